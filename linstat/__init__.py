@@ -1,0 +1,115 @@
+"""Linear statistical inference: least squares, penalised fits and components."""
+
+import importlib as _importlib
+import typing as _typing
+
+from linstat.exceptions import (
+    ArgumentError,
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    FormulaError,
+    LimitError,
+    LinstatError,
+    LinstatWarning,
+    RankWarning,
+    StorageError,
+)
+
+if _typing.TYPE_CHECKING:
+    from linstat import datasets
+    from linstat.data.constant import add_constant
+    from linstat.decomposition.exponential import EPCA, epca
+    from linstat.decomposition.generalized import GPCA, gpca
+    from linstat.decomposition.principal import PCA, pca
+    from linstat.decomposition.probabilistic import PPCA, ppca
+    from linstat.loading import load
+    from linstat.regression.bayesian import Bayes, bayes
+    from linstat.regression.comparison import anova_lm, summary_col
+    from linstat.regression.components import PCR, PLS, Continuum, continuum, pcr, pls
+    from linstat.regression.lasso import ElasticNet, Lasso, elastic_net, lasso
+    from linstat.regression.least_squares import GLS, OLS, WLS, gls, ols, wls
+    from linstat.regression.likelihood import MLE, mle
+    from linstat.regression.ridge import Ridge, ridge
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "EPCA",
+    "GLS",
+    "GPCA",
+    "MLE",
+    "OLS",
+    "PCA",
+    "PCR",
+    "PLS",
+    "PPCA",
+    "WLS",
+    "ArgumentError",
+    "Bayes",
+    "Continuum",
+    "ConvergenceWarning",
+    "DataError",
+    "DataWarning",
+    "ElasticNet",
+    "FormulaError",
+    "Lasso",
+    "LimitError",
+    "LinstatError",
+    "LinstatWarning",
+    "RankWarning",
+    "Ridge",
+    "StorageError",
+    "add_constant",
+    "anova_lm",
+    "bayes",
+    "continuum",
+    "datasets",
+    "elastic_net",
+    "epca",
+    "gls",
+    "gpca",
+    "lasso",
+    "load",
+    "mle",
+    "ols",
+    "pca",
+    "pcr",
+    "pls",
+    "ppca",
+    "ridge",
+    "summary_col",
+    "wls",
+]
+
+# A family is imported on first use, so nobody waits for the ones they do not need.
+_HOMES = {
+    "decomposition.exponential": ("EPCA", "epca"),
+    "decomposition.generalized": ("GPCA", "gpca"),
+    "decomposition.principal": ("PCA", "pca"),
+    "decomposition.probabilistic": ("PPCA", "ppca"),
+    "regression.bayesian": ("Bayes", "bayes"),
+    "regression.components": ("PCR", "PLS", "Continuum", "continuum", "pcr", "pls"),
+    "regression.least_squares": ("GLS", "OLS", "WLS", "gls", "ols", "wls"),
+    "regression.likelihood": ("MLE", "mle"),
+    "regression.ridge": ("Ridge", "ridge"),
+    "regression.lasso": ("ElasticNet", "Lasso", "elastic_net", "lasso"),
+    "regression.comparison": ("anova_lm", "summary_col"),
+    "data.constant": ("add_constant",),
+    "loading": ("load",),
+}
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "datasets":
+            return _importlib.import_module("linstat.datasets")
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(_importlib.import_module(f"linstat.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'linstat' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,46 @@
+"""Checks of the argument values that many calls share."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+from linstat.exceptions import ArgumentError
+
+T = TypeVar("T")
+
+
+def check_choice(name: str, value: T, options: Collection[Any]) -> T:
+    """Return `value` if it is one of `options`."""
+    if not any(isinstance(value, type(option)) and value == option for option in options):
+        raise ArgumentError(
+            f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}."
+        )
+    return value
+
+
+def check_probability(name: str, value: Any) -> float:
+    """Return `value` if it lies strictly between 0 and 1."""
+    if not _is_number(value) or not 0 < value < 1:
+        meaning = ": alpha=0.05 gives a 95% interval" if name == "alpha" else ""
+        raise ArgumentError(f"{name} must lie between 0 and 1, not {value!r}{meaning}.")
+    return float(value)
+
+
+def check_positive(name: str, value: Any, *, or_zero: bool = False) -> float:
+    """Return `value` if it is a finite number above zero, or zero where that is allowed."""
+    if not _is_number(value) or value < 0 or (value == 0 and not or_zero):
+        bound = "zero or more" if or_zero else "above zero"
+        raise ArgumentError(f"{name} must be a finite number, {bound}, not {value!r}.")
+    return float(value)
+
+
+def check_count(name: str, value: Any, minimum: int = 1) -> int:
+    """Return `value` if it is a whole number of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ArgumentError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

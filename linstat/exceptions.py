@@ -1,0 +1,60 @@
+"""The errors and warnings that linstat raises."""
+
+import sys
+import warnings
+from types import FrameType
+
+
+class LinstatError(Exception):
+    """Base of every error that linstat raises on purpose."""
+
+
+class FormulaError(LinstatError, ValueError):
+    """A formula cannot be parsed or evaluated."""
+
+
+class DataError(LinstatError, ValueError):
+    """The data cannot support what was asked."""
+
+
+class ArgumentError(LinstatError, ValueError):
+    """An argument has a value that linstat cannot use."""
+
+
+class LimitError(LinstatError, ValueError):
+    """The work would pass one of the documented size limits."""
+
+
+class StorageError(LinstatError, ValueError):
+    """A fit cannot be saved, or a file cannot be loaded."""
+
+
+class LinstatWarning(UserWarning):
+    """Base of every warning that linstat gives."""
+
+
+class DataWarning(LinstatWarning):
+    """Something in the data probably is not what was meant."""
+
+
+class RankWarning(LinstatWarning):
+    """The data do not determine a coefficient, a prediction or a test."""
+
+
+class ConvergenceWarning(LinstatWarning):
+    """A search stopped before its optimum, or found it at the edge of its range."""
+
+
+def warn(message: str, category: type[LinstatWarning] = DataWarning) -> str:
+    """Warn at the user's own line, and return the message for a summary's notes."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and _is_ours(frame):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+    return message
+
+
+def _is_ours(frame: FrameType) -> bool:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return package in ("linstat", "functools")

@@ -1,0 +1,1 @@
+"""The formula interface, under the import path that statsmodels uses."""

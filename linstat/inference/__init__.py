@@ -1,0 +1,1 @@
+"""Distributions, tests and diagnostics of fitted models, as frames."""

@@ -1,0 +1,34 @@
+"""The register of classes that a saved fit may hold.
+
+A class is stored as its tag and its annotated fields. Tags and field names are the file format,
+so they outlive any move or renaming of the class. A field added later needs a class-level
+default, which older files then get.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+C = TypeVar("C", bound=type)
+
+CLASSES: dict[str, type] = {}
+TAGS: dict[type, str] = {}
+
+
+def stored(tag: str) -> Callable[[C], C]:
+    """Let instances of the decorated class be saved under `tag`."""
+
+    def register(cls: C) -> C:
+        CLASSES[tag], TAGS[cls] = cls, tag
+        return cls
+
+    return register
+
+
+def field_names(cls: type) -> list[str]:
+    """Return the annotated instance attributes of `cls` and its bases."""
+    annotations = {
+        name: annotation
+        for base in reversed(cls.__mro__)
+        for name, annotation in getattr(base, "__annotations__", {}).items()
+    }
+    return [name for name, annotation in annotations.items() if "ClassVar" not in str(annotation)]
