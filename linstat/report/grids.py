@@ -1,0 +1,179 @@
+"""Rows of finished text, laid out by tabulate in each output format."""
+
+import csv
+import io
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, zip_longest
+from typing import Any
+
+from linstat.report import cells
+
+_PROSE_WIDTH = 46
+_RULE = "1px solid currentColor"
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The unescaped text of one table.
+
+    A column's `align` is "left", "right", or "prose": on the left, and wrapped in plain text.
+    """
+
+    title: str
+    header: list[str] | None
+    rows: list[list[str]]
+    align: list[str]
+
+    @property
+    def lines(self) -> list[list[str]]:
+        """The header, if any, and the rows."""
+        return self.rows if self.header is None else [self.header, *self.rows]
+
+    @property
+    def sides(self) -> list[str]:
+        """The side of its column that each cell keeps to."""
+        return ["right" if align == "right" else "left" for align in self.align]
+
+
+def to_text(grids: Sequence[Grid], title: str = "", min_width: int = 0) -> str:
+    """Return the tables one under another, stretched to one width."""
+    width = max([min_width, *(_text_lines(grid, 0)[1] for grid in grids)])
+    lines = [title.center(width).rstrip()] if title else []
+    for position, grid in enumerate(grids):
+        if grid.title:
+            lines += ["", grid.title] if lines else [grid.title]
+        if grid.title or position == 0:
+            lines.append("=" * width)
+        body = _text_lines(grid, width)[0]
+        if grid.header is not None:
+            body.insert(1, "-" * width)
+        lines += [*body, "=" * width]
+    return "\n".join(lines)
+
+
+def to_html(grid: Grid) -> str:
+    """Return a table element with rules above and below, and no colours of its own."""
+
+    def row(tag: str, style: str) -> Callable[..., str]:
+        def build(texts: list[str], *_: object) -> str:
+            built = (
+                f'<{tag} style="text-align: {side}; padding: 0.25em 0.7em{style}">'
+                f"{cells.escape_html(text.strip())}</{tag}>"
+                for text, side in zip(texts, grid.sides, strict=True)
+            )
+            return f"<tr>{''.join(built)}</tr>"
+
+        return build
+
+    caption = (
+        '<caption style="caption-side: top; text-align: left; color: inherit; font-weight: bold">'
+        f"{cells.escape_html(grid.title)}</caption>\n"
+    )
+    header = row("th", f"; border-bottom: {_RULE}")
+    return (
+        '<table style="border-collapse: collapse; width: 100%; table-layout: auto; '
+        f"margin: 0.6em 0; border-top: {_RULE}; border-bottom: {_RULE}; "
+        'font-variant-numeric: tabular-nums">\n'
+        + (caption if grid.title else "")
+        + ("" if grid.header is None else f"<thead>{header(grid.header)}</thead>\n")
+        + f"<tbody>\n{_lay_out(grid.rows, grid.sides, row('td', ''))}\n</tbody>\n</table>"
+    )
+
+
+def html_block(tables: Iterable[str], title: str = "", notes: Iterable[str] = ()) -> str:
+    """Wrap table elements in a block where MathJax leaves dollar signs alone."""
+    heading = f'<div style="font-weight: bold">{cells.escape_html(title)}</div>'
+    # A note fills the width that the tables set, and does not widen the block.
+    note_style = "width: 0; min-width: 100%; margin: 0.3em 0; font-size: 90%"
+    return "\n".join(
+        [
+            '<div class="linstat tex2jax_ignore mathjax_ignore" '
+            'style="display: inline-block; max-width: 100%; overflow-x: auto">',
+            *([heading] if title else []),
+            *tables,
+            *(f'<p style="{note_style}">{cells.escape_html(note)}</p>' for note in notes),
+            "</div>",
+        ]
+    )
+
+
+def to_latex(grid: Grid) -> str:
+    """Return a booktabs tabular."""
+    escaped = [[cells.escape_latex(text) for text in line] for line in grid.lines]
+    body = _lay_out(escaped, grid.sides, lambda texts, *_: " & ".join(texts) + r" \\").splitlines()
+    if grid.header is not None:
+        body.insert(1, r"\midrule")
+    title = rf"\multicolumn{{{len(grid.sides)}}}{{l}}{{{cells.escape_latex(grid.title)}}} \\"
+    return "\n".join(
+        [
+            rf"\begin{{tabular}}{{{''.join(side[0] for side in grid.sides)}}}",
+            *([title] if grid.title else []),
+            r"\toprule",
+            *body,
+            r"\bottomrule",
+            r"\end{tabular}",
+        ]
+    )
+
+
+def to_markdown(grid: Grid) -> str:
+    """Return a pipe table. Markdown demands a header, so a table without one gets a blank one."""
+    header, *rows = (
+        [cells.escape_markdown(text) for text in line]
+        for line in [grid.header or [""] * len(grid.sides), *grid.rows]
+    )
+    rule = ["---:" if side == "right" else ":---" for side in grid.sides]
+    table = _lay_out([header, rule, *rows], grid.sides, lambda row, *_: f"| {' | '.join(row)} |")
+    return f"#### {cells.escape_markdown(grid.title)}\n\n{table}" if grid.title else table
+
+
+def to_csv(lines: Iterable[Sequence[str]]) -> str:
+    """Return comma-separated values in which no cell is a spreadsheet formula."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, lineterminator="\n")
+    writer.writerows([cells.escape_csv(text) for text in line] for line in lines)
+    return buffer.getvalue().removesuffix("\n")
+
+
+def _text_lines(grid: Grid, width: int) -> tuple[list[str], int]:
+    """Return the lines of a table spread over `width`, and the least width that it needs."""
+    # A number is set apart from text that follows it, or the two would read as a pair.
+    gaps = [4 if pair == ("right", "left") else 2 for pair in pairwise(grid.sides)]
+    elastic = [place for place, side in enumerate(grid.sides[1:]) if side == "right"]
+    needed = 0
+
+    def build(texts: list[str], widths: list[int], _: object) -> str:
+        nonlocal needed
+        needed = sum(widths) + sum(gaps)
+        spread = [*gaps, 0]
+        for turn, place in enumerate(reversed(elastic)):
+            spread[place] += (max(width - needed, 0) + turn) // len(elastic)
+        return "".join(text + " " * gap for text, gap in zip(texts, spread, strict=True)).rstrip()
+
+    header = [] if grid.header is None else [grid.header]
+    rows = [line for row in grid.rows for line in _wrapped(row, grid.align)]
+    return _lay_out(header + rows, grid.sides, build).split("\n"), needed
+
+
+def _wrapped(row: list[str], align: list[str]) -> list[list[str]]:
+    """Break a row's prose over as many lines as it needs."""
+    pieces = [
+        textwrap.wrap(text, _PROSE_WIDTH, break_long_words=False, break_on_hyphens=False)
+        if how == "prose"
+        else [text]
+        for text, how in zip(row, align, strict=True)
+    ]
+    return [list(line) for line in zip_longest(*pieces, fillvalue="")]
+
+
+def _lay_out(rows: list[list[str]], sides: list[str], build_row: Callable[..., str]) -> str:
+    """Pad the cells to their columns' display widths, and join each row with `build_row`."""
+    from tabulate import TableFormat, tabulate
+
+    if not rows:
+        return ""
+    row_format: Any = build_row
+    layout = TableFormat(None, None, None, None, row_format, row_format, 0, None)
+    return tabulate(rows, tablefmt=layout, colalign=sides, disable_numparse=True)

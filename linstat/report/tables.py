@@ -1,0 +1,225 @@
+"""Tables and summaries, as text, HTML, LaTeX, Markdown and CSV."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+
+import pandas as pd
+
+from linstat.report import cells, grids
+from linstat.report.grids import Grid
+
+_SUMMARY_WIDTH = 78
+
+
+class Table:
+    """A frame of numbers and text, ready to print.
+
+    Numbers in a column share their decimal places, and turn to scientific notation when tiny or
+    huge. A column named like a p-value (``P>|t|``, ``PR(>F)``, ``pvalue``) never shows zero.
+    None is an empty cell. Text is never read as a number or as markup.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        The values, kept at full precision as `frame`. The index labels the rows.
+    title : str, optional
+        A heading.
+
+    Examples
+    --------
+    >>> frame = pd.DataFrame({"coef": [1.5, -2e-9], "P>|t|": [0.25, 1e-12]}, index=["x", "007"])
+    >>> print(Table(frame))
+    ========================
+               coef    P>|t|
+    ------------------------
+    x        1.5000   0.2500
+    007  -2.000e-09  1.0e-12
+    ========================
+    """
+
+    def __init__(self, frame: pd.DataFrame, title: str | None = None) -> None:
+        self.frame = frame
+        self.title = title
+
+    @property
+    def data(self) -> list[list[str]]:
+        """The text of the cells, row by row, starting with the header if there is one."""
+        return self._grid().lines
+
+    def as_text(self) -> str:
+        """Return the table for a fixed-width font."""
+        return grids.to_text([self._grid()])
+
+    def as_html(self) -> str:
+        """Return an HTML table that takes its colours from the page."""
+        return grids.html_block([grids.to_html(self._grid())])
+
+    def as_latex_tabular(self) -> str:
+        """Return a LaTeX ``tabular``, which needs the booktabs package."""
+        return grids.to_latex(self._grid())
+
+    def as_markdown(self) -> str:
+        """Return a Markdown pipe table."""
+        return grids.to_markdown(self._grid())
+
+    def as_csv(self) -> str:
+        """Return comma-separated values, with the digits that the other formats show."""
+        return grids.to_csv(self._grid().lines)
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_html_(self) -> str:
+        return self.as_html()
+
+    def _grid(self) -> Grid:
+        index = self.frame.index
+        names = [cells.format_label(name) for name in self.frame.columns]
+        labels = [
+            [cells.format_label(label) for label in index.get_level_values(level)]
+            for level in range(index.nlevels)
+        ]
+        columns = [
+            cells.format_column(name, self.frame.iloc[:, position].tolist())
+            for position, name in enumerate(names)
+        ]
+        numeric = [all(map(cells.looks_numeric, filter(None, column))) for column in columns]
+        return Grid(
+            title=cells.format_label(self.title),
+            header=[*map(cells.format_label, index.names), *names],
+            rows=[list(row) for row in zip(*labels, *columns, strict=True)],
+            align=["left"] * len(labels) + ["right" if flag else "prose" for flag in numeric],
+        )
+
+
+class _Facts(Table):
+    """Named values, two to a line."""
+
+    def _grid(self) -> Grid:
+        pairs = [
+            [f"{cells.format_label(name)}:" if name else "", cells.format_fact(name, value)]
+            for name, value in self.frame["value"].items()
+        ]
+        half = (len(pairs) + 1) // 2
+        sides = zip_longest(pairs[:half], pairs[half:], fillvalue=["", ""])
+        rows = [[*left, *right] for left, right in sides]
+        return Grid(cells.format_label(self.title), None, rows, ["left", "right"] * 2)
+
+
+def facts_table(pairs: Sequence[tuple[str, object]], title: str | None = None) -> Table:
+    """Return a table of named values: the first half down the left, the rest down the right.
+
+    A name that starts with ``Prob`` marks a p-value, and ``("", "")`` leaves a gap. The table's
+    `frame` has the names as its index and one column, ``value``.
+
+    Examples
+    --------
+    >>> print(facts_table([("Model", "OLS"), ("Rows", 342), ("R-squared", 0.78264)]))
+    =================================
+    Model:  OLS    R-squared:  0.7826
+    Rows:   342
+    =================================
+    """
+    names = [name.removesuffix(":") for name, _ in pairs]
+    values = pd.Series([value for _, value in pairs], index=names, dtype=object)
+    return _Facts(values.to_frame("value"), title)
+
+
+class Summary:
+    """A title, some tables and the notes that go with them.
+
+    It prints as text in a terminal and shows as HTML in a notebook.
+
+    Parameters
+    ----------
+    title : str or None
+        A heading.
+    tables : sequence of Table or DataFrame
+        Kept, as given, in the list `tables`.
+    notes : sequence of str
+        Sentences for the reader, kept in the list `notes`.
+
+    Examples
+    --------
+    >>> summary = Summary("Fit", [pd.DataFrame({"coef": [0.5]}, index=["a|b"])], ["Few rows."])
+    >>> print(summary.as_csv())
+    Fit
+    ,coef
+    a|b,0.5000
+    [1] Few rows.
+    """
+
+    def __init__(
+        self,
+        title: str | None,
+        tables: Iterable[Table | pd.DataFrame],
+        notes: Iterable[str] = (),
+    ) -> None:
+        self.title = title
+        self.tables = list(tables)
+        self.notes = list(notes)
+
+    def add_extra_txt(self, etext: Iterable[str]) -> None:
+        """Add each string of `etext` as a note."""
+        self.notes.extend([etext] if isinstance(etext, str) else etext)
+
+    def as_text(self) -> str:
+        """Return the summary for a fixed-width font, with all its tables equally wide."""
+        text = grids.to_text(self._grids(), self._heading(), _SUMMARY_WIDTH)
+        notes = [
+            line
+            for note in self._numbered_notes()
+            for line in textwrap.wrap(
+                note,
+                _SUMMARY_WIDTH,
+                subsequent_indent="    ",
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        ]
+        return "\n".join([text, "", "Notes:", *notes]) if notes else text
+
+    def as_html(self) -> str:
+        """Return HTML that takes its colours from the page, so it suits light and dark themes."""
+        tables = [grids.to_html(grid) for grid in self._grids()]
+        return grids.html_block(tables, self._heading(), self._numbered_notes())
+
+    def as_latex(self) -> str:
+        """Return centred LaTeX ``tabular`` environments, which need the booktabs package."""
+        parts = [rf"\textbf{{{cells.escape_latex(self._heading())}}}"] if self.title else []
+        parts += [grids.to_latex(grid) for grid in self._grids()]
+        body = "\n".join([r"\begin{center}", "\n\n\\medskip\n".join(parts), r"\end{center}"])
+        notes = [rf"\noindent {cells.escape_latex(note)}" for note in self._numbered_notes()]
+        return "\n\n".join([body, *notes])
+
+    def as_markdown(self) -> str:
+        """Return Markdown with pipe tables."""
+        parts = [f"### {cells.escape_markdown(self._heading())}"] if self.title else []
+        parts += [grids.to_markdown(grid) for grid in self._grids()]
+        return "\n\n".join([*parts, *map(cells.escape_markdown, self._numbered_notes())])
+
+    def as_csv(self) -> str:
+        """Return the title, the tables and the notes as comma-separated values."""
+        lines = [[self._heading()]] if self.title else []
+        for grid in self._grids():
+            lines += [[grid.title], *grid.lines] if grid.title else grid.lines
+        return grids.to_csv(lines + [[note] for note in self._numbered_notes()])
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_html_(self) -> str:
+        return self.as_html()
+
+    def _heading(self) -> str:
+        return cells.format_label(self.title)
+
+    def _grids(self) -> list[Grid]:
+        return [(each if isinstance(each, Table) else Table(each))._grid() for each in self.tables]
+
+    def _numbered_notes(self) -> list[str]:
+        return [
+            f"[{number}] " + cells.format_label(note.replace("\n", " "))
+            for number, note in enumerate(self.notes, 1)
+        ]
