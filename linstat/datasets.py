@@ -34,7 +34,7 @@ def load(name: str) -> _pd.DataFrame:
     >>> load("penguins").shape
     (344, 8)
     """
-    return _pd.read_csv(_file(name, "csv"), float_precision="round_trip")
+    return _pd.read_csv(_file(name, "csv"))
 
 
 def describe(name: str) -> str:

@@ -59,14 +59,15 @@ def panels(
             f"fig must be a matplotlib Figure, not {type(fig).__name__}. "
             "Make one with plt.figure(), or leave it out."
         )
-    if not fig.axes:
+    existing = fig.get_axes()
+    if not existing:
         return [_styled(fig.add_subplot(rows, columns, place + 1)) for place in range(count)]
-    if len(fig.axes) != count:
+    if len(existing) != count:
         raise ArgumentError(
-            f"This plot has {count} panels, but fig has {len(fig.axes)} axes. "
+            f"This plot has {count} panels, but fig has {len(existing)} axes. "
             f"Pass an empty figure, or one with {count} axes."
         )
-    return list(fig.axes)
+    return list(existing)
 
 
 def finish(ax: Axes, title: object = None, xlabel: object = None, ylabel: object = None) -> Figure:

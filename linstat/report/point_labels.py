@@ -46,7 +46,7 @@ class PointLabels(Artist):
         leaders = []
         for text, anchor in zip(self.texts, anchors, strict=True):
             text.set_visible(True)
-            half = text.get_window_extent(renderer).size / 2 + 0.5 * point
+            half = np.array(text.get_window_extent(renderer).size) / 2 + 0.5 * point
             tips = anchor + directions * gaps[:, None] * point
             centres = tips + half * directions / np.abs(directions).max(axis=1, keepdims=True)
             boxes = np.hstack([centres - half, centres + half])
