@@ -1,0 +1,112 @@
+"""Remove the lasso's shrinkage bias, so that its coefficients get standard errors.
+
+Each column x_j gets a score z_j: what is left of it after regression on other columns. With r the
+lasso's residual, m the number of dimensions that y varies in, and s coefficients in use,
+
+    b_j + m / (m - s) * z_j'r / z_j'x_j    has standard error    sqrt(m) / (m - s) * |r| / |z_j|.
+
+The correction is that of Zhang and Zhang (2014) with the degrees-of-freedom factor of Bellec and
+Zhang (2022). The bias that remains is bounded by the largest correlation of z_j with another
+column, so columns are projected out, most correlated first, until that is at the level of chance.
+A lasso for z_j would leave part of each close neighbour in it, and non-zero coefficients would
+then be covered too rarely.
+
+With rows to spare, every other column is projected out. The result is then least squares, exactly.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from linstat.core.lasso import Controls
+from linstat.core.ridge import Spectrum
+from linstat.core.types import Indices, Mask, Matrix, Vector
+
+_TALL = 0.8
+_COLUMNS_AT_ONCE = 256
+_NEGLIGIBLE = 1e-7
+_LARGEST_CORRELATION = 0.9
+
+
+@dataclass(frozen=True)
+class Debiased:
+    """Estimates and errors, NaN for a column that others reproduce."""
+
+    coef: Vector
+    se: Vector
+    df_resid: int
+    exact: bool
+
+
+def debias(
+    x: Matrix,
+    y: Vector,
+    coef: Vector,
+    free: Mask,
+    size: int,
+    advance: Callable[[int], object] = lambda columns: None,
+) -> Debiased:
+    """Correct the lasso solution `coef`, whose `free` columns were not penalised.
+
+    `x` and `y` may be any arrays with the cross-products of the data, on any common scale.
+    """
+    norms = np.linalg.norm(x, axis=0)
+    varying = np.count_nonzero(norms)
+    norms[norms == 0] = 1
+    x = x / norms
+    if varying <= _TALL * size:
+        return _least_squares(x, y, norms, size)
+    df_resid = size - int(np.count_nonzero(coef))
+    if df_resid < 1:
+        return Debiased(np.full(len(coef), np.nan), np.full(len(coef), np.nan), 0, exact=False)
+    resid = y - x @ (coef * norms)
+    chance = min(np.sqrt(2 * np.log(max(varying, 2)) / size), _LARGEST_CORRELATION)
+    lengths, products = np.empty(len(coef)), np.empty(len(coef))
+    for group in (np.flatnonzero(~free), *np.flatnonzero(free)[:, None]):
+        others = free.copy()
+        others[group] = False
+        left = Controls(x, others).residual(x)
+        sizes = np.linalg.norm(left, axis=0)
+        units = np.ascontiguousarray((left / np.where(sizes > _NEGLIGIBLE, sizes, np.inf)).T)
+        for start in range(0, len(group), _COLUMNS_AT_ONCE):
+            columns = group[start : start + _COLUMNS_AT_ONCE]
+            z = _scores(units, columns, chance, size // 2) * sizes[columns, None]
+            lengths[columns], products[columns] = np.linalg.norm(z, axis=1), z @ resid
+            advance(len(columns))
+    lengths[lengths <= _NEGLIGIBLE] = np.nan
+    correction = size / df_resid * products / lengths**2
+    se = np.sqrt(size) / df_resid * np.linalg.norm(resid) / lengths
+    return Debiased(coef + correction / norms, se / norms, df_resid, exact=False)
+
+
+def _scores(units: Matrix, columns: Indices, chance: float, max_steps: int) -> Matrix:
+    """Return z for each of `columns`, by forward selection among the rows of `units`."""
+    scores = units[columns]
+    live = np.arange(len(columns))
+    basis = np.empty((len(live), 0, units.shape[1]))
+    for _ in range(max_steps):
+        z = scores[live]
+        products = np.abs(z @ units.T)
+        products[np.arange(len(live)), columns[live]] = 0
+        lengths = np.linalg.norm(z, axis=1)
+        going = (products.max(axis=1) > chance * lengths) & (lengths > _NEGLIGIBLE)
+        if not going.any():
+            break
+        live, z, basis = live[going], z[going], basis[going]
+        new = units[products.argmax(axis=1)[going]]
+        for _ in range(2):  # one pass of Gram-Schmidt is not orthogonal to working precision
+            new -= np.einsum("jk,jki->ji", np.einsum("jki,ji->jk", basis, new), basis)
+        new /= np.linalg.norm(new, axis=1, keepdims=True)
+        scores[live] = z - np.sum(z * new, axis=1, keepdims=True) * new
+        basis = np.concatenate([basis, new[:, None]], axis=1)
+    return scores
+
+
+def _least_squares(x: Matrix, y: Vector, norms: Vector, size: int) -> Debiased:
+    spectrum = Spectrum.of(x, y)
+    df_resid = size - len(spectrum.values)
+    sigma = np.sqrt(spectrum.unexplained / df_resid)
+    units = np.where(spectrum.determined, norms, np.nan)
+    se = sigma * np.linalg.norm(spectrum.directions / spectrum.values, axis=1)
+    return Debiased(spectrum.coef(np.zeros(1))[0] / units, se / units, df_resid, exact=True)
