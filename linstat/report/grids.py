@@ -18,13 +18,16 @@ _RULE = "1px solid currentColor"
 class Grid:
     """The unescaped text of one table.
 
-    A column's `align` is "left", "right", or "prose": on the left, and wrapped in plain text.
+    A column's `align` is "left", "right", "prose" (on the left, and wrapped in plain text) or
+    "starred" (numbers whose stars and parentheses hang past their digits in plain text).
+    The last `footer` rows are set off by a rule.
     """
 
     title: str
     header: list[str] | None
     rows: list[list[str]]
     align: list[str]
+    footer: int = 0
 
     @property
     def lines(self) -> list[list[str]]:
@@ -34,7 +37,16 @@ class Grid:
     @property
     def sides(self) -> list[str]:
         """The side of its column that each cell keeps to."""
-        return ["right" if align == "right" else "left" for align in self.align]
+        return ["left" if align in ("left", "prose") else "right" for align in self.align]
+
+    def ruled(self, lines: list[str], rule: str) -> list[str]:
+        """Return laid-out `lines` with `rule` under the header and over the footer."""
+        ruled = list(lines)
+        if 0 < self.footer < len(self.rows):
+            ruled.insert(-self.footer, rule)
+        if self.header is not None:
+            ruled.insert(1, rule)
+        return ruled
 
 
 def to_text(grids: Sequence[Grid], title: str = "", min_width: int = 0) -> str:
@@ -46,10 +58,7 @@ def to_text(grids: Sequence[Grid], title: str = "", min_width: int = 0) -> str:
             lines += ["", grid.title] if lines else [grid.title]
         if grid.title or position == 0:
             lines.append("=" * width)
-        body = _text_lines(grid, width)[0]
-        if grid.header is not None:
-            body.insert(1, "-" * width)
-        lines += [*body, "=" * width]
+        lines += [*grid.ruled(_text_lines(grid, width)[0], "-" * width), "=" * width]
     return "\n".join(lines)
 
 
@@ -72,13 +81,19 @@ def to_html(grid: Grid) -> str:
         f"{cells.escape_html(grid.title)}</caption>\n"
     )
     header = row("th", f"; border-bottom: {_RULE}")
+    split = len(grid.rows) - grid.footer
+    body, footer = (
+        _lay_out(rows, grid.sides, row("td", "")) for rows in (grid.rows[:split], grid.rows[split:])
+    )
     return (
         '<table style="border-collapse: collapse; width: 100%; table-layout: auto; '
         f"margin: 0.6em 0; border-top: {_RULE}; border-bottom: {_RULE}; "
         'font-variant-numeric: tabular-nums">\n'
         + (caption if grid.title else "")
         + ("" if grid.header is None else f"<thead>{header(grid.header)}</thead>\n")
-        + f"<tbody>\n{_lay_out(grid.rows, grid.sides, row('td', ''))}\n</tbody>\n</table>"
+        + f"<tbody>\n{body}\n</tbody>\n"
+        + (f'<tbody style="border-top: {_RULE}">\n{footer}\n</tbody>\n' if footer else "")
+        + "</table>"
     )
 
 
@@ -103,15 +118,13 @@ def to_latex(grid: Grid) -> str:
     """Return a booktabs tabular."""
     escaped = [[cells.escape_latex(text) for text in line] for line in grid.lines]
     body = _lay_out(escaped, grid.sides, lambda texts, *_: " & ".join(texts) + r" \\").splitlines()
-    if grid.header is not None:
-        body.insert(1, r"\midrule")
     title = rf"\multicolumn{{{len(grid.sides)}}}{{l}}{{{cells.escape_latex(grid.title)}}} \\"
     return "\n".join(
         [
             rf"\begin{{tabular}}{{{''.join(side[0] for side in grid.sides)}}}",
             *([title] if grid.title else []),
             r"\toprule",
-            *body,
+            *grid.ruled(body, r"\midrule"),
             r"\bottomrule",
             r"\end{tabular}",
         ]
@@ -142,11 +155,16 @@ def _text_lines(grid: Grid, width: int) -> tuple[list[str], int]:
     # A number is set apart from text that follows it, or the two would read as a pair.
     gaps = [4 if pair == ("right", "left") else 2 for pair in pairwise(grid.sides)]
     elastic = [place for place, side in enumerate(grid.sides[1:]) if side == "right"]
+    overhangs = [
+        max((_marks(row[place]) for row in grid.rows), default=0) if align == "starred" else 0
+        for place, align in enumerate(grid.align)
+    ]
     needed = 0
 
     def build(texts: list[str], widths: list[int], _: object) -> str:
         nonlocal needed
-        needed = sum(widths) + sum(gaps)
+        needed = sum(widths) + sum(gaps) + sum(overhangs)
+        texts = [_hung(text, room) for text, room in zip(texts, overhangs, strict=True)]
         spread = [*gaps, 0]
         for turn, place in enumerate(reversed(elastic)):
             spread[place] += (max(width - needed, 0) + turn) // len(elastic)
@@ -155,6 +173,16 @@ def _text_lines(grid: Grid, width: int) -> tuple[list[str], int]:
     header = [] if grid.header is None else [grid.header]
     rows = [line for row in grid.rows for line in _wrapped(row, grid.align)]
     return _lay_out(header + rows, grid.sides, build).split("\n"), needed
+
+
+def _marks(text: str) -> int:
+    return len(text) - len(text.rstrip(")*"))
+
+
+def _hung(text: str, room: int) -> str:
+    """Widen a cell by `room`, into which only its closing marks reach."""
+    marks = min(_marks(text), room)
+    return " " * marks + text + " " * (room - marks)
 
 
 def _wrapped(row: list[str], align: list[str]) -> list[list[str]]:

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from linstat.report import cells, grids
 from linstat.report.grids import Grid
 
-_SUMMARY_WIDTH = 78
+_PAGE_WIDTH = 78
 
 
 class Table:
@@ -150,6 +151,8 @@ class Summary:
     [1] Few rows.
     """
 
+    _least_width = _PAGE_WIDTH
+
     def __init__(
         self,
         title: str | None,
@@ -166,13 +169,13 @@ class Summary:
 
     def as_text(self) -> str:
         """Return the summary for a fixed-width font, with all its tables equally wide."""
-        text = grids.to_text(self._grids(), self._heading(), _SUMMARY_WIDTH)
+        text = grids.to_text(self._grids(), self._heading(), self._least_width)
         notes = [
             line
             for note in self._numbered_notes()
             for line in textwrap.wrap(
                 note,
-                _SUMMARY_WIDTH,
+                _PAGE_WIDTH,
                 subsequent_indent="    ",
                 break_long_words=False,
                 break_on_hyphens=False,
@@ -223,3 +226,18 @@ class Summary:
             f"[{number}] " + cells.format_label(note.replace("\n", " "))
             for number, note in enumerate(self.notes, 1)
         ]
+
+
+class SideBySide(Summary):
+    """Estimates with a column for each model, above `footer` rows of facts about the fits."""
+
+    _least_width = 0
+
+    def __init__(self, frame: pd.DataFrame, footer: int, notes: Iterable[str]) -> None:
+        super().__init__(None, [frame], notes)
+        self._footer = footer
+
+    def _grids(self) -> list[Grid]:
+        first, *others = super()._grids()
+        align = ["left"] + ["starred"] * (len(first.align) - 1)
+        return [replace(first, align=align, footer=self._footer), *others]
