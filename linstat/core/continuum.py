@@ -10,9 +10,11 @@ diagonal again, so that every component is found as the first was.
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.linalg import lapack
 
 from linstat.core.latent import Components, krylov_basis, regress_on, singular_coordinates
 from linstat.core.principal import accurate_svd
+from linstat.core.triangular import column_norms
 from linstat.core.types import EPS, Matrix, Vector
 
 
@@ -45,10 +47,9 @@ def _directions(values: Vector, response: Vector, count: int, psi: float) -> Mat
         direction = _unit(search(values**2, values * response, psi))
         directions[:, k] = basis @ direction
         if k + 1 < count:
-            residual = _residual_direction(values, response, direction)
-            allowed = _complement(_unit(values**2 * direction))
-            left, values, right = _diagonalize(values[:, None] * allowed, values[-1])
-            basis, response = basis @ (allowed @ right), residual @ left
+            covariances = values * _residual_direction(values, response, direction)
+            values, rotation = _restrict(values, _unit(values * direction))
+            basis, response = basis @ rotation, covariances @ rotation / values
     return directions
 
 
@@ -102,7 +103,7 @@ def _toward_variance(eigenvalues: Vector, covariances: Vector, psi: float) -> Ve
         return float(squares @ gaps / squares.sum() + (margin - widest) / (1 + widest))
 
     margin = widest * np.exp(brentq(excess, -150, 1, xtol=1e-14, maxiter=500))
-    return np.asarray(covariances / (gaps + margin))
+    return np.asarray(covariances * (margin / (gaps + margin)))
 
 
 def _residual_direction(values: Vector, response: Vector, direction: Vector) -> Vector:
@@ -113,26 +114,54 @@ def _residual_direction(values: Vector, response: Vector, direction: Vector) -> 
     """
     score = _unit(values * direction)
     candidates = (response, _unit(direction / values))
-    return max((v - score * (score @ v) for v in candidates), key=lambda v: float(v @ v))
+    own, other = (v - score * (score @ v) for v in candidates)
+    return np.asarray(own if own @ own > other @ other else other)
 
 
-def _complement(unit: Vector) -> Matrix:
-    """Return an orthonormal basis of the vectors orthogonal to `unit`, by a reflection."""
-    pivot = int(np.argmax(np.abs(unit)))
-    normal = unit.copy()
-    normal[pivot] += np.sign(unit[pivot])
-    reflection = np.eye(len(unit)) - np.outer(normal, normal / abs(normal[pivot]))
-    return np.delete(reflection, pivot, axis=1)
+def _restrict(values: Vector, score: Vector) -> tuple[Vector, Matrix]:
+    """Return d and V of diag(`values`) on the directions whose scores are orthogonal to `score`."""
+    moving = np.flatnonzero(np.abs(score) > EPS)[::-1]
+    poles, part = values[moving], score[moving]
+    roots, rotation = values.copy(), np.eye(len(values))
+    solved = _by_secular_equation(poles, part) or _by_reflection(poles, part)
+    roots[moving[:-1]], rotation[np.ix_(moving, moving[:-1])] = solved
+    order = np.argsort(-roots, kind="stable")
+    order = order[order != moving[-1]]
+    return roots[order], rotation[:, order]
 
 
-def _diagonalize(x: Matrix, least: float) -> tuple[Matrix, Vector, Matrix]:
-    """Return the SVD of `x`, whose singular values lie between `least` and 1."""
-    if least < 1e-2:
-        left, values, right = accurate_svd(x, x.shape[1])
-        return left, np.maximum(values, least), right
-    squares, right = np.linalg.eigh(-(x.T @ x))
-    values = np.sqrt(-squares)
-    return x @ right / values, values, right
+def _by_secular_equation(poles: Vector, score: Vector) -> tuple[Vector, Matrix] | None:
+    """Restrict in O(rank^2), as the limit of a huge rank-one update; None if poles nearly tie.
+
+    The vectors are exact for a normal that is recomputed from the roots (Gu and Eisenstat, 1995),
+    so comparing it with the given one checks the result.
+    """
+    if not np.all(np.diff(poles) > 0):
+        return None
+    normal = _unit(poles * score)
+    roots, gaps = np.empty(len(poles) - 1), np.empty((len(poles) - 1, len(poles)))
+    for i, gap in enumerate(gaps):
+        differences, roots[i], sums, _ = lapack.dlasd4(i, poles, normal, 1e20)
+        np.multiply(differences, sums, out=gap)
+    # Each root is paired with a neighbouring pole, so that the product cannot overflow.
+    between = np.subtract.outer(poles, poles) * np.add.outer(poles, poles)
+    paired = np.where(np.tri(*gaps.shape, dtype=bool), between[1:], between[:-1])
+    implied = np.copysign(np.sqrt(np.abs(np.prod(gaps / paired, axis=0))), normal)
+    if not (gaps.all() and np.abs(_unit(implied / poles) - score).max() < 1e-12):
+        return None
+    vectors = (implied / gaps).T
+    return roots, vectors / column_norms(vectors)
+
+
+def _by_reflection(poles: Vector, score: Vector) -> tuple[Vector, Matrix]:
+    """Restrict in O(rank^3), by the SVD on an explicit basis of the allowed directions."""
+    mirror = _unit(poles * score)
+    pivot = int(np.argmax(np.abs(mirror)))
+    mirror[pivot] += np.sign(mirror[pivot])
+    reflection = np.eye(len(poles)) - np.outer(mirror, mirror / abs(mirror[pivot]))
+    allowed = np.delete(reflection, pivot, axis=1)
+    roots, vectors = accurate_svd(poles[:, None] * allowed, len(poles) - 1)
+    return np.maximum(roots, poles[0]), allowed @ vectors
 
 
 def _unit(vector: Vector) -> Vector:

@@ -15,7 +15,8 @@ from typing import TypeAlias
 import numpy as np
 from scipy.linalg import lapack
 
-from linstat.core.principal import column_norms, fixed_signs, principal_axes
+from linstat.core.principal import fixed_signs, principal_axes
+from linstat.core.triangular import column_norms, triangle
 from linstat.core.types import Matrix, Vector
 from linstat.stored import stored
 
@@ -78,8 +79,8 @@ def pls(x: Matrix, y: Vector, count: int, noise: Vector) -> Components:
 
 def regress_on(x: Matrix, y: Vector, directions: Matrix) -> Components:
     """Make the scores of `directions` uncorrelated, each with those before it, and regress."""
-    unit_scores, triangle = np.linalg.qr(x @ directions)
-    weights = directions @ np.linalg.inv(triangle)
+    unit_scores, overlaps = np.linalg.qr(x @ directions)
+    weights = directions @ np.linalg.inv(overlaps)
     norms = 1 / column_norms(weights)
     loadings = x.T @ unit_scores / norms
     signs = fixed_signs(loadings)
@@ -91,8 +92,7 @@ def singular_coordinates(x: Matrix, y: Vector, noise: Vector) -> tuple[Vector, M
     """Return d, V and U'y of x = U diag(d) V', without the axes that are rounding noise."""
     axes = principal_axes(x, min(x.shape), noise)
     rank = len(axes.values)
-    triangle = np.linalg.qr(np.column_stack([x @ axes.vectors, y]), mode="r")[:rank]
-    return axes.values, axes.vectors, triangle[:, -1] * np.sign(np.diag(triangle))
+    return axes.values, axes.vectors, triangle(np.column_stack([x @ axes.vectors, y]))[:rank, -1]
 
 
 def krylov_basis(x: Matrix, y: Vector, count: int) -> Matrix:

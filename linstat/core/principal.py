@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh, lapack
 
+from linstat.core.rank import rounding_noise
+from linstat.core.triangular import column_norms
 from linstat.core.types import EPS, Matrix, Vector
 
 SOLVERS = ("auto", "svd", "eigh", "truncated")
@@ -30,7 +32,7 @@ class Axes:
 def principal_axes(x: Matrix, count: int, noise: Vector, solver: str = "auto") -> Axes:
     """Return the first `count` axes of `x`, or all of them if its rank is lower.
 
-    `noise` is the norm of the rounding error in each column, from `rounding_noise`. An axis along
+    `noise` is the norm of the rounding error in each column, from `column_noise`. An axis along
     which `x` varies no more than that does not count towards the rank.
     """
     count = min(count, *x.shape)
@@ -48,8 +50,7 @@ def principal_axes(x: Matrix, count: int, noise: Vector, solver: str = "auto") -
     if quick is not None and len(_above_noise(quick, noise).values) == count:
         axes = quick
     else:
-        _, values, vectors = accurate_svd(x, count)
-        axes = _above_noise(Axes(values, vectors), noise)
+        axes = _above_noise(Axes(*accurate_svd(x, count)), noise)
     vectors = axes.vectors[:, :count]
     return Axes(axes.values[:count], vectors * fixed_signs(vectors))
 
@@ -62,15 +63,10 @@ def choose_solver(shape: tuple[int, ...], count: int) -> str:
     return "eigh" if max(shape) > 50 and 2 * count <= side else "svd"
 
 
-def rounding_noise(centred: Matrix, mean: Vector, nobs: float) -> Vector:
-    """Return the norm of the error that storing and factoring can leave in each column."""
-    growth = 8 * np.sqrt(max(nobs, centred.shape[1]))
-    return np.asarray(EPS * (growth * column_norms(centred) + 2 * np.sqrt(nobs) * np.abs(mean)))
-
-
-def column_norms(x: Matrix) -> Vector:
-    """Return the Euclidean norm of each column."""
-    return np.asarray(np.sqrt(np.einsum("ij,ij->j", x, x)))
+def column_noise(centred: Matrix, mean: Vector, nobs: int) -> Vector:
+    """Return the length of the rounding error in each column of `centred`."""
+    # With more columns than rows, the errors of many columns add up along one axis.
+    return rounding_noise(column_norms(centred), np.sqrt(max(nobs, centred.shape[1])) * mean)
 
 
 def fixed_signs(vectors: Matrix) -> Vector:
@@ -84,8 +80,8 @@ def fixed_signs(vectors: Matrix) -> Vector:
     return np.where(vectors[largest, np.arange(vectors.shape[1])] < 0, -1.0, 1.0)
 
 
-def accurate_svd(x: Matrix, count: int) -> tuple[Matrix, Vector, Matrix]:
-    """Return U, d and V of x = U diag(d) V', whatever the units of the columns.
+def accurate_svd(x: Matrix, count: int) -> tuple[Vector, Matrix]:
+    """Return d and V of x = U diag(d) V', whatever the units of the columns.
 
     The usual algorithm errs by eps times the largest value. Where that would spoil one of the
     first `count` only because some columns are small, Jacobi's method is used.
@@ -103,7 +99,7 @@ def accurate_svd(x: Matrix, count: int) -> tuple[Matrix, Vector, Matrix]:
         values = values * (work[0] / work[1])
     else:
         values = np.where(values > 4 * EPS * np.sqrt(len(tall)) * values[0], values, 0.0)
-    return (right, values, left) if wide else (left, values, right)
+    return values, left if wide else right
 
 
 def _above_noise(axes: Axes, noise: Vector) -> Axes:

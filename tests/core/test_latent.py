@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from linstat import datasets
 from linstat.core.continuum import continuum
 from linstat.core.latent import pcr, pls
-from linstat.core.principal import rounding_noise
+from linstat.core.principal import column_noise
 
 KERNELS = {"pcr": pcr, "pls": pls} | {
     f"psi={psi}": partial(continuum, psi=psi) for psi in (0, 0.1, 0.4, 0.6, 0.9)
@@ -27,7 +27,7 @@ def problem(rows, columns, seed=0):
 
 
 def run(kernel, x, y, count, **options):
-    return kernel(x, y, count, rounding_noise(x, np.zeros(x.shape[1]), len(x)), **options)
+    return kernel(x, y, count, column_noise(x, np.zeros(x.shape[1]), len(x)), **options)
 
 
 def shortened(x, y):
@@ -149,3 +149,15 @@ def test_continuum_leans_on_a_large_axis_that_is_uncorrelated_with_y():
     # With u = w2^2 the criterion is u (4 - 3u)^3, which peaks at u = 1/3.
     fit = run(continuum, np.diag([2.0, 1.0]), np.array([0.0, 1.0]), 1, psi=0.8)
     assert_allclose(fit.weights[:, 0] ** 2, [2 / 3, 1 / 3])
+
+
+@pytest.mark.parametrize("psi", [0.2, 0.8])
+@pytest.mark.parametrize("gap", [0, 1e-15, 1e-14])
+def test_continuum_is_continuous_at_tied_singular_values(psi, gap):
+    values, y = np.repeat([1, 0.5, 0.1], 4), np.random.default_rng(0).standard_normal(12)
+    tied, apart = (
+        run(continuum, np.diag(values * (1 + step * np.arange(12))), y, 3, psi=psi)
+        for step in (gap, 1e-12)
+    )
+    assert_allclose(tied.path()[:, 0], apart.path()[:, 0], atol=1e-8)
+    assert_allclose(tied.slopes**2 @ tied.norms**2, apart.slopes**2 @ apart.norms**2, rtol=1e-6)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from linstat.core import principal
-from linstat.core.principal import SOLVERS, fixed_signs, principal_axes, rounding_noise
+from linstat.core.principal import SOLVERS, fixed_signs, principal_axes, column_noise
 
 
 def with_spectrum(rows, columns, values, seed=0):
@@ -16,7 +16,7 @@ def with_spectrum(rows, columns, values, seed=0):
 
 
 def axes_of(x, count, solver="auto", mean=0.0):
-    return principal_axes(x, count, rounding_noise(x, np.asarray(mean), len(x)), solver)
+    return principal_axes(x, count, column_noise(x, np.asarray(mean), len(x)), solver)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
