@@ -52,7 +52,7 @@ def debias(
     `x` and `y` may be any arrays with the cross-products of the data, on any common scale.
     """
     norms = np.linalg.norm(x, axis=0)
-    varying = np.count_nonzero(norms)
+    varying = int(np.count_nonzero(norms))
     norms[norms == 0] = 1
     x = x / norms
     if varying <= _TALL * size:

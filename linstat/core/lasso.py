@@ -99,7 +99,7 @@ class Controls:
             size = np.linalg.norm(left)
             if size > 1e-11 * np.linalg.norm(x[:, j]):
                 basis[:, len(kept)] = left / size
-                kept.append(j)
+                kept.append(int(j))
         self.kept = np.array(kept, dtype=np.intp)
         self.aliased = np.setdiff1d(candidates, self.kept)
         self._q = basis[:, : len(kept)]
