@@ -179,7 +179,7 @@ def _one_for_each_cell(x: Vector, y: Vector, keys: Vector) -> Indices:
 
 
 def _cells(values: Vector) -> Indices:
-    """Number the cells of an axis. Their width is a power of two, so coarser grids nest."""
+    """Return the cell of each value. Widths are powers of two, so coarser grids nest."""
     span = np.ptp(values)
     if span == 0:
         return np.zeros(len(values), np.intp)

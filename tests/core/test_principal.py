@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from linstat.core import principal
-from linstat.core.principal import SOLVERS, fixed_signs, principal_axes, column_noise
+from linstat.core.principal import SOLVERS, column_noise, fixed_signs, principal_axes
 
 
 def with_spectrum(rows, columns, values, seed=0):

@@ -1,0 +1,174 @@
+"""The triangular factor of the data, from which every linear estimator follows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from linstat.core.block import Block, Blocks
+from linstat.core.triangular import cholesky, invert, triangle, with_positive_diagonal
+from linstat.core.types import Indices, Matrix, Vector
+from linstat.stored import stored
+
+# Cross-products lose a factor of about the summed variance inflation, so this keeps 12 digits.
+_SAFE_INFLATION = 1e4
+
+
+@stored("factor")
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """R of the whitened matrix ``[1, X - shift[:-1], y - shift[-1]]``.
+
+    The shift is near the column means, so large offsets cost no digits. Without a response the
+    last column is absent. `r` has fewer rows than columns when the data have.
+    """
+
+    r: Matrix
+    shift: Vector
+    nobs: int
+
+    @classmethod
+    def empty(cls, width: int) -> "Factor":
+        """Return the factor of no rows, for `width` columns besides the constant."""
+        return cls(np.zeros((0, width + 1)), np.zeros(width), 0)
+
+    @property
+    def weight(self) -> float:
+        """The sum of the weights."""
+        return float(self.r[0, 0] ** 2)
+
+    @property
+    def mean(self) -> Vector:
+        """The weighted mean of each column of ``[X y]``."""
+        return np.asarray(self.shift + self.r[0, 1:] / self.r[0, 0])
+
+    @property
+    def centred(self) -> Matrix:
+        """R of the centred ``[X y]``: a short matrix with the same cross-products."""
+        return self.r[1:, 1:]
+
+    @property
+    def uncentred(self) -> Matrix:
+        """A short matrix with the cross-products of ``[X y]`` itself."""
+        return self.about(np.zeros_like(self.shift))[:, 1:]
+
+    def about(self, shift: Vector) -> Matrix:
+        """Return R of ``[1, [X y] - shift]``; only its first row depends on the shift."""
+        r = self.r.copy()
+        r[:1, 1:] += r[:1, :1] * (self.shift - shift)
+        return r
+
+    def merge(self, other: "Factor") -> "Factor":
+        """Return the factor of the rows of both."""
+        if not other.nobs or not self.nobs:
+            return self if self.nobs else other
+        heavy, light = (self, other) if self.weight >= other.weight else (other, self)
+        r = _stack(heavy.r, light.about(heavy.shift), triangular=True)
+        return Factor(with_positive_diagonal(r), heavy.shift, self.nobs + other.nobs)
+
+    def select(self, columns: Indices | list[int]) -> "Factor":
+        """Return the factor of the given columns of ``[X y]``, in that order."""
+        chosen = np.asarray(columns, dtype=np.intp)
+        return Factor(triangle(self.r[:, np.r_[0, chosen + 1]]), self.shift[chosen], self.nobs)
+
+
+def factorise(blocks: Blocks, width: int, nobs: int) -> Factor:
+    """Return the factor of `nobs` rows whose ``[X y]`` has `width` columns.
+
+    Cross-products are tried first, being several times faster. If they turn out too badly
+    conditioned to trust, the blocks are read again for Householder QR.
+    """
+    if not nobs:
+        return Factor.empty(width)
+    if nobs > width + 1:
+        gram = np.zeros((width + 1, width + 1))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for rows, shift in _shifted(blocks, width):  # noqa: B007
+                gram += rows.T @ rows
+            r = _trusted_root(gram, blocks, shift)
+        if r is not None:
+            return Factor(r, shift, nobs)
+    r = np.zeros((0, width + 1))
+    for rows, shift in _shifted(blocks, width):  # noqa: B007
+        r = _stack(r, rows, triangular=False)
+    return Factor(with_positive_diagonal(r), shift, nobs)
+
+
+def factorise_arrays(x: Matrix, y: Vector | None = None, weights: Vector | None = None) -> Factor:
+    """Return the factor of rows that are already in memory."""
+    block = Block(x, np.empty(0) if y is None else y, weights)
+    return factorise(lambda: [block], x.shape[1] + (y is not None), len(x))
+
+
+def _shifted(blocks: Blocks, width: int) -> Iterator[tuple[Matrix, Vector]]:
+    """Yield each whitened ``[1, X - shift, y - shift]``, in a buffer that is used again."""
+    shift, buffer = None, np.empty((0, 0))
+    for block in blocks():
+        if not len(block):
+            continue
+        if shift is None:
+            shift = _near_mean(block, width)
+        if len(buffer) < len(block):
+            buffer = np.empty((len(block), width + 1), order="F")
+        rows, p = buffer[: len(block)], block.x.shape[1]
+        rows[:, 0] = 1.0
+        np.subtract(block.x, shift[:p], out=rows[:, 1 : p + 1])
+        if width > p:
+            np.subtract(block.y, shift[p], out=rows[:, -1])
+        yield block.whitener.whiten(rows), shift
+
+
+def _near_mean(block: Block, width: int) -> Vector:
+    """Return the block's column means, exact for a constant column so that it shifts to zero."""
+    step = 1 if block.weights is not None else max(1, len(block) // 256)
+    rows = block.x[::step]
+    if width > rows.shape[1]:
+        rows = np.column_stack([rows, block.y[::step]])
+    shares = np.ones(len(rows)) if block.weights is None else block.weights
+    return np.asarray(rows[0] + np.einsum("i,ij->j", shares / shares.sum(), rows - rows[0]))
+
+
+def _trusted_root(gram: Matrix, blocks: Blocks, shift: Vector) -> Matrix | None:
+    """Return the Cholesky factor of `gram`, or None if that would lose digits."""
+    squares = gram.diagonal()
+    if not squares.max() < 1e280:
+        return None
+    varies = squares > 1e-280
+    whole = bool(varies.all())
+    if not whole and not (varies[0] and _all_constant(blocks, shift, ~varies[1:])):
+        return None
+    root = cholesky(gram if whole else gram[np.ix_(varies, varies)])
+    if root is None:
+        return None
+    scaled_inverse = invert(root / np.sqrt(squares[varies]))
+    if not np.einsum("ij,ij->", scaled_inverse, scaled_inverse) < _SAFE_INFLATION + 4 * len(root):
+        return None
+    if whole:
+        return root
+    r = np.zeros_like(gram)
+    r[np.ix_(varies, varies)] = root
+    return r
+
+
+def _all_constant(blocks: Blocks, shift: Vector, columns: Vector) -> bool:
+    """Tell columns that are constant from those whose squares underflowed."""
+    for block in blocks():
+        p = block.x.shape[1]
+        if (block.x[:, columns[:p]] != shift[:p][columns[:p]]).any():
+            return False
+        if columns[p:].any() and (block.y != shift[p]).any():
+            return False
+    return True
+
+
+def _stack(r: Matrix, rows: Matrix, *, triangular: bool) -> Matrix:
+    """Return R of `rows` stacked under the triangle `r`."""
+    width = r.shape[1]
+    if len(r) + len(rows) <= width:
+        return triangle(np.vstack([r, rows]))
+    square = np.zeros((width, width), order="F")
+    square[: len(r)] = r
+    known_triangle = len(rows) if triangular else 0
+    stacked = lapack.dtpqrt(known_triangle, min(width, 8 + width // 32), square, rows)
+    return np.asarray(stacked[0])

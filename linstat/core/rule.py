@@ -1,0 +1,55 @@
+"""A fitted linear prediction rule, held in a form that large offsets cannot spoil."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from linstat.core.block import Block
+from linstat.core.extended import exact_dot
+from linstat.core.types import Vector
+from linstat.stored import stored
+
+
+class Rule(Protocol):
+    """What every regression's results need of their estimator."""
+
+    def fitted(self, block: Block) -> Vector:
+        """Return the prediction for each row."""
+
+    def residuals(self, block: Block) -> Vector:
+        """Return the response less the prediction."""
+
+    def params(self) -> Vector:
+        """Return a coefficient for each column of the design."""
+
+
+@stored("linear_rule")
+@dataclass(frozen=True, eq=False)
+class LinearRule:
+    """``level + (x - centre) @ slopes``. Without an intercept, `level` and `centre` are zero."""
+
+    centre: Vector
+    level: float
+    slopes: Vector
+    intercept: bool
+
+    def _deviation(self, block: Block) -> Vector:
+        used = np.flatnonzero(self.slopes)
+        if 2 * len(used) < len(self.slopes):
+            return np.asarray((block.x[:, used] - self.centre[used]) @ self.slopes[used])
+        return np.asarray((block.x - self.centre) @ self.slopes)
+
+    def fitted(self, block: Block) -> Vector:
+        """Return the prediction for each row."""
+        return self.level + self._deviation(block)
+
+    def residuals(self, block: Block) -> Vector:
+        """Return the response less the prediction."""
+        return np.asarray((block.y - self.level) - self._deviation(block))
+
+    def params(self) -> Vector:
+        """Return a coefficient for each column of the design."""
+        if not self.intercept:
+            return self.slopes
+        return np.concatenate([[exact_dot(-self.centre, self.slopes, self.level)], self.slopes])

@@ -1,0 +1,150 @@
+"""Least squares from a factor."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from linstat.core.basis import Basis, choose_basis
+from linstat.core.block import Block
+from linstat.core.extended import Sliced, exact_dot, two_sum
+from linstat.core.factor import Factor
+from linstat.core.triangular import column_norms, invert, triangle
+from linstat.core.types import EPS, Matrix, Vector
+from linstat.stored import stored
+
+
+@stored("solution")
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A least-squares fit of ``y - y_shift`` on the working columns Z of `basis`.
+
+    Attributes
+    ----------
+    coefficients, remainder : Vector
+        The coefficients of Z, and the digits beyond float64 that refinement found.
+    r, root : Matrix
+        The triangle of the whitened Z, and its inverse. ``Z @ root``, whitened, is orthonormal:
+        these coordinates, q, are where all inference happens.
+    rss, ess : float
+        The residual and explained sums of squares; `ess` is centred if Z has a constant.
+    noise : float
+        The length of a residual vector that rounding alone would explain.
+    """
+
+    basis: Basis
+    y_shift: float
+    coefficients: Vector
+    remainder: Vector
+    r: Matrix
+    root: Matrix
+    rss: float
+    ess: float
+    noise: float
+    nobs: int
+    refined: bool = False
+
+    @property
+    def rank(self) -> int:
+        """The rank of the design."""
+        return self.basis.rank
+
+    @property
+    def df_resid(self) -> int:
+        """The residual degrees of freedom."""
+        return self.nobs - self.rank
+
+    @property
+    def is_perfect(self) -> bool:
+        """Whether the residuals are only rounding error."""
+        return self.df_resid == 0 or self.rss <= self.noise**2
+
+    @property
+    def condition(self) -> float:
+        """An upper estimate of the condition number of Z with its columns scaled."""
+        return float(np.linalg.norm(column_norms(self.r)[:, None] * self.root))
+
+    def params(self) -> Vector:
+        """Return a coefficient for each column of the design, NaN where it is aliased."""
+        basis = self.basis
+        params = np.zeros(basis.intercept + len(basis.shift))
+        params[basis.columns + basis.intercept] = self.coefficients[basis.constant :]
+        if basis.unit is not None:
+            shift = basis.shift[basis.columns]
+            small = self.remainder[0] - shift @ self.remainder[1:]
+            level = exact_dot(
+                -shift, self.coefficients[1:], self.coefficients[0], self.y_shift, small
+            )
+            params += level * basis.unit
+        params[basis.aliased + basis.intercept] = np.nan
+        return params
+
+    def value(self, z: Matrix) -> Vector:
+        """Return the estimate for rows in working coordinates."""
+        value = z @ self.coefficients
+        return np.asarray(value + z[:, 0] * self.y_shift if self.basis.constant else value)
+
+    def fitted(self, block: Block) -> Vector:
+        """Return the prediction for each row."""
+        return self.value(self.basis.rows(block.x))
+
+    def orthonormal(self, z: Matrix) -> Matrix:
+        """Return q for rows in working coordinates, column by column in memory."""
+        return np.asarray((self.root.T @ z.T).T)
+
+    def residuals(self, block: Block, z: Matrix | None = None) -> Vector:
+        """Return the response less the prediction; pass `z` if it is at hand."""
+        if self.refined:
+            return self.extended_residuals(block, self.extended_rows(block))[0]
+        z = self.basis.rows(block.x) if z is None else z
+        return np.asarray((block.y - self.y_shift) - z @ self.coefficients)
+
+    def extended_rows(self, block: Block) -> Sliced:
+        """Return Z for rows that were fitted, without the rounding of the shift."""
+        basis = self.basis
+        x = basis.kept(block.x)
+        if basis.unit is None:
+            return Sliced(x)
+        high = np.ones((len(x), self.rank), order="F")
+        low = np.zeros_like(high)
+        high[:, 1:], low[:, 1:] = two_sum(x, -basis.shift[basis.columns])
+        return Sliced(high, low)
+
+    def extended_residuals(self, block: Block, z: Sliced) -> tuple[Vector, Vector]:
+        """Return the residuals as rounded values and their errors."""
+        y, y_error = two_sum(block.y, -self.y_shift)
+        fitted, fitted_error = z.times(self.coefficients, self.remainder)
+        residuals, error = two_sum(y, -fitted)
+        return two_sum(residuals, error + (y_error - fitted_error))
+
+
+def solve(factor: Factor, intercept: bool) -> Solution:
+    """Regress the factor's last column on the others, and on a constant if `intercept`."""
+    basis, echelon = choose_basis(factor, intercept)
+    rank = basis.rank
+    if basis.constant and not len(echelon.dropped):
+        reduced, root = factor.r, echelon.inverse
+    else:
+        columns = (
+            factor.r[:, echelon.kept] if basis.constant else factor.uncentred[:, basis.columns]
+        )
+        response = factor.r[:, -1] if basis.constant else factor.uncentred[:, -1]
+        reduced = triangle(np.column_stack([columns, response]))
+        root = invert(reduced[:rank, :rank])
+    r, effects, unexplained = reduced[:rank, :rank], reduced[:rank, -1], reduced[rank:, -1]
+    coefficients = root @ effects
+    # An inverse is less accurate than back-substitution until it has corrected itself once.
+    coefficients += root @ (effects - r @ coefficients)
+    explained = effects[basis.constant :]
+    terms = column_norms(r) @ np.abs(coefficients)
+    return Solution(
+        basis=basis,
+        y_shift=float(factor.shift[-1]) * basis.constant,
+        coefficients=coefficients,
+        remainder=np.zeros(rank),
+        r=r,
+        root=root,
+        rss=float(unexplained @ unexplained),
+        ess=float(explained @ explained),
+        noise=float(EPS * (8 * terms + abs(factor.r[0, 0] * factor.shift[-1]))),
+        nobs=factor.nobs,
+    )

@@ -1,0 +1,197 @@
+"""Error covariances S = LL', each able to apply L and its inverse without forming them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import solve_banded, solve_triangular
+
+from linstat.core.types import Indices, Matrix, Vector
+from linstat.stored import stored
+
+
+def by_row(values: Vector, like: Matrix) -> Matrix:
+    """Return `values` shaped to broadcast over the rows of `like`."""
+    return values if like.ndim == 1 else values[:, None]
+
+
+def group_sums(values: Matrix, codes: Indices, count: int) -> Matrix:
+    """Return the sums of the rows of `values` within each of `count` groups."""
+    if values.ndim == 1:
+        return np.bincount(codes, values, count)
+    sums = np.empty((count, values.shape[1]), order="F")
+    for column in range(values.shape[1]):
+        sums[:, column] = np.bincount(codes, values[:, column], count)
+    return sums
+
+
+class Whitener:
+    """S = I, and the interface of the others. Arguments have a row for each observation."""
+
+    def whiten(self, a: Matrix) -> Matrix:
+        """Return L^-1 a."""
+        return a
+
+    def whiten_transposed(self, a: Matrix) -> Matrix:
+        """Return L^-T a."""
+        return self.whiten(a)
+
+    def colour(self, a: Matrix) -> Matrix:
+        """Return L a."""
+        return a
+
+    def variances(self) -> Vector | float:
+        """Return the diagonal of S."""
+        return 1.0
+
+    def precisions(self) -> Vector | float:
+        """Return the diagonal of S^-1."""
+        return 1.0
+
+    def log_det(self) -> float:
+        """Return log det S."""
+        return 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Weights(Whitener):
+    """S = diag(1 / weights)."""
+
+    weights: Vector
+
+    @cached_property
+    def _roots(self) -> Vector:
+        return np.sqrt(self.weights)
+
+    def whiten(self, a: Matrix) -> Matrix:
+        return a * by_row(self._roots, a)
+
+    def colour(self, a: Matrix) -> Matrix:
+        return a / by_row(self._roots, a)
+
+    def variances(self) -> Vector:
+        return 1 / self.weights
+
+    def precisions(self) -> Vector:
+        return self.weights
+
+    def log_det(self) -> float:
+        return -float(np.log(self.weights).sum())
+
+
+@stored("dense_covariance")
+@dataclass(frozen=True, eq=False)
+class Dense(Whitener):
+    """Any S, given by its lower Cholesky factor."""
+
+    lower: Matrix
+
+    def whiten(self, a: Matrix) -> Matrix:
+        return np.asarray(solve_triangular(self.lower, a, lower=True, check_finite=False))
+
+    def whiten_transposed(self, a: Matrix) -> Matrix:
+        return np.asarray(solve_triangular(self.lower, a, lower=True, trans=1, check_finite=False))
+
+    def colour(self, a: Matrix) -> Matrix:
+        return self.lower @ a
+
+    def variances(self) -> Vector:
+        return np.asarray(np.einsum("ij,ij->i", self.lower, self.lower))
+
+    def precisions(self) -> Vector:
+        inverse = self.whiten(np.eye(len(self.lower)))
+        return np.asarray(np.einsum("ij,ij->j", inverse, inverse))
+
+    def log_det(self) -> float:
+        return 2 * float(np.log(np.diag(self.lower)).sum())
+
+
+@stored("ar1")
+@dataclass(frozen=True, eq=False)
+class Autoregressive(Whitener):
+    """Correlation rho^k between rows k steps apart in one group, in the order given."""
+
+    rho: float
+    groups: Indices
+
+    @cached_property
+    def _order(self) -> Indices:
+        return np.argsort(self.groups, kind="stable")
+
+    @cached_property
+    def _bands(self) -> tuple[Vector, Vector]:
+        """The diagonal and subdiagonal of L^-1, with the rows sorted by group."""
+        follows = np.diff(self.groups[self._order]) == 0
+        gain = 1 / np.sqrt((1 - self.rho) * (1 + self.rho))
+        return np.r_[1.0, np.where(follows, gain, 1.0)], np.where(follows, -self.rho * gain, 0.0)
+
+    def _unsorted(self, a: Matrix) -> Matrix:
+        result = np.empty_like(a)
+        result[self._order] = a
+        return result
+
+    def _banded(self, a: Matrix, source: slice, target: slice) -> Matrix:
+        diagonal, below = self._bands
+        ordered = a[self._order]
+        result = ordered * by_row(diagonal, a)
+        result[target] += ordered[source] * by_row(below, a)
+        return self._unsorted(result)
+
+    def whiten(self, a: Matrix) -> Matrix:
+        return self._banded(a, slice(-1), slice(1, None))
+
+    def whiten_transposed(self, a: Matrix) -> Matrix:
+        return self._banded(a, slice(1, None), slice(-1))
+
+    def colour(self, a: Matrix) -> Matrix:
+        diagonal, below = self._bands
+        bands = np.array([diagonal, np.r_[below, 0.0]])
+        return self._unsorted(solve_banded((1, 0), bands, a[self._order]))
+
+    def precisions(self) -> Vector:
+        diagonal, below = self._bands
+        return self._unsorted(diagonal**2 + np.r_[below, 0.0] ** 2)
+
+    def log_det(self) -> float:
+        return -2 * float(np.log(self._bands[0]).sum())
+
+
+@stored("exchangeable")
+@dataclass(frozen=True, eq=False)
+class Exchangeable(Whitener):
+    """Correlation rho between any two rows of a group.
+
+    L is the symmetric root, so nothing depends on the order of the rows.
+    """
+
+    rho: float
+    groups: Indices
+
+    @cached_property
+    def _sizes(self) -> Indices:
+        return np.bincount(self.groups)
+
+    @cached_property
+    def _mean_eigenvalues(self) -> Vector:
+        """The eigenvalue of each group's mean; all the others are 1 - rho."""
+        return np.asarray(1 + (self._sizes - 1) * self.rho)
+
+    def _power(self, a: Matrix, exponent: float) -> Matrix:
+        means = group_sums(a, self.groups, len(self._sizes)) / by_row(self._sizes, a)
+        between = means * by_row(self._mean_eigenvalues**exponent, a)
+        within = (a - means[self.groups]) * (1 - self.rho) ** exponent
+        return np.asarray(within + between[self.groups])
+
+    def whiten(self, a: Matrix) -> Matrix:
+        return self._power(a, -0.5)
+
+    def colour(self, a: Matrix) -> Matrix:
+        return self._power(a, 0.5)
+
+    def precisions(self) -> Vector:
+        by_group = (1 - self.rho / self._mean_eigenvalues) / (1 - self.rho)
+        return np.asarray(by_group[self.groups])
+
+    def log_det(self) -> float:
+        within = (len(self.groups) - len(self._sizes)) * np.log1p(-self.rho)
+        return float(within + np.log(self._mean_eigenvalues).sum())

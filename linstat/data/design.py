@@ -1,0 +1,180 @@
+"""The design: plain data that says how a frame's columns become a model's columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linstat.core.types import Indices, Matrix
+from linstat.data.expressions import Expression
+from linstat.stored import stored
+
+
+@stored("variable")
+@dataclass(eq=False, slots=True)
+class Variable:
+    """One factor of a formula: a bare `column`, an `expression`, or values given directly.
+
+    A variable with `levels` is categorical, and `slot` is its place among a table's codes. Any
+    other is numeric, and fills `width` columns of the table's numbers from `slot` on.
+    """
+
+    name: str
+    column: str | None = None
+    expression: Expression | None = None
+    levels: list[Any] | None = None
+    width: int = 1
+    slot: int = 0
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The frame's columns that it reads."""
+        if self.expression is not None:
+            return self.expression.columns
+        return () if self.column is None else (self.column,)
+
+
+@stored("coding")
+@dataclass(eq=False, slots=True)
+class Coding:
+    """How one variable enters a product of columns.
+
+    A categorical one has either `dummies`, the column that each level sets to 1 (-1 for none), or
+    a contrast `matrix` with a row for each level. A numeric one has neither.
+    """
+
+    variable: int
+    width: int
+    dummies: Indices | None = None
+    matrix: Matrix | None = None
+
+
+@stored("term")
+@dataclass(eq=False, slots=True)
+class Term:
+    """A term, and its predictors from `start` to `stop` (which do not count the intercept).
+
+    `variables` index the design's, and `written` is the term's place in the formula. The columns
+    are those of each of `products` in turn, with a product's first variable varying fastest.
+    """
+
+    name: str
+    variables: tuple[int, ...]
+    written: int
+    start: int
+    stop: int
+    products: list[list[Coding]]
+
+
+@stored("design")
+@dataclass(eq=False)
+class Design:
+    """Terms in column order, which is patsy's, with all that was learned from the data.
+
+    `formula` is None for arrays and whole tables; `labelled` is False if results should be arrays.
+    """
+
+    formula: str | None
+    response: Variable | None
+    variables: list[Variable]
+    terms: list[Term]
+    intercept: bool
+    predictors: list[Any]
+    labelled: bool = True
+
+    @property
+    def names(self) -> list[Any]:
+        """The name of every column, the intercept's too."""
+        return ["Intercept"] * self.intercept + self.predictors
+
+    @cached_property
+    def index(self) -> pd.Index:
+        """`names` as an index."""
+        return pd.Index(self.names, tupleize_cols=False)
+
+    @property
+    def inputs(self) -> list[Variable]:
+        """The variables and then the response, in the order of their slots."""
+        return self.variables if self.response is None else [*self.variables, self.response]
+
+    @property
+    def columns(self) -> list[str]:
+        """The frame's columns that the predictors are made from."""
+        return list(dict.fromkeys(name for variable in self.variables for name in variable.columns))
+
+    def label(self, values: Matrix, name: str | None = None) -> Any:
+        """Label a vector or square matrix by coefficient, unless the data were arrays."""
+        if not self.labelled:
+            return values
+        if values.ndim == 2:
+            return pd.DataFrame(values, index=self.index.view(), columns=self.index.view())
+        return pd.Series(values, index=self.index.view(), name=name)
+
+    def with_intercept(self, x: Matrix) -> Matrix:
+        """Return a copy of predictors `x` with the intercept's column, if there is one."""
+        return np.column_stack([np.ones((len(x), int(self.intercept))), x])
+
+    def fill(self, numbers: Matrix, codes: Sequence[Indices]) -> Matrix:
+        """Return the predictors for some rows of a table; a view, if they are its numbers."""
+        runs, others = self._layout
+        if not others and len(runs) == 1:
+            return numbers[:, runs[0][1]]
+        x = np.zeros((len(numbers), len(self.predictors)), order="F")
+        for target, source in runs:
+            x[:, target] = numbers[:, source]
+        for term in others:
+            start = term.start
+            for product in term.products:
+                width = int(np.prod([coding.width for coding in product]))
+                self._fill_product(x[:, start : start + width], product, numbers, codes)
+                start += width
+        return x
+
+    @cached_property
+    def _layout(self) -> tuple[list[tuple[slice, slice]], list[Term]]:
+        """Runs of columns that are copied as they are, and the terms that need more."""
+        runs: list[list[int]] = []
+        others = []
+        for term in self.terms:
+            variable = self.variables[term.variables[0]]
+            if len(term.variables) > 1 or variable.levels is not None:
+                others.append(term)
+            elif runs and runs[-1][1] == term.start and runs[-1][2] == variable.slot - term.start:
+                runs[-1][1] = term.stop
+            else:
+                runs.append([term.start, term.stop, variable.slot - term.start])
+        return [(slice(a, b), slice(a + lag, b + lag)) for a, b, lag in runs], others
+
+    def _fill_product(
+        self, out: Matrix, product: list[Coding], numbers: Matrix, codes: Sequence[Indices]
+    ) -> None:
+        """Multiply the dense parts together, and let the dummies choose where they land."""
+        count = len(out)
+        dense, offsets = np.ones((count, 1)), np.zeros(1, dtype=np.intp)
+        landing, lands = np.zeros(count, dtype=np.intp), np.ones(count, dtype=bool)
+        stride = 1
+        for coding in product:
+            slot = self.variables[coding.variable].slot
+            if coding.dummies is not None:
+                chosen = coding.dummies[codes[slot]]
+                landing += stride * chosen
+                lands &= chosen >= 0
+            else:
+                part = (
+                    numbers[:, slot : slot + coding.width]
+                    if coding.matrix is None
+                    else coding.matrix[codes[slot]]
+                )
+                dense = (part[:, :, None] * dense[:, None, :]).reshape(
+                    count, coding.width * len(offsets)
+                )
+                offsets = (stride * np.arange(coding.width)[:, None] + offsets).ravel()
+            stride *= coding.width
+        if len(offsets) == out.shape[1] and lands.all():
+            out[:] = dense
+        else:
+            rows = np.flatnonzero(lands)
+            out[rows[:, None], landing[rows, None] + offsets] = dense[rows]

@@ -1,0 +1,73 @@
+"""Hiding from Python's tokeniser the names that it would reject or alter.
+
+Backticked names, names outside ASCII (Python folds µ into μ) and the dot are swapped for plain
+placeholders before patsy or ``ast`` sees the text.
+"""
+
+import re
+from dataclasses import dataclass
+
+from linstat.exceptions import FormulaError, LimitError
+
+MAX_DEPTH = 50
+DOT = "_linstat_dot_"
+
+_PIECE = re.compile(
+    r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
+      | `(?P<quoted>[^`]*)`
+      | (?P<word>(?:\w|[^\x00-\x7f\s])+)
+      | (?P<dot>(?<![\w)\]`'".\x80-\U0010ffff])\.(?![\w.\x80-\U0010ffff]))
+      | (?P<space>[^\S ])
+      | (?P<other>[()\[\]{}`])""",
+    re.VERBOSE,
+)
+_PLACEHOLDER = re.compile(r"_linstat_(?:\d+|dot)_")
+
+
+@dataclass(frozen=True)
+class Protected:
+    """`code` is safe to tokenise. By placeholder, `names` has the name and `written` its text."""
+
+    code: str
+    names: dict[str, str]
+    written: dict[str, str]
+
+    def restore(self, code: str) -> str:
+        """Return part of the code as the user wrote it."""
+        return _PLACEHOLDER.sub(lambda match: self.written.get(match[0], match[0]), code)
+
+
+def protect(text: str) -> Protected:
+    """Replace the awkward names in `text`, and check how deeply it nests."""
+    names: dict[str, str] = {}
+    written = {DOT: "."}
+    depth = 0
+
+    def replace(match: re.Match[str]) -> str:
+        nonlocal depth
+        piece, kind = match[0], match.lastgroup
+        if kind == "quoted" or (kind == "word" and not piece.isascii()):
+            placeholder = f"_linstat_{len(names)}_"
+            names[placeholder], written[placeholder] = match[kind], piece
+            return f" {placeholder} " if kind == "quoted" else placeholder
+        if piece == "`":
+            raise FormulaError(f"A backtick in {shorten(text)!r} is never closed.")
+        if kind == "other":
+            depth += 1 if piece in "([{" else -1
+            if depth > MAX_DEPTH:
+                raise LimitError(f"The formula nests brackets deeper than {MAX_DEPTH}.")
+        return {"dot": f" {DOT} ", "space": " "}.get(kind or "", piece)
+
+    return Protected(_PIECE.sub(replace, text).strip(), names, written)
+
+
+def quoted(name: str) -> str:
+    """Return a column's name as it must be written in a formula."""
+    if name.isidentifier():
+        return name
+    return f"Q({name!r})" if "`" in name else f"`{name}`"
+
+
+def shorten(text: str) -> str:
+    """Return `text` cut to a length that suits a message."""
+    return text if len(text) <= 120 else f"{text[:117]}..."

@@ -1,0 +1,57 @@
+"""Read-only attributes that are computed once."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+_COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+# Past this many cells an array is handed out read-only, since a copy would cost too much.
+_COPY_LIMIT = 2**22
+
+CACHE = "_cache"
+
+if TYPE_CHECKING:
+    from functools import cached_property as derived
+    from functools import cached_property as kept
+else:
+
+    class derived(property):
+        """A cached property whose value the caller cannot change for the next caller."""
+
+        def __init__(self, compute: Callable[[Any], Any]) -> None:
+            super().__init__(compute)
+            self.__doc__ = compute.__doc__
+
+        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+            if instance is None:
+                return self
+            cache = instance.__dict__.setdefault(CACHE, {})
+            name = self.fget.__name__
+            if name not in cache:
+                cache[name] = self.fget(instance)
+            return cache[name] if name.startswith("_") else _private_copy(cache[name])
+
+    class kept(derived):
+        """A derived value that needs the rows, and is saved when they are removed."""
+
+
+def kept_names(cls: type) -> list[str]:
+    """Return the names of the class's `kept` attributes."""
+    return [name for name in dir(cls) if isinstance(getattr(cls, name, None), kept)]
+
+
+def _private_copy(value: Any) -> Any:
+    if isinstance(value, pd.Series | pd.DataFrame):
+        return value.copy(deep=not _COPY_ON_WRITE)
+    if isinstance(value, np.ndarray) and value.size > _COPY_LIMIT:
+        view = value.view()
+        view.flags.writeable = False
+        return view
+    if isinstance(value, np.ndarray | list | dict):
+        return value.copy()
+    return tuple(map(_private_copy, value)) if type(value) is tuple else value
+
+
+__all__ = ["CACHE", "derived", "kept", "kept_names"]

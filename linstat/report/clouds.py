@@ -1,0 +1,67 @@
+"""Drawing a digest of rows: its points, their smoother, and the labels of the extreme ones."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from linstat.core.types import Vector
+from linstat.inference.digest import SAMPLE_SIZE, Digest
+from linstat.inference.guides import lowess
+from linstat.report import figures
+
+
+def points(ax: Axes, digest: Digest, x: str, y: str, scale: float = 1.0, **style: Any) -> None:
+    """Plot the column `y`, divided by `scale`, against the column `x`."""
+    shown = digest.shown(x, y)
+    figures.scatter(ax, digest[x][shown], digest[y][shown] / scale, **style)
+
+
+def smoother(ax: Axes, digest: Digest, x: str, y: str, scale: float = 1.0) -> None:
+    """Draw the trend of the random sample, which the extra rows in the tails would bend."""
+    sampled = digest.sampled
+    knots, curve = lowess(digest[x][sampled], digest[y][sampled] / scale)
+    ax.plot(knots, curve, color=figures.ACCENT, linewidth=1.6, label="smoother")
+
+
+def label_largest(
+    ax: Axes, digest: Digest, x: Vector, y: Vector, count: int, *scores: Vector
+) -> None:
+    """Label the `count` rows of greatest magnitude in each of `scores` by their index."""
+    ranked = [_largest(np.where(np.isnan(x + y), np.nan, score), digest, count) for score in scores]
+    rows = list(dict.fromkeys(row for each in ranked for row in each))
+    figures.label_points(ax, x[rows], y[rows], digest.rows.index[rows])
+
+
+def guide(ax: Axes, *, x: float | None = None, y: float | None = None, **style: Any) -> None:
+    """Draw a quiet reference line across the axes, upright at `x` or level at `y`."""
+    options: dict[str, Any] = {"color": figures.GUIDE, "linewidth": 0.8, "zorder": 0.9} | style
+    if x is not None:
+        ax.axvline(x, **options)
+    if y is not None:
+        ax.axhline(y, **options)
+
+
+def remark(ax: Axes, digest: Digest, *remarks: str) -> None:
+    """Say under the axes' title what the plot leaves out."""
+    if digest.nobs > SAMPLE_SIZE:
+        remarks = (f"{digest.nobs:,} rows, thinned where dense", *remarks)
+    text = "; ".join(filter(None, remarks))
+    if text:
+        ax.annotate(
+            figures.plain(text),
+            (0.5, 1),
+            xycoords="axes fraction",
+            ha="center",
+            va="top",
+            fontsize="x-small",
+            color=figures.GUIDE,
+        )
+        bottom, top = ax.get_ylim()
+        ax.set_ylim(bottom, top + 0.04 * (top - bottom))
+
+
+def _largest(score: Vector, digest: Digest, count: int) -> list[int]:
+    sizes = np.abs(score)
+    order = np.lexsort((digest.positions, -sizes))[:count]
+    return [int(row) for row in order if sizes[row] > 0]
