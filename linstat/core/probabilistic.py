@@ -9,21 +9,51 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from linstat.core.block import Block
 from linstat.core.principal import Axes, fixed_signs
 from linstat.core.types import Matrix, Vector
+from linstat.stored import stored
 
 _LOG_2PI = float(np.log(2 * np.pi))
 # Below this share of the mean variance, the noise is taken to be on its way to zero.
 _LEAST_NOISE = 1e-14
 
 
-@dataclass(frozen=True)
+@stored("ppca_parameters")
+@dataclass(frozen=True, eq=False)
 class Parameters:
-    """The `mean` (p,), the `loadings` W (p, k) and the variance of the `noise`."""
+    """The `mean` (p,), the `loadings` W (p, k) with orthogonal columns, and the `noise` variance."""
 
     mean: Vector
     loadings: Matrix
     noise: float
+
+    @property
+    def variances(self) -> Vector:
+        """The variance of x along each column of W."""
+        return np.asarray(np.sum(self.loadings**2, axis=0) + self.noise)
+
+    def scores(self, block: Block) -> Matrix:
+        """Return the posterior mean of z for each row."""
+        scores: Matrix = (block.x - self.mean) @ (self.loadings / self.variances)
+        if (gaps := np.isnan(block.x).any(axis=1)).any():
+            scores[gaps] = posterior(block.x[gaps], self).means
+        return scores
+
+    def score_std(self, block: Block) -> Matrix:
+        """Return the posterior standard deviation of z for each row."""
+        variances = np.tile(self.noise / self.variances, (len(block), 1))
+        if (gaps := np.isnan(block.x).any(axis=1)).any():
+            variances[gaps] = np.einsum("iaa->ia", posterior(block.x[gaps], self).covariances)
+        return np.sqrt(variances)
+
+    def reconstruct(self, scores: Matrix) -> Matrix:
+        """Return the mean of x given z."""
+        return np.asarray(self.mean + scores @ self.loadings.T)
+
+    def impute(self, block: Block) -> Matrix:
+        """Return the rows with each missing cell at its mean given the observed ones."""
+        return np.where(np.isnan(block.x), self.reconstruct(self.scores(block)), block.x)
 
 
 @dataclass(frozen=True)
@@ -56,9 +86,15 @@ def closed_form(axes: Axes, count: int, discarded: float, mean: Vector, nobs: in
     variances = axes.values[:count] ** 2 / nobs
     noise = discarded / nobs / (width - count)
     loadings = axes.vectors[:, :count] * np.sqrt(np.maximum(variances - noise, 0))
-    log_determinant = np.log(variances).sum() + (width - count) * np.log(noise)
-    llf = -nobs / 2 * (width * (_LOG_2PI + 1) + log_determinant)
-    return Estimate(Parameters(mean, loadings, noise), float(llf))
+    llf = greatest_loglike(axes.values[:count], discarded, width, nobs)
+    return Estimate(Parameters(mean, loadings, float(noise)), llf)
+
+
+def greatest_loglike(values: Vector, discarded: float, width: int, nobs: int) -> float:
+    """Return the log-likelihood of `closed_form`, from the kept singular `values` alone."""
+    rest = width - len(values)
+    log_determinant = np.log(values**2 / nobs).sum() + rest * np.log(discarded / nobs / rest)
+    return float(-nobs / 2 * (width * (_LOG_2PI + 1) + log_determinant))
 
 
 def posterior(x: Matrix, parameters: Parameters) -> Posterior:

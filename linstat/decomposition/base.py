@@ -42,9 +42,9 @@ class Decomposition(archive.Saveable):
     _sample: Sample
 
     @property
-    def nobs(self) -> int:
-        """The number of rows used."""
-        return self._sample.nobs
+    def nobs(self) -> Any:
+        """The number of rows used; None for a covariance matrix that came without one."""
+        return self._sample.nobs or None
 
     @property
     def names(self) -> list[Any]:
@@ -60,7 +60,8 @@ class Decomposition(archive.Saveable):
         return f"<{type(self).__name__}: {self._shape()}>"
 
     def _shape(self) -> str:
-        return f"{plural(self.nobs, 'row')}, {plural(len(self.names), 'variable')}"
+        variables = plural(len(self.names), "variable")
+        return f"{plural(self.nobs, 'row')}, {variables}" if self.nobs else variables
 
     def _has_storable_rows(self) -> bool:
         return self._sample.in_memory
@@ -83,8 +84,8 @@ class DecompositionResults(archive.Saveable, Generic[M, P]):
     _share_label: ClassVar[str] = "Share of variance"
 
     @property
-    def nobs(self) -> int:
-        """The number of rows used."""
+    def nobs(self) -> Any:
+        """The number of rows used; None for a covariance matrix that came without one."""
         return self.model.nobs
 
     @property
@@ -266,7 +267,11 @@ class DecompositionResults(archive.Saveable, Generic[M, P]):
                 np.sort(np.argsort(-sizes, kind="stable")[:_SUMMARY_VARIABLES])
             ]
             heading += f": the {_SUMMARY_VARIABLES} largest of {width:,} variables"
-        shape = [("Rows", self.nobs), ("Variables", width), ("Components", self.n_components)]
+        shape = [
+            ("Rows", self.nobs or "unknown"),
+            ("Variables", width),
+            ("Components", self.n_components),
+        ]
         tables = [
             facts_table([*shape, *facts]),
             Table(pd.DataFrame(by_component, index=self._components)),

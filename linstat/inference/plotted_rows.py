@@ -1,4 +1,4 @@
-"""Values by row for a scatter plot, thinned where they are dense so that any sample can be drawn."""
+"""Values by row for a scatter plot, thinned where dense so that any sample can be drawn."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

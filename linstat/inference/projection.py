@@ -11,7 +11,7 @@ from linstat.core.block import Block
 from linstat.core.types import Matrix, Vector
 from linstat.data.new_data import map_new
 from linstat.data.prepare import Options, from_table
-from linstat.exceptions import ArgumentError
+from linstat.exceptions import ArgumentError, DataError
 
 
 class Projection(Protocol):
@@ -50,6 +50,17 @@ def map_scores(
     design = from_table(template, None, Options()).design
     design.labelled = False
     return map_new(design, scores, function, columns)
+
+
+def check_rank(count: int, rank: int) -> None:
+    """Raise if the data have fewer than `count` components."""
+    if not rank:
+        raise DataError("The data have rank 0: no column varies, so there are no components.")
+    if count > rank:
+        raise ArgumentError(
+            f"n_components={count} is more than the rank of the data, which is {rank}. "
+            f"Ask for at most {rank}."
+        )
 
 
 def component_positions(components: Any, count: int, default: int) -> list[int]:

@@ -1,0 +1,121 @@
+"""Centred and scaled columns, and the subspace that linear components span among them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from linstat.core.block import Block
+from linstat.core.factor import Factor
+from linstat.core.principal import column_noise
+from linstat.core.triangular import column_norms
+from linstat.core.types import Mask, Matrix, Vector
+from linstat.stored import stored
+
+# Columns within this many standard deviations of zero lose no digit if centred after projecting.
+_NEAR_ZERO = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Centred:
+    """A `matrix` with the cross-products of the rows less their mean, ``centre + offset``.
+
+    The mean is held in two parts because a sum near 1e12 would be rounded by 1e-4.
+    """
+
+    matrix: Matrix
+    centre: Vector
+    offset: Vector
+    nobs: int
+
+    @classmethod
+    def of_factor(cls, factor: Factor) -> Self:
+        """Centre the rows that `factor` stands for."""
+        return cls(factor.centred, factor.shift, factor.r[0, 1:] / factor.r[0, 0], factor.nobs)
+
+    @classmethod
+    def of_rows(cls, x: Matrix) -> Self:
+        """Centre a copy of `x`. A constant column becomes exactly zero."""
+        matrix = x - x[0]
+        offset = matrix.mean(axis=0)
+        matrix -= offset
+        return cls(matrix, x[0].copy(), offset, len(x))
+
+    def scaled(self, *, standardize: bool) -> "Scaled":
+        """Return the columns as components see them."""
+        mean, norms = self.centre + self.offset, column_norms(self.matrix)
+        noise = column_noise(self.matrix, mean, self.nobs)
+        constant, spread = norms <= noise, norms / np.sqrt(max(self.nobs - 1, 1))
+        matrix, scale = self.matrix, np.ones(len(mean))
+        if constant.any():
+            matrix, noise = matrix * ~constant, noise * ~constant
+        if standardize:
+            scale = np.where(constant, 1.0, spread)
+            matrix = matrix / scale
+        near_zero = bool(np.all(np.abs(mean) <= _NEAR_ZERO * spread))
+        centre, offset = (np.zeros_like(mean), mean) if near_zero else (self.centre, self.offset)
+        return Scaled(matrix, centre, offset, self.nobs, scale, noise / scale, constant)
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled(Centred):
+    """Centred columns divided by `scale`, with the length of each one's rounding `noise`."""
+
+    scale: Vector
+    noise: Vector
+    constant: Mask
+
+    def subspace(self, weights: Matrix, loadings: Matrix, norms: Vector) -> "Subspace":
+        """Return the subspace of components that were found in `matrix`."""
+        return Subspace(self.centre, self.offset, self.scale, weights, loadings, norms, self.nobs)
+
+
+@stored("subspace")
+@dataclass(frozen=True, eq=False)
+class Subspace:
+    """With z = (x - mean) / `scale`, scores are z `weights`, and stand for scores `loadings`'.
+
+    The scores of the `nobs` fitted rows are uncorrelated, and their columns have lengths `norms`.
+    """
+
+    centre: Vector
+    offset: Vector
+    scale: Vector
+    weights: Matrix
+    loadings: Matrix
+    norms: Vector
+    nobs: int
+
+    @property
+    def mean(self) -> Vector:
+        return self.centre + self.offset
+
+    def scores(self, block: Block) -> Matrix:
+        weights = self.weights / self.scale[:, None]
+        shifted = block.x - self.centre if self.centre.any() else block.x
+        # Transposed, so that the result is column-major like the array that gathers it.
+        return np.asarray((weights.T @ shifted.T).T - self.offset @ weights)
+
+    def reconstruct(self, scores: Matrix) -> Matrix:
+        return np.asarray((scores @ self.loadings.T * self.scale + self.offset) + self.centre)
+
+    def leverage(self, block: Block) -> Vector:
+        """Return each row's leverage in a regression on the scores, without an intercept."""
+        return _squared_lengths(self.scores(block) / self.norms)
+
+    def residuals(self, scaled: Matrix) -> Matrix:
+        """Return what the components leave of centred and scaled rows."""
+        if self.weights.shape[1] == len(self.scale):
+            return np.zeros_like(scaled)
+        return np.asarray(scaled - (scaled @ self.weights) @ self.loadings.T)
+
+    def distances(self, block: Block) -> Matrix:
+        """Return Hotelling's T-squared and the squared residual Q of each row, shape (m, 2)."""
+        residuals = self.residuals(((block.x - self.centre) - self.offset) / self.scale)
+        return np.column_stack(
+            [(self.nobs - 1) * self.leverage(block), _squared_lengths(residuals)]
+        )
+
+
+def _squared_lengths(rows: Matrix) -> Vector:
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
