@@ -6,8 +6,9 @@ The deviance depends on U only through its span, so steps leave that span at rig
 is the (p, k + 1) matrix [shift, U], where mu is the column means of Ts plus `shift`.
 
 The drift U'shift matters only through the gaps. Without any, it is set to centre the scores.
-With a handful it can grow without end to please those few rows, so a steep cost, zero until
-then, stops it at the distance of a typical row from the column means.
+With a handful it can grow without end to please those few rows, which gains next to nothing and
+ruins the scores of new rows with gaps. So a steep cost, zero until then, fences it in at a share
+of a typical row's distance from the column means. The share grows with that of the gaps.
 """
 
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ from linstat.core.types import Matrix, Vector
 from linstat.stored import stored
 
 _MOST_COUPLED = 20
+_LEAST_FREEDOM = 0.1
 
 
 @stored("projector")
@@ -75,7 +77,9 @@ class Projection:
         self.cells = cells
         self.centre, self.deviations = cells.centred_saturated(m)
         lengths = np.einsum("ij,ij->i", self.deviations, self.deviations)
-        self.reach = float(np.sqrt(cells.row_weights @ lengths))
+        self.spread = float(np.sqrt(cells.row_weights @ lengths))
+        gap_share = 0.0 if cells.gaps is None else cells.row_weights @ cells.gaps.mean(axis=1)
+        self.reach = self.spread * (_LEAST_FREEDOM + 2 * gap_share)
 
     def start(self, axes: Matrix) -> Vector:
         """Return the point with these loadings and the null model's main effects."""
@@ -159,7 +163,7 @@ class Projection:
         size = float(np.linalg.norm(drift))
         if self.cells.gaps is None or size <= self.reach:
             return 0.0, np.zeros(len(drift)), np.zeros((len(drift), len(drift)))
-        stiffness = self.cells.null_deviance.sum() / self.reach**2
+        stiffness = self.cells.null_deviance.sum() / self.spread**2
         excess, outward = size - self.reach, drift / size
         normal = np.outer(outward, outward)
         curvature = 2 * stiffness * (normal + excess / size * (np.eye(len(drift)) - normal))

@@ -19,7 +19,6 @@ Kernel = Callable[[Cells, int, float, Search], SubspaceFit]
 _EDGE = 18.0
 
 
-@stored("observations")
 @dataclass(frozen=True)
 class Observations:
     """Values `x`, shape (n, p), with NaN in the gaps.
@@ -41,8 +40,13 @@ class Observations:
         """Return the table with more gaps."""
         return replace(self, x=np.where(hidden, np.nan, self.x))
 
+    def take(self, rows: Mask) -> "Observations":
+        """Return the table of some rows."""
+        weights, offset = (None if a is None else a[rows] for a in (self.weights, self.offset))
+        return Observations(self.x[rows], weights, offset)
 
-@stored("coding")
+
+@stored("column_coding")
 @dataclass(frozen=True)
 class Coding:
     """How columns reach a kernel: only the `varying` ones, as ``(x - origin) / scale``.
@@ -183,9 +187,3 @@ def fit_table(
         fitted.converged,
     )
     return fit, scores
-
-
-def held_out_deviance(held_out: Cells, fitted: SubspaceFit) -> float:
-    """Return the deviance of cells that were hidden from the fit of their rows."""
-    subspace = fitted.subspace
-    return float(held_out.column_deviance(subspace.mean, fitted.scores, subspace.loadings).sum())

@@ -1,5 +1,7 @@
 """Plots of a search that lowers a deviance: its progress, and its cross-validation."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -32,7 +34,7 @@ def plot_cv(results: pd.DataFrame, chosen: pd.Series, tuning: str, ax: Axes | No
         colour = figures.PALETTE[place % len(figures.PALETTE)]
         entries[f"{by} = {value:g}"] = ax.plot(x, y, "o-", color=colour, markersize=4)[0]
         ax.fill_between(x, y - se, y + se, color=colour, alpha=0.15, lw=0)
-    ring = {"marker": "o", "ms": 12, "mfc": "none", "mec": "#333333", "ls": ""}
+    ring: dict[str, Any] = {"marker": "o", "ms": 12, "mfc": "none", "mec": "#333333", "ls": ""}
     entries["chosen"] = ax.plot(chosen[along], chosen["deviance"], **ring)[0]
     values = np.unique(results[along])
     if along == "n_components":
