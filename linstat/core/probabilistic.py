@@ -22,7 +22,7 @@ _LEAST_NOISE = 1e-14
 @stored("ppca_parameters")
 @dataclass(frozen=True, eq=False)
 class Parameters:
-    """The `mean` (p,), the `loadings` W (p, k) with orthogonal columns, and the `noise` variance."""
+    """The `mean` (p,), `loadings` W (p, k) with orthogonal columns, and the `noise` variance."""
 
     mean: Vector
     loadings: Matrix

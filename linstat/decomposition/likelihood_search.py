@@ -60,7 +60,7 @@ class LikelihoodSearch:
         return self._estimates[count]
 
     def compare(self, counts: Sequence[int] | None) -> tuple[pd.DataFrame, list[str]]:
-        """Return the criteria of `counts`, or of as many as it takes to pass the best, and notes."""
+        """Return the criteria of `counts`, or of enough counts to pass the best, and notes."""
         if counts is not None:
             self._check(max(counts))
             return pd.DataFrame([self._criteria(count) for count in counts]), []
