@@ -99,6 +99,17 @@ class Cells:
             total += self.misfit(rows, mean + scores[rows] @ loadings.T)[0].sum(axis=0)
         return np.asarray(2 * np.maximum(total, 0))
 
+    def keeping_totals(self, mean: Vector, scores: Matrix, loadings: Matrix) -> Vector:
+        """Return `mean`, moved so that each column of counts has the total that was observed."""
+        if not self._is_count.any():
+            return mean
+        excess = np.zeros(len(mean))
+        for rows in self.blocks():
+            excess += self.misfit(rows, mean + scores[rows] @ loadings.T)[1].sum(axis=0)
+        totals = (self.x if self.weights is None else self.x * self.weights).sum(axis=0)
+        share = np.divide(excess, totals, out=np.zeros(len(mean)), where=self._is_count)
+        return np.asarray(mean - np.log1p(np.maximum(share, EPS - 1)))
+
     def column_means(self, values: Matrix) -> Vector:
         """Return the weighted mean of each column of `values` over the observed cells."""
         if self.weights is None:

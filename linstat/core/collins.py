@@ -59,7 +59,7 @@ def fit_factors(cells: Cells, n_components: int, penalty: float, search: Search)
     # Ending on the fit that new rows get makes a training row score the same either way.
     rows, settled = fit_rows(cells, intercept, factor, penalty, rows)
     last = problem.evaluate(problem.pack(rows, columns))[0]
-    trace = np.append(found.trace, last) if last < found.trace[-1] else found.trace
+    trace = np.append(found.trace[:-1], min(last, found.trace[-1]))
     centre = rows.mean(axis=0)
     basis, triangle = np.linalg.qr(factor)
     scores = (rows - centre) @ triangle.T

@@ -65,9 +65,10 @@ def fit_projection(cells: Cells, n_components: int, m: float, search: Search) ->
         drift = cells.row_weights @ scores
         shift, scores = shift + basis @ drift, scores - drift
     rotation = principal_rotation(scores, basis, cells.row_weights)
-    fenced = problem.fence(shift, basis)[0] > 0
-    projector = Projector(problem.centre + shift, basis @ rotation, m, bool(fenced))
-    return SubspaceFit(projector, scores @ rotation, found.trace, found.converged)
+    cost = problem.fence(shift, basis)[0]
+    trace = np.append(found.trace[:-1], found.trace[-1] - cost)
+    projector = Projector(problem.centre + shift, basis @ rotation, m, bool(cost > 0))
+    return SubspaceFit(projector, scores @ rotation, trace, found.converged)
 
 
 class Projection:

@@ -174,10 +174,12 @@ def fit_table(
     subspace, scores = fitted.subspace, fitted.scores
     centre = cells.row_weights @ scores
     centred, mean = scores - centre, subspace.mean + subspace.loadings @ centre
-    deviances = [cells.null_deviance] + [
-        cells.column_deviance(mean, centred[:, :first], subspace.loadings[:, :first])
-        for first in range(1, count + 1)
-    ]
+    deviances = [cells.null_deviance]
+    for first in range(1, count + 1):
+        part = centred[:, :first], subspace.loadings[:, :first]
+        # Leaving components out of an exponent also lowers the mean, which is no fault of the rest.
+        level = mean if first == count else cells.keeping_totals(mean, *part)
+        deviances.append(cells.column_deviance(level, *part))
     fit = LowRank(
         coding,
         subspace,

@@ -133,7 +133,7 @@ class DevianceResults(DecompositionResults[M, Components]):
     def deviance_trace(self) -> Vector:
         """What the search minimises, at the start and after each step. It never rises.
 
-        For `epca` that is the deviance plus the penalty term.
+        For `gpca` it ends at `deviance`. For `epca` it is the deviance plus the penalty term.
         """
         return self._fit.trace
 
@@ -195,6 +195,11 @@ class DevianceResults(DecompositionResults[M, Components]):
         notes = [f"Columns by family: {mixed}."] * (len(families) > 1)
         if self.model._dispersed and "gaussian" in families:
             notes.append("Each Gaussian column's deviance is divided by its variance.")
+        if np.any(np.diff(self._shares()) > 1e-6):
+            notes.append(
+                "Components are ordered by the spread of their scores. Each share is what one "
+                "adds to those before it, which need not fall in that order."
+            )
         return self._summary(self._title, facts, columns, notes)
 
     def plot_trace(self, *, ax: "Axes | None" = None) -> "Figure":

@@ -16,7 +16,7 @@ from linstat.arguments import check_count
 from linstat.core.cells import Cells
 from linstat.core.descent import Search
 from linstat.core.lowrank import Kernel, Observations, learn_coding, solve_table
-from linstat.core.types import Indices, Mask, Vector
+from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.cell_inputs import by_cell, is_by_cell
@@ -97,8 +97,8 @@ def make_splits(sample: Sample, data: Observations, cv: Any, seed: int) -> Itera
         return map(Split, _each_label(_deal(data.counted, count, seed)))
     if isinstance(cv, str) and cv == "loo":
         tests = _each_label(np.arange(len(data.x)))
-    elif not isinstance(cv, str) and hasattr(cv, "split"):
-        return (_of_rows(*_row_masks(pair, len(data.x))) for pair in cv.split(data.x))
+    elif (pairs := _pairs(cv, data.x)) is not None:
+        return (_of_rows(*_row_masks(pair, len(data.x))) for pair in pairs)
     elif is_by_cell(cv):
         codes = pd.factorize(by_cell(sample, cv, "cv").ravel())[0]
         return map(Split, _each_label(codes.reshape(data.x.shape)))
@@ -120,12 +120,27 @@ def _each_label(codes: Indices) -> Iterator[Mask]:
     return (codes == code for code in range(codes.max() + 1))
 
 
+def _pairs(cv: Any, x: Matrix) -> list[Any] | None:
+    """Return the training and test positions of each split, if that is what `cv` gives."""
+    if not isinstance(cv, str) and hasattr(type(cv), "split"):
+        try:
+            return list(cv.split(x))
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(
+                f"cv could not split the rows: {error} For folds by group, pass the labels as cv."
+            ) from error
+    is_nested = isinstance(cv, list | tuple) and len(cv) and isinstance(cv[0], list | tuple)
+    return list(cv) if isinstance(cv, Iterator) or (is_nested and np.ndim(cv[0][0])) else None
+
+
 def _of_rows(train: Mask, test: Mask) -> Split:
     return Split(~train[:, None], test)
 
 
 def _row_masks(pair: tuple[Indices, Indices], count: int) -> tuple[Mask, Mask]:
-    train, test = (np.isin(np.arange(count), side) for side in pair)
+    train, test = masks = [np.isin(np.arange(count), side) for side in pair]
+    if any(mask.sum() != len(side) for mask, side in zip(masks, pair, strict=True)):
+        raise ArgumentError(f"Each split of cv must give distinct positions among {count:,} rows.")
     if (train & test).any():
         raise ArgumentError("A split of cv tests on rows that it also trains on.")
     return train, test
