@@ -10,11 +10,13 @@ from linstat.core import latent
 from linstat.core.continuum import continuum_grid
 from linstat.core.factor import Factor
 from linstat.core.latent import Components
+from linstat.core.principal import column_noise
 from linstat.core.rule import LinearRule
 from linstat.core.subspace import Centred, Scaled
 from linstat.core.types import Matrix, Vector
 
 PLS_PSI, PCR_PSI = 0.5, 1.0
+_KERNELS: dict[float, latent.Kernel] = {PLS_PSI: latent.pls, PCR_PSI: latent.pcr}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +46,7 @@ class Calibration:
         x_unit, y_unit = _unit_of(self.x.matrix), _unit_of(self.y)
         x = self.x.matrix if x_unit == 1 else self.x.matrix / x_unit
         problem = x, self.y / y_unit, count, self.x.noise / x_unit
-        kernels = {(PLS_PSI,): latent.pls, (PCR_PSI,): latent.pcr}
-        kernel = kernels.get(tuple(psis))  # type: ignore[arg-type]
+        kernel = _KERNELS.get(psis[0]) if len(psis) == 1 else None
         fits = continuum_grid(*problem, psis) if kernel is None else [kernel(*problem)]
         varies = ~self.x.constant[:, None]
         return [
@@ -71,6 +72,13 @@ class Calibration:
         residuals = self.y - self.x.matrix @ (components.weights @ components.slopes)
         explained = np.append((components.slopes * components.norms) ** 2, residuals @ residuals)
         return np.cumsum(explained[::-1])[::-1]
+
+    def is_fitted_exactly(self, components: Components, residual_squares: float) -> bool:
+        """Tell whether the residuals are no more than rounding error."""
+        own = column_noise(self.y[:, None], np.array([self.level]), self.x.nobs)[0]
+        inherited = np.abs(components.weights @ components.slopes) @ self.x.noise
+        no_freedom = components.count + self.intercept >= self.x.nobs
+        return bool(no_freedom or np.sqrt(residual_squares) <= own + inherited)
 
 
 def _unit_of(values: Matrix) -> float:

@@ -19,12 +19,10 @@ from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.inference.outliers import Monitor
 from linstat.inference.projection import check_rank
+from linstat.report.component_views import OutlierViews
 from linstat.stored import stored
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
     from linstat.report.tables import Summary
 
 _MISSING_ADVICE = "Use ppca, which models missing cells, or pass missing='drop' to drop those rows."
@@ -140,7 +138,7 @@ class PCA(Decomposition):
 
 @stored("pca")
 @dataclass(frozen=True, eq=False, repr=False)
-class PCAResults(DecompositionResults[PCA, Subspace]):
+class PCAResults(DecompositionResults[PCA, Subspace], OutlierViews):
     """Principal components. `loadings` has orthonormal columns, and `scores` uncorrelated ones."""
 
     _total_norm: float
@@ -178,35 +176,6 @@ class PCAResults(DecompositionResults[PCA, Subspace]):
         self._require("inverse_transform", mean=True)
         return super().inverse_transform(scores)
 
-    def outlier_scores(self, new: Any = None, *, alpha: float = 0.05) -> Any:
-        """Return how unusual each row is, within the components and away from them.
-
-        Parameters
-        ----------
-        new : DataFrame or array, optional
-            Rows that were not in the fit. By default the fitted rows, whose limits are tighter.
-        alpha : float
-            The share of ordinary, normally distributed rows that exceed each limit.
-
-        Returns
-        -------
-        DataFrame
-            ``t2`` is Hotelling's T-squared, the sum of a row's squared scores over their
-            variances. ``q`` is the squared distance from the row to its reconstruction, in
-            standardised units if the fit used them. ``t2_limit`` and ``q_limit`` follow.
-        """
-        self._require("outlier_scores", nobs=True, mean=True)
-        return self._monitor.table(self._sample, new, alpha)
-
-    def plot_outliers(
-        self, new: Any = None, *, alpha: float = 0.05, ax: "Axes | None" = None
-    ) -> "Figure":
-        """Plot Q against T-squared from `outlier_scores`, and name the worst rows."""
-        from linstat.report.component_plots import plot_outliers
-
-        self._require("plot_outliers", nobs=True, mean=True)
-        return plot_outliers(self._monitor.plotted(self._sample, new, alpha), alpha, ax)
-
     def summary(self) -> "Summary":
         """Return the variance that each component explains, and the loadings."""
         shares = np.asarray(self.explained_variance_ratio)
@@ -231,8 +200,12 @@ class PCAResults(DecompositionResults[PCA, Subspace]):
         data = self.model._scaled(self.n_components)
         return principal_axes(data.matrix, _SCREE_BARS, data.noise).values
 
-    @kept
     def _monitor(self) -> Monitor:
+        self._require("Scoring outliers", nobs=True, mean=True)
+        return self._residual_monitor
+
+    @kept
+    def _residual_monitor(self) -> Monitor:
         return Monitor.of(self._projection, self.model._scaled(self.n_components))
 
     def _require(self, what: str, *, nobs: bool = False, mean: bool = False) -> None:

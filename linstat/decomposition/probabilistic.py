@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_choice, check_count, check_positive
+from linstat.arguments import check_choice, check_count, check_positive, random_generator
 from linstat.core.probabilistic import Parameters
 from linstat.core.types import Indices, Vector
 from linstat.data.frames import listing, plural
@@ -24,7 +24,6 @@ from linstat.exceptions import (
     RankWarning,
     warn,
 )
-from linstat.inference.cross_validation import seed_of
 from linstat.report.progress import progress_bar
 from linstat.stored import stored
 
@@ -183,7 +182,7 @@ class PPCAResults(DecompositionResults[PPCA, Parameters]):
 
         `random_state` is a seed or a generator; None gives different rows each time.
         """
-        size, rng = check_count("size", size), np.random.default_rng(seed_of(random_state))
+        size, rng = check_count("size", size), random_generator(random_state)
         rows = self._projection.reconstruct(rng.standard_normal((size, self.n_components)))
         rows += np.sqrt(self.noise_variance) * rng.standard_normal(rows.shape)
         design = self._sample.design

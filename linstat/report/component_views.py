@@ -1,0 +1,194 @@
+"""The members that decompositions and regressions on components have in common."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import pandas as pd
+
+from linstat.core.types import Matrix, Vector
+from linstat.data.new_data import map_new
+from linstat.data.sample import Sample
+from linstat.derived import derived
+from linstat.exceptions import ArgumentError
+from linstat.inference.outliers import Monitor
+from linstat.inference.plotted_rows import plotted_rows
+from linstat.inference.projection import (
+    Projection,
+    chosen_scores,
+    component_positions,
+    plane_positions,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class ComponentViews:
+    """Scores, loadings and their plots, for results that have a sample and a projection."""
+
+    # Whether a new row with missing cells still gets scores.
+    _keeps_gaps: ClassVar[bool] = False
+    _share_label: ClassVar[str] = "Share of variance"
+    _prefix: ClassVar[str] = "PC"
+
+    if TYPE_CHECKING:
+
+        @property
+        def _sample(self) -> Sample: ...
+
+        @property
+        def _projection(self) -> Projection: ...
+
+    @property
+    def n_components(self) -> int:
+        """The number of components."""
+        return int(self._projection.loadings.shape[1])
+
+    @derived
+    def loadings(self) -> Any:
+        """The loadings, with a row for each variable and a column for each component."""
+        return self._loadings() if self._sample.design.labelled else self._projection.loadings
+
+    @derived
+    def scores(self) -> Any:
+        """The scores, with a row for each fitted row and a column for each component."""
+        return self._sample.per_row(self._projection.scores, self._components)
+
+    def transform(self, data: Any) -> Any:
+        """Return the scores of new rows.
+
+        Parameters
+        ----------
+        data : DataFrame or array
+            Columns are matched by name if the fit had names, and otherwise by position.
+
+        Returns
+        -------
+        DataFrame or ndarray
+            A row for each row given, with NaN for one that cannot be scored.
+        """
+        design, function = self._sample.design, self._projection.scores
+        return map_new(design, data, function, self._components, keep_gaps=self._keeps_gaps)
+
+    def plot_scree(self, *, ax: "Axes | None" = None) -> "Figure":
+        """Plot each component's share as a bar, and their running total."""
+        from linstat.report.component_plots import plot_scree
+
+        return plot_scree(self._shares(), self.n_components, self._share_label, ax)
+
+    def plot_scores(
+        self,
+        components: Sequence[int] | None = None,
+        *,
+        color: Any = None,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Plot the scores on two components against each other.
+
+        Parameters
+        ----------
+        components : pair of int, optional
+            Numbered from 1. By default the first two.
+        color : str, Series or array, optional
+            A column of the frame, which need not be in the model, or a value for each row.
+        ax : Axes, optional
+            Where to draw.
+        """
+        from linstat.report.component_plots import plot_scores
+
+        return plot_scores(*self._points(plane_positions(components, self.n_components), color), ax)
+
+    def plot_biplot(
+        self,
+        components: Sequence[int] | None = None,
+        *,
+        color: Any = None,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Plot two components' scores, with an arrow for each variable's loadings.
+
+        The arguments are those of `plot_scores`. The arrows are stretched to the reach of the
+        scores along each axis.
+        """
+        from linstat.report.component_plots import plot_biplot
+
+        positions = plane_positions(components, self.n_components)
+        if len(positions) < 2:
+            raise ArgumentError("A biplot needs two components. For one, use plot_loadings.")
+        points, colours = self._points(positions, color)
+        return plot_biplot(points, self._loadings().iloc[:, positions], colours, ax)
+
+    def plot_loadings(
+        self, components: Sequence[int] | int | None = None, *, ax: "Axes | None" = None
+    ) -> "Figure":
+        """Plot loadings as bars, or as curves if there are many variables, as in a spectrum.
+
+        `components` are numbered from 1, and are by default the first three.
+        """
+        from linstat.report.component_plots import plot_by_variable
+
+        positions = component_positions(components, self.n_components, 3)
+        return plot_by_variable(self._loadings().iloc[:, positions], "Loadings", "Loading", ax)
+
+    def _shares(self) -> Vector:
+        """Return the height of each bar of the scree plot: of the kept components, or of more."""
+        raise AssertionError("subclasses say what each component explains")
+
+    @property
+    def _components(self) -> pd.Index:
+        return pd.Index([f"{self._prefix}{number}" for number in range(1, self.n_components + 1)])
+
+    def _by_component(self, values: Vector, name: str) -> Any:
+        labelled = self._sample.design.labelled
+        return pd.Series(values, index=self._components, name=name) if labelled else values
+
+    def _by_variable(self, values: Matrix) -> pd.DataFrame:
+        design = self._sample.design
+        return pd.DataFrame(
+            values, index=design.index[int(design.intercept) :], columns=self._components
+        )
+
+    def _loadings(self) -> pd.DataFrame:
+        return self._by_variable(self._projection.loadings)
+
+    def _points(self, positions: list[int], color: Any) -> tuple[pd.DataFrame, pd.Series | None]:
+        shares = self._shares()
+        labels = [f"{self._components[each]} ({shares[each]:.1%})" for each in positions]
+        function = partial(chosen_scores, self._projection, positions)
+        return plotted_rows(self._sample, function, labels, color)
+
+
+class OutlierViews(ComponentViews):
+    """The same for linear components, which can also say how unusual a row is."""
+
+    def outlier_scores(self, new: Any = None, *, alpha: float = 0.05) -> Any:
+        """Return how unusual each row is, within the components and away from them.
+
+        Parameters
+        ----------
+        new : DataFrame or array, optional
+            Rows that were not in the fit. By default the fitted rows, whose limits are tighter.
+        alpha : float
+            The share of ordinary, normally distributed rows that exceed each limit.
+
+        Returns
+        -------
+        DataFrame
+            ``t2`` is Hotelling's T-squared, the sum of a row's squared scores over their
+            variances. ``q`` is the squared distance from the row to its reconstruction, in
+            standardised units if the fit used them. ``t2_limit`` and ``q_limit`` follow.
+        """
+        return self._monitor().table(self._sample, new, alpha)
+
+    def plot_outliers(
+        self, new: Any = None, *, alpha: float = 0.05, ax: "Axes | None" = None
+    ) -> "Figure":
+        """Plot Q against T-squared from `outlier_scores`, and name the worst rows."""
+        from linstat.report.component_plots import plot_outliers
+
+        return plot_outliers(self._monitor().plotted(self._sample, new, alpha), alpha, ax)
+
+    def _monitor(self) -> Monitor:
+        raise AssertionError("subclasses know how far their rows lie from the components")
