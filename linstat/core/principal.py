@@ -17,7 +17,7 @@ SOLVERS = ("auto", "svd", "eigh", "truncated")
 
 # Cross-products square the spread, so one round of them is trusted this far below its largest
 # singular value.
-_RESOLVED = 1e-2
+RESOLVED = 1e-2
 _EXTRA_VECTORS = 10
 
 
@@ -127,7 +127,7 @@ def _by_cross_products(x: Matrix, count: int) -> Axes | None:
         largest = max(largest, values[0])
         if values[0] <= 1e-5 * largest:
             return None
-        values = values[values >= _RESOLVED * values[0]]
+        values = values[values >= RESOLVED * values[0]]
         vectors = np.ascontiguousarray(vectors[:, ::-1][:, : len(values)])
         if wide:
             vectors = rest.T @ (vectors / values)

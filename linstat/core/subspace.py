@@ -1,9 +1,12 @@
 """Centred and scaled columns, and the subspace that linear components span among them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 import numpy as np
+from scipy.linalg import lapack
 
 from linstat.core.block import Block
 from linstat.core.factor import Factor
@@ -40,6 +43,33 @@ class Centred:
         offset = matrix.mean(axis=0)
         matrix -= offset
         return cls(matrix, x[0].copy(), offset, len(x))
+
+    @classmethod
+    def of_cross_products(cls, blocks: Iterable[Block]) -> Self | None:
+        """Centre rows in one quick pass, which blurs axes far smaller than the largest.
+
+        Returns None if the squares leave float64's range, or centring them would cancel.
+        """
+        rest = iter(blocks)
+        first = next(rest)
+        head = cls.of_rows(first.x[:: 1 + len(first) // 256])
+        centre, width = head.centre + head.offset, first.x.shape[1]
+        if np.all(np.abs(centre) * np.sqrt(head.nobs) <= column_norms(head.matrix)):
+            centre = np.zeros(width)
+        gram, sums, nobs = np.zeros((width, width)), np.zeros(width), 0
+        with np.errstate(over="ignore", invalid="ignore"):
+            for block in chain([first], rest):
+                x = block.x - centre if centre.any() else block.x
+                gram += x.T @ x
+                sums += np.ones(len(x)) @ x
+                nobs += len(x)
+            centred = gram - np.outer(sums, sums / nobs)
+        squares = centred.diagonal()
+        if not np.all((squares > 1e-280) & (squares < 1e280) & (squares > gram.diagonal() / 16)):
+            return None
+        norms = np.sqrt(squares)
+        root, order, rank, _ = lapack.dpstrf(centred / norms / norms[:, None])
+        return cls(np.triu(root)[:rank, np.argsort(order)] * norms, centre, sums / nobs, nobs)
 
     def scaled(self, *, standardize: bool) -> "Scaled":
         """Return the columns as components see them."""

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice, check_count
-from linstat.core.principal import SOLVERS, choose_solver, principal_axes
+from linstat.core.block import block_length
+from linstat.core.principal import RESOLVED, SOLVERS, choose_solver, principal_axes
 from linstat.core.subspace import Centred, Scaled, Subspace
 from linstat.core.triangular import column_norms
 from linstat.core.types import Vector
@@ -104,7 +105,18 @@ class PCA(Decomposition):
         """
         check_choice("solver", solver, SOLVERS)
         count, share = _count_or_share(n_components)
-        data = self._scaled(count, solver)
+        if (quick := self._quickly_scaled(count, solver)) is not None:
+            fit = self._decompose(quick, count, share, solver)
+            norms = fit._projection.norms
+            if len(norms) == count and norms[-1] >= RESOLVED * norms[0]:
+                return fit
+        fit = self._decompose(self._scaled(count, solver), count, share, solver)
+        check_rank(count or 1, fit.n_components)
+        return fit
+
+    def _decompose(
+        self, data: Scaled, count: int | None, share: float | None, solver: str
+    ) -> "PCAResults":
         if self._standardize and data.constant.any():
             names = listing(map(repr, self._sample.design.index[data.constant]))
             raise DataError(
@@ -112,12 +124,22 @@ class PCA(Decomposition):
                 "Leave it out, or pass standardize=False."
             )
         axes = principal_axes(data.matrix, count or len(self.names), data.noise, solver)
-        check_rank(count or 1, len(axes.values))
         total = float(column_norms(column_norms(data.matrix)[:, None])[0])
         if share is not None:
             count = 1 + int(np.searchsorted(np.cumsum((axes.values / total) ** 2), share - 1e-12))
         vectors = np.ascontiguousarray(axes.vectors[:, :count])
         return PCAResults(self, data.subspace(vectors, vectors, axes.values[:count]), [], total)
+
+    def _quickly_scaled(self, count: int | None, solver: str) -> Scaled | None:
+        """Return cross-products of many rows: a few leading axes need no QR, however collinear."""
+        sample, width = self._sample, len(self.names)
+        is_tall = sample.in_memory and sample.nobs > block_length(width) > width
+        if not is_tall or count is None or solver not in ("auto", "eigh"):
+            return None
+        if solver == "auto" and choose_solver((sample.nobs, width), count) == "truncated":
+            return None
+        centred = Centred.of_cross_products(sample.rows().blocks())
+        return centred and centred.scaled(standardize=self._standardize)
 
     def _scaled(self, count: int | None, solver: str = "auto") -> Scaled:
         """Return the rows themselves where that is quicker, and otherwise their factor."""

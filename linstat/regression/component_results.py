@@ -36,7 +36,8 @@ _EXACT_INTERVALS = (
 )
 _APPROXIMATE_INTERVALS = (
     "Prediction intervals are approximate: Student's t with the leverage of the scores, and an "
-    "error variance that is no less than cross-validation shows."
+    "error variance that is no less than cross-validation shows. Intervals for the mean ignore "
+    "the bias of leaving components out, and can be far too narrow."
 )
 
 
@@ -87,7 +88,8 @@ class ComponentResults(RegressionResults, OutlierViews):
         A new response has variance ``v (1 + h)`` about its prediction, where h is the row's
         leverage on the scores. v is the residual variance, raised to match the cross-validated
         error if that is greater, since components fit their own rows too well. With as many
-        components as the rank, the intervals are those of least squares.
+        components as the rank, the intervals are those of least squares. With fewer, intervals
+        for the mean ignore the bias of the fit, and can be far too narrow.
         """
         spare = self._df_resid
         variances = (np.nan, np.nan) if self._is_exact else (self._scale, self._error_variance)
@@ -205,6 +207,7 @@ class ComponentResults(RegressionResults, OutlierViews):
 
     def _leading_coefficients(self) -> tuple[pd.DataFrame, str]:
         table, first = self.coef_table(), int(self._design.intercept)
+        table = table.astype(object).where(table.notna(), None)
         if len(table) <= first + _SUMMARY_COEFFICIENTS:
             return table, "Coefficients"
         sizes = np.abs(self._projection.weights @ self._score_slopes)

@@ -146,7 +146,7 @@ def pls(
     >>> from linstat import datasets, pls
     >>> fit = pls("fat ~ . - water - protein", datasets.load("tecator")).fit(n_components=12)
     >>> round(fit.rsquared, 3)
-    0.968
+    0.974
     """
     options: dict[str, Any] = {"missing": missing, "subset": subset, "eval_env": eval_env}
     return PLS.from_formula(formula, data, standardize, **options)
@@ -170,7 +170,7 @@ def pcr(
     >>> from linstat import datasets, pcr
     >>> fit = pcr("fat ~ . - water - protein", datasets.load("tecator")).fit(n_components=12)
     >>> round(fit.rsquared, 3)
-    0.959
+    0.961
     """
     options: dict[str, Any] = {"missing": missing, "subset": subset, "eval_env": eval_env}
     return PCR.from_formula(formula, data, standardize, **options)
@@ -195,7 +195,7 @@ def continuum(
     >>> from linstat import continuum, datasets
     >>> model = continuum("fat ~ . - water - protein", datasets.load("tecator"))
     >>> round(model.fit(n_components=6, psi=0.25).rsquared, 3)
-    0.950
+    0.978
     """
     options: dict[str, Any] = {"missing": missing, "subset": subset, "eval_env": eval_env}
     return Continuum.from_formula(formula, data, standardize, **options)

@@ -81,6 +81,20 @@ def test_offsets_and_row_order_change_nothing(solver, seed, shape, offset, stand
     assert_allclose(moved.scores, plain.scores[order], atol=1e-9)
 
 
+@pytest.mark.parametrize("offset", [0, 1e9])
+@pytest.mark.parametrize("count", [3, 6])
+@pytest.mark.parametrize("unit", [1, 2.0**-500, 2.0**520])
+def test_many_collinear_rows_keep_the_accuracy_of_the_svd(offset, count, unit):
+    rng = np.random.default_rng(0)
+    x = table(9000, 3) @ rng.standard_normal((3, 8)) + 1e-4 * rng.standard_normal((9000, 8))
+    x = np.round(x * 2**22) / 2**22
+    _, values, right = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
+    fit = pca((x + offset) * unit).fit(count)
+    assert_allclose(fit.singular_values / unit, values[:count], rtol=1e-10)
+    expected = (x - x.mean(axis=0)) @ right[:count].T
+    assert_allclose(np.abs(fit.scores / unit), np.abs(expected), atol=1e-11)
+
+
 def test_standardising_removes_the_units():
     rescaled = pca(SIZES * [1e-170, 1, 1e9, 1e170], standardize=True).fit()
     assert_allclose(rescaled.scores, pca(SIZES, standardize=True).fit().scores, atol=1e-11)

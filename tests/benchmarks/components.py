@@ -1,0 +1,98 @@
+"""Workloads for PCA, probabilistic PCA, PCR, PLS and continuum regression."""
+
+import numpy as np
+import pandas as pd
+
+import linstat
+from tests.benchmarks.workload import Peer, Workload
+
+FOLDS, COMPONENTS = 10, 20
+
+
+def table(rows, columns, factors):
+    """Return correlated columns: common factors of falling strength, plus noise."""
+    rng = np.random.default_rng(0)
+    mixing = rng.standard_normal((factors, columns)) * 0.9 ** np.arange(factors)[:, None]
+    x = rng.standard_normal((rows, factors)) @ mixing + rng.standard_normal((rows, columns))
+    return pd.DataFrame(x).add_prefix("x")
+
+
+def calibration(rows, columns):
+    x, rng = table(rows, columns, 30), np.random.default_rng(1)
+    y = x.to_numpy() @ rng.standard_normal(columns) / np.sqrt(columns) + rng.standard_normal(rows)
+    return {
+        "frame": x.assign(y=y),
+        "x": np.ascontiguousarray(x),
+        "y": y,
+        "folds": np.arange(rows) % FOLDS,
+    }
+
+
+def with_gaps(rows):
+    data = table(rows, 30, 5)
+    return data.mask(np.random.default_rng(1).random(data.shape) < 0.1)
+
+
+def cross_validated(method, **options):
+    def run(data):
+        fit = method("y ~ .", data["frame"]).fit(COMPONENTS, cv=data["folds"], **options)
+        return fit.cv_results["mse"].to_numpy()
+
+    return run
+
+
+def ikpls_errors(data):
+    from ikpls.fast_cross_validation.numpy_ikpls import PLS
+
+    def squares(observed, predicted):
+        return np.sum((predicted - observed) ** 2, axis=(1, 2))
+
+    model = PLS(algorithm=2, scale_X=False, scale_Y=False)
+    by_fold = model.cross_validate(
+        data["x"], data["y"][:, None], COMPONENTS, data["folds"], squares, n_jobs=1, verbose=0
+    )
+    return sum(by_fold.values()) / len(data["y"])
+
+
+def scikit_learn_scores(data):
+    from sklearn.decomposition import PCA
+
+    return PCA(10).fit_transform(data)
+
+
+WORKLOADS = [
+    Workload(
+        "PLS, 10-fold CV, 20 components, 20,000 x 500",
+        lambda scale: calibration(int(20_000 * scale), 500),
+        cross_validated(linstat.pls),
+        [Peer("ikpls", ikpls_errors, speedup=1, tolerance=1e-6, needs="ikpls")],
+        matrix=lambda data: data["x"],
+        scales=(1, 10),
+    ),
+    Workload(
+        "PCA with scores, 10 components, 200,000 x 200",
+        lambda scale: table(int(200_000 * scale), 200, 10),
+        lambda data: linstat.pca(data).fit(10).scores,
+        [Peer("scikit-learn", scikit_learn_scores, speedup=1, needs="sklearn")],
+        matrix=np.asarray,
+        scales=(0.1, 1),
+    ),
+    Workload(
+        "PCR, 10-fold CV, 20 components, 200,000 x 100",
+        lambda scale: calibration(int(200_000 * scale), 100),
+        cross_validated(linstat.pcr),
+        scales=(0.1, 1),
+    ),
+    Workload(
+        "Continuum regression, 10-fold CV, psi 0.3, 200,000 x 100",
+        lambda scale: calibration(int(200_000 * scale), 100),
+        cross_validated(linstat.continuum, psi=0.3),
+        scales=(0.1, 1),
+    ),
+    Workload(
+        "PPCA, 5 components, 10% missing, 20,000 x 30",
+        lambda scale: with_gaps(int(20_000 * scale)),
+        lambda data: linstat.ppca(data).fit(5).loadings,
+        scales=(0.1, 1),
+    ),
+]
