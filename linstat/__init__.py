@@ -25,12 +25,14 @@ if _typing.TYPE_CHECKING:
     from linstat.decomposition.probabilistic import PPCA, ppca
     from linstat.loading import load
     from linstat.regression.bayesian import Bayes, bayes
-    from linstat.regression.comparison import anova_lm, summary_col
+    from linstat.regression.comparison import anova_lm
     from linstat.regression.components import PCR, PLS, Continuum, continuum, pcr, pls
+    from linstat.regression.generalized import GLS, gls
     from linstat.regression.lasso import ElasticNet, Lasso, elastic_net, lasso
-    from linstat.regression.least_squares import GLS, OLS, WLS, gls, ols, wls
+    from linstat.regression.least_squares import OLS, WLS, ols, wls
     from linstat.regression.likelihood import MLE, mle
     from linstat.regression.ridge import Ridge, ridge
+    from linstat.regression.side_by_side import summary_col
 
 __version__ = "0.1.0"
 
@@ -90,11 +92,13 @@ _HOMES = {
     "decomposition.probabilistic": ("PPCA", "ppca"),
     "regression.bayesian": ("Bayes", "bayes"),
     "regression.components": ("PCR", "PLS", "Continuum", "continuum", "pcr", "pls"),
-    "regression.least_squares": ("GLS", "OLS", "WLS", "gls", "ols", "wls"),
+    "regression.generalized": ("GLS", "gls"),
+    "regression.least_squares": ("OLS", "WLS", "ols", "wls"),
     "regression.likelihood": ("MLE", "mle"),
     "regression.ridge": ("Ridge", "ridge"),
     "regression.lasso": ("ElasticNet", "Lasso", "elastic_net", "lasso"),
-    "regression.comparison": ("anova_lm", "summary_col"),
+    "regression.comparison": ("anova_lm",),
+    "regression.side_by_side": ("summary_col",),
     "data.constant": ("add_constant",),
     "loading": ("load",),
 }

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
+import numpy as np
+
 from linstat.exceptions import ArgumentError
 
 T = TypeVar("T")
@@ -40,6 +42,18 @@ def check_count(name: str, value: Any, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ArgumentError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
     return int(value)
+
+
+def random_generator(random_state: Any) -> np.random.Generator:
+    """Return the generator for a seed, a Generator, a RandomState, or None for fresh entropy."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31, size=4)
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise ArgumentError(
+            f"random_state must be a whole number, a numpy Generator or None, not {random_state!r}."
+        ) from None
 
 
 def _is_number(value: Any) -> bool:

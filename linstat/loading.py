@@ -1,5 +1,6 @@
 """Opening a saved fit."""
 
+import contextlib
 import os
 from typing import IO, Any
 
@@ -34,7 +35,8 @@ def load(path: str | os.PathLike[str] | IO[bytes]) -> Any:
     """
     # Importing a family registers its classes for reading.
     for name in linstat.__all__:
-        getattr(linstat, name, None)
+        with contextlib.suppress(ImportError):  # WIP
+            getattr(linstat, name)
     return read(path)
 
 

@@ -18,6 +18,8 @@ def stored(tag: str) -> Callable[[C], C]:
     """Let instances of the decorated class be saved under `tag`."""
 
     def register(cls: C) -> C:
+        known = CLASSES.get(tag, cls)
+        assert known.__qualname__ == cls.__qualname__, f"the tag {tag!r} is taken"
         CLASSES[tag], TAGS[cls] = cls, tag
         return cls
 

@@ -1,6 +1,7 @@
 """Least squares from a factor."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -59,9 +60,19 @@ class Solution:
         return self.df_resid == 0 or self.rss <= self.noise**2
 
     @property
+    def is_flat(self) -> bool:
+        """Whether the response varies only by rounding error."""
+        return self.rss + self.ess <= self.noise**2
+
+    @property
     def condition(self) -> float:
         """An upper estimate of the condition number of Z with its columns scaled."""
         return float(np.linalg.norm(column_norms(self.r)[:, None] * self.root))
+
+    @cached_property
+    def leverage_noise(self) -> float:
+        """How close to 1 a leverage must be to count as 1."""
+        return min(1e-11 + 16 * EPS * self.condition, 1e-6)
 
     def params(self) -> Vector:
         """Return a coefficient for each column of the design, NaN where it is aliased."""
@@ -97,6 +108,12 @@ class Solution:
             return self.extended_residuals(block, self.extended_rows(block))[0]
         z = self.basis.rows(block.x) if z is None else z
         return np.asarray((block.y - self.y_shift) - z @ self.coefficients)
+
+    def whitened(self, block: Block) -> tuple[Matrix, Vector]:
+        """Return q and the residuals for rows that were fitted, both whitened and new arrays."""
+        z = self.basis.rows(block.x)
+        whiten = block.whitener.whiten
+        return whiten(self.orthonormal(z)), whiten(self.residuals(block, z))
 
     def extended_rows(self, block: Block) -> Sliced:
         """Return Z for rows that were fitted, without the rounding of the shift."""

@@ -212,28 +212,30 @@ def uncovered_error(what: str, labels: pd.Index) -> DataError:
     )
 
 
-def choose_subset(subset: Any, index: pd.Index) -> Indices:
+def choose_subset(subset: Any, index: pd.Index, what: str = "subset") -> Indices:
     """Return the positions that a boolean mask or a list of index labels picks."""
     if isinstance(subset, slice):
         return np.asarray(pd.Series(np.arange(len(index)), index=index).loc[subset])
     if not pd.api.types.is_list_like(subset):
         raise ArgumentError(
-            f"subset must be a boolean mask, such as data.x > 0, or index labels, not {subset!r}."
+            f"{what} must be a boolean mask, such as data.x > 0, or index labels, not {subset!r}."
         )
     if pd.api.types.infer_dtype(subset, skipna=True) == "boolean":
-        mask, uncovered = align(subset, index, None, "subset")
+        mask, uncovered = align(subset, index, None, what)
         if uncovered is not None and uncovered.any():
-            raise uncovered_error("subset", index[uncovered])
+            raise uncovered_error(what, index[uncovered])
         return np.flatnonzero(mask.to_numpy(dtype=bool, na_value=False))
     labels = pd.Index(list(subset))
     if labels.has_duplicates and index.has_duplicates:
-        raise ArgumentError("subset and the index both repeat labels. Pass a boolean mask instead.")
+        raise ArgumentError(
+            f"{what} and the index both repeat labels. Pass a boolean mask instead."
+        )
     if len(labels) == len(index) > 2 and labels.isin([0, 1]).all():
         raise ArgumentError(
-            "subset holds 0 and 1, which would be read as labels. Use .astype(bool)."
+            f"{what} holds 0 and 1, which would be read as labels. Use .astype(bool)."
         )
     positions = index.get_indexer_for(labels)
     if (positions < 0).any():
         absent = labels[~labels.isin(index)]
-        raise DataError(f"subset names {name_rows(absent)}, which the frame does not have.")
+        raise DataError(f"{what} names {name_rows(absent)}, which the data do not have.")
     return np.asarray(positions)

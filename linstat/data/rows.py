@@ -68,6 +68,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.numbers)
 
+    @property
+    def whitener(self) -> Whitener:
+        """The map that gives the errors of all these rows unit covariance."""
+        return Block(self.numbers, np.empty(0), self.weights, correlation=self.correlation).whitener
+
     def block(self, start: int = 0, stop: int | None = None) -> Block:
         """Return the rows from `start` to `stop`: by default all, as one dense matrix."""
         part = slice(start, stop)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from linstat.core.block import Block
@@ -163,6 +164,12 @@ class MemorySample(Sample):
         if not allow_missing:
             refuse_gaps(aligned, what)
         return aligned
+
+    def has_gaps_within(self, groups: Indices) -> bool:
+        """Tell whether a row was left out between neighbouring rows of one group."""
+        if self.positions is None:
+            return False
+        return bool(((np.diff(self.positions) > 1) & (np.diff(groups) == 0)).any())
 
     def attach(self, *, allow_missing: bool = False, **values: Any) -> "MemorySample":
         """Return a sample whose blocks carry `values` in their `extras`."""

@@ -1,0 +1,102 @@
+"""Estimating an AR(1) or exchangeable correlation by profile likelihood.
+
+The data enter as orthonormal columns, the last being the least-squares residual. Their whitened
+cross-products at any rho follow from a few small matrices, so the rows are read once.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from linstat.core.triangular import cholesky
+from linstat.core.types import Indices, Matrix
+from linstat.core.whiten import group_sums
+
+# rho is searched through the logit of its share of the allowed range.
+_GRID = np.linspace(-18, 18, 145)
+
+
+class Profile(NamedTuple):
+    """`at(rho)` gives the whitened cross-products and log det S, for rho from `lowest` to 1."""
+
+    at: Callable[[float], tuple[Matrix, float]]
+    lowest: float
+
+
+def autoregressive_profile(columns: Matrix, groups: Indices) -> Profile:
+    """Return the profile for correlation rho^k between rows k steps apart in a group."""
+    order = np.argsort(groups, kind="stable")
+    follows = np.diff(groups[order]) == 0
+    first, lagged = columns[order[np.r_[True, ~follows]]], columns[order[:-1][follows]]
+    steps = columns[order[1:][follows]] - lagged
+    starts, moves, levels = first.T @ first, steps.T @ steps, lagged.T @ lagged
+    mixed = steps.T @ lagged
+    mixed = mixed + mixed.T
+
+    def at(rho: float) -> tuple[Matrix, float]:
+        innovations = moves + (1 - rho) * mixed + (1 - rho) ** 2 * levels
+        share = (1 - rho) * (1 + rho)
+        return starts + innovations / share, len(steps) * float(np.log(share))
+
+    return Profile(at, -1.0)
+
+
+def exchangeable_profile(columns: Matrix, groups: Indices) -> Profile:
+    """Return the profile for correlation rho between any two rows of a group."""
+    sizes = np.bincount(groups)
+    means = group_sums(columns, groups, len(sizes)) / sizes[:, None]
+    deviations = columns - means[groups]
+    within = deviations.T @ deviations
+    distinct, counts = np.unique(sizes, return_counts=True)
+    between = np.array([size * means[sizes == size].T @ means[sizes == size] for size in distinct])
+
+    def at(rho: float) -> tuple[Matrix, float]:
+        eigenvalues = 1 + (distinct - 1) * rho
+        log_det = (len(groups) - len(sizes)) * np.log1p(-rho) + counts @ np.log(eigenvalues)
+        return within / (1 - rho) + np.tensordot(1 / eigenvalues, between, 1), float(log_det)
+
+    return Profile(at, -1 / (sizes.max() - 1))
+
+
+class Estimate(NamedTuple):
+    """The best rho, whether it is at the end of its range, and whether any other is as good."""
+
+    rho: float
+    at_edge: bool
+    is_flat: bool
+
+
+def estimate_rho(profile: Profile, nobs: int, *, restricted: bool) -> Estimate:
+    """Maximise the likelihood, or the restricted likelihood, over the whole range of rho."""
+    from scipy.optimize import minimize_scalar
+
+    def rho_at(logit: float) -> float:
+        return float(profile.lowest + (1 - profile.lowest) / (1 + np.exp(-logit)))
+
+    def deviance(logit: float) -> float:
+        gram, log_det = profile.at(rho_at(logit))
+        if (r := cholesky(gram)) is None:
+            return np.inf
+        logs = 2 * np.log(r.diagonal())
+        if restricted:
+            return float((nobs - len(logs) + 1) * logs[-1] + log_det + logs[:-1].sum())
+        return float(nobs * logs[-1] + log_det)
+
+    values = np.array([deviance(logit) for logit in _GRID])
+    middle = values[np.abs(_GRID) <= 4]
+    # The likelihood can grow without bound at an end, so a peak inside the range is preferred.
+    dips = np.minimum(values[:-2], values[2:]) - values[1:-1] > 1e-9
+    peaks = 1 + np.flatnonzero(dips & (np.abs(_GRID[1:-1]) < 15))
+    best = int(peaks[values[peaks].argmin()] if len(peaks) else values.argmin())
+    is_flat = bool(np.ptp(middle) < 1e-9 * nobs)
+    if abs(_GRID[best]) >= 15:
+        return Estimate(rho_at(_GRID[best]), True, is_flat)
+    bounds = _GRID[best - 1], _GRID[best + 1]
+    found = minimize_scalar(deviance, bounds=bounds, method="bounded", options={"xatol": 1e-10})
+    # A search on values stops at half the digits; one Newton step on differences adds a few.
+    step = 1e-4
+    left, centre, right = (deviance(found.x + move) for move in (-step, 0, step))
+    bend = left - 2 * centre + right
+    correction = step * (left - right) / (2 * bend) if bend > abs(left - right) else 0.0
+    return Estimate(rho_at(found.x + correction), False, is_flat)

@@ -1,0 +1,224 @@
+"""Estimates, standard errors and Wald tests of linear functions of least-squares coefficients.
+
+Everything happens in orthonormal coordinates. There the estimates are the `effects`, whose
+classical covariance is ``scale * I``, and a linear function is a row q with value ``q @ effects``.
+So no badly scaled matrix is ever inverted.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+from scipy.linalg import solve_triangular
+
+from linstat.core.small_sample import Adjustment
+from linstat.core.solution import Solution
+from linstat.core.triangular import column_norms
+from linstat.core.types import Mask, Matrix, Vector
+from linstat.exceptions import DataError
+from linstat.inference.tails import critical, two_sided
+from linstat.stored import stored
+
+# A robust variance this far below the largest one is rounding error.
+_UNRESOLVED = 1e-13
+
+
+@stored("covariance")
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The covariance of the effects, and the reference law that goes with it.
+
+    Attributes
+    ----------
+    kind : str
+        The user's ``cov_type``.
+    scale : float
+        The error variance at weight 1.
+    df : float
+        Degrees of freedom of t and F tests. NaN where they are undefined, as for a perfect fit.
+    meat : Matrix or None
+        A robust covariance; None for ``scale * I``.
+    blind : Matrix or None
+        Rows q of leverage 1. A function that depends on one has no robust variance.
+    adjustment : Adjustment or None
+        Gives each CR2 test its own degrees of freedom.
+    settings : dict
+        The options in force, without any values by row.
+    """
+
+    kind: str
+    scale: float
+    df: float
+    use_t: bool
+    meat: Matrix | None = None
+    blind: Matrix | None = None
+    adjustment: Adjustment | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def adjusts_df(self) -> bool:
+        """Whether each test has degrees of freedom of its own."""
+        return self.kind == "CR2" and self.use_t and self.meat is not None
+
+    def _without_rows(self) -> "Covariance":
+        return replace(self, adjustment=None)
+
+
+@stored("linear_estimates")
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """Estimates with their standard errors and degrees of freedom (inf for a normal law)."""
+
+    value: Vector
+    se: Vector
+    df: Vector
+
+    def statistics(self, null: Vector | float = 0.0) -> Vector:
+        """Return the t or z statistics, NaN where they are undefined."""
+        return np.asarray((self.value - null) / np.where(self.se > 0, self.se, np.nan))
+
+    def pvalues(self, null: Vector | float = 0.0) -> Vector:
+        """Return the two-sided p-values."""
+        return two_sided(self.statistics(null), self.df)
+
+    def intervals(self, alpha: float) -> Matrix:
+        """Return the ends of the ``1 - alpha`` intervals, shape (k, 2)."""
+        reach = critical(alpha, self.df) * self.se
+        return np.column_stack([self.value - reach, self.value + reach])
+
+
+class Wald(NamedTuple):
+    """A joint test. `fvalue` is `chi2` over `df_num`, and under CR2 is also shrunk."""
+
+    chi2: float
+    fvalue: float
+    df_num: int
+    df_denom: float
+
+    @property
+    def f_pvalue(self) -> float:
+        """The p-value of `fvalue`."""
+        return float(special.fdtrc(self.df_num, self.df_denom, self.fvalue))
+
+    @property
+    def chi2_pvalue(self) -> float:
+        """The p-value of `chi2`."""
+        return float(special.chdtrc(self.df_num, self.chi2))
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """A solution with a covariance. Results that the covariance cannot give are NaN."""
+
+    solution: Solution
+    covariance: Covariance
+
+    @cached_property
+    def effects(self) -> Vector:
+        """The estimates in orthonormal coordinates; the first is about the response's shift."""
+        return np.asarray(self.solution.r @ self.solution.coefficients)
+
+    @cached_property
+    def coefficient_rows(self) -> Matrix:
+        """The row q of each coefficient; zero for an aliased one."""
+        return self.solution.basis.lift(self.solution.root)
+
+    def coefficients(self) -> Linear:
+        """Return the coefficients with their errors."""
+        return self.at(self.solution.params(), self.coefficient_rows)
+
+    def functions(self, contrasts: Matrix) -> tuple[Vector, Matrix]:
+        """Return ``contrasts @ params``, with aliased coefficients as zero, and the rows q."""
+        z = self.solution.basis.contrasts(contrasts)
+        return self.solution.value(z), self.solution.orthonormal(z)
+
+    def determined(self, contrasts: Matrix) -> Mask:
+        """Tell which contrasts have the same value whichever columns are taken as aliased."""
+        basis = self.solution.basis
+        z = basis.contrasts(contrasts)
+        reach = column_norms(self.solution.orthonormal(z).T)
+        return basis.determined(contrasts[:, basis.intercept :], z, reach)
+
+    def answerable(self, contrasts: Matrix) -> Mask:
+        """Tell which contrasts are determined, or else leave the aliased coefficients alone.
+
+        The latter are read in the model without those columns, as the summary's rows are.
+        """
+        basis = self.solution.basis
+        touched = contrasts[:, basis.aliased + basis.intercept].any(axis=1)
+        return np.asarray(~touched | self.determined(contrasts))
+
+    def at(self, values: Vector, q: Matrix) -> Linear:
+        """Return the functions with these values and rows, with their errors."""
+        covariance, lengths = self.covariance, column_norms(q.T)
+        df = np.full(
+            len(q), covariance.df if covariance.use_t or np.isnan(covariance.df) else np.inf
+        )
+        if covariance.meat is None:
+            se = lengths * np.sqrt(covariance.scale)
+        else:
+            unit = q / np.where(lengths > 0, lengths, 1.0)[:, None]
+            variances = np.einsum("ij,ij->i", unit @ covariance.meat, unit)
+            known = (variances > self._floor) & ~self._is_blind(unit)
+            se = np.where(lengths > 0, lengths * np.sqrt(np.where(known, variances, np.nan)), 0.0)
+            if covariance.adjusts_df:
+                df = np.where(known, self._adjustment.satterthwaite(unit), np.nan)
+        return Linear(values, np.where(np.isnan(values), np.nan, se), df)
+
+    def between(self, q: Matrix) -> Matrix:
+        """Return the covariance matrix of the functions with rows `q`."""
+        meat = self.covariance.meat
+        if meat is None:
+            return np.asarray(self.covariance.scale * (q @ q.T))
+        matrix = q @ meat @ q.T
+        blind = self._is_blind(q)
+        return np.where(blind | blind[:, None], np.nan, (matrix + matrix.T) / 2)
+
+    def wald(self, departures: Vector, q: Matrix) -> Wald:
+        """Test that some functions, `departures` away from their null values, equal them.
+
+        The rows `q` must be independent.
+        """
+        covariance, count = self.covariance, len(q)
+        undefined = Wald(np.nan, np.nan, count, covariance.df)
+        if not count or np.isnan(covariance.df):
+            return undefined
+        lengths = column_norms(q.T)
+        directions, r = np.linalg.qr((q / lengths[:, None]).T)
+        standard = solve_triangular(r, departures / lengths, trans=1, check_finite=False)
+        if covariance.meat is None:
+            chi2 = float(standard @ standard / covariance.scale)
+            return Wald(chi2, chi2 / count, count, covariance.df)
+        variances, axes = np.linalg.eigh(directions.T @ covariance.meat @ directions)
+        if variances[0] <= self._floor or self._is_blind(q).any():
+            return undefined
+        chi2 = float(np.sum((standard @ axes) ** 2 / variances))
+        if not covariance.adjusts_df:
+            return Wald(chi2, chi2 / count, count, covariance.df)
+        wishart = self._adjustment.hotelling(directions.T)
+        df = wishart - count + 1
+        return Wald(chi2, chi2 / count * df / wishart, count, df) if df > 0 else undefined
+
+    @cached_property
+    def _floor(self) -> float:
+        meat = self.covariance.meat
+        largest = 0.0 if meat is None else float(np.abs(meat).max(initial=0))
+        return _UNRESOLVED * max(largest, 1e-6 * self.covariance.scale)
+
+    @property
+    def _adjustment(self) -> Adjustment:
+        if self.covariance.adjustment is None:
+            raise DataError(
+                "The degrees of freedom of a new CR2 test or interval need the fitted rows, which "
+                "were not saved with this fit. Fit again, or save without remove_data."
+            )
+        return self.covariance.adjustment
+
+    def _is_blind(self, q: Matrix) -> Mask:
+        blind = self.covariance.blind
+        if blind is None:
+            return np.zeros(len(q), dtype=bool)
+        return np.asarray(np.abs(q @ blind.T).max(axis=1) > 1e-7 * column_norms(q.T))

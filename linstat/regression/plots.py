@@ -1,0 +1,5 @@
+"""The plots that every regression's results offer."""
+
+
+class ResidualPlots:
+    """Residual plots."""
