@@ -108,7 +108,8 @@ class ComponentModel(Model):
         return results(
             model=self,
             _rule=data.rule(components),
-            _warnings=self._remarks(data, count, is_exact) + (choice.notes if choice else []),
+            _warnings=self._remarks(data, count, is_least_squares, is_exact)
+            + (choice.notes if choice else []),
             _projection=data.x.subspace(components.weights, components.loadings, components.norms),
             _psi=psi,
             _score_slopes=components.slopes,
@@ -134,12 +135,17 @@ class ComponentModel(Model):
         folds = make_folds(self._sample, cv, random_state)
         return Search(folds, psis, self._sample.design.intercept, self._standardize, tick)
 
-    def _remarks(self, data: Calibration, count: int, is_exact: bool) -> list[str]:
+    def _remarks(self, data: Calibration, count: int, at_rank: bool, is_exact: bool) -> list[str]:
         """Return the notes on columns and fits that carry no information."""
         notes = []
         if data.x.constant.any():
             names = [self._sample.design.predictors[at] for at in np.flatnonzero(data.x.constant)]
             notes.append(f"Constant, so given coefficient 0: {listing(map(repr, names))}.")
+        if at_rank and count < np.count_nonzero(~data.x.constant):
+            notes.append(
+                f"The predictors have rank {count}, so many coefficients fit equally well, and "
+                "these are the shortest. outlier_scores shows new rows that break the pattern."
+            )
         if not data.y.any():
             message = (
                 f"{self.endog_names!r} is constant, so every slope is 0 and R-squared is undefined."

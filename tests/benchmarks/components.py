@@ -42,7 +42,7 @@ def cross_validated(method, **options):
 
 
 def ikpls_errors(data):
-    from ikpls.fast_cross_validation.numpy_ikpls import PLS
+    from ikpls.fast_cross_validation.numpy import PLS
 
     def squares(observed, predicted):
         return np.sum((predicted - observed) ** 2, axis=(1, 2))

@@ -249,3 +249,17 @@ def test_a_fit_saved_without_rows_works_as_before(model, options, count):
     assert_frame_equal(loaded.outlier_scores(PENGUINS), fit.outlier_scores(PENGUINS))
     assert_frame_equal(*(each.get_prediction(PENGUINS).summary_frame() for each in (loaded, fit)))
     assert_frame_equal(pickle.loads(pickle.dumps(fit)).scores, fit.scores)
+
+
+def test_the_weights_are_scikit_learns_rotations_at_unit_length():
+    y, x = problem()
+    rotations = PLSRegression(3, scale=False).fit(x, y).x_rotations_
+    expected = np.abs(rotations) / np.linalg.norm(rotations, axis=0)
+    assert_allclose(np.abs(PLS(y, x).fit(3).x_weights), expected)
+
+
+def test_collinear_predictors_share_their_coefficient_and_the_summary_says_so():
+    fit = pls("fat ~ water + I(2 * water)", TECATOR).fit(1)
+    slope = np.polyfit(TECATOR["water"], TECATOR["fat"], 1)[0]
+    assert_allclose(fit.params[1:], [slope / 5, 2 * slope / 5])
+    assert "rank 1" in fit.summary().notes[0]
