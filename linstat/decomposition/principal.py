@@ -139,7 +139,7 @@ class PCA(Decomposition):
         if solver == "auto" and choose_solver((sample.nobs, width), count) == "truncated":
             return None
         centred = Centred.of_cross_products(sample.rows().blocks())
-        return centred and centred.scaled(standardize=self._standardize)
+        return None if centred is None else centred.scaled(standardize=self._standardize)
 
     def _scaled(self, count: int | None, solver: str = "auto") -> Scaled:
         """Return the rows themselves where that is quicker, and otherwise their factor."""
