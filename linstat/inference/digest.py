@@ -164,7 +164,8 @@ def _least(values: Vector, count: int) -> Mask:
 def _lowest(column: Vector, keys: Vector) -> Indices:
     rows = np.flatnonzero(np.isfinite(column))
     rows = rows[_least(column[rows], EXTREMES)]
-    return rows[np.lexsort((keys[rows], column[rows]))[:EXTREMES]]
+    lowest: Indices = rows[np.lexsort((keys[rows], column[rows]))[:EXTREMES]]
+    return lowest
 
 
 def _one_for_each_cell(x: Vector, y: Vector, keys: Vector) -> Indices:

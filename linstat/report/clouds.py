@@ -1,5 +1,6 @@
 """Drawing a digest of rows: its points, their smoother, and the labels of the extreme ones."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from linstat.core.types import Vector
 from linstat.inference.digest import SAMPLE_SIZE, Digest
 from linstat.inference.guides import lowess
 from linstat.report import figures
+
+_REMARK_WIDTH = 72
 
 
 def points(ax: Axes, digest: Digest, x: str, y: str, scale: float = 1.0, **style: Any) -> None:
@@ -46,19 +49,20 @@ def remark(ax: Axes, digest: Digest, *remarks: str) -> None:
     """Say under the axes' title what the plot leaves out."""
     if digest.nobs > SAMPLE_SIZE:
         remarks = (f"{digest.nobs:,} rows, thinned where dense", *remarks)
-    text = "; ".join(filter(None, remarks))
-    if text:
+    lines = textwrap.wrap("; ".join(filter(None, remarks)), _REMARK_WIDTH, max_lines=3)
+    if lines:
         ax.annotate(
-            figures.plain(text),
+            "\n".join(map(figures.plain, lines)),
             (0.5, 1),
             xycoords="axes fraction",
             ha="center",
             va="top",
             fontsize="x-small",
             color=figures.GUIDE,
+            in_layout=False,
         )
         bottom, top = ax.get_ylim()
-        ax.set_ylim(bottom, top + 0.04 * (top - bottom))
+        ax.set_ylim(bottom, top + 0.05 * len(lines) * (top - bottom))
 
 
 def _largest(score: Vector, digest: Digest, count: int) -> list[int]:

@@ -14,7 +14,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
-from matplotlib.figure import Figure, FigureBase
+from matplotlib.figure import Figure, SubFigure
 from numpy.typing import ArrayLike
 
 from linstat.exceptions import ArgumentError
@@ -41,7 +41,7 @@ def axes(ax: Axes | None = None, size: tuple[float, float] = (6.4, 4.4)) -> Axes
 
 
 def panels(
-    fig: FigureBase | None,
+    fig: Figure | SubFigure | None,
     count: int,
     columns: int = 2,
     size: tuple[float, float] = (4.8, 3.7),
@@ -54,12 +54,12 @@ def panels(
     rows = math.ceil(count / columns)
     if fig is None:
         fig = _new_figure((size[0] * columns, size[1] * rows))
-    elif not isinstance(fig, FigureBase):
+    elif not isinstance(fig, Figure | SubFigure):
         raise ArgumentError(
             f"fig must be a matplotlib Figure, not {type(fig).__name__}. "
             "Make one with plt.figure(), or leave it out."
         )
-    existing = fig.get_axes()
+    existing = fig.axes
     if not existing:
         return [_styled(fig.add_subplot(rows, columns, place + 1)) for place in range(count)]
     if len(existing) != count:

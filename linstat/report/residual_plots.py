@@ -7,6 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from linstat.core.types import Vector
+from linstat.data.frames import name_rows, plural
 from linstat.inference.digest import Digest
 from linstat.inference.guides import normal_envelope, normal_scores
 from linstat.inference.plot_rows import ResidualRows
@@ -16,8 +18,18 @@ _ENVELOPE_POINTS = 200
 _LARGEST_BUBBLE = 500
 
 
-def residuals(ax: Axes, rows: ResidualRows, labels: int) -> Figure:
+def diagnostics(fig: Figure | None, rows: ResidualRows, labels: int) -> Figure:
+    """Draw the four panels."""
+    last = resid_leverage if "pull" in rows.digest.rows else observed
+    panels = figures.panels(fig, 4)
+    for draw, ax in zip((residuals, qq, scale_location, last), panels, strict=True):
+        draw(ax, rows, labels)
+    return figures.finish(panels[0])
+
+
+def residuals(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
     """Plot residuals against fitted values."""
+    ax = figures.axes(ax)
     digest = rows.digest
     clouds.guide(ax, y=0)
     clouds.points(ax, digest, "fitted", "resid")
@@ -27,8 +39,9 @@ def residuals(ax: Axes, rows: ResidualRows, labels: int) -> Figure:
     return figures.finish(ax, "Residuals against fitted", _fitted(rows), rows.resid_name)
 
 
-def qq(ax: Axes, rows: ResidualRows, labels: int) -> Figure:
+def qq(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
     """Plot the ordered residuals against normal quantiles."""
+    ax = figures.axes(ax)
     digest, scale = rows.digest, rows.scale
     values, ranks = digest.order_statistics("scaled")
     summary = digest.ranked["scaled"]
@@ -57,8 +70,9 @@ def qq(ax: Axes, rows: ResidualRows, labels: int) -> Figure:
     return figures.finish(ax, "Normal Q-Q", "Normal quantile", rows.scaled_name)
 
 
-def scale_location(ax: Axes, rows: ResidualRows, labels: int) -> Figure:
+def scale_location(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
     """Plot the size of the residuals against fitted values."""
+    ax = figures.axes(ax)
     digest, scale = rows.digest, math.sqrt(rows.scale)
     clouds.points(ax, digest, "fitted", "root", scale)
     clouds.smoother(ax, digest, "fitted", "root", scale)
@@ -69,8 +83,9 @@ def scale_location(ax: Axes, rows: ResidualRows, labels: int) -> Figure:
     return figures.finish(ax, "Scale-location", _fitted(rows), f"√|{rows.scaled_name}|")
 
 
-def observed(ax: Axes, rows: ResidualRows, labels: int) -> Figure:
+def observed(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
     """Plot the response against fitted values, where shrinkage shows as a slope above one."""
+    ax = figures.axes(ax)
     digest = rows.digest
     fitted = digest["fitted"]
     ends = [fitted.min(), fitted.max()]
@@ -82,22 +97,24 @@ def observed(ax: Axes, rows: ResidualRows, labels: int) -> Figure:
     return figures.finish(ax, "Observed against fitted", _fitted(rows), rows.response)
 
 
-def resid_leverage(ax: Axes, rows: ResidualRows, labels: int) -> Figure:
+def resid_leverage(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
     """Plot studentised residuals against leverage, with contours of Cook's distance."""
+    ax = figures.axes(ax)
     digest = rows.digest
     clouds.guide(ax, y=0)
-    clouds.points(ax, digest, "leverage", "scaled")
+    clouds.points(ax, digest, "pull", "scaled")
     _fit_leverage_axis(ax, digest, "scaled")
     height = 1.12 * np.nanmax(np.abs(digest["scaled"]), initial=2)
     ax.set_ylim(-height, height)
     _cook_contours(ax, rows)
     clouds.remark(ax, digest, _undefined(rows))
-    clouds.label_largest(ax, digest, digest["leverage"], digest["scaled"], labels, digest["cooks"])
+    clouds.label_largest(ax, digest, digest["pull"], digest["scaled"], labels, digest["cooks"])
     return figures.finish(ax, "Residuals against leverage", "Leverage", rows.scaled_name)
 
 
-def leverage(ax: Axes, rows: ResidualRows, labels: int) -> Figure:
+def leverage(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
     """Plot the leverage of each row in turn."""
+    ax = figures.axes(ax)
     digest = rows.digest
     order, heights = digest["order"], digest["leverage"]
     if digest.nobs <= 500:
@@ -109,12 +126,12 @@ def leverage(ax: Axes, rows: ResidualRows, labels: int) -> Figure:
     _mark_level(ax, high / 2, "mean", ":")
     _mark_level(ax, high, "twice the mean", "--")
     clouds.remark(ax, digest)
-    clouds.label_largest(ax, digest, order, heights, labels, _above_average(rows))
+    clouds.label_largest(ax, digest, order, heights, labels, _above_average(rows, "leverage"))
     return figures.finish(ax, "Leverage", "Row", "Leverage")
 
 
 def influence(
-    ax: Axes,
+    ax: Axes | None,
     rows: ResidualRows,
     labels: int,
     *,
@@ -125,22 +142,26 @@ def influence(
     **style: Any,
 ) -> Figure:
     """Plot the residual `y` against leverage, with the column `area` as each bubble's area."""
+    ax = figures.axes(ax)
     digest = rows.digest
-    shown = digest.shown("leverage", y)
-    x, sizes = digest["leverage"], np.abs(digest[area])
+    # A row without which the fit is exact has an infinite external residual.
+    infinite = np.isinf(digest[y])
+    shown = digest.shown("pull", y) | infinite
+    x, heights, sizes = digest["pull"], _capped(digest[y]), np.abs(_capped(digest[area]))
     areas = np.maximum(largest * sizes / np.nanmax(sizes, initial=1e-300), 4)
     options: dict[str, Any] = {"alpha": 0.4, "edgecolors": "white", "linewidths": 0.3} | style
-    figures.scatter(ax, x[shown], digest[y][shown], s=areas[shown], **options)
+    figures.scatter(ax, x[shown], heights[shown], **({"s": areas[shown]} | options))
     ax.margins(y=0.1)
     clouds.guide(ax, y=0)
     clouds.guide(ax, y=-cutoff, linestyle="--")
     clouds.guide(ax, x=_high_leverage(rows), y=cutoff, linestyle="--")
     _fit_leverage_axis(ax, digest, y)
-    clouds.remark(ax, digest, _undefined(rows))
-    scores = sizes, digest[y], _above_average(rows)
-    clouds.label_largest(ax, digest, x, digest[y], labels, *scores)
+    capped = f"infinite in {name_rows(digest.rows.index[infinite])}" if infinite.any() else ""
+    clouds.remark(ax, digest, _undefined(rows), capped)
+    scores = sizes, heights, _above_average(rows, "pull")
+    clouds.label_largest(ax, digest, x, heights, labels, *scores)
     measure = "Cook's distance" if area == "cooks" else "|DFFITS|"
-    title = f"Influence (area: {measure}, up to {np.nanmax(sizes, initial=0):.2g})"
+    title = f"Influence (area: {measure}, up to {np.nanmax(np.abs(digest[area]), initial=0):.2g})"
     name = "Externally studentised residual" if y == "external" else rows.scaled_name
     return figures.finish(ax, title, "Leverage", name)
 
@@ -166,7 +187,7 @@ def _cook_contours(ax: Axes, rows: ResidualRows) -> None:
 
 
 def _fit_leverage_axis(ax: Axes, digest: Digest, y: str) -> None:
-    drawn = digest["leverage"][np.isfinite(digest[y])]
+    drawn = digest["pull"][~np.isnan(digest[y])]
     ax.set_xlim(0, 1.12 * (drawn.max(initial=0) or 1))
 
 
@@ -189,9 +210,15 @@ def _high_leverage(rows: ResidualRows) -> float:
     return 2 * rows.rank / rows.digest.nobs
 
 
-def _above_average(rows: ResidualRows) -> Any:
+def _capped(values: Vector) -> Vector:
+    """Bring infinite values in to just beyond the finite ones."""
+    limit = 1.5 * np.abs(values[np.isfinite(values)]).max(initial=3)
+    return np.asarray(np.clip(values, -limit, limit))
+
+
+def _above_average(rows: ResidualRows, column: str) -> Vector:
     """Return leverage, or zero where it is no more than average, as in a balanced design."""
-    heights = rows.digest["leverage"]
+    heights = rows.digest[column]
     return np.where(heights > 1.001 * _high_leverage(rows) / 2, heights, 0)
 
 
@@ -205,4 +232,6 @@ def _undefined(rows: ResidualRows) -> str:
     if drawn == 0:
         return "the fit is exact, so the residuals have no scale"
     missing = rows.digest.nobs - drawn
-    return f"{missing:,} row{'s' * (missing > 1)} of leverage 1 not shown" if missing else ""
+    kept = rows.digest.rows.index[np.isnan(rows.digest["scaled"])]
+    which = name_rows(kept) if len(kept) == missing <= 3 else plural(missing, "row")
+    return f"not shown: {which}, of leverage 1" if missing else ""
