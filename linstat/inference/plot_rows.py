@@ -13,6 +13,8 @@ from linstat.core.types import EPS, Matrix, Vector
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.inference.digest import Digest, OrderStatistics
+from linstat.inference.estimates import Estimates
+from linstat.inference.hat import unwhitened
 from linstat.inference.influence import Deletion
 
 Measure = Callable[[Block], Mapping[str, Vector]]
@@ -57,6 +59,16 @@ def studentised_rows(sample: Sample, solution: Solution) -> ResidualRows:
     digest = digest_sample(sample, partial(_studentised, solution), views, ["scaled"])
     names = response_name(sample), _resid_name(sample), "Studentised residual"
     return ResidualRows(digest, *names, rank=solution.rank)
+
+
+def column_rows(sample: Sample, estimates: Estimates, column: int, *, limits: bool) -> Digest:
+    """Digest ``observed``, ``fitted``, ``resid`` and ``partial`` residuals along a design column.
+
+    The column is ``x``. With `limits`, ``lower`` and ``upper`` bound 95% prediction intervals.
+    """
+    views = [("x", name) for name in ("observed", "fitted", "resid", "partial")]
+    measure = partial(_along_column, estimates, column, limits)
+    return digest_sample(sample, measure, views)
 
 
 def digest_sample(
@@ -118,6 +130,23 @@ def _standardised(rule: Rule, block: Block) -> dict[str, Matrix]:
         "scaled": resid,
         "root": np.sqrt(np.abs(resid)),
     }
+
+
+def _along_column(
+    estimates: Estimates, column: int, limits: bool, block: Block
+) -> dict[str, Matrix]:
+    solution = estimates.solution
+    predictor = column - solution.basis.intercept
+    x = block.x[:, predictor].copy() if predictor >= 0 else np.ones(len(block))
+    fitted, resid = solution.fitted(block), visible_residuals(solution, block)
+    columns = {"x": x, "observed": block.y, "fitted": fitted, "resid": resid}
+    columns["partial"] = solution.params()[column] * x + resid
+    if limits:
+        mean = estimates.at(fitted, unwhitened(solution, block))
+        noise = estimates.covariance.scale * block.whitener.variances()
+        new = replace(mean, se=np.sqrt(mean.se**2 + noise))
+        columns["lower"], columns["upper"] = new.intervals(0.05).T
+    return columns
 
 
 def _studentised(solution: Solution, block: Block) -> dict[str, Matrix]:

@@ -28,12 +28,12 @@ def smoother(ax: Axes, digest: Digest, x: str, y: str, scale: float = 1.0) -> No
 
 
 def label_largest(
-    ax: Axes, digest: Digest, x: Vector, y: Vector, count: int, *scores: Vector
+    ax: Axes, digest: Digest, x: Vector, y: Vector, count: int, *scores: Vector, **style: Any
 ) -> None:
     """Label the `count` rows of greatest magnitude in each of `scores` by their index."""
     ranked = [_largest(np.where(np.isnan(x + y), np.nan, score), digest, count) for score in scores]
     rows = list(dict.fromkeys(row for each in ranked for row in each))
-    figures.label_points(ax, x[rows], y[rows], digest.rows.index[rows])
+    figures.label_points(ax, x[rows], y[rows], digest.rows.index[rows], **style)
 
 
 def guide(ax: Axes, *, x: float | None = None, y: float | None = None, **style: Any) -> None:
@@ -58,7 +58,10 @@ def remark(ax: Axes, digest: Digest, *remarks: str) -> None:
             ha="center",
             va="top",
             fontsize="x-small",
-            color=figures.GUIDE,
+            color=figures.PALETTE[-1],
+            bbox={"facecolor": ax.get_facecolor(), "alpha": 0.8, "linewidth": 0, "pad": 1},
+            xytext=(0, -2),
+            textcoords="offset points",
             in_layout=False,
         )
         bottom, top = ax.get_ylim()

@@ -86,10 +86,15 @@ def finish(ax: Axes, title: object = None, xlabel: object = None, ylabel: object
 
 def plain(text: object, longest: int | None = None) -> str:
     """Return `text` so that matplotlib draws it literally, cut in the middle to `longest`."""
+    return shortened(text, longest).replace("$", r"\$")
+
+
+def shortened(text: object, longest: int | None) -> str:
+    """Return `text` as one line, cut in the middle to `longest`."""
     label = format_label(text)
-    if longest is not None and len(label) > longest:
-        label = label[: longest // 2] + "…" + label[-((longest - 1) // 2) :]
-    return label.replace("$", r"\$")
+    if longest is None or len(label) <= longest:
+        return label
+    return label[: longest // 2] + "…" + label[-((longest - 1) // 2) :]
 
 
 def scatter(ax: Axes, x: ArrayLike, y: ArrayLike, **style: Any) -> PathCollection:

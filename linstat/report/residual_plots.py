@@ -121,10 +121,10 @@ def leverage(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
         ax.vlines(order, 0, heights, color=figures.POINTS, linewidth=0.6, alpha=0.4)
     clouds.points(ax, digest, "order", "leverage")
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    high = _high_leverage(rows)
+    high = high_leverage(rows)
     ax.set_ylim(0, 1.12 * max(heights.max(), min(high, 1), 1 / digest.nobs))
-    _mark_level(ax, high / 2, "mean", ":")
-    _mark_level(ax, high, "twice the mean", "--")
+    _mark_level(ax, high / 2, "mean", ":", "top")
+    _mark_level(ax, high, "twice\nthat", "--", "bottom")
     clouds.remark(ax, digest)
     clouds.label_largest(ax, digest, order, heights, labels, _above_average(rows, "leverage"))
     return figures.finish(ax, "Leverage", "Row", "Leverage")
@@ -137,11 +137,14 @@ def influence(
     *,
     y: str = "external",
     area: str = "cooks",
-    cutoff: float = 2.0,
+    cutoff: float | None = None,
     largest: float = _LARGEST_BUBBLE,
     **style: Any,
 ) -> Figure:
-    """Plot the residual `y` against leverage, with the column `area` as each bubble's area."""
+    """Plot the residual `y` against leverage, with the column `area` as each bubble's area.
+
+    With a `cutoff` for the residuals, only rows beyond it or of high leverage are labelled.
+    """
     ax = figures.axes(ax)
     digest = rows.digest
     # A row without which the fit is exact has an infinite external residual.
@@ -153,12 +156,14 @@ def influence(
     figures.scatter(ax, x[shown], heights[shown], **({"s": areas[shown]} | options))
     ax.margins(y=0.1)
     clouds.guide(ax, y=0)
-    clouds.guide(ax, y=-cutoff, linestyle="--")
-    clouds.guide(ax, x=_high_leverage(rows), y=cutoff, linestyle="--")
+    clouds.guide(ax, y=-(cutoff or 2), linestyle="--")
+    clouds.guide(ax, x=high_leverage(rows), y=cutoff or 2, linestyle="--")
     _fit_leverage_axis(ax, digest, y)
     capped = f"infinite in {name_rows(digest.rows.index[infinite])}" if infinite.any() else ""
     clouds.remark(ax, digest, _undefined(rows), capped)
-    scores = sizes, heights, _above_average(rows, "pull")
+    scores = [sizes, heights, _above_average(rows, "pull")]
+    if cutoff is not None:
+        scores = [heights * (np.abs(heights) > cutoff), x * (x > high_leverage(rows))]
     clouds.label_largest(ax, digest, x, heights, labels, *scores)
     measure = "Cook's distance" if area == "cooks" else "|DFFITS|"
     title = f"Influence (area: {measure}, up to {np.nanmax(np.abs(digest[area]), initial=0):.2g})"
@@ -191,22 +196,23 @@ def _fit_leverage_axis(ax: Axes, digest: Digest, y: str) -> None:
     ax.set_xlim(0, 1.12 * (drawn.max(initial=0) or 1))
 
 
-def _mark_level(ax: Axes, level: float, name: str, dashes: str) -> None:
+def _mark_level(ax: Axes, level: float, name: str, dashes: str, side: str) -> None:
     if level <= 1:
         clouds.guide(ax, y=level, color=figures.ACCENT, linestyle=dashes, zorder=2)
         ax.annotate(
-            name.replace(" the ", " the\n"),
+            name,
             (1, level),
             xycoords=("axes fraction", "data"),
             xytext=(3, 0),
             textcoords="offset points",
-            va="center",
+            va=side,
             fontsize="x-small",
             color=figures.ACCENT,
         )
 
 
-def _high_leverage(rows: ResidualRows) -> float:
+def high_leverage(rows: ResidualRows) -> float:
+    """Return twice the mean leverage, the customary threshold."""
     return 2 * rows.rank / rows.digest.nobs
 
 
@@ -219,7 +225,7 @@ def _capped(values: Vector) -> Vector:
 def _above_average(rows: ResidualRows, column: str) -> Vector:
     """Return leverage, or zero where it is no more than average, as in a balanced design."""
     heights = rows.digest[column]
-    return np.where(heights > 1.001 * _high_leverage(rows) / 2, heights, 0)
+    return np.where(heights > 1.001 * high_leverage(rows) / 2, heights, 0)
 
 
 def _fitted(rows: ResidualRows) -> str:

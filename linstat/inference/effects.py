@@ -1,0 +1,218 @@
+"""The fitted response along one column of the frame, with the others held at typical values.
+
+All the terms made from the column move together, so a polynomial or a spline is one curve. Each
+point is the curve at its row plus its residual.
+"""
+
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linstat.core.types import Mask, Matrix, Vector
+from linstat.data.columns import as_floats
+from linstat.data.design import Design
+from linstat.data.frames import listing
+from linstat.data.new_data import read_new
+from linstat.data.sample import Sample
+from linstat.exceptions import ArgumentError, DataError, LimitError
+from linstat.inference import choosing
+from linstat.inference.cases import Cases, row_by_row
+from linstat.inference.digest import Digest
+from linstat.inference.estimates import Estimates, Linear
+from linstat.inference.plot_rows import response_name
+
+MOST_CURVES = 8
+_GRID_SIZE = 200
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The fit at each `x`, and the ends of its intervals for the mean and for a new response."""
+
+    label: Any
+    x: Vector
+    value: Vector
+    confidence: Matrix
+    prediction: Matrix
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Curves, and a digest of ``x``, ``y``, ``resid`` and the number of each row's ``curve``.
+
+    With `levels`, ``x`` counts them from zero. `held` has the values of the other columns that
+    the curves depend on, and `remarks` whatever else the reader must know.
+    """
+
+    name: str
+    response: str
+    by: str | None
+    levels: list[Any] | None
+    digest: Digest
+    curves: list[Curve]
+    held: dict[str, Any]
+    remarks: list[str]
+
+
+def effects(
+    sample: Sample,
+    estimates: Estimates,
+    chosen: Any,
+    alpha: float,
+    *,
+    by: Any = None,
+    centred: bool = False,
+) -> list[Effect]:
+    """Return the effect of each column `chosen`, or of all; about its mean if `centred`."""
+    design = row_by_row(sample.design)
+    by = None if by is None else _frame_column(design, by)
+    if chosen is None:
+        constant = [design.names[at] for at in choosing.constant_columns(estimates.solution.basis)]
+        names = [name for name in design.columns if name not in (by, *map(str, constant))]
+        choosing.check_panels(len(names))
+    else:
+        names = [_frame_column(design, each) for each in choosing.as_list(chosen)]
+    if by in names:
+        raise ArgumentError(
+            f"by={by!r} is the column being plotted. Name another, or leave it out."
+        )
+    cases = Cases.of(sample, design, estimates.solution, names if by is None else [*names, by])
+    tracer = _Tracer(cases, cases.typical(), estimates, by, centred)
+    traced = {name: tracer.effect(name, response_name(sample), alpha) for name in names}
+    drawn = [effect for effect in traced.values() if np.isfinite(effect.digest["y"]).any()]
+    if lost := [name for name in traced if name not in [effect.name for effect in drawn]]:
+        if chosen is not None or not drawn:
+            raise DataError(
+                f"The fit does not determine the effect of {listing(map(repr, lost))} with the "
+                "other columns held still, because of aliased columns. Remove those and fit again."
+            )
+        drawn[0].remarks.append(f"no panel for {listing(lost)} (aliased)")
+    return drawn
+
+
+@dataclass(frozen=True)
+class _Tracer:
+    """Evaluates the fit at the `typical` row with one or two of its columns changed."""
+
+    cases: Cases
+    typical: pd.DataFrame
+    estimates: Estimates
+    by: str | None
+    centred: bool
+
+    def effect(self, name: str, response: str, alpha: float) -> Effect:
+        cases, digest = self.cases, self.cases.digest
+        moving = [name] if self.by is None else [name, self.by]
+        rows, known = self._design_rows({each: cases.values[each].array for each in moving})
+        origin = self._origin(rows[known & digest.sampled])
+        y = np.where(known, self.estimates.functions(rows - origin)[0], np.nan) + digest["resid"]
+        x, levels = cases.levels(name) if cases.is_discrete(name) else (None, None)
+        groups, labels = self._groups()
+        noise = np.median(digest["variance"][digest.sampled]) * self.estimates.covariance.scale
+        curves = []
+        for group, label in enumerate(labels):
+            grid = cases.grid(name, groups == group, _GRID_SIZE) if levels is None else levels.array
+            changes = {name: grid}
+            if self.by is not None:
+                changes[self.by] = labels.array.take(np.full(len(grid), group))
+            mean = self._estimate(changes, origin)
+            new = replace(mean, se=np.sqrt(mean.se**2 + noise))
+            along = grid if levels is None else np.arange(len(grid), dtype=np.float64)
+            curves.append(
+                Curve(label, along, mean.value, mean.intervals(alpha), new.intervals(alpha))
+            )
+        columns = {
+            "x": as_floats(cases.values[name]) if x is None else x,
+            "y": y,
+            "resid": digest["resid"],
+            "curve": groups,
+        }
+        points = replace(digest, rows=pd.DataFrame(columns, digest.rows.index, dtype=np.float64))
+        names = None if levels is None else levels.tolist()
+        held, remarks = self._held(moving), self._remarks(known)
+        return Effect(name, response, self.by, names, points, curves, held, remarks)
+
+    def _groups(self) -> tuple[Any, pd.Series]:
+        if self.by is None:
+            return np.zeros(len(self.cases.values)), pd.Series([None])
+        groups, labels = self.cases.levels(self.by)
+        if len(labels) > MOST_CURVES:
+            raise LimitError(
+                f"by={self.by!r} has more than {MOST_CURVES} values, too many for a curve each. "
+                "Use get_prediction for the ones that matter."
+            )
+        return groups, labels
+
+    def _design_rows(self, changes: dict[str, Any]) -> tuple[Matrix, Mask]:
+        """Return rows of the design, and say at which of them the fit is determined."""
+        design, count = self.cases.design, len(next(iter(changes.values())))
+        frame = self.typical.take(np.zeros(count, np.intp)).reset_index(drop=True)
+        for name, values in changes.items():
+            frame[name] = values
+        rows = design.with_intercept(read_new(design, frame).gather(attrgetter("x")))
+        known = np.asarray(np.isfinite(rows).all(axis=1))
+        rows[~known] = 0
+        # Aliased columns that stay still are left out of the model, as they are in the summary.
+        aliased = [
+            choosing.term_holding(design, at) for at in self.estimates.solution.basis.aliased
+        ]
+        if any(changes.keys() & choosing.columns_of(design, term) for term in aliased):
+            known &= self.estimates.determined(rows)
+            if len(np.unique(rows[known], axis=0)) < 2:
+                known[:] = False
+        return rows, known
+
+    def _origin(self, rows: Matrix) -> Vector | float:
+        if not self.centred or not len(rows):
+            return 0.0
+        # Taking the first row out makes the columns that stay still cancel exactly.
+        return np.asarray(rows[0] + (rows - rows[0]).mean(axis=0))
+
+    def _estimate(self, changes: dict[str, Any], origin: Vector | float) -> Linear:
+        rows, known = self._design_rows(changes)
+        values, q = self.estimates.functions(rows - origin)
+        return self.estimates.at(np.where(known, values, np.nan), q)
+
+    def _held(self, moving: list[str]) -> dict[str, Any]:
+        design = self.cases.design
+        made_from = [choosing.columns_of(design, term) for term in design.terms]
+        # Centring removes every column but those that share a term with the moving one.
+        felt = {
+            name for each in made_from if not self.centred or moving[0] in each for name in each
+        }
+        return {
+            name: column.iloc[0]
+            for name, column in self.typical.items()
+            if name in felt and name not in moving and self.cases.values[name].nunique() > 1
+        }
+
+    def _remarks(self, known: Mask) -> list[str]:
+        remarks = []
+        if not known.all():
+            remarks.append("blank where the fit is not determined")
+        elif len(self.estimates.solution.basis.aliased):
+            remarks.append("aliased columns left out")
+        if not self.centred and np.ptp(self.cases.digest["variance"]) > 1e-12:
+            remarks.append("prediction at the median weight")
+        return remarks
+
+
+def _frame_column(design: Design, chosen: Any) -> str:
+    """Return the frame's column that a name of a column, a term or a coefficient stands for."""
+    if isinstance(chosen, str) and chosen in design.columns:
+        return chosen
+    terms = choosing.named_terms(design, chosen)
+    if not terms:
+        place = choosing.design_column(design, chosen) - design.intercept
+        terms = [choosing.term_holding(design, place)] if place >= 0 else []
+    columns = choosing.columns_of(design, terms[0]) if terms else []
+    if len(columns) != 1:
+        raise ArgumentError(
+            f"{chosen!r} is not made from exactly one column, so it has no axis to be plotted "
+            f"along. Name one of {listing(map(repr, columns or design.columns), 12, 'or')}, or use "
+            "plot_added_variable."
+        )
+    return columns[0]
