@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 def check_choice(name: str, value: T, options: Collection[Any]) -> T:
     """Return `value` if it is one of `options`."""
+    value = value.item() if isinstance(value, np.generic) else value
     if not any(isinstance(value, type(option)) and value == option for option in options):
         raise ArgumentError(
             f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}."

@@ -65,12 +65,22 @@ class Basis:
         """Return Z for rows that have an entry for every coefficient, the intercept too."""
         return self._working(contrasts[:, self.intercept :], self._level(contrasts))
 
-    def lift(self, working: Matrix) -> Matrix:
-        """Map columns of working coefficients to the design's; aliased ones get zero."""
+    @property
+    def origin(self) -> Vector:
+        """Z at the point X = 0, for a basis that has a constant."""
+        return np.concatenate([[1.0], -self.shift[self.columns]])
+
+    def lift(self, working: Matrix, at_origin: Vector | None = None) -> Matrix:
+        """Map columns of working coefficients to the design's; aliased ones get zero.
+
+        `at_origin` is ``origin @ working``, if that is known to more digits.
+        """
         lifted = np.zeros((self.intercept + len(self.shift), working.shape[1]))
         lifted[self.columns + self.intercept] = working[self.constant :]
         if self.unit is not None:
-            lifted += self.unit[:, None] * (working[0] - self.shift[self.columns] @ working[1:])
+            lifted += self.unit[:, None] * (
+                self.origin @ working if at_origin is None else at_origin
+            )
         return lifted
 
     def determined(self, x: Matrix, z: Matrix, reach: Vector) -> Mask:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from linstat.core.block import Block
-from linstat.core.extended import two_product, two_sum
+from linstat.core.extended import Sliced, two_product, two_sum
 from linstat.core.solution import Solution
 from linstat.core.triangular import cholesky, invert
 from linstat.core.types import EPS, Matrix, Vector
@@ -87,9 +87,12 @@ def _measure(solution: Solution, correct_root: bool, block: Block) -> _Defects:
 
 def _correct(solution: Solution, defects: _Defects) -> tuple[Solution, Vector]:
     """Return the corrected solution, and the step taken in orthonormal coordinates."""
-    r, root = solution.r, solution.root
+    r, root, origin = solution.r, solution.root, solution.origin
     if isinstance(defects.gram, np.ndarray) and (skew := cholesky(defects.gram)) is not None:
-        r, root = skew @ r, root @ invert(skew)
+        straighten = invert(skew)
+        if solution.basis.constant:
+            origin = Sliced(solution.basis.origin[None, :]).times(root)[0][0] @ straighten
+        r, root = skew @ r, root @ straighten
     step = (defects.gradient + defects.gradient_error) @ root
     coefficients, remainder = two_sum(solution.coefficients, solution.remainder + root @ step)
     residual_squares, squares, total, weight = defects.squares.tolist()
@@ -107,5 +110,6 @@ def _correct(solution: Solution, defects: _Defects) -> tuple[Solution, Vector]:
         rss=rss,
         ess=ess,
         refined=True,
+        origin=origin,
     )
     return corrected, step

@@ -13,6 +13,9 @@ from linstat.core.triangular import column_norms, invert, triangle
 from linstat.core.types import EPS, Matrix, Vector
 from linstat.stored import stored
 
+# Past this condition number, the terms of a prediction cancel enough to need extended precision.
+_CANCELLING = 1e3
+
 
 @stored("solution")
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,8 @@ class Solution:
         The residual and explained sums of squares; `ess` is centred if Z has a constant.
     noise : float
         The length of a residual vector that rounding alone would explain.
+    origin : Vector or None
+        The row q of the point X = 0, if refinement found it better than `root` can give it.
     """
 
     basis: Basis
@@ -43,6 +48,7 @@ class Solution:
     noise: float
     nobs: int
     refined: bool = False
+    origin: Vector | None = None
 
     @property
     def rank(self) -> int:
@@ -64,7 +70,7 @@ class Solution:
         """Whether the response varies only by rounding error."""
         return self.rss + self.ess <= self.noise**2
 
-    @property
+    @cached_property
     def condition(self) -> float:
         """An upper estimate of the condition number of Z with its columns scaled."""
         return float(np.linalg.norm(column_norms(self.r)[:, None] * self.root))
@@ -89,6 +95,10 @@ class Solution:
         params[basis.aliased + basis.intercept] = np.nan
         return params
 
+    def coefficient_rows(self) -> Matrix:
+        """Return the row q of each of the design's coefficients; zero for an aliased one."""
+        return self.basis.lift(self.root, self.origin)
+
     def value(self, z: Matrix) -> Vector:
         """Return the estimate for rows in working coordinates."""
         value = z @ self.coefficients
@@ -96,7 +106,12 @@ class Solution:
 
     def fitted(self, block: Block) -> Vector:
         """Return the prediction for each row."""
-        return self.value(self.basis.rows(block.x))
+        z = self.basis.rows(block.x)
+        cancels = self.refined and self.condition > _CANCELLING
+        if not cancels or (self.basis.constant and (z[:, 0] != 1).any()):
+            return self.value(z)
+        value, error = self.extended_rows(block).times(self.coefficients, self.remainder)
+        return np.asarray((value + self.y_shift) + error)
 
     def orthonormal(self, z: Matrix) -> Matrix:
         """Return q for rows in working coordinates, column by column in memory."""

@@ -92,7 +92,9 @@ def map_new(
             options: dict[str, Any] = {"keep_gaps": keep_gaps, "transform": transform}
             return map_new(design, frame, function, columns, name, weights=weights, **options)
 
-        return partitions.map_new(design, data, on_partition, columns, name, weights)
+        needed = (design if transform else _untransformed(design)).columns
+        needed += [] if weights is None else [weights]
+        return partitions.map_new(design, data, on_partition, columns, name, needed)
     new = read_new(design, data, keep_gaps=keep_gaps, transform=transform)
     if weights is not None:
         new = with_weights(new, Columns(new_frame(design, data))[weights])

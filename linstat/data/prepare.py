@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice
+from linstat.data.columns import plain, refuse_text_column
 from linstat.data.design import Variable
 from linstat.data.frames import (
     Columns,
@@ -16,6 +17,7 @@ from linstat.data.frames import (
     choose_subset,
     is_dask,
     is_labelled,
+    listing,
     uncovered_error,
 )
 from linstat.data.outline import Options, Outline, outline_formula, outline_table
@@ -149,10 +151,29 @@ def constant_column(array: Any) -> int | None:
     return None
 
 
+def _refuse_text(outline: Outline, columns: Columns) -> None:
+    """Name all the columns of text at once. For a single one, reading says more."""
+    used = {variable.column for variable in outline.variables}
+    kinds = [dtype.kind for dtype in columns.frame.dtypes.tolist()]
+    suspects = [
+        n for n, kind in zip(columns.names, kinds, strict=True) if kind in "OU" and n in used
+    ]
+    text = [name for name in suspects if plain(columns[name]).dtype.kind in "OU"]
+    if len(text) > 1:
+        for name in text:
+            refuse_text_column(name, columns[name])
+        raise DataError(
+            f"{listing(map(repr, text), 10)} must be numeric here, but hold categories or text. "
+            "Convert them, or leave them out with data.select_dtypes('number')."
+        )
+
+
 def _read(
     outline: Outline, everything: Columns, options: Options, response: pd.Series | None = None
 ) -> MemorySample:
     frame, columns, chosen = everything.frame, everything, None
+    if outline.numeric:
+        _refuse_text(outline, everything)
     if options.subset is not None:
         chosen = choose_subset(options.subset, frame.index)
         columns = Columns(frame.iloc[chosen])

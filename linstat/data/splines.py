@@ -56,10 +56,10 @@ class _Spline(Transform):
         return lower, knots, upper
 
 
-def _b_splines(knots: Vector, degree: int, mixture: Matrix) -> Any:
+def _cubics(knots: Vector, mixture: Matrix) -> Any:
     from scipy.interpolate import BSpline
 
-    return BSpline(knots, mixture, degree)
+    return BSpline(knots, mixture, 3)
 
 
 class BSplines(_Spline):
@@ -92,14 +92,19 @@ class BSplines(_Spline):
         return {"knots": knots, "degree": options["degree"], "skip": options["skip"]}
 
     def apply(self, state: Any, x: Any) -> Matrix:
+        from scipy.interpolate import BSpline
+
         knots, degree = state["knots"], state["degree"]
         if ((x < knots[0]) | (x > knots[-1])).any():
             warn(
                 f"Some values lie outside the range {knots[0]:g} to {knots[-1]:g} on which bs() "
                 "was fitted, so its end polynomials are extrapolated. ns() extrapolates linearly."
             )
-        mixture = np.eye(len(knots) - degree - 1)[:, state["skip"] :]
-        return np.asarray(_b_splines(knots, degree, mixture)(x))
+        if not len(x):
+            return np.empty((0, len(knots) - degree - 1 - state["skip"]))
+        # scipy refuses read-only arrays here.
+        basis = BSpline.design_matrix(x.copy(), knots.copy(), degree, extrapolate=True)
+        return np.asarray(basis.toarray(order="F")[:, state["skip"] :])
 
 
 class NaturalSplines(_Spline):
@@ -124,14 +129,14 @@ class NaturalSplines(_Spline):
         knots = np.r_[[lower] * 4, inner, [upper] * 4]
         kept = np.eye(len(knots) - 4)[:, options["skip"] :]
         # Adding zero clears negative zeros, which would flip the sign of a reflection.
-        curvature = _b_splines(knots, 3, kept)([lower, upper], 2) + 0.0
+        curvature = _cubics(knots, kept)([lower, upper], 2) + 0.0
         return {
             "knots": knots,
             "mixture": kept @ np.linalg.qr(curvature.T, mode="complete")[0][:, 2:],
         }
 
     def apply(self, state: Any, x: Any) -> Matrix:
-        spline = _b_splines(state["knots"], 3, state["mixture"])
+        spline = _cubics(state["knots"], state["mixture"])
         nearest = np.clip(x, state["knots"][0], state["knots"][-1])
         basis, outside = spline(nearest), x != nearest
         basis[outside] += (x - nearest)[outside, None] * spline(nearest[outside], 1)

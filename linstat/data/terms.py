@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from patsy import PatsyError
 from patsy.parse_formula import parse_formula
 
 from linstat.data.lexing import DOT, Protected, protect, quoted, shorten
@@ -55,7 +54,7 @@ def parse(formula: str) -> tuple[Any, Protected]:
     try:
         with warnings.catch_warnings(action="ignore"):
             return parse_formula(protected.code), protected
-    except (PatsyError, SyntaxError, AssertionError, ValueError, SystemError) as error:
+    except Exception as error:  # patsy lets its tokeniser's errors, and some of its own, escape.
         reason = protected.restore(str(getattr(error, "message", error))).rstrip(".")
         if "^" in formula:
             reason += ". Write (a + b)**2 for interactions and I(x**2) for a square"

@@ -160,7 +160,9 @@ def _clustered(
         return sums.T @ sums * (correction if corrected else 1.0)
 
     totals = [cells.rows] if len(ways) == 1 else [cells.totals(0), cells.totals(1)]
-    meat = sum(map(meat_of, totals)) - (len(ways) == 2 and meat_of(cells.rows))
+    meat = meat_of(totals[0])
+    if len(ways) == 2:
+        meat += meat_of(totals[1]) - meat_of(cells.rows)
     counts = [len(sums) for sums in totals]
     notes = [f"Standard errors are clustered, with {listing(f'{n:,}' for n in counts)} clusters."]
     if min(counts) < FEW_CLUSTERS:

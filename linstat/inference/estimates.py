@@ -124,7 +124,7 @@ class Estimates:
     @cached_property
     def coefficient_rows(self) -> Matrix:
         """The row q of each coefficient; zero for an aliased one."""
-        return self.solution.basis.lift(self.solution.root)
+        return self.solution.coefficient_rows()
 
     def coefficients(self) -> Linear:
         """Return the coefficients with their errors."""

@@ -57,5 +57,5 @@ def _positions(chosen: Any, rows: Rows) -> Indices:
     if pd.api.types.infer_dtype(chosen) == "integer" and not pd.api.types.is_numeric_dtype(index):
         if np.max(np.abs(np.add(chosen, 0.5))) > len(rows):
             raise ArgumentError(f"hat_block has only {len(rows):,} rows to choose from.")
-        return everything[np.asarray(chosen)]
+        return everything.take(np.asarray(chosen, dtype=np.intp))
     return choose_subset(chosen, index, "hat_block")

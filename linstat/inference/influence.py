@@ -111,7 +111,7 @@ class Deletion:
     @cached_property
     def _coefficient_rows(self) -> Matrix:
         basis = self._solution.basis
-        rows = basis.lift(self._solution.root)
+        rows = self._solution.coefficient_rows()
         rows[basis.aliased + basis.intercept] = np.nan
         return rows
 

@@ -70,7 +70,7 @@ class LinearModel(Model):
             return
         if hasconst != self.k_constant:
             raise DataError(
-                f"hasconst={hasconst}, but the columns {'do not ' * hasconst}span a constant. "
+                f"hasconst={hasconst}, but the columns span {'no' if hasconst else 'a'} constant. "
                 "Leave hasconst out: it is found from the data."
             )
 

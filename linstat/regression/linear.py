@@ -245,7 +245,7 @@ class LinearResults(RegressionResults):
         return Estimates(self._rule, self._covariance)
 
     @property
-    def _sums_of_squares(self) -> tuple[float, float]:  # type: ignore[override]
+    def _sums_of_squares(self) -> tuple[float, float]:
         return self.ssr, self.ssr + (0.0 if self._rule.is_flat else self._rule.ess)
 
     @property
@@ -282,9 +282,10 @@ def _log_det(rows: Any) -> float:
 def _predict_where_determined(solution: Solution, is_lazy: bool, block: Block) -> Vector:
     z = solution.basis.rows(block.x)
     determined = solution.basis.determined(block.x, z, column_norms(solution.orthonormal(z).T))
+    fitted = solution.fitted(block)
     if is_lazy:
         # A warning raised on a worker might never reach the user.
-        return np.where(determined, solution.value(z), np.nan)
+        return np.where(determined, fitted, np.nan)
     if not determined.all():
         warn(
             "The fitted rows do not determine the prediction for "
@@ -292,7 +293,7 @@ def _predict_where_determined(solution: Solution, is_lazy: bool, block: Block) -
             "which aliased column to leave out.",
             RankWarning,
         )
-    return solution.value(z)
+    return fitted
 
 
 def _moments(

@@ -45,7 +45,7 @@ class Encoder:
             return value
         if kind is list:
             return [self.encode(item) for item in value]
-        if kind in TAGS:
+        if kind in TAGS or (self._remove_data and hasattr(kind, "_without_rows")):
             return self._instance(value)
         if kind in (tuple, set, frozenset):
             return {"is": kind.__name__, "items": self.encode(list(value))}

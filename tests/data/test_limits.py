@@ -1,0 +1,57 @@
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import resource
+import numpy as np, pandas as pd
+from linstat import LimitError, ols
+
+rng = np.random.default_rng(0)
+n = 60_000
+rows = np.arange(n)
+data = pd.DataFrame({"y": rng.normal(size=n), "x": rng.normal(size=n), "id": rows})
+data = data.assign(a=rows % 200, b=rows // 200 % 200)
+wide = pd.DataFrame(rng.normal(size=(5, 10_002))).add_prefix("v").rename(columns={"v0": "y"})
+fit = ols("y ~ x", data).fit()
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**29, used + 2**29))
+for attempt in [
+    lambda: fit.hat_matrix,
+    lambda: fit.resid_distribution().cov,
+    lambda: ols("y ~ C(id)", data),
+    lambda: ols("y ~ C(a) * C(b)", data),
+    lambda: ols("y ~ .", wide),
+    lambda: ols("y ~ poly(x, 100000)", data),
+    lambda: ols("y ~ bs(x, df=6000):C(a)", data[:300]),
+    lambda: ols("y ~ .**3", wide),
+    lambda: ols("y ~ " + "*".join(wide.columns[1:40]), wide),
+    lambda: ols("y ~ " + "(" * 51 + "x" + ")" * 51, data),
+]:
+    try:
+        attempt()
+        print("allowed")
+    except LimitError as error:
+        print(error)
+"""
+EXPECTED = [
+    "Use leverage",
+    "Use var",
+    "'C(id)' has more than 5,000 levels",
+    "term 'C(a):C(b)'",
+    "limit is 10,000",
+    "10,000 columns",
+    "limit is 10,000",
+    "200,000 terms",
+    "200,000 terms",
+    "deeper than 50",
+]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
+def test_limits_are_refused_under_a_memory_cap():
+    run = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    for message, expected in zip(run.stdout.splitlines(), EXPECTED, strict=True):
+        assert expected in message
