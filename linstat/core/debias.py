@@ -21,6 +21,7 @@ import numpy as np
 
 from linstat.core.lasso import Controls
 from linstat.core.ridge import Spectrum
+from linstat.core.triangular import column_norms
 from linstat.core.types import Indices, Mask, Matrix, Vector
 
 _TALL = 0.8
@@ -31,10 +32,14 @@ _LARGEST_CORRELATION = 0.9
 
 @dataclass(frozen=True)
 class Debiased:
-    """Estimates and errors, NaN for a column that others reproduce."""
+    """Estimates and errors, NaN for a column that others reproduce.
+
+    Each has one more entry at its end, for ``means @ coef``. `sigma` is the errors' deviation.
+    """
 
     coef: Vector
     se: Vector
+    sigma: float
     df_resid: int
     exact: bool
 
@@ -44,8 +49,9 @@ def debias(
     y: Vector,
     coef: Vector,
     free: Mask,
+    means: Vector,
     size: int,
-    advance: Callable[[int], object] = lambda columns: None,
+    step: Callable[[], object] = lambda: None,
 ) -> Debiased:
     """Correct the lasso solution `coef`, whose `free` columns were not penalised.
 
@@ -53,16 +59,19 @@ def debias(
     """
     norms = np.linalg.norm(x, axis=0)
     varying = int(np.count_nonzero(norms))
+    means = np.where(norms > 0, means, 0.0)
     norms[norms == 0] = 1
-    x = x / norms
+    x, means = x / norms, means / norms
     if varying <= _TALL * size:
-        return _least_squares(x, y, norms, size)
+        return _least_squares(x, y, norms, means, size)
     df_resid = size - int(np.count_nonzero(coef))
     if df_resid < 1:
-        return Debiased(np.full(len(coef), np.nan), np.full(len(coef), np.nan), 0, exact=False)
+        undefined = np.full(len(coef) + 1, np.nan)
+        return Debiased(undefined, undefined, np.nan, 0, exact=False)
     resid = y - x @ (coef * norms)
     chance = min(np.sqrt(2 * np.log(max(varying, 2)) / size), _LARGEST_CORRELATION)
-    lengths, products = np.empty(len(coef)), np.empty(len(coef))
+    # Each estimate moves with the residual along z / |z|^2: keep their lengths and their sum.
+    reach, products, combined = np.empty(len(coef)), np.empty(len(coef)), np.zeros(len(y))
     for group in (np.flatnonzero(~free), *np.flatnonzero(free)[:, None]):
         others = free.copy()
         others[group] = False
@@ -72,12 +81,19 @@ def debias(
         for start in range(0, len(group), _COLUMNS_AT_ONCE):
             columns = group[start : start + _COLUMNS_AT_ONCE]
             z = _scores(units, columns, chance, size // 2) * sizes[columns, None]
-            lengths[columns], products[columns] = np.linalg.norm(z, axis=1), z @ resid
-            advance(len(columns))
-    lengths[lengths <= _NEGLIGIBLE] = np.nan
-    correction = size / df_resid * products / lengths**2
-    se = np.sqrt(size) / df_resid * np.linalg.norm(resid) / lengths
-    return Debiased(coef + correction / norms, se / norms, df_resid, exact=False)
+            lengths = np.linalg.norm(z, axis=1)
+            reach[columns] = 1 / np.where(lengths > _NEGLIGIBLE, lengths, np.nan)
+            z *= reach[columns, None] ** 2
+            products[columns] = z @ resid
+            counts = means[columns] != 0
+            combined += means[columns][counts] @ z[counts]
+            for _ in columns:
+                step()
+    sigma = float(np.sqrt(size) / df_resid * np.linalg.norm(resid))
+    correction = size / df_resid * np.append(products / norms, combined @ resid)
+    se = sigma * np.append(reach / norms, np.linalg.norm(combined))
+    estimates = np.append(coef, means @ (coef * norms)) + correction
+    return Debiased(estimates, se, sigma, df_resid, exact=False)
 
 
 def _scores(units: Matrix, columns: Indices, chance: float, max_steps: int) -> Matrix:
@@ -103,10 +119,17 @@ def _scores(units: Matrix, columns: Indices, chance: float, max_steps: int) -> M
     return scores
 
 
-def _least_squares(x: Matrix, y: Vector, norms: Vector, size: int) -> Debiased:
+def _least_squares(x: Matrix, y: Vector, norms: Vector, means: Vector, size: int) -> Debiased:
     spectrum = Spectrum.of(x, y)
     df_resid = size - len(spectrum.values)
-    sigma = np.sqrt(spectrum.unexplained / df_resid)
-    units = np.where(spectrum.determined, norms, np.nan)
-    se = sigma * np.linalg.norm(spectrum.directions / spectrum.values, axis=1)
-    return Debiased(spectrum.coef(np.zeros(1))[0] / units, se / units, df_resid, exact=True)
+    sigma = float(np.sqrt(spectrum.unexplained / df_resid))
+    inside = means @ spectrum.directions
+    outside = np.linalg.norm(means - spectrum.directions @ inside)
+    determined = np.append(
+        spectrum.determined, outside <= _NEGLIGIBLE * (1 + np.linalg.norm(means))
+    )
+    units = np.where(determined, np.append(norms, 1.0), np.nan)
+    root = np.vstack([spectrum.directions, inside]) / spectrum.values / units[:, None]
+    se = np.where(determined, sigma * column_norms(np.nan_to_num(root).T), np.nan)
+    coef = np.where(determined, root @ spectrum.response, np.nan)
+    return Debiased(coef, se, sigma, df_resid, exact=True)

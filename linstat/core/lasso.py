@@ -27,6 +27,8 @@ KKT_TOLERANCE = 1e-8
 _TARGET = 1e-9
 # Rounding hides violations below about 1e-16 |x||y|, so no smaller threshold is a fair yardstick.
 _SMALLEST_THRESHOLD = 1e-5
+# What the controls leave of a column is rounding error if it is below this share.
+_REPRODUCED = 1e-11
 _MAX_ROUNDS = 500
 _MAX_REFINEMENTS = 6
 _RUN = 8
@@ -57,9 +59,9 @@ def lasso_path(
     alphas: Vector,
     l1_ratio: float,
     factors: Vector,
-    advance: Callable[[int], object] = lambda solved: None,
+    step: Callable[[], object] = lambda: None,
 ) -> LassoPath:
-    """Solve the problem at each of `alphas`, telling `advance` how many more are done."""
+    """Solve the problem at each of `alphas`, calling `step` as each is done."""
     x = np.asfortranarray(x)
     norms = np.sqrt(np.einsum("ij,ij->j", x, x))
     floor = _SMALLEST_THRESHOLD * norms * np.sqrt(y @ y)
@@ -78,7 +80,7 @@ def lasso_path(
             solver = _Solver(
                 part, controls.residual(y), l1_ratio, weights[penalised], floor[penalised]
             )
-            solved[:, penalised], violation[rows] = solver.path(alphas[rows], advance)
+            solved[:, penalised], violation[rows] = solver.path(alphas[rows], step)
         if len(controls.kept):
             solved[:, controls.kept] = controls.solve(y[:, None] - x @ solved.T).T
         coef[rows] = solved
@@ -97,23 +99,25 @@ class Controls:
             left = x[:, j] - known @ (x[:, j] @ known)
             left -= known @ (left @ known)
             size = np.linalg.norm(left)
-            if size > 1e-11 * np.linalg.norm(x[:, j]):
+            if size > _REPRODUCED * np.linalg.norm(x[:, j]):
                 basis[:, len(kept)] = left / size
                 kept.append(int(j))
         self.kept = np.array(kept, dtype=np.intp)
         self.aliased = np.setdiff1d(candidates, self.kept)
-        self._q = basis[:, : len(kept)]
-        self._r = self._q.T @ x[:, self.kept]
+        self.q = basis[:, : len(kept)]
+        self._r = self.q.T @ x[:, self.kept]
 
     def residual(self, values: Matrix) -> Matrix:
         """Return what the controls leave of `values`."""
         if not len(self.kept):
             return values
-        return np.asfortranarray(values - self._q @ (self._q.T @ values))
+        left = values - self.q @ (self.q.T @ values)
+        real = np.linalg.norm(left, axis=0) > _REPRODUCED * np.linalg.norm(values, axis=0)
+        return np.asfortranarray(left * real)
 
     def solve(self, values: Matrix) -> Matrix:
         """Return the coefficients of the kept controls for each column of `values`."""
-        coef: Matrix = solve_triangular(self._r, self._q.T @ values)
+        coef: Matrix = solve_triangular(self._r, self.q.T @ values)
         return coef
 
 
@@ -130,7 +134,7 @@ class _Solver:
         self.coef, self.signs = np.empty(0), np.empty(0)
         self.system: ColumnSystem | RowSystem = ColumnSystem(x[:, :0], self.coef)
 
-    def path(self, alphas: Vector, advance: Callable[[int], object]) -> tuple[Matrix, Vector]:
+    def path(self, alphas: Vector, step: Callable[[], object]) -> tuple[Matrix, Vector]:
         """Return the coefficients and their violations."""
         if not self.l1.any():
             return self._ridge_path(alphas)
@@ -161,7 +165,8 @@ class _Solver:
             slope = slopes[-1]
             if passed < len(run):
                 self._restart(solved[passed], run[passed])
-            advance(int(asked[done : done + passed].sum()))
+            for _ in range(asked[done : done + passed].sum()):
+                step()
             done += passed
         positions = np.searchsorted(-stops, -alphas)
         return coef[positions], violation[positions]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_choice, check_count
+from linstat.arguments import check_choice, check_count, random_generator
 from linstat.core.block import block_length
 from linstat.core.factor import Factor
 from linstat.core.folds import FoldFactors, held_out_squares, reflect
@@ -50,7 +50,10 @@ class Scores:
         if check_choice("rule", rule, RULES) == "min":
             return self.best
         if np.isnan(self.se[self.best]):
-            raise ArgumentError("rule='1se' needs a standard error, so at least two splits.")
+            raise ArgumentError(
+                "rule='1se' needs a standard error, which comes from two or more splits. "
+                "Use rule='min', or another cv."
+            )
         return int(np.argmax(self.mse <= self.mse[self.best] + self.se[self.best]))
 
     def warn_at_edge(
@@ -106,12 +109,16 @@ def short_factor(sample: Sample) -> Factor:
     return reflect(sample.rows().block()) if _is_wide(sample) else sample.factor()
 
 
+def factor_of(sample: Sample, positions: Indices) -> Factor:
+    """Return the factor of the rows at `positions`, without a QR if the data are wide."""
+    part = _take(sample.rows(), positions)
+    return reflect(part.block()) if _is_wide(sample) else part.factor()
+
+
 def seed_of(random_state: Any) -> int:
     """Return a seed from a whole number, a numpy generator, or None for a fresh one."""
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31 - 1))
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return int(np.random.default_rng(random_state).integers(2**63))
+    if not isinstance(random_state, int | np.integer):
+        return int(random_generator(random_state).integers(2**63))
     return check_count("random_state", random_state, minimum=0)
 
 
@@ -283,17 +290,11 @@ def _by_pairs(sample: Sample, pairs: list[tuple[Indices, Indices]]) -> Folds:
     return _from_rows(sample, pairs, method)
 
 
-def _from_rows(sample: Sample, pairs: list[tuple[Indices, Indices]], method: str) -> Folds:
+def _from_rows(sample: Sample, pairs: Sequence[tuple[Indices, Indices]], method: str) -> Folds:
     """Factor each side of each split from its own rows."""
-    rows = sample.rows()
-
-    def factor(positions: Indices) -> Factor:
-        part = _take(rows, positions)
-        return reflect(part.block()) if _is_wide(sample) else part.factor()
-
     return Folds(
         short_factor(sample),
         len(pairs),
         method,
-        lambda: ((factor(train), factor(test)) for train, test in pairs),
+        lambda: ((factor_of(sample, train), factor_of(sample, test)) for train, test in pairs),
     )

@@ -11,7 +11,7 @@ def corrected(x, y, alpha=10.0, free=()):
     factors = np.ones(x.shape[1])
     factors[list(free)] = 0
     coef = lasso_path(x, y, np.array([alpha]), 1.0, factors).coef[0]
-    return debias(x, y, coef, factors == 0, len(y))
+    return debias(x, y, coef, factors == 0, np.eye(len(coef))[0], len(y))
 
 
 def problem(n, p):
@@ -26,7 +26,7 @@ def test_with_rows_to_spare_it_is_least_squares():
     result, expected = corrected(x, y), sm.OLS(y, x).fit()
     assert result.exact
     assert result.df_resid == expected.df_resid
-    assert_allclose([result.coef, result.se], [expected.params, expected.bse])
+    assert_allclose([result.coef[:-1], result.se[:-1]], [expected.params, expected.bse])
 
 
 @pytest.mark.parametrize("p", [6, 90])
@@ -46,6 +46,7 @@ def test_wide_estimate_follows_its_formula():
     z = sm.OLS(x[:, 0], x[:, 1]).fit().resid
     result = corrected(x, y)
     assert result.coef[0] == pytest.approx(coef[0] + 60 / df_resid * (z @ resid) / (z @ x[:, 0]))
+    assert_allclose([result.coef[-1], result.se[-1]], [result.coef[0], result.se[0]])
     assert result.se[0] == pytest.approx(np.sqrt(60 * (resid @ resid) / (z @ z)) / df_resid)
 
 
@@ -54,6 +55,7 @@ def test_only_the_cross_products_matter():
     r = np.linalg.qr(np.c_[x, y], mode="r")
     coef = lasso_path(x, y, np.array([10.0]), 1.0, np.ones(45)).coef[0]
     free = np.arange(45) == 1
-    short, full = debias(r[:, :-1], r[:, -1], coef, free, 50), debias(x, y, coef, free, 50)
+    short = debias(r[:, :-1], r[:, -1], coef, free, np.ones(45), 50)
+    full = debias(x, y, coef, free, np.ones(45), 50)
     assert not short.exact
     assert_allclose([short.coef, short.se], [full.coef, full.se], rtol=1e-9)

@@ -103,7 +103,9 @@ def test_first_of_two_duplicates_is_taken():
 def test_penalties_keep_their_order_and_zero_is_least_squares():
     x, y = problem(40, 5)
     solved = []
-    path = lasso_path(x, y, np.array([1.0, 0.0, 30.0, 1.0]), 1.0, np.ones(5), solved.append)
+    path = lasso_path(
+        x, y, np.array([1.0, 0.0, 30.0, 1.0]), 1.0, np.ones(5), lambda: solved.append(1)
+    )
     assert_allclose(path.coef[1], np.linalg.lstsq(x, y, rcond=None)[0])
     assert_allclose(path.coef[0], path.coef[3])
     assert violation(x, y, path.coef[2], 30.0, 1.0, np.ones(5)) < 1e-12

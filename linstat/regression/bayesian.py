@@ -1,0 +1,216 @@
+"""Bayesian linear regression with a normal prior."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from linstat.arguments import check_choice, check_positive
+from linstat.core.evidence import log_evidence, maximise_evidence
+from linstat.core.penalty import Problem, rule_with_constant, with_constant
+from linstat.core.posterior import Posterior
+from linstat.core.ridge import Spectrum
+from linstat.data import prepare
+from linstat.data.sample import Sample
+from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
+from linstat.inference.cross_validation import short_factor
+from linstat.regression.base import Model
+from linstat.regression.bayesian_results import BayesResults
+from linstat.regression.shrinkage import is_perfect, response_notes
+from linstat.stored import stored
+
+_VANISHING = {
+    "prior_sd": (
+        "The evidence is greatest as prior_sd goes to zero: the data show no effect of the "
+        "predictors. The slopes and their intervals have collapsed to zero, which overstates what "
+        "is known. Give prior_sd."
+    ),
+    "sigma2": (
+        "The evidence is greatest as sigma2 goes to zero: the fit passes through every row, and "
+        "its intervals allow for no noise. Give sigma2."
+    ),
+}
+
+
+@stored("bayes_model")
+class Bayes(Model):
+    """Bayesian regression from arrays, with the prior ``b ~ N(0, prior_sd^2 I)``.
+
+    Parameters
+    ----------
+    endog : Series or array
+        The response.
+    exog : frame or array
+        The predictors, without a constant.
+    intercept : bool
+        Add a constant.
+    prior_sd, sigma2, penalize_intercept, subset, missing
+        As for `linstat.bayes`.
+
+    Examples
+    --------
+    >>> from linstat import Bayes
+    >>> Bayes([2.1, 3.9, 6.2, 7.8], [1, 2, 3, 4], prior_sd=1, sigma2=5).fit().params.round(3)
+    array([2.575, 0.97 ])
+    """
+
+    _prior_sd: float | None
+    _sigma2: float | None
+    _penalize_intercept: bool
+
+    _name = "Bayes"
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        prior_sd: float | None = None,
+        sigma2: float | None = None,
+        penalize_intercept: bool = False,
+        *,
+        intercept: bool = True,
+        subset: Any = None,
+        missing: str = "drop",
+    ) -> None:
+        options = prepare.Options(prepare.check_missing(missing), subset=subset)
+        intercept = bool(check_choice("intercept", intercept, (True, False)))
+        sample = prepare.from_arrays(endog, exog, options, intercept=intercept)
+        self._hold(sample, prior_sd, sigma2, penalize_intercept)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        prior_sd: float | None = None,
+        sigma2: float | None = None,
+        penalize_intercept: bool = False,
+        *,
+        subset: Any = None,
+        missing: str = "drop",
+        eval_env: int | Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Make the model from a formula, as `linstat.bayes` does."""
+        options = prepare.Options(prepare.check_missing(missing), subset=subset)
+        sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+        model = cls.__new__(cls)
+        model._hold(sample, prior_sd, sigma2, penalize_intercept)
+        return model
+
+    def fit(self) -> BayesResults:
+        """Return the posterior, after choosing by the evidence any variance that was left out."""
+        problem, total = self._problem()
+        spectrum = Spectrum.of(problem.x, problem.y)
+        notes = response_notes(problem)
+        sigma2, prior_sd, warnings = self._variances(problem, spectrum)
+        # A constant response leaves sigma2 undefined, and its slopes are zero at any penalty.
+        lams = np.nan_to_num([sigma2 / prior_sd**2], nan=1.0)
+        coef = spectrum.coef(lams)[0]
+        evidence = log_evidence(spectrum, problem.size, lams, np.array([sigma2]))[0]
+        seen, level = np.sqrt(sigma2 / (spectrum.values**2 + lams)), np.sqrt(sigma2 / self.nobs)
+        return BayesResults(
+            self,
+            rule_with_constant(coef) if self._shrinks_intercept else problem.centring.rule(coef),
+            notes + warnings,
+            _posterior=Posterior(problem.centring, spectrum.directions, seen, prior_sd, level),
+            _sigma2=sigma2,
+            _log_evidence=float(evidence - problem.centring.intercept * np.log(self.nobs) / 2),
+            _df_effective=float(spectrum.shrinkage(lams).sum()),
+            _squares=(float(spectrum.rss(lams)[0]), total),
+        )
+
+    @property
+    def _shrinks_intercept(self) -> bool:
+        return self._penalize_intercept and self._sample.design.intercept
+
+    def _hold(self, sample: Sample, prior_sd: Any, sigma2: Any, penalize_intercept: bool) -> None:
+        if np.ndim(prior_sd):
+            raise ArgumentError(
+                "prior_sd must be one number. To give columns different priors, rescale them."
+            )
+        self._sample = sample
+        self._prior_sd = None if prior_sd is None else check_positive("prior_sd", prior_sd)
+        self._sigma2 = None if sigma2 is None else check_positive("sigma2", sigma2)
+        check_choice("penalize_intercept", penalize_intercept, (False, True))
+        self._penalize_intercept = bool(penalize_intercept)
+
+    def _problem(self) -> tuple[Problem, float]:
+        """Return the columns that have the prior, and the total sum of squares."""
+        factor, design = short_factor(self._sample), self._sample.design
+        ones = np.ones(len(design.predictors))
+        problem = Problem.of(factor, ones, intercept=design.intercept, standardize=False)
+        total = float(problem.y @ problem.y)
+        if self._shrinks_intercept:
+            ones = np.append(1.0, ones)
+            problem = Problem.of(with_constant(factor), ones, intercept=False, standardize=False)
+        return problem, total
+
+    def _variances(self, problem: Problem, spectrum: Spectrum) -> tuple[float, float, list[str]]:
+        """Return sigma2, prior_sd, and the warnings about them."""
+        if self._sigma2 is None and not problem.y.any():
+            return np.nan, self._prior_sd or np.nan, []
+        if self._prior_sd is None and not len(spectrum.values):
+            raise DataError(
+                "No predictor varies, so the evidence cannot choose prior_sd. Give prior_sd, or "
+                "use ols for a mean alone."
+            )
+        best = maximise_evidence(spectrum, problem.size, self._sigma2, self._prior_sd)
+        vanishing = best.vanishing
+        spare = len(spectrum.values) < problem.size
+        if self._sigma2 is None and spare and is_perfect(spectrum.unexplained, problem):
+            vanishing = "sigma2"
+        notes = [] if vanishing is None else [warn(_VANISHING[vanishing], ConvergenceWarning)]
+        return best.sigma2, best.prior_sd, notes
+
+
+def bayes(
+    formula: str,
+    data: Any,
+    prior_sd: float | None = None,
+    sigma2: float | None = None,
+    penalize_intercept: bool = False,
+    *,
+    subset: Any = None,
+    missing: str = "drop",
+    eval_env: int | Mapping[str, Any] | None = None,
+) -> Bayes:
+    """Bayesian regression, with errors ``N(0, sigma2)`` and the prior ``b ~ N(0, prior_sd^2 I)``.
+
+    With ``l = sigma2 / prior_sd^2`` the posterior is normal, with mean ``(X'X + l I)^-1 X'y`` and
+    covariance ``sigma2 (X'X + l I)^-1``. There may be more columns than rows.
+
+    Parameters
+    ----------
+    formula : str
+        As for `linstat.ols`. Columns are not scaled, so the prior is in their own units.
+    data : frame
+        A pandas, polars or Dask frame, or a dict of columns.
+    prior_sd, sigma2 : float, optional
+        The prior's standard deviation and the error variance. Those left out are chosen by
+        maximising the marginal likelihood.
+    penalize_intercept : bool
+        Give the intercept the same prior. By default its prior is flat.
+    subset, missing, eval_env
+        As for `linstat.ols`.
+
+    Returns
+    -------
+    Bayes
+
+    Examples
+    --------
+    >>> from linstat import bayes, datasets
+    >>> fit = bayes("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
+    >>> fit.conf_int().loc["flipper_length_mm"].round(1).tolist()
+    [46.7, 52.6]
+    """
+    return Bayes.from_formula(
+        formula,
+        data,
+        prior_sd,
+        sigma2,
+        penalize_intercept,
+        subset=subset,
+        missing=missing,
+        eval_env=eval_env,
+    )

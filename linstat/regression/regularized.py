@@ -1,0 +1,160 @@
+"""statsmodels' ``fit_regularized``, for ported code: no scaling, and the intercept is penalised."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linstat.arguments import check_choice, check_count, check_positive
+from linstat.core.lasso import KKT_TOLERANCE, Controls, LassoPath
+from linstat.core.penalty import Problem, rule_with_constant, with_constant
+from linstat.core.types import Vector
+from linstat.data.frames import listing
+from linstat.exceptions import ArgumentError, ConvergenceWarning, warn
+from linstat.inference.cross_validation import short_factor
+from linstat.inference.distributions import by_labels
+from linstat.regression import sparse_path
+from linstat.regression.base import Model, RegressionResults
+from linstat.regression.shrinkage import is_perfect, summarise
+from linstat.regression.tuning import read_l1_ratio
+from linstat.stored import stored
+
+if TYPE_CHECKING:
+    from linstat.report.tables import Summary
+
+_MAX_ROUNDS = 1000
+
+
+@stored("regularized_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class RegularizedResults(RegressionResults):
+    """What ``fit_regularized`` returns. It has no standard errors, even after a refit.
+
+    Attributes
+    ----------
+    converged : bool
+        Whether the optimality conditions were met.
+
+    Examples
+    --------
+    >>> from linstat import OLS
+    >>> OLS([2.1, 3.9, 6.2, 7.8], [1, 2, 3, 4]).fit_regularized(alpha=1.5).params.round(2)
+    array([1.79])
+    """
+
+    converged: bool
+    _meaning: list[str]
+
+    def summary(self) -> "Summary":
+        """Return the coefficients, and what they minimise."""
+        table = self.coef_table()
+        facts = [("Not zero", int(np.count_nonzero(table["coef"]))), ("R-squared", self.rsquared)]
+        title = f"Regularised {self.model._name} Results"
+        return summarise(self, title, facts, table, table["coef"].to_numpy(), self._meaning)
+
+
+def fit_regularized(
+    model: Model,
+    method: str = "elastic_net",
+    alpha: Any = 0.0,
+    L1_wt: float = 1.0,
+    start_params: Any = None,
+    profile_scale: bool = False,
+    refit: bool = False,
+    *,
+    maxiter: int | None = None,
+    cnvrg_tol: float | None = None,
+    zero_tol: float | None = None,
+) -> RegularizedResults:
+    """Minimise ``RSS / (2n) + sum(alpha * (L1_wt * |b| + (1 - L1_wt) / 2 * b^2))`` exactly.
+
+    `alpha` is one number or one for each coefficient. With `profile_scale` the loss is
+    ``log(RSS) / 2``, and ``method="sqrt_lasso"`` minimises ``sqrt(RSS / n) + alpha * |b|_1 / n``.
+    `refit` gives least squares on the columns selected. Coefficients below `zero_tol` become zero.
+    The solver is exact, so `start_params`, `maxiter` and `cnvrg_tol` are only checked.
+    """
+    design = model._sample.design
+    check_choice("method", method, ("elastic_net", "sqrt_lasso"))
+    check_choice("profile_scale", profile_scale, (False, True))
+    check_choice("refit", refit, (False, True))
+    l1_ratio, alphas = read_l1_ratio("L1_wt", L1_wt), _read_alpha(alpha, model)
+    if start_params is not None:
+        by_labels(start_params, design.index, "start_params")
+    check_count("maxiter", 1 if maxiter is None else maxiter)
+    check_positive("cnvrg_tol", cnvrg_tol or 0, or_zero=True)
+    smallest = check_positive("zero_tol", zero_tol or 0, or_zero=True)
+    notes = []
+    if method == "sqrt_lasso" and (l1_ratio != 1 or profile_scale):
+        raise ArgumentError("method='sqrt_lasso' takes neither L1_wt nor profile_scale.")
+    if l1_ratio == 0 and (profile_scale or refit):
+        notes.append(warn("As in statsmodels, profile_scale and refit do nothing with L1_wt=0."))
+        profile_scale = refit = False
+
+    factor, shrunk = short_factor(model._sample), bool(design.intercept and alphas[0])
+    problem = Problem.of(
+        with_constant(factor) if shrunk else factor,
+        alphas[design.intercept and not shrunk :],
+        intercept=design.intercept and not shrunk,
+        standardize=False,
+    )
+    power = 0.5 if method == "sqrt_lasso" else float(profile_scale)
+    gain = problem.nobs**-1.0 if method == "sqrt_lasso" else 1.0
+    path, settled = _solve(problem, l1_ratio, gain, power, factor.weight / factor.nobs)
+    names = design.names if shrunk else design.predictors
+    notes += sparse_path.path_notes(path, lambda at: listing([repr(names[j]) for j in at]))
+    if not settled:
+        message = (
+            "The variance, which scales this penalty, did not settle above zero. Raise alpha, "
+            "or use method='elastic_net' without profile_scale."
+        )
+        notes.append(warn(message, ConvergenceWarning))
+    coef = np.where(np.abs(path.coef[0]) < smallest, 0.0, path.coef[0])
+    if refit and coef.any():
+        chosen, coef = Controls(problem.x, coef != 0), np.zeros(len(coef))
+        coef[chosen.kept] = chosen.solve(problem.y)
+    rule = rule_with_constant(coef) if shrunk else problem.centring.rule(coef)
+    converged = settled and bool(path.violation[0] <= KKT_TOLERANCE)
+    meaning = _meaning(method, l1_ratio, profile_scale, refit, shrunk)
+    return RegularizedResults(model, rule, notes, converged, meaning)
+
+
+def _read_alpha(alpha: Any, model: Model) -> Vector:
+    index = model._sample.design.index
+    if not np.ndim(alpha) and not isinstance(alpha, dict):
+        return np.full(len(index), check_positive("alpha", alpha, or_zero=True))
+    given = by_labels(alpha, index, "alpha").tolist()
+    return np.array([check_positive("Each alpha", value, or_zero=True) for value in given])
+
+
+def _solve(
+    problem: Problem, l1_ratio: float, gain: float, power: float, mean_weight: float
+) -> tuple[LassoPath, bool]:
+    """Solve at the penalty ``gain * variance**power``, where the variance is the fit's own.
+
+    Each round lowers the variance, so they end at the first optimum met on the way from zero.
+    """
+    rss = float(problem.y @ problem.y)
+    for _ in range(_MAX_ROUNDS):
+        penalty = gain * (mean_weight * rss / problem.nobs) ** power
+        path = sparse_path.solve(problem, np.array([penalty]), l1_ratio)
+        before, rss = rss, problem.sums_of_squares(path.coef[0])[0]
+        if not power or abs(rss - before) <= 1e-12 * before:
+            return path, True
+        if is_perfect(rss, problem):
+            break
+    return path, False
+
+
+def _meaning(
+    method: str, l1_ratio: float, profile_scale: bool, refit: bool, shrunk: bool
+) -> list[str]:
+    loss = "log(RSS)/2" if profile_scale else "RSS/(2n)"
+    objective = f"{loss} + alpha * ({l1_ratio:g} * |b|_1 + {1 - l1_ratio:g}/2 * |b|^2)"
+    if method == "sqrt_lasso":
+        objective = "sqrt(RSS/n) + alpha/n * |b|_1"
+    notes = [f"Minimises {objective}, with the columns in their own units."]
+    if shrunk:
+        notes.append("As in statsmodels, the intercept is penalised too; lasso() leaves it free.")
+    if refit:
+        notes.append("The coefficients shown are least squares on the columns selected.")
+    return [*notes, "Ordinary p-values would be invalid here; see lasso(...).fit().debiased()."]

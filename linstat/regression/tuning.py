@@ -1,0 +1,129 @@
+"""A user's penalty arguments, and the choice of a penalty by cross-validation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linstat.arguments import check_choice, check_positive
+from linstat.core.types import Vector
+from linstat.data.design import Design
+from linstat.data.frames import listing
+from linstat.exceptions import ArgumentError, DataError
+from linstat.inference.cross_validation import RULES, Scores
+from linstat.stored import stored
+
+
+@stored("penalty_choice")
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """A penalty and, if it was not given, the errors by which it was chosen."""
+
+    alpha: float
+    method: str | None = None
+    rule: str = "min"
+    table: pd.DataFrame | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def describe(self) -> str:
+        """Return a sentence on where the penalty came from."""
+        if self.method is None or self.table is None:
+            return "alpha was given."
+        picked = {
+            "min": "has the least error",
+            "1se": "is the largest whose error is within one standard error of the least",
+        }
+        return f"{self.method}: of {len(self.table)} values tried, this alpha {picked[self.rule]}."
+
+
+def given_penalty(
+    sizes: Mapping[str, Any], cv: Any, rule: str, alphas: Any
+) -> tuple[str, float] | None:
+    """Return the name and value of the one entry of `sizes` that was given, if any was."""
+    check_choice("rule", rule, RULES)
+    given = [name for name, value in sizes.items() if value is not None]
+    if not given:
+        return None
+    name = given[0]
+    if len(given) > 1:
+        raise ArgumentError(f"{name} and {given[1]} both set the penalty. Give only one.")
+    if np.ndim(sizes[name]):
+        raise ArgumentError(
+            f"{name} must be one number. To choose among several penalties pass alphas=; to "
+            "penalise terms differently pass penalty_factor= to the model."
+        )
+    searching = {"cv": cv is not None, "rule": rule != "min", "alphas": alphas is not None}
+    for other, used in searching.items():
+        if used:
+            raise ArgumentError(
+                f"{name} fixes the penalty, so {other} has nothing to choose. Leave one out."
+            )
+    return name, check_positive(name, sizes[name], or_zero=True)
+
+
+def read_alphas(alphas: Any) -> Vector:
+    """Return a user's list of penalties."""
+    if np.ndim(alphas) != 1 or not len(alphas):
+        raise ArgumentError(
+            f"alphas must be a list of penalties, such as [1, 0.1, 0.01], not {alphas!r}."
+        )
+    return np.array([check_positive("Each of alphas", alpha, or_zero=True) for alpha in alphas])
+
+
+def read_l1_ratio(name: str, value: Any) -> float:
+    """Return the lasso's share of a penalty."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise ArgumentError(
+            f"{name} must be one number from 0 (ridge) to 1 (lasso), not {value!r}."
+        )
+    return float(value)
+
+
+def read_factors(given: Any, design: Design) -> Vector:
+    """Return each predictor's share of the penalty, from a list or a dict by term or column."""
+    count = len(design.predictors)
+    if given is None:
+        return np.ones(count)
+    if not isinstance(given, Mapping | pd.Series):
+        if np.shape(given) != (count,):
+            raise ArgumentError(
+                f"penalty_factor must be a dict by term, like {{'age': 0}}, or have a number for "
+                f"each of the {count} columns besides the intercept: {listing(design.predictors)}."
+            )
+        return np.array([check_positive("penalty_factor", value, or_zero=True) for value in given])
+    terms = {term.name: slice(term.start, term.stop) for term in design.terms}
+    columns = {str(name): slice(at, at + 1) for at, name in enumerate(design.predictors)}
+    factors = np.ones(count)
+    # Terms go first, so that one of a term's columns can differ from the rest.
+    for name, value in sorted(given.items(), key=lambda item: str(item[0]) in columns):
+        place = columns.get(str(name)) or terms.get(name)
+        if place is None:
+            raise ArgumentError(
+                f"penalty_factor names {name!r}, which is not a term or column that can be "
+                f"penalised. The terms are {listing(map(repr, terms))}."
+            )
+        factors[place] = check_positive(f"penalty_factor[{name!r}]", value, or_zero=True)
+    return factors
+
+
+def choose(alphas: Vector, scores: Scores, method: str, rule: str, *, matters: bool) -> Choice:
+    """Pick one of `alphas`. Where no penalty `matters`, an edge is nothing to warn of."""
+    if np.isnan(scores.mse).all():
+        raise DataError(
+            f"{method} is undefined here, because some row alone decides an unpenalised "
+            "coefficient. Give alpha, or use a fold count such as cv=10."
+        )
+    falling = np.unique(-alphas, return_index=True)[1]
+    ordered = Scores(scores.mse[falling], scores.se[falling])
+    alpha = float(alphas[falling][ordered.choose(rule)])
+    larger = "Try larger alphas; if the slopes are already near zero, the predictors do not help."
+    smaller = "Try smaller alphas; if the error has levelled off, the data need no penalty."
+    notes = []
+    if matters:
+        last = smaller if alphas.min() > 0 else None
+        notes = ordered.warn_at_edge("alpha", alphas[falling], larger, last)
+    table = pd.DataFrame({"alpha": alphas, "mse": scores.mse, "se": scores.se})
+    return Choice(alpha, method, rule, table, notes)
