@@ -115,6 +115,8 @@ def fit_regularized(
     rule = rule_with_constant(coef) if shrunk else problem.centring.rule(coef)
     converged = settled and bool(path.violation[0] <= KKT_TOLERANCE)
     meaning = _meaning(method, l1_ratio, profile_scale, refit, shrunk)
+    if model._sample.weighted:
+        meaning.insert(1, "RSS is weighted, and alpha is multiplied by the mean weight.")
     return RegularizedResults(model, rule, notes, converged, meaning)
 
 

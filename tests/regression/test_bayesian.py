@@ -1,0 +1,102 @@
+"""The posterior and the evidence, against dense formulas and scikit-learn."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from sklearn.linear_model import BayesianRidge
+
+from linstat import Bayes, ConvergenceWarning, LinstatError, Ridge
+
+SHAPES = [(40, 4), (25, 35)]
+
+
+def problem(n, p):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(n, p)) + rng.normal(size=(n, 1)) + 1
+    return x, 3 + x @ rng.normal(size=p) + 3 * rng.normal(size=n)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("prior", ["flat", "shared", "absent"])
+def test_posterior_equals_the_dense_formula(shape, prior):
+    x, y = problem(*shape)
+    x[:, 1] = 2 * x[:, 0]
+    fit = Bayes(y, x, 0.7, 2.0, prior == "shared", intercept=prior != "absent").fit()
+    z = fit.model.exog
+    precisions = np.r_[prior != "flat", np.ones(z.shape[1] - 1)] / 0.49
+    cov = np.linalg.inv(z.T @ z / 2 + np.diag(precisions))
+    law = stats.multivariate_normal(cov @ z.T @ y / 2, cov)
+    assert_allclose(fit.params, law.mean)
+    assert_allclose(fit.posterior.cov, cov, atol=1e-11)
+    ends = stats.norm(law.mean, np.sqrt(cov.diagonal())).interval(0.9)
+    assert_allclose(fit.conf_int(0.1).T, ends)
+    draws = fit.posterior.rvs(4000)
+    assert_allclose(fit.posterior.logpdf(draws[:5]), law.logpdf(draws[:5]))
+    white = (draws - law.mean) @ np.linalg.cholesky(np.linalg.inv(cov))
+    assert_allclose(white.T @ white / 4000, np.eye(len(cov)), atol=0.09)
+    new = np.c_[z[:3, : prior != "absent"], x[:3, ::-1]]
+    prediction = fit.get_prediction(x[:3, ::-1])
+    assert_allclose(prediction.predicted_mean, new @ law.mean)
+    assert_allclose(prediction.se_obs**2, 2 + np.sum(new @ cov * new, axis=1))
+    # Bayes' rule at any point: evidence = likelihood * prior / posterior.
+    at = draws[0]
+    joint = stats.norm.logpdf(y, z @ at, 2**0.5).sum()
+    joint += stats.norm.logpdf(at[precisions > 0], 0, 0.7).sum()
+    assert fit.log_evidence == pytest.approx(joint - law.logpdf(at))
+    assert fit.rsquared == pytest.approx(
+        1 - fit.resid @ fit.resid / np.sum((y - (prior != "absent") * y.mean()) ** 2)
+    )
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_mode_is_ridge(shape):
+    x, y = problem(*shape)
+    expected = Ridge(y, x, standardize=False).fit(lam=8).params
+    assert_allclose(Bayes(y, x, prior_sd=0.5, sigma2=2).fit().params, expected)
+
+
+def test_evidence_equals_scikit_learn():
+    x, y = problem(40, 4)
+    flat = dict.fromkeys(["alpha_1", "alpha_2", "lambda_1", "lambda_2"], 0)
+    peer = BayesianRidge(tol=1e-14, fit_intercept=False, **flat).fit(x, y)
+    fit = Bayes(y, x, intercept=False).fit()
+    assert_allclose([fit.sigma2, fit.prior_sd**2], [1 / peer.alpha_, 1 / peer.lambda_])
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("given", [{}, {"sigma2": 4.0}, {"prior_sd": 0.6}])
+def test_chosen_variances_maximise_the_evidence(shape, given):
+    x, y = problem(*shape)
+    fit = Bayes(y, x, **given).fit()
+    best = {"sigma2": fit.sigma2, "prior_sd": fit.prior_sd}
+    assert best | given == best
+    for name in best.keys() - given.keys():
+        for change in (0.999, 1.001):
+            moved = Bayes(y, x, **best | {name: best[name] * change}).fit()
+            assert moved.log_evidence < fit.log_evidence
+
+
+def test_a_huge_column_keeps_its_digits_beside_a_constant_one():
+    x, y = problem(40, 2)
+    alone = Bayes(y, x * [1e9, 1], 1, 1).fit()
+    both = Bayes(y, np.c_[x * [1e9, 1], np.ones(40)], 1, 1).fit()
+    assert_allclose(both.bse[1:], [*alone.bse[1:], 1])
+    assert_allclose(both.posterior.cov.diagonal(), both.bse**2)
+
+
+def test_a_variance_that_vanishes_warns():
+    x = np.arange(8.0)
+    with pytest.warns(ConvergenceWarning, match="Give prior_sd"):
+        Bayes([1, -1, -1, 1, 1, -1, -1, 1], x).fit()
+    with pytest.warns(ConvergenceWarning, match="Give sigma2"):
+        assert_allclose(Bayes(1 + 0.3 * x, x).fit().params, [1, 0.3])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"prior_sd": 0}, "above zero"), ({"prior_sd": [1, 2]}, "one number"), ({}, "No predictor")],
+)
+def test_bad_priors(options, message):
+    with pytest.raises(LinstatError, match=message):
+        Bayes([1, 2, 4], [1, 1, 1], **options).fit()
