@@ -16,7 +16,6 @@ from numpy.testing import assert_allclose
 import linstat
 from linstat import DataError, LinstatError, ols, wls
 
-pytestmark = pytest.mark.xdist_group("dask")
 N = 3000
 
 
@@ -93,7 +92,8 @@ def test_values_by_row_are_lazy(client):
         lambda fit, _: fit.get_prediction().summary_frame(),
         lambda fit, data: fit.get_prediction(data, weights="u").summary_frame(),
     ):
-        assert dask.is_dask_collection(values := read(lazy, split()))
+        values = read(lazy, split())
+        assert dask.is_dask_collection(values)
         close(values, read(eager, DATA))
     close(eager.predict(split()), lazy.predict(DATA))
 

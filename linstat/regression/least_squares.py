@@ -129,6 +129,10 @@ class _Independent(LinearModel):
         start_params: Any = None,
         profile_scale: bool = False,
         refit: bool = False,
+        *,
+        maxiter: int | None = None,
+        cnvrg_tol: float | None = None,
+        zero_tol: float | None = None,
     ) -> Any:
         """Fit statsmodels' elastic net, for ported code. New code should use `linstat.elastic_net`.
 
@@ -136,7 +140,10 @@ class _Independent(LinearModel):
         """
         from linstat.regression.regularized import fit_regularized
 
-        return fit_regularized(self, method, alpha, L1_wt, start_params, profile_scale, refit)
+        given = (method, alpha, L1_wt, start_params, profile_scale, refit)
+        return fit_regularized(
+            self, *given, maxiter=maxiter, cnvrg_tol=cnvrg_tol, zero_tol=zero_tol
+        )
 
 
 @stored("ols_model")

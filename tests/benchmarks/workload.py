@@ -44,3 +44,8 @@ class Workload:
     matrix: Callable[[Any], np.ndarray] | None = None
     disagreement: Callable[[Any, Any], float] = relative_difference
     scales: tuple[float, float] | None = None
+    # Called before each run, untimed, to give it data that it has not seen.
+    renew: Callable[[Any], Any] = lambda data: data
+    # Targets: linstat's time over the floor's, and its extra memory in bytes.
+    floor_multiple: float | None = None
+    memory_limit: float | None = None

@@ -98,10 +98,8 @@ def test_dtypes_change_nothing(dtype, formula):
     assert_allclose(ols(f"y ~ {formula}", narrow).exog, ols(f"y ~ {formula}", data).exog)
 
 
-PIECES = st.sampled_from(
-    [*"xzgyb.+-*:/()[]~,`'\"^|01 2=\n\\#µ", "**", "C(", "I(", "Q(", "log(", "poly(", "bs(", "ns("]
-    + ["df=", "np.", "9e999", "99", "lambda", "None", "center(", ".shift(", "Sum", "\x00", "{", "%"]
-)
+WORDS = "** C( I( Q( log( poly( bs( ns( df= np. 9e999 99 lambda None center( .shift( Sum"
+PIECES = st.sampled_from([*"xzgyb.+-*:/()[]~,`'\"^|01 2=\n\\#µ\x00{%", *WORDS.split()])
 
 
 @settings(max_examples=1500)

@@ -1,0 +1,213 @@
+"""Least squares, from frame and formula to p-values."""
+
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+
+import linstat
+from tests.benchmarks.workload import Peer, Workload
+
+MILLION = 1_000_000
+
+
+def numeric(rows, columns=20):
+    """Return a frame that wraps a row-major array, with weak effects so that p-values vary."""
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((int(rows), columns + 1))
+    values[:, -1] += values[:, :-1].sum(axis=1) / np.sqrt(rows)
+    return pd.DataFrame(values, columns=[*(f"x{j}" for j in range(columns)), "y"], copy=False)
+
+
+def labelled(rows, levels=50):
+    data = numeric(rows).copy()
+    names = np.array([f"level {level:04}" for level in range(levels)], dtype=object)
+    return data.assign(g=names[np.random.default_rng(1).integers(0, levels, len(data))])
+
+
+def with_gaps(data):
+    rng = np.random.default_rng(2)
+    return data.assign(**{c: data[c].mask(rng.random(len(data)) < 0.01) for c in ("x1", "x7")})
+
+
+def through(write, read):
+    def make(scale):
+        write(with_gaps(numeric(MILLION * scale)), buffer := io.BytesIO())
+        buffer.seek(0)
+        return read(buffer)
+
+    return make
+
+
+def slopes(data):
+    return [name for name in data if name.startswith("x")]
+
+
+def formula(data, extra=""):
+    return "y ~ " + " + ".join(slopes(data)) + extra
+
+
+def pvalues(extra="", family="ols", model=None, **options):
+    def run(data):
+        fit = getattr(linstat, family)(formula(data, extra), data, **model or {}).fit(**options)
+        return fit.pvalues.iloc[-5:]
+
+    return run
+
+
+def statsmodels(extra="", **options):
+    def run(data):
+        import statsmodels.formula.api as smf
+
+        clusters = {"cov_kwds": {"groups": data.firm}} if "firm" in data else {}
+        return smf.ols(formula(data, extra), data).fit(**options, **clusters).pvalues.iloc[-5:]
+
+    return run
+
+
+def pyfixest(extra=""):
+    def run(data):
+        from pyfixest import feols
+
+        return feols(formula(data, extra), data, vcov="iid").pvalue()[slopes(data)[-5:]]
+
+    return run
+
+
+R_LM = """
+d <- read.csv(file("stdin")); f <- y ~ x0 + x1 + x2 + x3 + x4
+p <- coef(summary(lm(f, d)))[-1, 4]
+cat(format(c(p, system.time(for (i in 1:1000) summary(lm(f, d)))[[3]] / 1000), digits = 17))
+"""
+
+
+def r_lm(data):
+    text = data.to_csv(index=False)
+    run = subprocess.run(["Rscript", "-e", R_LM], input=text, capture_output=True, text=True)
+    *answer, seconds = map(float, run.stdout.split())
+    return answer, seconds
+
+
+def influence(module):
+    def run(data):
+        api = __import__(f"{module}.formula.api", fromlist=["ols"])
+        return api.ols(formula(data), data).fit().get_influence().summary_frame()
+
+    return run
+
+
+def fresh_process(statement):
+    return lambda _: subprocess.check_call([sys.executable, "-c", statement]) or None
+
+
+def floor(data):
+    return data[[*slopes(data), "y"]].fillna(0).to_numpy()
+
+
+def firms(scale):
+    return numeric(MILLION * scale).copy().assign(firm=np.arange(int(MILLION * scale)) % 1000)
+
+
+SOURCES = {
+    "row-major array": lambda scale: numeric(MILLION * scale),
+    "read_csv, 2% of rows incomplete": through(
+        lambda data, file: data.round(6).to_csv(file, index=False), pd.read_csv
+    ),
+    "read_parquet, 2% of rows incomplete": through(pd.DataFrame.to_parquet, pd.read_parquet),
+}
+CLUSTERED = {"cov_kwds": {"groups": "firm"}}
+
+WORKLOADS = [
+    *(
+        Workload(
+            f"OLS, 1e6 x 20, {source}",
+            make,
+            pvalues(),
+            [
+                Peer("statsmodels", statsmodels(), 15),
+                Peer("pyfixest", pyfixest(), 4, needs="pyfixest"),
+            ],
+            matrix=floor,
+            floor_multiple=3,
+            scales=(1, 10) if source == "row-major array" else None,
+        )
+        for source, make in SOURCES.items()
+    ),
+    Workload(
+        "OLS, 1e6 x 20 and a 50-level string column",
+        lambda scale: labelled(MILLION * scale),
+        pvalues(" + g"),
+        [
+            Peer("statsmodels", statsmodels(" + g"), 25),
+            Peer("pyfixest, dummies", pyfixest(" + g"), 5, needs="pyfixest"),
+            Peer("pyfixest, absorbed", pyfixest(" | g"), 1, needs="pyfixest"),
+        ],
+        memory_limit=MILLION * 70 * 8 / 2,
+    ),
+    Workload(
+        "OLS, 200 x 5, a new frame each time",
+        lambda scale: numeric(200 * scale, 5),
+        pvalues(),
+        [
+            Peer("statsmodels", statsmodels(), 8),
+            Peer("R summary(lm())", r_lm, 1, needs="R:stats", self_timed=True),
+        ],
+        renew=pd.DataFrame.copy,
+    ),
+    Workload(
+        "OLS and influence table, 5,000 x 20",
+        lambda scale: numeric(5000 * scale),
+        influence("linstat"),
+        [Peer("statsmodels", influence("statsmodels"), 500)],
+        scales=(20, 200),
+    ),
+    Workload(
+        "HC3 errors, 1e6 x 20",
+        lambda scale: numeric(MILLION * scale).copy(),
+        pvalues(cov_type="HC3"),
+        [Peer("statsmodels", statsmodels(cov_type="HC3"), 10)],
+        matrix=floor,
+    ),
+    Workload(
+        "Clustered errors, 1e6 x 20, 1,000 clusters",
+        firms,
+        pvalues(cov_type="cluster", **CLUSTERED),
+        [Peer("statsmodels", statsmodels(cov_type="cluster"), 10)],
+        matrix=floor,
+    ),
+    Workload(
+        "CR2 errors, 1e6 x 20, 1,000 clusters",
+        firms,
+        pvalues(cov_type="CR2", **CLUSTERED),
+        scales=(0.1, 1),
+    ),
+    *(
+        Workload(f"{name}, 1e6 x 20", make, pvalues("", family, model), scales=(0.3, 3))
+        for name, family, model, make in [
+            ("WLS", "wls", {"weights": "w"}, lambda s: firms(s).eval("w = 1 + firm % 7")),
+            ("GLS with AR(1) by group", "gls", {"correlation": "ar1", "groups": "firm"}, firms),
+            ("MLE", "mle", {}, firms),
+        ]
+    ),
+    Workload(
+        "Design of y ~ . with 10,000 columns and 2,000 rows",
+        lambda scale: numeric(2000 * scale, 10_000).copy(),
+        lambda data: linstat.ols("y ~ .", data).nobs,
+        [Peer("copying the frame", lambda data: len(data.copy()))],
+    ),
+    *(
+        Workload(
+            f"A new process: {statement}",
+            lambda scale: None,
+            fresh_process(statement),
+            [
+                Peer(
+                    "statsmodels.formula.api", fresh_process("import statsmodels.formula.api"), goal
+                )
+            ],
+        )
+        for statement, goal in [("import linstat", 2), ("from linstat import ols", None)]
+    ),
+]
