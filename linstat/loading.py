@@ -1,10 +1,11 @@
 """Opening a saved fit."""
 
-import contextlib
+import importlib
 import os
+import pkgutil
 from typing import IO, Any
 
-import linstat
+from linstat import decomposition, regression
 from linstat.storage.archive import read
 
 
@@ -34,9 +35,9 @@ def load(path: str | os.PathLike[str] | IO[bytes]) -> Any:
     True
     """
     # Importing a family registers its classes for reading.
-    for name in linstat.__all__:
-        with contextlib.suppress(ImportError):  # WIP
-            getattr(linstat, name)
+    for package in (regression, decomposition):
+        for module in pkgutil.iter_modules(package.__path__):
+            importlib.import_module(f"{package.__name__}.{module.name}")
     return read(path)
 
 

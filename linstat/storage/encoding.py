@@ -78,7 +78,9 @@ class Encoder:
     def _array(self, array: np.ndarray[Any, Any]) -> Any:
         if array.dtype.kind in "OT":
             return self._node("objects", shape=array.shape, items=array.ravel().tolist())
-        self.arrays.append(array)
+        # A cut from a column-major matrix should come back column-major.
+        by_column = array.ndim == 2 and array.strides[0] < array.strides[1]
+        self.arrays.append(np.asfortranarray(array) if by_column else array)
         return {"is": "array", "number": len(self.arrays) - 1}
 
     def _labelled(self, value: Any) -> Any:

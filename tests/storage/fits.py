@@ -1,0 +1,82 @@
+"""One fit of each kind. `python -m tests.storage.fits` saves those that have no file yet.
+
+A saved file is never written again: later releases must open it as it is.
+"""
+
+import functools
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import linstat as ls
+from linstat.storage.archive import FORMAT_VERSION
+
+FOLDER = Path(__file__).parent / "saved"
+ROWS = np.arange(48)
+# No random generator, whose stream may change between releases of numpy.
+DATA = pd.DataFrame(
+    {
+        "x": np.sin(ROWS * 1.7) * 3 + 5,
+        "z": np.cos(ROWS**2 * 0.37),
+        "v": np.sin(ROWS**3 * 0.11) + np.sin(ROWS * 1.7),
+        "g": np.resize(["b", "a", "c", "a", "b"], 48),
+        "w": 1 + ROWS % 3,
+        "firm": ROWS // 4,
+        "secret": [f"private note {row}" for row in ROWS],
+    },
+    index=pd.Index([f"person {row}" for row in ROWS], name="who"),
+)
+DATA["y"] = DATA.x + 2 * DATA.z + (DATA.g == "a") + np.sin(ROWS**2 * 0.91) + np.sin(DATA.firm)
+DATA.loc["person 47", "x"] = np.nan
+NUMBERS = DATA[["x", "z", "v", "y"]]
+FLAGS = pd.DataFrame({f"q{k}": np.sin(ROWS**2 * k) + DATA.z * (k % 3 - 1) > 0 for k in range(1, 9)})
+CURVED = "y ~ ns(x, df=3) + poly(z, 2) + bs(v, df=3) + C(g, Sum):center(np.log(x))"
+PLAIN = "y ~ x + z + v + g"
+
+MAKERS = {
+    "ols": lambda: ls.ols(CURVED, DATA).fit(),
+    "ols_arrays": lambda: ls.OLS(DATA.y.to_numpy(), DATA[["w", "z"]].to_numpy()).fit("qr", "HC3"),
+    "wls_cr2": lambda: ls.wls(PLAIN, DATA, weights="w").fit("qr", "CR2", {"groups": "firm"}),
+    "gls_dense": lambda: ls.gls(PLAIN, DATA, sigma=0.5 ** abs(ROWS - ROWS[:, None])).fit(),
+    "gls_ar1": lambda: ls.gls(PLAIN, DATA, correlation="ar1", groups="firm").fit(),
+    "gls_exchangeable": lambda: ls.gls(
+        PLAIN, DATA, correlation="exchangeable", groups="firm"
+    ).fit(),
+    "mle": lambda: ls.mle(PLAIN, DATA).fit(),
+    "bayes": lambda: ls.bayes(PLAIN, DATA).fit(),
+    "ridge": lambda: ls.ridge(CURVED, DATA).fit(),
+    "lasso": lambda: ls.lasso(PLAIN, DATA).fit(cv=ROWS % 4),
+    "elastic_net": lambda: ls.elastic_net(PLAIN, DATA, weights="w").fit(alpha=0.1),
+    "fit_regularized": lambda: ls.ols(PLAIN, DATA).fit_regularized(alpha=0.1),
+    "pcr": lambda: ls.pcr(PLAIN, DATA).fit(n_components=2),
+    "pls": lambda: ls.pls(PLAIN, DATA).fit(cv=ROWS % 4),
+    "continuum": lambda: ls.continuum(PLAIN, DATA).fit(n_components=2, psi=0.3),
+    "pca": lambda: ls.pca(NUMBERS, standardize=True, missing="drop").fit(n_components=2),
+    "ppca": lambda: ls.ppca(NUMBERS).fit(n_components=2),
+    "epca": lambda: ls.epca(FLAGS, family="binomial").fit(n_components=1),
+    "gpca": lambda: ls.gpca(FLAGS, family="binomial").fit(n_components=1),
+}
+
+
+@functools.cache
+def fit_of(name):
+    with warnings.catch_warnings(action="ignore"):
+        return MAKERS[name]()
+
+
+def apply(name, fit):
+    """Return the fit's predictions or scores for the data."""
+    if hasattr(fit, "predict"):
+        return fit.predict(DATA[["w", "z"]].to_numpy() if name == "ols_arrays" else DATA)
+    return fit.transform(FLAGS if name in ("epca", "gpca") else NUMBERS)
+
+
+if __name__ == "__main__":
+    folder = FOLDER / f"format{FORMAT_VERSION}"
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in MAKERS:
+        for suffix, remove_data in (("whole", False), ("rowless", True)):
+            if not (path := folder / f"{name}.{suffix}.linstat").exists():
+                fit_of(name).save(path, remove_data=remove_data)
