@@ -37,7 +37,13 @@ class Centring:
 
     def params(self, slopes: Matrix) -> Matrix:
         """Return each row of `slopes` with its intercept before it, if there is one."""
-        return np.array([self.rule(row).params() for row in slopes])
+        if not self.intercept:
+            return slopes
+        # Exact products are slow, and most slopes of a wide path are zero.
+        used = np.flatnonzero(slopes.any(axis=0))
+        columns = np.append(used, -1)
+        short = Centring(self.shift[columns], self.rest[columns], True)
+        return np.column_stack([[short.rule(row).params()[0] for row in slopes[:, used]], slopes])
 
     def rule(self, slopes: Vector) -> LinearRule:
         """Return the rule with these slopes that passes through the means."""
@@ -66,6 +72,7 @@ class Problem:
     constant: Mask
     centring: Centring
     nobs: int
+    mean_weight: float
 
     @classmethod
     def of(
@@ -89,7 +96,8 @@ class Problem:
             r = np.zeros((1, len(flat)))
         gains = np.where(flat, 0.0, np.sqrt(factor.nobs) / factor.r[0, 0])
         x = np.multiply(r[:, :-1], gains[:-1] / scale, order="F")
-        return cls(x, r[:, -1] * gains[-1], scale, factors, flat[:-1], centring, factor.nobs)
+        y, mean_weight = r[:, -1] * gains[-1], factor.weight / factor.nobs
+        return cls(x, y, scale, factors, flat[:-1], centring, factor.nobs, mean_weight)
 
     @property
     def size(self) -> int:

@@ -23,7 +23,7 @@ _ALONE = 1e-10
 @stored("ridge_smoother")
 @dataclass(frozen=True, eq=False)
 class Smoother:
-    """`response` is U'y and `loadings` U'X. `unit` is the mean of the rows' weights."""
+    """`response` is U'y and `loadings` U'X."""
 
     centring: Centring
     basis: Matrix
@@ -31,10 +31,10 @@ class Smoother:
     loadings: Matrix
     spectrum: Spectrum
     nobs: int
-    unit: float
+    mean_weight: float
 
     @classmethod
-    def of(cls, problem: Problem, unit: float = 1.0) -> "Smoother":
+    def of(cls, problem: Problem) -> "Smoother":
         """Decompose `problem`."""
         penalised = np.flatnonzero(problem.factors)
         roots = np.sqrt(problem.factors[penalised])
@@ -53,7 +53,9 @@ class Smoother:
         loadings[:free] = controls.q.T @ problem.x
         loadings[free:, penalised] = (spectrum.directions * spectrum.values).T * roots
         loadings *= problem.scale
-        return cls(problem.centring, basis, response, loadings, spectrum, problem.nobs, unit)
+        return cls(
+            problem.centring, basis, response, loadings, spectrum, problem.nobs, problem.mean_weight
+        )
 
     @property
     def free(self) -> int:
@@ -86,7 +88,7 @@ class Smoother:
 
     def weights(self, block: Block) -> Vector:
         """Return the rows' weights on the scale where they average 1."""
-        return np.ones(len(block)) if block.weights is None else block.weights / self.unit
+        return np.ones(len(block)) if block.weights is None else block.weights / self.mean_weight
 
     def coordinates(self, x: Matrix) -> Matrix:
         """Return the rows of U for predictors `x`, before weighting."""
@@ -118,8 +120,8 @@ class Smoother:
             return np.asarray(slopes)
         return np.append(beta[0] + self.centring.means @ (true - slopes), slopes)
 
-    def left_out_moments(self, lams: Vector, block: Block) -> Matrix:
-        """Return the weighted sums of e^2 and e^4 over the rows' errors when each is left out.
+    def left_out_moments(self, lams: Vector, unit: float, block: Block) -> Matrix:
+        """Return the weighted sums of e^2 / unit and of its square, leaving each row out.
 
         They are NaN at a penalty where some row decides a coefficient by itself.
         """
@@ -137,5 +139,5 @@ class Smoother:
         slack[interpolated] = resid[interpolated] = 0
         slack[room < _ALONE] = np.nan
         with np.errstate(invalid="ignore"):
-            squares = leave_one_out(self.spectrum, lams, shrunk, resid, slack) ** 2
+            squares = leave_one_out(self.spectrum, lams, shrunk, resid, slack) ** 2 / unit
         return np.array([squares.sum(axis=0), (1 / weights) @ squares**2])

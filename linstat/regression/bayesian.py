@@ -16,7 +16,7 @@ from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, war
 from linstat.inference.cross_validation import short_factor
 from linstat.regression.base import Model
 from linstat.regression.bayesian_results import BayesResults
-from linstat.regression.shrinkage import is_perfect, response_notes
+from linstat.regression.shrinkage import check_problem, is_perfect
 from linstat.stored import stored
 
 _VANISHING = {
@@ -99,9 +99,8 @@ class Bayes(Model):
 
     def fit(self) -> BayesResults:
         """Return the posterior, after choosing by the evidence any variance that was left out."""
-        problem, total = self._problem()
+        problem, total, notes = self._problem()
         spectrum = Spectrum.of(problem.x, problem.y)
-        notes = response_notes(problem)
         sigma2, prior_sd, warnings = self._variances(problem, spectrum)
         # A constant response leaves sigma2 undefined, and its slopes are zero at any penalty.
         lams = np.nan_to_num([sigma2 / prior_sd**2], nan=1.0)
@@ -134,16 +133,17 @@ class Bayes(Model):
         check_choice("penalize_intercept", penalize_intercept, (False, True))
         self._penalize_intercept = bool(penalize_intercept)
 
-    def _problem(self) -> tuple[Problem, float]:
-        """Return the columns that have the prior, and the total sum of squares."""
+    def _problem(self) -> tuple[Problem, float, list[str]]:
+        """Return the columns that have the prior, the total sum of squares, and any warning."""
         factor, design = short_factor(self._sample), self._sample.design
         ones = np.ones(len(design.predictors))
         problem = Problem.of(factor, ones, intercept=design.intercept, standardize=False)
-        total = float(problem.y @ problem.y)
+        centred = problem.y
         if self._shrinks_intercept:
             ones = np.append(1.0, ones)
             problem = Problem.of(with_constant(factor), ones, intercept=False, standardize=False)
-        return problem, total
+        notes = check_problem(problem)
+        return problem, float(centred @ centred), notes
 
     def _variances(self, problem: Problem, spectrum: Spectrum) -> tuple[float, float, list[str]]:
         """Return sigma2, prior_sd, and the warnings about them."""

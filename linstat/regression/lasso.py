@@ -22,7 +22,11 @@ from linstat.stored import stored
 R = TypeVar("R", bound=ElasticNetResults)
 
 _FOLDS = 10
-# If the error still falls at the end of the default grid, the grid goes on by these factors.
+# A fold's fit only ranks the penalties, so it need not be as exact as the final one.
+_FOLD_TOLERANCE = 1e-6
+# If the error still falls at the end of the default grid, the grid goes on by `_FURTHER`: once
+# in any case, and again if its last ten steps gained a hundredth.
+_GAINS_TO_GO_ON = (0.0, 0.01)
 _FURTHER = np.geomspace(1, 1e-2, 41)[1:]
 
 
@@ -46,17 +50,18 @@ class _Sparse(PenalisedModel):
             grid = None if alphas is None else read_alphas(alphas)
             cv = max(2, min(_FOLDS, sample.nobs)) if cv is None else cv
             folds = make_folds(sample, cv, random_state)
-            factor, problem = folds.whole, self._problem(folds.whole)
-            choice, notes = self._search(folds, problem, grid, l1_ratio, rule, progress)
+        factor = short_factor(sample) if given else folds.whole
+        problem = self._problem(factor)
+        notes = self._data_notes(problem)
+        if given is None:
+            choice, warnings = self._search(folds, problem, grid, l1_ratio, rule, progress)
+            notes += warnings + choice.notes
         else:
-            factor = short_factor(sample)
-            problem, (name, size) = self._problem(factor), given
+            name, size = given
             choice = Choice(size if name == "alpha" else size / (sample.nobs * (1 + l1_ratio)))
-            notes = []
         with progress_bar(progress, self._name, 1) as step:
             path = sparse_path.solve(problem, np.array([choice.alpha]), l1_ratio, step)
         slopes = path.coef[0]
-        notes += self._data_notes(problem) + choice.notes
         notes += sparse_path.path_notes(path, partial(named, sample.design))
         if l1_ratio == 1:
             notes += sparse_path.tie_notes(sample.design, problem, slopes, choice.alpha)
@@ -96,22 +101,24 @@ class _Sparse(PenalisedModel):
 
         grid = sparse_path.default_alphas(problem, l1_ratio) if alphas is None else alphas
         scores = score(grid)
-        if alphas is None and scores.best == len(grid) - 1:
+        for gain in _GAINS_TO_GO_ON if alphas is None else ():
+            if scores.best < len(grid) - 1 or scores.mse[-1] > (1 - gain) * scores.mse[-10]:
+                break
             further = grid[-1] * _FURTHER
             more, grid = score(further), np.append(grid, further)
             scores = Scores(np.append(scores.mse, more.mse), np.append(scores.se, more.se))
         matters = bool(problem.y.any() and problem.factors[~problem.constant].any())
-        notes = sparse_path.convergence_notes(np.max(violations), "A fold of the cross-validation")
+        notes = sparse_path.convergence_notes(np.max(violations), "A fold's fit", _FOLD_TOLERANCE)
         return choose(grid, scores, folds.method, rule, matters=matters), notes
 
     def _path(self, alphas: Any, l1_ratio: float, progress: bool | None) -> pd.DataFrame:
         problem = self._problem(short_factor(self._sample))
+        self._data_notes(problem)
         grid = (
             sparse_path.default_alphas(problem, l1_ratio) if alphas is None else read_alphas(alphas)
         )
         with progress_bar(progress, self._name, len(grid)) as step:
             path = sparse_path.solve(problem, grid, l1_ratio, step)
-        self._data_notes(problem)
         sparse_path.path_notes(path, partial(named, self._sample.design))
         return self._path_frame(problem.centring, grid, path.coef)
 

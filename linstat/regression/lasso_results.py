@@ -53,7 +53,10 @@ class ElasticNetResults(PenalisedResults):
 
     @property
     def kkt_violation(self) -> float:
-        """The largest departure from the optimality conditions, as a share of the penalty."""
+        """The largest departure from the optimality conditions, as a share of the penalty.
+
+        A penalty below ``1e-5 |x_j| |y| / n`` counts as that, since rounding hides the rest.
+        """
         return self._violation
 
     def selection_frequencies(
@@ -114,16 +117,12 @@ class ElasticNetResults(PenalisedResults):
             ("KKT violation", f"{self.kkt_violation:.1e}"),
         ]
         notes = [
-            *self._penalty_notes(self._penalty_text),
+            *self._penalty_notes(),
             "Coefficients that are not listed are zero. The others are shrunk, and were selected "
             f"on these data, so ordinary p-values would be invalid. {self._advice}",
         ]
         title = f"{self.model._name.title()} Regression Results"
         return summarise(self, title, facts, self.coef_table()[shown], importance[shown], notes)
-
-    @property
-    def _penalty_text(self) -> str:
-        return f"alpha * ({self.l1_ratio:g} * |b|_1 + {1 - self.l1_ratio:g}/2 * |b|^2)"
 
     @property
     def _advice(self) -> str:
@@ -168,10 +167,6 @@ class LassoResults(ElasticNetResults):
         """
         problem = self._whole_problem("debiased")
         return correct(self, problem, self._rule.slopes, progress)
-
-    @property
-    def _penalty_text(self) -> str:
-        return "alpha * |b|_1"
 
     @property
     def _advice(self) -> str:

@@ -15,8 +15,8 @@ from linstat.data import prepare
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.regression.base import Model, RegressionResults
-from linstat.regression.shrinkage import named, response_notes
-from linstat.regression.tuning import Choice, read_factors
+from linstat.regression.shrinkage import check_problem, named
+from linstat.regression.tuning import Choice, describe_penalty, read_factors
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,7 +79,7 @@ class PenalisedModel(Model):
 
     def _data_notes(self, problem: Problem) -> list[str]:
         """Return the notes on constant columns and a constant response."""
-        design, notes = self._sample.design, response_notes(problem)
+        design, notes = self._sample.design, check_problem(problem)
         if not problem.constant.any():
             return notes
         note = f"Constant columns get coefficient 0: {named(design, problem.constant)}."
@@ -180,9 +180,9 @@ class PenalisedResults(RegressionResults):
             facts.append(("RMSE, cross-validated", np.sqrt(error)))
         return facts
 
-    def _penalty_notes(self, penalty: str) -> list[str]:
+    def _penalty_notes(self) -> list[str]:
         """Return the objective in words, and where the penalty came from."""
-        model = self.model
+        model, penalty = self.model, describe_penalty(self._l1_ratio)
         columns = "scaled to unit variance" if model._standardize else "in their own units"
         parts = [f"Minimises RSS/(2n) + {penalty}, where b holds the slopes of columns {columns}."]
         if model._standardize:

@@ -16,7 +16,7 @@ from linstat.inference.distributions import by_labels
 from linstat.regression import sparse_path
 from linstat.regression.base import Model, RegressionResults
 from linstat.regression.shrinkage import is_perfect, summarise
-from linstat.regression.tuning import read_l1_ratio
+from linstat.regression.tuning import describe_penalty, read_l1_ratio
 from linstat.stored import stored
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def fit_regularized(
     )
     power = 0.5 if method == "sqrt_lasso" else float(profile_scale)
     gain = problem.nobs**-1.0 if method == "sqrt_lasso" else 1.0
-    path, settled = _solve(problem, l1_ratio, gain, power, factor.weight / factor.nobs)
+    path, settled = _solve(problem, l1_ratio, gain, power)
     names = design.names if shrunk else design.predictors
     notes += sparse_path.path_notes(path, lambda at: listing([repr(names[j]) for j in at]))
     if not settled:
@@ -128,16 +128,14 @@ def _read_alpha(alpha: Any, model: Model) -> Vector:
     return np.array([check_positive("Each alpha", value, or_zero=True) for value in given])
 
 
-def _solve(
-    problem: Problem, l1_ratio: float, gain: float, power: float, mean_weight: float
-) -> tuple[LassoPath, bool]:
+def _solve(problem: Problem, l1_ratio: float, gain: float, power: float) -> tuple[LassoPath, bool]:
     """Solve at the penalty ``gain * variance**power``, where the variance is the fit's own.
 
     Each round lowers the variance, so they end at the first optimum met on the way from zero.
     """
     rss = float(problem.y @ problem.y)
     for _ in range(_MAX_ROUNDS):
-        penalty = gain * (mean_weight * rss / problem.nobs) ** power
+        penalty = gain * (problem.mean_weight * rss / problem.nobs) ** power
         path = sparse_path.solve(problem, np.array([penalty]), l1_ratio)
         before, rss = rss, problem.sums_of_squares(path.coef[0])[0]
         if not power or abs(rss - before) <= 1e-12 * before:
@@ -151,7 +149,7 @@ def _meaning(
     method: str, l1_ratio: float, profile_scale: bool, refit: bool, shrunk: bool
 ) -> list[str]:
     loss = "log(RSS)/2" if profile_scale else "RSS/(2n)"
-    objective = f"{loss} + alpha * ({l1_ratio:g} * |b|_1 + {1 - l1_ratio:g}/2 * |b|^2)"
+    objective = f"{loss} + {describe_penalty(l1_ratio)}"
     if method == "sqrt_lasso":
         objective = "sqrt(RSS/n) + alpha/n * |b|_1"
     notes = [f"Minimises {objective}, with the columns in their own units."]

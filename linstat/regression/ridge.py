@@ -21,7 +21,10 @@ from linstat.regression.tuning import Choice, choose, given_penalty, read_alphas
 from linstat.report.progress import progress_bar
 from linstat.stored import stored
 
-_CLOSED_FORMS = {"loo": "Leave-one-out cross-validation", "gcv": "Generalised cross-validation"}
+_CLOSED_FORMS = {
+    "loo": "Leave-one-out at fixed lam and scales",
+    "gcv": "Generalised cross-validation",
+}
 
 
 @stored("ridge_model")
@@ -97,8 +100,9 @@ class Ridge(PenalisedModel):
         cv = "loo" if cv is None else cv
         closed = isinstance(cv, str) and cv in _CLOSED_FORMS
         folds = None if closed else make_folds(self._sample, cv, random_state)
-        problem, smoother = self._decompose(folds.whole if folds else short_factor(self._sample))
+        problem = self._problem(folds.whole if folds else short_factor(self._sample))
         notes = self._data_notes(problem)
+        smoother = Smoother.of(problem)
         if given is not None:
             choice = Choice(_alpha_from(*given, smoother))
         else:
@@ -129,29 +133,30 @@ class Ridge(PenalisedModel):
 
         By default the penalties run from almost full shrinkage to almost none.
         """
-        problem, smoother = self._decompose(short_factor(self._sample))
-        grid = default_alphas(smoother) if alphas is None else read_alphas(alphas)
+        problem = self._problem(short_factor(self._sample))
         self._data_notes(problem)
+        smoother = Smoother.of(problem)
+        grid = default_alphas(smoother) if alphas is None else read_alphas(alphas)
         _rank_notes(problem, smoother, grid.min())
         return self._path_frame(problem.centring, grid, smoother.slopes(problem.nobs * grid))
-
-    def _decompose(self, factor: Factor) -> tuple[Problem, Smoother]:
-        problem = self._problem(factor)
-        return problem, Smoother.of(problem, factor.weight / factor.nobs)
 
     def _closed_form(self, cv: str, smoother: Smoother, alphas: Vector) -> Scores:
         count = smoother.nobs
         if cv == "gcv":
             return Scores(smoother.generalised_error(count * alphas), np.full(len(alphas), np.nan))
-        moments = partial(smoother.left_out_moments, count * alphas)
+        # Fourth powers are taken in the response's own unit, lest they overflow.
+        unit = float(smoother.spectrum.rss(count * alphas).max()) / count or 1.0
+        moments = partial(smoother.left_out_moments, count * alphas, unit)
         mse, fourth = self._sample.reduce_blocks(moments, operator.add) / count
-        return Scores(mse, np.sqrt(np.maximum(fourth - mse**2, 0) / max(count - 1, 1)))
+        return Scores(
+            unit * mse, unit * np.sqrt(np.maximum(fourth - mse**2, 0) / max(count - 1, 1))
+        )
 
     def _refit_scores(self, folds: Folds, alphas: Vector, progress: bool | None) -> Scores:
         with progress_bar(progress, "Ridge", folds.count) as step:
 
             def slopes(train: Factor) -> Matrix:
-                path = self._decompose(train)[1].slopes(train.nobs * alphas)
+                path = Smoother.of(self._problem(train)).slopes(train.nobs * alphas)
                 step()
                 return path
 

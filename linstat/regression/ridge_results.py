@@ -126,7 +126,7 @@ class RidgeResults(PenalisedResults):
         table = self.coef_table()
         facts = [*self._penalty_facts(), ("Residual Std. Error", np.sqrt(self.scale))]
         notes = [
-            *self._penalty_notes("alpha/2 * |b|^2"),
+            *self._penalty_notes(),
             "Ridge is biased towards zero. The standard errors give the spread about its own mean "
             "at this penalty, not about the true coefficients, so there are no tests or intervals.",
         ]

@@ -7,16 +7,18 @@ import pandas as pd
 
 from linstat.core.penalty import Problem
 from linstat.core.rank import rounding_noise
+from linstat.core.triangular import column_norms
 from linstat.core.types import Indices, Mask, Vector
 from linstat.data.design import Design
 from linstat.data.frames import listing
-from linstat.exceptions import warn
+from linstat.exceptions import DataError, warn
 from linstat.regression.base import RegressionResults
 
 if TYPE_CHECKING:
     from linstat.report.tables import Summary
 
 _MOST_LISTED = 60
+_LARGEST = 1e140
 
 
 def named(design: Design, columns: Indices | Mask) -> str:
@@ -25,8 +27,14 @@ def named(design: Design, columns: Indices | Mask) -> str:
     return listing([repr(design.predictors[position]) for position in positions])
 
 
-def response_notes(problem: Problem) -> list[str]:
-    """Warn of a response that does not vary."""
+def check_problem(problem: Problem) -> list[str]:
+    """Refuse numbers that cannot be squared, and warn of a response that does not vary."""
+    size = np.abs(problem.y).max()
+    if column_norms(problem.x).max(initial=size) > _LARGEST or 0 < size < 1 / _LARGEST:
+        raise DataError(
+            "The response or a predictor is on so extreme a scale that its squares do not fit in "
+            "a float. Change its units."
+        )
     if problem.y.any():
         return []
     return [

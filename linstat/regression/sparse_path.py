@@ -8,6 +8,7 @@ import numpy as np
 from linstat.core.lasso import KKT_TOLERANCE, Controls, LassoPath, largest_alpha, lasso_path
 from linstat.core.penalty import Problem
 from linstat.core.smoother import Smoother
+from linstat.core.triangular import column_norms
 from linstat.core.types import Indices, Vector
 from linstat.data.design import Design
 from linstat.exceptions import ConvergenceWarning, RankWarning, warn
@@ -29,16 +30,20 @@ def default_alphas(problem: Problem, l1_ratio: float) -> Vector:
     """Return 100 penalties, falling from the smallest that leaves every slope at zero."""
     top = largest_alpha(problem.x, problem.y, problem.factors) / problem.nobs or 1.0
     depth = 1e-4 if problem.nobs > len(problem.scale) else 1e-2
-    return np.geomspace(top / max(l1_ratio, _LEAST_L1_RATIO), top * depth, 100)
+    unit = top
+    if l1_ratio < 1 and not problem.constant.all():
+        # The ridge part acts on the scale of the columns' variances, whatever the response's is.
+        unit = min(top, np.median(column_norms(problem.x)[~problem.constant]) ** 2 / problem.nobs)
+    return np.geomspace(top / max(l1_ratio, _LEAST_L1_RATIO), depth * unit, 100)
 
 
-def convergence_notes(violation: float, where: str) -> list[str]:
+def convergence_notes(violation: float, where: str, tolerance: float = KKT_TOLERANCE) -> list[str]:
     """Warn if the optimality conditions were not met."""
-    if violation <= KKT_TOLERANCE:
+    if violation <= tolerance:
         return []
     message = (
         f"{where} did not converge: the optimality conditions are off by {violation:.1e} of the "
-        f"penalty, where {KKT_TOLERANCE:.0e} is wanted. The columns are too nearly collinear, or "
+        f"penalty, where {tolerance:.0e} is wanted. The columns are too nearly collinear, or "
         "too different in scale, for so small a penalty. Standardise them, or raise alpha."
     )
     return [warn(message, ConvergenceWarning)]

@@ -39,6 +39,12 @@ class Choice:
         return f"{self.method}: of {len(self.table)} values tried, this alpha {picked[self.rule]}."
 
 
+def describe_penalty(l1_ratio: float) -> str:
+    """Return the penalty as a formula."""
+    mixed = f"alpha * ({l1_ratio:g} * |b|_1 + {1 - l1_ratio:g}/2 * |b|^2)"
+    return {0.0: "alpha/2 * |b|^2", 1.0: "alpha * |b|_1"}.get(l1_ratio, mixed)
+
+
 def given_penalty(
     sizes: Mapping[str, Any], cv: Any, rule: str, alphas: Any
 ) -> tuple[str, float] | None:
@@ -113,7 +119,7 @@ def choose(alphas: Vector, scores: Scores, method: str, rule: str, *, matters: b
     """Pick one of `alphas`. Where no penalty `matters`, an edge is nothing to warn of."""
     if np.isnan(scores.mse).all():
         raise DataError(
-            f"{method} is undefined here, because some row alone decides an unpenalised "
+            "The cross-validated error is undefined, because some row alone decides an unpenalised "
             "coefficient. Give alpha, or use a fold count such as cv=10."
         )
     falling = np.unique(-alphas, return_index=True)[1]

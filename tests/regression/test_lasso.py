@@ -118,7 +118,7 @@ def test_failure_to_converge_warns(monkeypatch):
     x, y = problem(30, 6)
     with pytest.warns(ConvergenceWarning) as caught:
         fit = Lasso(y, x).fit(alphas=[0.1])
-    assert [str(each.message)[:7] for each in caught] == ["A fold ", "The fit"]
+    assert [str(each.message)[:7] for each in caught] == ["A fold'", "The fit"]
     assert fit.kkt_violation > 1
     assert "did not converge" in fit.summary().notes[0]
 
@@ -132,7 +132,11 @@ def test_penalty_factors_by_term_and_column():
 
     assert selected({"g": 0}) == ["g[T.v]", "g[T.w]"]
     assert selected({"g[T.v]": 1, "g": 0, "b": 0}) == ["g[T.w]", "b"]
-    for bad, message in [({"G": 0}, "'g', 'a', 'b'"), ([1, 0], "4 columns"), ({"a": -1}, "zero")]:
+    for bad, message in [
+        ({"G": 0}, "'g', 'a' and 'b'"),
+        ([1, 0], "4 columns"),
+        ({"a": -1}, "zero"),
+    ]:
         with pytest.raises(LinstatError, match=message):
             selected(bad)
 

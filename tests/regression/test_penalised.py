@@ -75,6 +75,16 @@ def test_a_constant_response_warns(family):
     assert "response is constant" in fit.summary().notes[0]
 
 
+@pytest.mark.parametrize("family", [ridge, lasso, bayes])
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+def test_the_choice_of_penalty_follows_the_units_of_the_response(family, unit):
+    data = frame()
+    fit = family("y ~ .", data.assign(y=unit * data["y"])).fit()
+    assert_allclose(fit.params / unit, family("y ~ .", data).fit().params)
+    with pytest.raises(LinstatError, match="Change its units"):
+        family("y ~ .", data.assign(y=unit**2 * data["y"])).fit()
+
+
 @pytest.mark.parametrize("family", PENALISED)
 def test_rules_and_edges(family):
     model = family("y ~ .", frame())
