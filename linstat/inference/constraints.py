@@ -1,0 +1,171 @@
+"""Linear constraints on coefficients, ``R @ params = q``, however the user writes them."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linstat.core.types import Matrix, Vector
+from linstat.data.frames import listing, plural
+from linstat.data.lexing import shorten
+from linstat.exceptions import ArgumentError
+from linstat.inference.distributions import by_labels
+
+_NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_INSIDE_WORD = re.compile(r"(?<=\w)\w")
+_SPACED_SYMBOL = re.compile(r"\s*([^\w\s])\s*")
+
+
+def read_constraints(given: Any, index: pd.Index) -> tuple[Matrix, Vector]:
+    """Return R and q from text, a list of texts, a dict of values, a matrix or a pair (R, q)."""
+    if hasattr(given, "coefs") and hasattr(given, "constants"):
+        given = (given.coefs, given.constants)
+    texts = [given] if isinstance(given, str) else given
+    if isinstance(texts, list | tuple) and texts and all(isinstance(t, str) for t in texts):
+        names = _Names(index)
+        rows = np.array([row for text in texts for row in _Parser(text, names).constraints()])
+        contrasts, nulls = rows[:, :-1], 0.0 - rows[:, -1]
+    elif isinstance(given, Mapping):
+        names = _Names(index)
+        contrasts = np.zeros((len(given), len(index)))
+        contrasts[range(len(given)), [names.position(key) for key in given]] = 1.0
+        nulls = list(given.values())
+    else:
+        is_pair = isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]) > 0
+        matrix, nulls = given if is_pair else (given, 0.0)
+        contrasts = np.atleast_2d(by_labels(matrix, index, "r_matrix"))
+    return _checked(contrasts, nulls)
+
+
+def _checked(contrasts: Matrix, nulls: Any) -> tuple[Matrix, Vector]:
+    try:
+        values = np.broadcast_to(np.asarray(nulls, dtype=np.float64).ravel(), len(contrasts))
+    except (TypeError, ValueError):
+        raise ArgumentError(
+            f"The null values must be {plural(len(contrasts), 'number')}, one for each constraint."
+        ) from None
+    if not (np.isfinite(contrasts).all() and np.isfinite(values).all()):
+        raise ArgumentError("A constraint must hold finite numbers only.")
+    if not len(contrasts) or not contrasts.any(axis=1).all():
+        raise ArgumentError("Each constraint must involve a coefficient, as in 'x = 0'.")
+    return contrasts, values
+
+
+class _Names:
+    """Finds coefficients in text. A name may hold any symbols, so the longest match wins."""
+
+    def __init__(self, index: pd.Index) -> None:
+        self.count = len(index)
+        self._exact = {str(name): position for position, name in enumerate(index)}
+        self._loose: dict[str, int | None] = {}
+        for name, position in self._exact.items():
+            key = _SPACED_SYMBOL.sub(r"\1", name)
+            self._loose[key] = None if key in self._loose else position
+        self._longest = 2 * max(map(len, self._exact))
+
+    def position(self, key: Any) -> int:
+        if str(key) in self._exact:
+            return self._exact[str(key)]
+        if isinstance(key, int | np.integer) and 0 <= key < self.count:
+            return int(key)
+        raise self.unknown(str(key))
+
+    def match(self, text: str, start: int) -> tuple[int, int] | None:
+        """Return the coefficient that is named from `start` on, and where its name ends."""
+        if text[start] == "`" and (end := text.find("`", start + 1)) > 0:
+            quoted = text[start + 1 : end]
+            if quoted in self._exact:
+                return self._exact[quoted], end + 1
+        for end in range(min(len(text), start + self._longest), start, -1):
+            piece = text[start:end]
+            if _INSIDE_WORD.match(text, end) or _NUMBER.fullmatch(piece):
+                continue
+            position = self._exact.get(piece, self._loose.get(_SPACED_SYMBOL.sub(r"\1", piece)))
+            if position is not None:
+                return position, end
+        return None
+
+    def unknown(self, word: str) -> ArgumentError:
+        near = [name for name in self._exact if word in name]
+        near = near or difflib.get_close_matches(word, self._exact) or list(self._exact)
+        return ArgumentError(
+            f"No coefficient is named {shorten(word)!r}. Use the names in params, such as "
+            f"{listing(map(repr, near), joiner='or')}."
+        )
+
+
+class _Parser:
+    """Each value is a row of weights on the coefficients, followed by a constant."""
+
+    def __init__(self, text: str, names: _Names) -> None:
+        self._text, self._names, self._at = text, names, 0
+
+    def constraints(self) -> list[Vector]:
+        rows = []
+        try:
+            while not rows or self._take(","):
+                sides = [self._sum()]
+                while self._take("==") or self._take("="):
+                    sides.append(self._sum())
+                rows += sides if len(sides) == 1 else list(-np.diff(sides, axis=0))
+        except RecursionError:
+            raise self._error("its brackets nest too deeply") from None
+        if self._rest():
+            raise self._error(f"expected +, -, *, /, = or a comma before {shorten(self._rest())!r}")
+        return [row + 0.0 for row in rows]
+
+    def _sum(self) -> Vector:
+        value = self._product()
+        while (operator := self._rest()[:1]) in ("+", "-"):
+            self._at += 1
+            value = value + self._product() if operator == "+" else value - self._product()
+        return value
+
+    def _product(self) -> Vector:
+        value = self._atom()
+        while (operator := self._rest()[:1]) in ("*", "/"):
+            self._at += 1
+            other = self._atom()
+            if operator == "*" and not value[:-1].any():
+                value, other = other, value
+            if other[:-1].any():
+                raise self._error("it is not linear in the coefficients")
+            if operator == "/" and not other[-1]:
+                raise self._error("it divides by zero")
+            value = value * other[-1] if operator == "*" else value / other[-1]
+        return value
+
+    def _atom(self) -> Vector:
+        value = np.zeros(self._names.count + 1)
+        if not (rest := self._rest()):
+            raise self._error("it ends where a coefficient or a number should be")
+        if found := self._names.match(self._text, self._at):
+            value[found[0]], self._at = 1.0, found[1]
+        elif number := _NUMBER.match(self._text, self._at):
+            value[-1], self._at = float(number[0]), number.end()
+        elif rest[0] in "+-":
+            self._at += 1
+            return self._atom() * (1.0 if rest[0] == "+" else -1.0)
+        elif self._take("("):
+            value = self._sum()
+            if not self._take(")"):
+                raise self._error("a bracket is not closed")
+        else:
+            raise self._names.unknown(re.split(r"(?<=.)[\s=,+*/-]", rest, maxsplit=1)[0])
+        return value
+
+    def _rest(self) -> str:
+        rest = self._text[self._at :].lstrip()
+        self._at = len(self._text) - len(rest)
+        return rest
+
+    def _take(self, symbol: str) -> bool:
+        found = self._rest().startswith(symbol)
+        self._at += len(symbol) * found
+        return found
+
+    def _error(self, reason: str) -> ArgumentError:
+        return ArgumentError(f"Cannot read the constraint {shorten(self._text)!r}: {reason}.")
