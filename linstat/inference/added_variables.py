@@ -17,7 +17,6 @@ from linstat.core.triangular import column_norms
 from linstat.core.types import Indices, Matrix, Vector
 from linstat.data.design import Design
 from linstat.data.sample import Sample
-from linstat.exceptions import DataError
 from linstat.inference import choosing
 from linstat.inference.digest import Digest
 from linstat.inference.estimates import Estimates
@@ -92,10 +91,7 @@ def _groups(design: Design, solution: Solution, chosen: Any) -> list[tuple[str, 
         choosing.check_panels(len(groups))
     for name, places in groups:
         if not len(places):
-            raise DataError(
-                f"{name!r} is aliased: it is a combination of earlier columns, so it adds nothing "
-                "to plot. Remove one of those columns and fit again."
-            )
+            raise choosing.aliased_error(name)
     return groups
 
 

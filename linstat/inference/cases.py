@@ -66,7 +66,7 @@ class Cases:
         seen = seen[np.isfinite(seen)]
         if _factors(self.design, name) or len(seen) < 2:
             # A value between these might fall in a category that the fit never saw.
-            return seen[:: 1 + len(seen) // (5 * size)]
+            return np.asarray(seen[:: 1 + len(seen) // (5 * size)])
         return np.asarray(np.linspace(seen[0], seen[-1], size))
 
     def typical(self) -> pd.DataFrame:

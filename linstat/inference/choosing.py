@@ -36,6 +36,14 @@ def check_panels(count: int) -> None:
         )
 
 
+def aliased_error(name: str) -> DataError:
+    """Return the error for plotting a column or term that has no coefficient."""
+    return DataError(
+        f"{name!r} is aliased: it is a combination of earlier columns, so it adds nothing to "
+        "plot. Remove one of those columns and fit again."
+    )
+
+
 def constant_columns(basis: Basis) -> list[int]:
     """Return the place of the intercept, or of the one column that stands in for it, if any."""
     places = [] if basis.unit is None else np.flatnonzero(basis.unit).tolist()

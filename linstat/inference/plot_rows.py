@@ -61,6 +61,13 @@ def studentised_rows(sample: Sample, solution: Solution) -> ResidualRows:
     return ResidualRows(digest, *names, rank=solution.rank)
 
 
+def leverage_rows(sample: Sample, solution: Solution) -> ResidualRows:
+    """Digest the same columns for a plot of leverage against ``resid``, which is ranked."""
+    measure, name = partial(_studentised, solution), _resid_name(sample)
+    digest = digest_sample(sample, measure, [("resid", "leverage")], ["resid"])
+    return ResidualRows(digest, response_name(sample), name, name, rank=solution.rank)
+
+
 def column_rows(sample: Sample, estimates: Estimates, column: int, *, limits: bool) -> Digest:
     """Digest ``observed``, ``fitted``, ``resid`` and ``partial`` residuals along a design column.
 

@@ -100,16 +100,18 @@ def shortened(text: object, longest: int | None) -> str:
 def scatter(ax: Axes, x: ArrayLike, y: ArrayLike, **style: Any) -> PathCollection:
     """Draw points that get smaller and fainter as they get more numerous."""
     count = np.size(x)
-    crowding = math.log10(max(count, 1))
-    defaults = {
-        "s": np.interp(crowding, [1.5, 3, 4], [26, 11, 6]),
-        "alpha": np.interp(crowding, [1.5, 3, 4], [0.8, 0.5, 0.3]),
-        "linewidths": 0,
-        "rasterized": count > 5000,
-    }
+    area, opacity = marker_style(count)
+    defaults = {"s": area, "alpha": opacity, "linewidths": 0, "rasterized": count > 5000}
     colour = {} if "c" in style else {"color": POINTS}
     options: dict[str, Any] = defaults | colour | style
     return ax.scatter(x, y, **options)
+
+
+def marker_style(count: int) -> tuple[float, float]:
+    """Return the area and opacity that suit one of `count` points."""
+    crowding, steps = math.log10(max(count, 1)), [1.5, 3, 4]
+    area, opacity = (np.interp(crowding, steps, each) for each in ([26, 11, 6], [0.8, 0.5, 0.3]))
+    return float(area), float(opacity)
 
 
 def legend(ax: Axes, handles: Sequence[Artist], labels: Iterable[object], **style: Any) -> None:

@@ -154,7 +154,7 @@ def influence(
     areas = np.maximum(largest * sizes / np.nanmax(sizes, initial=1e-300), 4)
     options: dict[str, Any] = {"alpha": 0.4, "edgecolors": "white", "linewidths": 0.3} | style
     figures.scatter(ax, x[shown], heights[shown], **({"s": areas[shown]} | options))
-    ax.margins(y=0.1)
+    ax.margins(y=0.15)
     clouds.guide(ax, y=0)
     clouds.guide(ax, y=-(cutoff or 2), linestyle="--")
     clouds.guide(ax, x=high_leverage(rows), y=cutoff or 2, linestyle="--")

@@ -1,0 +1,267 @@
+"""Several fits in one table."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from linstat.data.design import Design, Term
+from linstat.data.frames import listing
+from linstat.exceptions import ArgumentError, warn
+from linstat.inference.choosing import columns_of, named_terms
+from linstat.regression.base import RegressionResults
+from linstat.regression.debiased import DebiasedResults
+from linstat.report.cells import format_label
+from linstat.report.tables import SideBySide, Summary
+
+_STAR_LEVELS = (0.1, 0.05, 0.01)
+
+Format = Callable[[float], str]
+
+
+def summary_col(
+    results: Any,
+    float_format: str | None = None,
+    model_names: Sequence[str] = (),
+    stars: bool = False,
+    info_dict: Mapping[str, Any] | None = None,
+    regressor_order: Sequence[str] = (),
+    drop_omitted: bool = False,
+    include_r2: bool = True,
+    fixed_effects: Sequence[str] | None = None,
+    fe_present: str = "Yes",
+    fe_absent: str = "",
+) -> Summary:
+    """Return fits side by side: coefficients over their standard errors, R-squared and N.
+
+    Parameters
+    ----------
+    results : fit, list of fits, or dict of them by name
+        Fits of any regression family.
+    float_format : str, optional
+        Such as ``"%.2f"``. By default four decimals, or scientific notation for a number that
+        those would show as zero.
+    model_names : list of str, optional
+        The headings; by default the responses.
+    stars : bool
+        Mark p-values below 0.1, 0.05 and 0.01, from each fit's own covariance.
+    info_dict : dict, optional
+        More rows, as ``{"AIC": lambda fit: f"{fit.aic:.0f}"}``. A dict under the name of a
+        model's class, such as ``"OLS"``, replaces the whole for fits of that class.
+    regressor_order : list of str, optional
+        Coefficients or whole terms to put first.
+    drop_omitted : bool
+        Show only those in `regressor_order`.
+    include_r2 : bool
+        Show R-squared, and the adjusted one where a fit has it.
+    fixed_effects : list of str, optional
+        Categorical columns whose coefficients give way to one row of `fe_present` or `fe_absent`.
+    fe_present, fe_absent : str
+        The words for that row.
+
+    Returns
+    -------
+    Summary
+        With ``as_text``, ``as_html``, ``as_latex``, ``as_markdown`` and ``as_csv``. Its
+        ``tables[0]`` is a frame of the cells' text.
+
+    Examples
+    --------
+    >>> from linstat import datasets, ols, summary_col
+    >>> firms = datasets.load("grunfeld")
+    >>> fits = [ols(f"invest ~ value{more}", firms).fit() for more in ("", " + firm")]
+    >>> summary_col(fits, "%.2f", ["Pooled", "Within"], fixed_effects=["firm"]).tables[0]
+                    Pooled   Within
+    Intercept        -6.17    -4.08
+                    (9.09)  (18.45)
+    value             0.14     0.19
+                    (0.01)   (0.02)
+    firm FE                     Yes
+    R-squared         0.74     0.85
+    R-squared Adj.    0.74     0.85
+    N                  220      220
+    """
+    columns = _columns(results, _names("model_names", model_names))
+    number, absorbed = _formatter(float_format), _names("fixed_effects", fixed_effects)
+    shown = _coefficients(
+        columns, absorbed, _names("regressor_order", regressor_order), drop_omitted
+    )
+    rows: list[tuple[Any, Sequence[str]]] = []
+    for name in shown:
+        values, errors = zip(*(each.cells(name, number, stars) for each in columns), strict=True)
+        rows += [(name, values), ("", errors)] if any(errors) else [(name, values)]
+    footer = {
+        f"{name} FE": [fe_present if each.absorbs(name) else fe_absent for each in columns]
+        for name in absorbed
+    }
+    if include_r2:
+        footer |= _r_squared(columns, number)
+    extra, counts = _information(columns, info_dict), [str(each.base.nobs) for each in columns]
+    if counts not in [[text.replace(",", "") for text in row] for row in extra.values()]:
+        footer["N"] = counts
+    footer |= extra
+    labels, texts = zip(*rows, *footer.items(), strict=True)
+    headings = [each.name for each in columns]
+    frame = pd.DataFrame(list(texts), pd.Index(labels, tupleize_cols=False), headings, dtype=object)
+    return SideBySide(frame, len(footer), _notes(columns, stars, include_r2))
+
+
+@dataclass(frozen=True)
+class _Column:
+    """One fit. `base` is the fit itself, or the lasso that it was debiased from."""
+
+    name: str
+    fit: Any
+    base: RegressionResults
+    table: dict[Any, dict[str, float]]
+
+    @property
+    def design(self) -> Design:
+        return self.base._design
+
+    def cells(self, name: Any, number: Format, stars: bool) -> tuple[str, str]:
+        if (row := self.table.get(name)) is None:
+            return "", ""
+        if math.isnan(row["coef"]):
+            return "aliased", ""
+        marks = "*" * sum(stars and row.get("pvalue", 1) < level for level in _STAR_LEVELS)
+        return number(row["coef"]) + marks, f"({number(row['se'])})" if "se" in row else ""
+
+    def has(self, statistic: str) -> bool:
+        return statistic in next(iter(self.table.values()))
+
+    def coefficients(self, terms: Iterable[Term]) -> list[Any]:
+        return [name for term in terms for name in self.design.predictors[term.start : term.stop]]
+
+    def absorbs(self, column: str) -> list[Any]:
+        """Return the coefficients of the terms that code the levels of `column` alone."""
+        design = self.design
+        return self.coefficients(
+            term
+            for term in design.terms
+            if (term.name == column or columns_of(design, term) == [column])
+            and all(design.variables[number].levels is not None for number in term.variables)
+        )
+
+
+def _columns(results: Any, names: list[Any]) -> list[_Column]:
+    if isinstance(results, Mapping):
+        results, names = list(results.values()), names or list(results)
+    fits = list(results) if pd.api.types.is_list_like(results) else [results]
+    bases = [fit._fit if isinstance(fit, DebiasedResults) else fit for fit in fits]
+    strays = [type(base).__name__ for base in bases if not isinstance(base, RegressionResults)]
+    if strays or not fits:
+        raise ArgumentError(
+            f"summary_col needs fitted linstat regressions, and got {listing(strays) or 'none'}. "
+            "Pass a list of what .fit() returns."
+        )
+    names = [format_label(name) for name in names] or [base.model.endog_names for base in bases]
+    if len(names) != len(fits):
+        raise ArgumentError(f"model_names has {len(names)} names for {len(fits)} fits.")
+    if len(set(names)) < len(names):
+        seen: Counter[str] = Counter()
+        for place, name in enumerate(names):
+            seen[name] += 1
+            names[place] = f"{name} {'I' * seen[name]}"
+    return [
+        _Column(name, fit, base, fit.coef_table().to_dict("index"))
+        for name, fit, base in zip(names, fits, bases, strict=True)
+    ]
+
+
+def _names(what: str, given: Any) -> list[Any]:
+    if given is None or pd.api.types.is_list_like(given):
+        return [] if given is None else list(given)
+    raise ArgumentError(f"{what} must be a list, such as [{given!r}].")
+
+
+def _formatter(float_format: Any) -> Format:
+    if float_format is None:
+        return lambda value: f"{value:.3e}" if 0 < abs(value) < 5e-5 else f"{value:z.4f}"
+    if not isinstance(float_format, str) or not re.fullmatch(
+        r"([^%]|%%)*%[-+ #0]*\d{0,2}(\.\d{1,2})?[eEfFgG]([^%]|%%)*", float_format
+    ):
+        raise ArgumentError(f"float_format must be like '%.4f' or '%.3g', not {float_format!r}.")
+    return lambda value: float_format % value
+
+
+def _coefficients(
+    columns: list[_Column], absorbed: list[str], first: list[Any], only_first: bool
+) -> list[Any]:
+    """Return the names of the coefficients to show, in order."""
+    every = dict.fromkeys(name for each in columns for name in each.table)
+    chosen: list[Any] = []
+    for wanted in first:
+        found = [wanted] if wanted in every else []
+        found = found or [
+            name for each in columns for name in each.coefficients(named_terms(each.design, wanted))
+        ]
+        if not found:
+            warn(f"regressor_order names {wanted!r}, which is in none of the fits.")
+        chosen += found
+    hidden = {name for each in columns for column in absorbed for name in each.absorbs(column)}
+    ordered = chosen if only_first and first else [*chosen, *every]
+    return [name for name in dict.fromkeys(ordered) if name not in hidden]
+
+
+def _r_squared(columns: list[_Column], number: Format) -> dict[str, list[str]]:
+    rows = {}
+    for label, member in (("R-squared", "rsquared"), ("R-squared Adj.", "rsquared_adj")):
+        values = [getattr(each.fit, member, None) for each in columns]
+        rows[label] = ["" if value is None else number(value) for value in values]
+    return {label: texts for label, texts in rows.items() if any(texts)}
+
+
+def _information(columns: list[_Column], info_dict: Any) -> dict[str, list[str]]:
+    if not isinstance(info_dict, Mapping | None):
+        raise ArgumentError("info_dict must be a dict, such as {'AIC': lambda fit: fit.aic}.")
+    rows: dict[str, list[str]] = {}
+    for place, each in enumerate(columns):
+        own = (info_dict or {}).get(type(each.base.model).__name__)
+        for label, compute in (own if isinstance(own, Mapping) else info_dict or {}).items():
+            if isinstance(compute, Mapping):
+                continue
+            if not callable(compute):
+                raise ArgumentError(f"info_dict[{label!r}] must be a function of a fit.")
+            try:
+                text = format_label(compute(each.fit))
+            except AttributeError:
+                text = ""  # Not every family has every measure.
+            rows.setdefault(label, [""] * len(columns))[place] = text
+    return rows
+
+
+def _notes(columns: list[_Column], stars: bool, include_r2: bool) -> list[str]:
+    notes = ["Standard errors in parentheses."] * any(each.has("se") for each in columns)
+    if stars:
+        notes.append("* p<.1, ** p<.05, *** p<.01")
+    sharing: dict[str, list[str]] = {}
+    for each in columns:
+        for caveat in _caveats(each, stars, include_r2):
+            sharing.setdefault(caveat, []).append(each.name)
+    for caveat, names in sharing.items():
+        which = "All fits" if len(names) == len(columns) > 1 else listing(names, len(names))
+        notes.append(f"{which}: {caveat}.")
+    return notes
+
+
+def _caveats(column: _Column, stars: bool, include_r2: bool) -> Iterable[str]:
+    """Yield what sets a fit's numbers apart from those of ordinary least squares."""
+    fit, family = column.fit, column.base.model._name
+    if fit is not column.base:
+        yield f"debiased {family}"
+    elif not column.has("se"):
+        yield f"{family}, which has no standard errors"
+    elif hasattr(type(fit), "posterior"):
+        yield "posterior means and standard deviations"
+    elif not column.has("pvalue"):
+        yield f"{family}, whose errors leave out its bias" + "; no tests, so no stars" * stars
+    if (kind := getattr(fit, "cov_type", "nonrobust")) != "nonrobust":
+        counts = listing(f"{count:,}" for count in fit.cov_kwds.get("n_groups", ()))
+        yield f"{kind} standard errors" + f", {counts} clusters" * bool(counts)
+    if include_r2 and not getattr(fit, "k_constant", column.design.intercept):
+        yield "no constant, so R-squared is uncentred"
