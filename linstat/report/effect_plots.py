@@ -75,7 +75,7 @@ def added_variable(ax: Axes, plot: AddedVariable, labels: int) -> Figure:
         fact, xlabel = "joint test", f"Contribution of {name} | others"
     else:
         fact, xlabel = f"slope {plot.slope:.4g}", f"{name} | others"
-        _band(ax, span, np.outer(span, plot.interval), figures.ACCENT, 0.2)
+        _band(ax, span, np.outer(span, plot.interval), figures.ACCENT, 0.2, "confidence")
     test = f"{fact}, p = {cells.format_p_value(plot.pvalue)}".replace("= <", "< ")
     untested = "" if plot.interval is None else fact
     whitened = "both axes weighted as in the fit" * plot.whitened
@@ -162,7 +162,7 @@ def _steps(ax: Axes, curve: Curve, x: Vector, width: float, colour: str, predict
     _line(ax, Curve(curve.label, edges, *parts), colour, predict)
 
 
-def _band(ax: Axes, x: Vector, ends: Matrix, colour: str, opacity: float, label: str = "") -> None:
+def _band(ax: Axes, x: Vector, ends: Matrix, colour: str, opacity: float, label: str) -> None:
     lower, upper = ends.T
     ax.fill_between(x, lower, upper, color=colour, alpha=opacity, linewidth=0, label=label)
 
