@@ -92,6 +92,10 @@ def from_arrays(endog: Any, exog: Any, options: Options, *, intercept: bool) -> 
 
 def from_table(data: Any, frame: Any, options: Options) -> Sample:
     """Prepare a decomposition's data: a frame, an array, or a formula `data` with its `frame`."""
+    if data is None:
+        data, frame = frame, None
+    if data is None:
+        raise ArgumentError("Pass a table, or a formula and then its frame.")
     if isinstance(data, str):
         if frame is None:
             raise ArgumentError("A formula needs a frame as well, as in pca('~ a + b', data).")

@@ -46,9 +46,9 @@ class DevianceModel(Decomposition):
             return dict(zip(self.names, self._families, strict=True))
         return self._families[0]
 
-    def _read(self, data: Any, frame: Any, family: Any, weights: Any = None) -> MemorySample:
+    def _read(self, table: Any, data: Any, family: Any, weights: Any = None) -> MemorySample:
         """Read the table, with `weights` by row, and check it against its families."""
-        sample = from_table(data, frame, Options(missing="keep", weights=weights))
+        sample = from_table(table, data, Options(missing="keep", weights=weights))
         x = sample.rows(self._method).block().x
         assert isinstance(sample, MemorySample)
         self._families = read_families(family, sample.design)

@@ -53,16 +53,17 @@ class EPCA(DevianceModel):
 
     def __init__(
         self,
-        data: Any,
-        frame: Any = None,
+        table: Any = None,
+        data: Any = None,
         *,
         family: str | Mapping[Any, str] | Sequence[str],
         offset: Any = None,
     ) -> None:
         self._has_offset = offset is not None
         self._offset_column = offset if isinstance(offset, str) else None
-        data, values = set_aside(data, offset)
-        self._sample = sample = self._read(data, frame, family)
+        table, data = (data, None) if table is None else (table, data)
+        table, values = set_aside(table, offset)
+        self._sample = sample = self._read(table, data, family)
         if offset is None:
             return
         if "poisson" not in self._families:
@@ -213,8 +214,8 @@ def _by_row(offset: Any, count: int) -> Any:
 
 
 def epca(
-    data: Any,
-    frame: Any = None,
+    table: Any = None,
+    data: Any = None,
     *,
     family: str | Mapping[Any, str] | Sequence[str],
     offset: Any = None,
@@ -230,9 +231,9 @@ def epca(
 
     Parameters
     ----------
-    data : DataFrame, array or str
+    table : DataFrame, array or str
         The table, with NaN in its gaps, or a formula such as ``"~ a + b"``.
-    frame : DataFrame, optional
+    data : DataFrame, optional
         The formula's data.
     family : {"gaussian", "binomial", "poisson"}, dict or list
         As in `gpca`.
@@ -256,4 +257,4 @@ def epca(
     >>> round(fit.deviance_explained, 2)
     0.77
     """
-    return EPCA(data, frame, family=family, offset=offset)
+    return EPCA(table, data, family=family, offset=offset)

@@ -37,19 +37,20 @@ class GPCA(DevianceModel):
 
     def __init__(
         self,
-        data: Any,
-        frame: Any = None,
+        table: Any = None,
+        data: Any = None,
         *,
         family: str | Mapping[Any, str] | Sequence[str],
         weights: Any = None,
     ) -> None:
         if is_by_cell(weights):
-            sample = self._read(data, frame, family)
+            sample = self._read(table, data, family)
             cell_weights = read_cell_weights(sample, weights, sample.held.block().x)
             self._sample = sample.with_rows(extras={"cell_weights": cell_weights})
             return
-        data, values = set_aside(data, weights)
-        self._sample = sample = self._read(data, frame, family, values)
+        table, data = (data, None) if table is None else (table, data)
+        table, values = set_aside(table, weights)
+        self._sample = sample = self._read(table, data, family, values)
         refuse_as_variable(sample, "weights", weights)
         if weights is not None:
             refuse_gaps(pd.Series(sample.held.weights, index=sample.held.index), "weights")
@@ -122,8 +123,8 @@ class GPCAResults(DevianceResults[GPCA]):
 
 
 def gpca(
-    data: Any,
-    frame: Any = None,
+    table: Any = None,
+    data: Any = None,
     *,
     family: str | Mapping[Any, str] | Sequence[str],
     weights: Any = None,
@@ -139,9 +140,9 @@ def gpca(
 
     Parameters
     ----------
-    data : DataFrame, array or str
+    table : DataFrame, array or str
         The table, with NaN in its gaps, or a formula such as ``"~ a + b"``.
-    frame : DataFrame, optional
+    data : DataFrame, optional
         The formula's data.
     family : {"gaussian", "binomial", "poisson"}, dict or list
         "binomial" takes 0 and 1, booleans and proportions. A dict by column, or a list in column
@@ -166,4 +167,4 @@ def gpca(
     >>> round(fit.deviance_explained, 3)
     0.564
     """
-    return GPCA(data, frame, family=family, weights=weights)
+    return GPCA(table, data, family=family, weights=weights)

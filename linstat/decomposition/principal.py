@@ -38,8 +38,8 @@ class PCA(Decomposition):
 
     def __init__(
         self,
-        data: Any,
-        frame: Any = None,
+        table: Any = None,
+        data: Any = None,
         *,
         standardize: bool = False,
         missing: str = "raise",
@@ -47,10 +47,10 @@ class PCA(Decomposition):
     ) -> None:
         self._standardize = bool(check_choice("standardize", standardize, (False, True)))
         options = Options(check_missing(missing), _MISSING_ADVICE, subset)
-        self._sample = from_table(data, frame, options)
+        self._sample = from_table(table, data, options)
         if self._sample.nobs < 2:
             raise DataError("PCA needs at least two rows, and the data have one.")
-        if _looks_like_covariance(data):
+        if _looks_like_covariance(data if table is None else table):
             self._sample.notes.append(
                 warn(
                     "The data look like a covariance or correlation matrix, but are taken as rows "
@@ -241,8 +241,8 @@ class PCAResults(DecompositionResults[PCA, Subspace], OutlierViews):
 
 
 def pca(
-    data: Any,
-    frame: Any = None,
+    table: Any = None,
+    data: Any = None,
     *,
     standardize: bool = False,
     missing: str = "raise",
@@ -256,9 +256,9 @@ def pca(
 
     Parameters
     ----------
-    data : DataFrame, array or str
+    table : DataFrame, array or str
         A numeric table, or a formula without a response such as ``"~ a + log(b)"``.
-    frame : DataFrame, optional
+    data : DataFrame, optional
         The data for a formula.
     standardize : bool
         Scale the columns to unit variance, which decomposes the correlation matrix.
@@ -275,7 +275,7 @@ def pca(
     >>> fit.explained_variance_ratio.round(3).tolist()
     [0.688, 0.193]
     """
-    return PCA(data, frame, standardize=standardize, missing=missing, subset=subset)
+    return PCA(table, data, standardize=standardize, missing=missing, subset=subset)
 
 
 def _count_or_share(value: Any) -> tuple[int | None, float | None]:

@@ -38,10 +38,10 @@ class PPCA(Decomposition):
     """Probabilistic PCA. The arguments are those of `ppca`."""
 
     def __init__(
-        self, data: Any, frame: Any = None, *, missing: str = "keep", subset: Any = None
+        self, table: Any = None, data: Any = None, *, missing: str = "keep", subset: Any = None
     ) -> None:
         missing = check_choice("missing", missing, ("keep", "drop", "raise"))
-        self._sample = from_table(data, frame, Options(missing, subset=subset))
+        self._sample = from_table(table, data, Options(missing, subset=subset))
 
     def fit(
         self,
@@ -221,7 +221,7 @@ class PPCAResults(DecompositionResults[PPCA, Parameters]):
         return map_new(self._sample.design, data, function, columns, keep_gaps=True)
 
 
-def ppca(data: Any, frame: Any = None, *, missing: str = "keep", subset: Any = None) -> PPCA:
+def ppca(table: Any = None, data: Any = None, *, missing: str = "keep", subset: Any = None) -> PPCA:
     """Return a model for probabilistic PCA, which allows missing cells.
 
     Each row is ``x = mean + W z + e``, with ``z ~ N(0, I)`` and ``e ~ N(0, s2 I)``. Since the
@@ -229,9 +229,9 @@ def ppca(data: Any, frame: Any = None, *, missing: str = "keep", subset: Any = N
 
     Parameters
     ----------
-    data : DataFrame, array or str
+    table : DataFrame, array or str
         A numeric table, or a formula without a response such as ``"~ a + log(b)"``.
-    frame : DataFrame, optional
+    data : DataFrame, optional
         The data for a formula.
     missing : {"keep", "drop", "raise"}
         What a row with a missing cell gets.
@@ -246,7 +246,7 @@ def ppca(data: Any, frame: Any = None, *, missing: str = "keep", subset: Any = N
     >>> int(votes.isna().sum().sum()), int(fit.impute().isna().sum().sum())
     (392, 0)
     """
-    return PPCA(data, frame, missing=missing, subset=subset)
+    return PPCA(table, data, missing=missing, subset=subset)
 
 
 def _counts(n_components: Any) -> list[int] | None:

@@ -124,7 +124,7 @@ def test_new_rows_are_matched_by_name_and_gaps_stay_in_place():
     ("attempt", "message"),
     [
         (lambda: pca(PENGUINS[SIZES.columns]), "ppca.*missing='drop'"),
-        (lambda: pca(PENGUINS.dropna()), "'species' must be numeric"),
+        (lambda: pca(PENGUINS.dropna()), "'species', 'island' and 'sex' must be numeric"),
         (lambda: pca(SIZES.assign(k=0.1), standardize=True).fit(), "constant column.*'k'"),
         (lambda: pca(SIZES.assign(k=SIZES.sum(axis=1))).fit(5), "rank of the data, which is 4"),
         (lambda: pca(SPECTRA[:10]).fit(10), "rank of the data, which is 9"),
