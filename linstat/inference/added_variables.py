@@ -48,6 +48,9 @@ def added_variables(
     solution = estimates.solution
     groups = _groups(sample.design, solution, chosen)
     params, rows = solution.params(), estimates.coefficient_rows
+    if solution.is_perfect:
+        # With no residuals to set the scale, a slope that is rounding error would fill the plot.
+        params[np.abs(params) <= solution.noise * column_norms(rows.T)] = 0.0
     directions = np.column_stack([_direction(params[at], rows[at]) for _, at in groups])
     slopes = np.array([params[at[0]] if len(at) == 1 else 1.0 for _, at in groups])
     views = [(f"x{number}", f"y{number}") for number in range(len(groups))]

@@ -12,12 +12,29 @@ from linstat.inference.guides import lowess
 from linstat.report import figures
 
 _REMARK_WIDTH = 72
+_CROWD = 1000
+_STRAY_GRID = 30
 
 
 def points(ax: Axes, digest: Digest, x: str, y: str, scale: float = 1.0, **style: Any) -> None:
     """Plot the column `y`, divided by `scale`, against the column `x`."""
     shown = digest.shown(x, y)
-    figures.scatter(ax, digest[x][shown], digest[y][shown] / scale, **style)
+    scatter(ax, digest[x][shown], digest[y][shown] / scale, **style)
+
+
+def scatter(ax: Axes, x: Vector, y: Vector, **style: Any) -> None:
+    """Draw a cloud whose stray points stay bold, however faint the crowd must be."""
+    finite = np.isfinite(x) & np.isfinite(y)
+    if finite.sum() > _CROWD:
+        cells = [
+            np.floor(_STRAY_GRID * (v - v.min()) / (np.ptp(v) or 1)) for v in (x[finite], y[finite])
+        ]
+        numbers = (cells[0] * (_STRAY_GRID + 1) + cells[1]).astype(np.intp)
+        strays = np.zeros(len(x), bool)
+        strays[finite] = np.bincount(numbers)[numbers] <= 2
+        area, opacity = figures.marker_style(len(x))
+        style = {"s": np.where(strays, 14, area), "alpha": np.where(strays, 0.8, opacity)} | style
+    figures.scatter(ax, x, y, **style)
 
 
 def smoother(ax: Axes, digest: Digest, x: str, y: str, scale: float = 1.0) -> None:

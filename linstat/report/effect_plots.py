@@ -130,7 +130,7 @@ def _draw(ax: Axes, effect: Effect, labels: int, *, predict: bool) -> list[Artis
     faint = {"alpha": 0.45} if shown.sum() < 1000 else {}
     for number, (curve, colour) in enumerate(zip(effect.curves, colours, strict=True)):
         rows = shown & (digest["curve"] == number)
-        figures.scatter(
+        clouds.scatter(
             ax, x[rows], y[rows], color=figures.POINTS if effect.by is None else colour, **faint
         )
         if effect.levels is None:
@@ -170,7 +170,7 @@ def _band(ax: Axes, x: Vector, ends: Matrix, colour: str, opacity: float, label:
 def _name_levels(ax: Axes, levels: list[Any]) -> None:
     step = 1 + (len(levels) - 1) // 25
     texts = [figures.plain(level, 18) for level in levels[::step]]
-    crowded = len(texts) * max(map(len, texts)) > 45
+    crowded = len(texts) * max(map(len, texts)) > 32
     style: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(np.arange(len(levels))[::step], texts, **(style if crowded else {}))
     ax.set_xlim(-0.6, len(levels) - 0.4)

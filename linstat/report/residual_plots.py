@@ -151,7 +151,7 @@ def influence(
     infinite = np.isinf(digest[y])
     shown = digest.shown("pull", y) | infinite
     x, heights, sizes = digest["pull"], _capped(digest[y]), np.abs(_capped(digest[area]))
-    areas = np.maximum(largest * sizes / np.nanmax(sizes, initial=1e-300), 4)
+    areas = np.maximum(largest * sizes / np.nanmax(sizes, initial=1e-300), 10)
     options: dict[str, Any] = {"alpha": 0.4, "edgecolors": "white", "linewidths": 0.3} | style
     figures.scatter(ax, x[shown], heights[shown], **({"s": areas[shown]} | options))
     ax.margins(y=0.15)
@@ -194,6 +194,7 @@ def _cook_contours(ax: Axes, rows: ResidualRows) -> None:
 def _fit_leverage_axis(ax: Axes, digest: Digest, y: str) -> None:
     drawn = digest["pull"][~np.isnan(digest[y])]
     ax.set_xlim(0, 1.12 * (drawn.max(initial=0) or 1))
+    ax.locator_params(axis="x", nbins=6)
 
 
 def _mark_level(ax: Axes, level: float, name: str, dashes: str, side: str) -> None:

@@ -39,3 +39,14 @@ def test_envelope_holds_95_percent_of_whole_samples(count):
     z = (z - z.mean(axis=1, keepdims=True)) / z.std(axis=1, ddof=1, keepdims=True)
     lower, upper = normal_envelope(np.arange(1, count + 1), count)
     assert ((lower <= z) & (z <= upper)).all(axis=1).mean() == pytest.approx(0.95, abs=0.015)
+
+
+@pytest.mark.parametrize("count", [20, 100, 400])
+def test_envelope_holds_for_studentised_residuals_too(count):
+    rng = np.random.default_rng(2)
+    q = np.linalg.qr(np.c_[np.ones(count), rng.normal(size=(count, 4))])[0]
+    errors = rng.normal(size=(4000, count))
+    t = np.sort((errors - errors @ q @ q.T) / np.sqrt(1 - np.sum(q**2, axis=1)), axis=1)
+    z = (t - t.mean(axis=1, keepdims=True)) / t.std(axis=1, ddof=1, keepdims=True)
+    lower, upper = normal_envelope(np.arange(1, count + 1), count)
+    assert ((lower <= z) & (z <= upper)).all(axis=1).mean() == pytest.approx(0.95, abs=0.015)
