@@ -58,7 +58,8 @@ def directions(solution: Solution, contrasts: Matrix) -> tuple[Matrix, Indices]:
 
     Also return, for each q, the contrast that added it to the span of those before.
     """
-    z, owners = solution.basis.contrasts(contrasts), np.arange(len(contrasts))
+    owners: Indices = np.arange(len(contrasts))
+    z = solution.basis.contrasts(contrasts)
     q = solution.orthonormal(z)
     if len(solution.basis.aliased) and len(contrasts):
         r = triangle(_departures(solution, contrasts, z, q).T)

@@ -20,6 +20,13 @@ _NOTABLE_INFLATION = 10
 _HETEROSKEDASTIC = ("HC0", "HC1", "HC2", "HC3", "HAC", "cluster", "CR2")
 
 
+class _Unabridged(pd.DataFrame):  # type: ignore[misc]
+    """A frame that prints whole, since pandas would hide the verdicts in a narrow terminal."""
+
+    def __repr__(self) -> str:
+        return str(self.to_string(float_format="{:.4g}".format, na_rep=""))
+
+
 def inflation_table(design: Design, solution: Solution) -> pd.DataFrame:
     """Return each term's generalised VIF; inf if all its columns are aliased."""
     aliased = set(solution.basis.aliased.tolist())
@@ -97,7 +104,7 @@ def assumptions_table(
     verdict = _verdict(worst, worst > _NOTABLE_INFLATION, advice)
     rows["VIF"] = ("no collinearity", worst, np.nan, *verdict)
     columns = ["assumption", "statistic", "pvalue", "verdict", "advice"]
-    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="test"), columns)
+    return _Unabridged(list(rows.values()), pd.Index(list(rows), name="test"), columns)
 
 
 def _verdict(evidence: float, is_doubtful: bool, advice: str) -> tuple[str, str]:

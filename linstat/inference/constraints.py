@@ -104,7 +104,7 @@ class _Parser:
         self._text, self._names, self._at = text, names, 0
 
     def constraints(self) -> list[Vector]:
-        rows = []
+        rows: list[Vector] = []
         try:
             while not rows or self._take(","):
                 sides = [self._sum()]

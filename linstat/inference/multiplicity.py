@@ -103,7 +103,7 @@ def tukey_tail(t: float, means: int, df: float) -> float:
         return min(float(_range_tail(np.array([q]), means)[0]), 1.0)
     # u is the log of the estimated standard error over the true one.
     width, peak = 1 / np.sqrt(2 * df), -np.log1p(t**2 / df) / 2
-    left, right = 30 / df + 8 * width, min(8 * width, np.log1p(80 / df) / 2 + width)
+    left, right = 30 / df + 8 * width, 8 * width
     step = min(0.05, width / 2)
     u = np.arange(peak - left, max(peak, -np.log(max(q / 10, 1.0))) + right, step)
     whole = np.arange(-left, right, step)

@@ -95,9 +95,10 @@ def anova_lm(
 def check_fit(fit: Any, caller: str) -> None:
     """Refuse anything but the results of least squares."""
     if not isinstance(fit, LinearResults):
-        advice = "Call .fit() first." if hasattr(fit, "fit") else "Give any option by its name."
+        advice = " Call .fit() first." if hasattr(fit, "fit") else ""
+        advice = " Give an option by its name, as typ=2." if isinstance(fit, int | str) else advice
         raise ArgumentError(
-            f"{caller} takes fits of ols, wls or gls, not {type(fit).__name__}. {advice}"
+            f"{caller} takes fits of ols, wls or gls, not {type(fit).__name__}.{advice}"
         )
 
 

@@ -106,6 +106,7 @@ def t_test_pairwise(
     factor_labels: Sequence[str] | None,
 ) -> PairwiseTests:
     """Test each level's coefficient less that of each earlier level."""
+    check_probability("alpha", alpha)
     rows, levels = _level_rows(fit._design, term_name)
     if factor_labels is not None and len(factor_labels) != len(levels):
         raise ArgumentError(f"factor_labels must list {len(levels)} names, one for each level.")
@@ -116,7 +117,7 @@ def t_test_pairwise(
     test = _each(
         estimates, contrasts, np.zeros(len(labels)), estimates.determined(contrasts), labels
     )
-    frame, linear = test.summary_frame(labels, alpha), test._linear
+    frame, linear = test.summary_frame(labels), test._linear
     known = ~np.isnan(linear.value)
     means = max(len(np.union1d(first[known], second[known])), 2)
     for given in [method] if isinstance(method, str) else method:

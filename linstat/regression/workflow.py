@@ -149,7 +149,7 @@ class Workflow(Goodness):
         method : str or list of str
             Adjustments of the p-values, as for `adjusted_differences`. "hs" is Holm-Sidak.
         alpha : float
-            The level of the tests, and of the unadjusted intervals.
+            The level of the tests. As in statsmodels, the intervals are unadjusted 95% ones.
         factor_labels : list of str, optional
             Other names for the levels.
 
@@ -285,7 +285,7 @@ class Workflow(Goodness):
         self,
         factor: str | Sequence[str],
         *,
-        by: str | Sequence[str] = (),
+        by: str | Sequence[str] | None = None,
         at: Mapping[str, Any] | None = None,
         adjust: str = "tukey",
         alpha: float = 0.05,
@@ -296,7 +296,7 @@ class Workflow(Goodness):
         ----------
         factor, at, alpha
             As for `adjusted_means`.
-        by : str or list of str
+        by : str or list of str, optional
             Compare within each level of these factors, each as a family of its own.
         adjust : str
             "tukey", "holm", "bonferroni", "sidak", "holm-sidak", "simes-hochberg", "hommel",
@@ -376,4 +376,6 @@ class Workflow(Goodness):
 
 
 def _listed(names: Any) -> list[Any]:
+    if names is None:
+        return []
     return list(names) if pd.api.types.is_list_like(names) else [names]

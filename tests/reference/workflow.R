@@ -34,7 +34,7 @@ tables <- function(formula, weights) {
 }
 robust <- function(formula) {
   fit <- summed(formula, d)
-  lapply(2:3, function(type) by_term(Anova(fit, type = type, white.adjust = "hc3"), c("Df", "F", "Pr(>F)")))
+  lapply(2:3, function(type) by_term(suppressMessages(Anova(fit, type = type, white.adjust = "hc3")), c("Df", "F", "Pr(>F)")))
 }
 
 means <- function(grid) unname(as.matrix(as.data.frame(summary(grid))[, c("emmean", "SE", "df", "lower.CL", "upper.CL")]))
@@ -54,7 +54,7 @@ htz <- function(fit, columns) {
   unlist(Wald_test(fit, constrain_zero(columns), vcovCR(fit, d$cl, "CR2"), test = "HTZ")[c("Fstat", "df_num", "df_denom", "p_val")])
 }
 both <- function(test) unname(c(test$statistic, test$p.value))
-ar1 <- function(formula) do.call(gls, list(formula, d, corAR1(form = ~ 1 | cl), method = "ML"))
+ar1 <- function(formula) do.call(gls, list(formula, quote(d), corAR1(form = ~ 1 | cl), method = "ML"))
 ratio <- function(first, second) unlist(anova(first, second)[2, c("L.Ratio", "p-value")])
 outliers <- outlierTest(lm(y ~ a + x + z, d, weights = w), cutoff = Inf, n.max = 3)
 
@@ -102,6 +102,9 @@ result <- list(
   ),
   original_pagan = both(bptest(plain, studentize = FALSE)),
   weighted_pagan = both(bptest(lm(y ~ a + x + z, d, weights = w))),
+  aic = c(AIC(plain), AIC(ar1(y ~ x + a))),
+  ml_sigma = ar1(y ~ x + a)$sigma,
+  gls_cr2 = unname(sqrt(diag(as.matrix(vcovCR(ar1(y ~ x + a), d$cl, "CR2"))))),
   p_adjust = sapply(c("holm", "hochberg", "hommel", "BH", "BY"), p.adjust, p = c(0.04, 0.001, 0.3, 0.012, 0.02, 0.7), simplify = FALSE)
 )
 jsonlite::write_json(result, "tests/reference/workflow.json", digits = NA, dataframe = "columns", na = "null")

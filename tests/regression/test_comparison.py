@@ -1,6 +1,8 @@
 import io
+import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -236,7 +238,9 @@ def test_a_fit_saved_without_rows_still_tests_and_compares():
 
 def test_dask_equals_pandas():
     dd = pytest.importorskip("dask.dataframe")
-    lazy = dd.from_pandas(DATA, npartitions=4).repartition(divisions=[0, 1, 3, 40, 89])
+    # Partitions shorter than the lags of the serial tests, and an empty one.
+    parts = [DATA[start:stop] for start, stop in itertools.pairwise([0, 1, 3, 3, 40, 90])]
+    lazy = dd.from_map(pd.DataFrame, parts, meta=DATA[:0])
     formula = "y ~ a * c + log(x) + flag"
     fits = [
         (wls(formula, data, weights="w").fit(cov_type="HC1"), wls("y ~ a", data, weights="w").fit())

@@ -72,6 +72,8 @@ def test_results_print(plain):
     assert "null" in repr(plain.t_test("x = 1"))
     assert "<table" in plain.t_test("x")._repr_html_()
     assert "df_denom=85, df_num=2" in repr(plain.f_test("x, z"))
+    with pd.option_context("display.max_columns", 2):
+        assert "verdict" in repr(plain.check_assumptions())
     assert "P>F" in repr(plain.wald_test_terms())
     assert "q-p" in repr(plain.t_test_pairwise("a"))
 
