@@ -299,7 +299,7 @@ def test_aic_counts_no_variance():
 
 
 def test_the_scale_of_gls_by_ml():
-    close(ar1().fit("ml").scale * 86 / 90, R["ml_sigma"] ** 2, rtol=1e-5)
+    close(ar1().fit("ml").scale * 86 / 90, R["ml_sigma"][0] ** 2, rtol=1e-5)
 
 
 def test_cr2_of_gls_is_that_of_the_whitened_rows():

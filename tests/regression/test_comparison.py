@@ -3,6 +3,7 @@ import itertools
 
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -99,6 +100,35 @@ def test_tables_ignore_units_offsets_and_row_order(power, offset, seed):
     second = with_aliasing(formula, moved.sample(frac=1, random_state=seed))
     for typ in (1, 2):
         close(second.anova(typ), first.anova(typ))
+
+
+@pytest.mark.filterwarnings("ignore::linstat.RankWarning")
+@given(st.integers(0, 10**6), st.integers(30, 70))
+def test_sparse_layouts_equal_refitting(seed, count):
+    data = DATA.sample(count, random_state=seed)
+    formula = "y ~ C(a, Sum) * C(b, Sum) * C(c, Sum) + C(a, Sum) * C(b, Sum) * x"
+    fit = ols(formula.replace(", Sum", ""), data).fit()
+    y, x = patsy.dmatrices(formula, data)
+    columns = {n.replace(", Sum", ""): x[:, at] for n, at in x.design_info.term_name_slices.items()}
+
+    def refit(names):
+        _, values, rows = np.linalg.svd(
+            np.hstack([columns[n] for n in names]).T, full_matrices=False
+        )
+        span = rows[values > 1e-10 * values[0]]
+        return np.array([len(span), np.sum((span @ y) ** 2)])
+
+    for typ in (1, 2, 3):
+        table = fit.anova(typ).drop(["Intercept", "Residual"], errors="ignore")
+        for place, name in enumerate(table.index):
+            before = {
+                1: ["Intercept", *table.index[:place]],
+                2: [n for n in columns if not set(name.split(":")) <= set(n.split(":"))],
+                3: [n for n in columns if n != name],
+            }[typ]
+            close(
+                table.loc[name, ["df", "sum_sq"]], refit([*before, name]) - refit(before), atol=1e-8
+            )
 
 
 def test_arrays_have_a_term_for_each_column_but_the_constant():
