@@ -11,6 +11,9 @@ column, so columns are projected out, most correlated first, until that is at th
 A lasso for z_j would leave part of each close neighbour in it, and non-zero coefficients would
 then be covered too rarely.
 
+The intercept needs ``means @ b``, which gets a score of its own. Summing the corrected slopes would
+add up all their small biases.
+
 With rows to spare, every other column is projected out. The result is then least squares, exactly.
 """
 
@@ -28,6 +31,7 @@ _TALL = 0.8
 _COLUMNS_AT_ONCE = 256
 _NEGLIGIBLE = 1e-7
 _LARGEST_CORRELATION = 0.9
+_BEYOND_CHANCE = 1.5
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Debiased:
     sigma: float
     df_resid: int
     exact: bool
+    # The residual is far more correlated with some column than noise would be.
+    underfitted: bool = False
 
 
 def debias(
@@ -62,7 +68,7 @@ def debias(
     means = np.where(norms > 0, means, 0.0)
     norms[norms == 0] = 1
     x, means = x / norms, means / norms
-    if varying <= _TALL * size:
+    if size and varying <= _TALL * size:
         return _least_squares(x, y, norms, means, size)
     df_resid = size - int(np.count_nonzero(coef))
     if df_resid < 1:
@@ -70,30 +76,50 @@ def debias(
         return Debiased(undefined, undefined, np.nan, 0, exact=False)
     resid = y - x @ (coef * norms)
     chance = min(np.sqrt(2 * np.log(max(varying, 2)) / size), _LARGEST_CORRELATION)
-    # Each estimate moves with the residual along z / |z|^2: keep their lengths and their sum.
-    reach, products, combined = np.empty(len(coef)), np.empty(len(coef)), np.zeros(len(y))
+    # Each estimate moves with the residual along z / |z|^2.
+    reach, products = np.zeros(len(coef) + 1), np.zeros(len(coef) + 1)
     for group in (np.flatnonzero(~free), *np.flatnonzero(free)[:, None]):
-        others = free.copy()
-        others[group] = False
-        left = Controls(x, others).residual(x)
-        sizes = np.linalg.norm(left, axis=0)
-        units = np.ascontiguousarray((left / np.where(sizes > _NEGLIGIBLE, sizes, np.inf)).T)
-        for start in range(0, len(group), _COLUMNS_AT_ONCE):
-            columns = group[start : start + _COLUMNS_AT_ONCE]
-            z = _scores(units, columns, chance, size // 2) * sizes[columns, None]
-            lengths = np.linalg.norm(z, axis=1)
-            reach[columns] = 1 / np.where(lengths > _NEGLIGIBLE, lengths, np.nan)
-            z *= reach[columns, None] ** 2
-            products[columns] = z @ resid
-            counts = means[columns] != 0
-            combined += means[columns][counts] @ z[counts]
-            for _ in columns:
-                step()
-    sigma = float(np.sqrt(size) / df_resid * np.linalg.norm(resid))
-    correction = size / df_resid * np.append(products / norms, combined @ resid)
-    se = sigma * np.append(reach / norms, np.linalg.norm(combined))
-    estimates = np.append(coef, means @ (coef * norms)) + correction
-    return Debiased(estimates, se, sigma, df_resid, exact=False)
+        reach[group], products[group] = _moves(x, resid, group, free, chance, size // 2, step)
+    if means.any():
+        # With this column's coefficient traded for means @ coef, the others lose a share of it.
+        pivot = np.abs(means).argmax(keepdims=True)
+        shares = means / means[pivot]
+        shares[pivot] = 0
+        traded = x - x[:, pivot] * shares
+        moves = _moves(traded, resid, pivot, free, chance, size // 2, lambda: None)
+        reach[-1:], products[-1:] = np.abs(means[pivot]) * moves[0], means[pivot] * moves[1]
+    length, units = np.linalg.norm(resid), np.append(norms, 1.0)
+    sigma = float(np.sqrt(size) / df_resid * length)
+    estimates = np.append(coef, means @ (coef * norms)) + size / df_resid * products / units
+    underfitted = bool(np.abs(resid @ x).max() > _BEYOND_CHANCE * chance * length)
+    return Debiased(estimates, sigma * reach / units, sigma, df_resid, False, underfitted)
+
+
+def _moves(
+    x: Matrix,
+    resid: Vector,
+    group: Indices,
+    free: Mask,
+    chance: float,
+    max_steps: int,
+    step: Callable[[], object],
+) -> tuple[Vector, Vector]:
+    """Return 1 / |z| and z'resid / |z|^2 for each column of `group`."""
+    others = free.copy()
+    others[group] = False
+    left = Controls(x, others).residual(x)
+    sizes = np.linalg.norm(left, axis=0)
+    units = np.ascontiguousarray((left / np.where(sizes > _NEGLIGIBLE, sizes, np.inf)).T)
+    reach, products = np.empty(len(group)), np.empty(len(group))
+    for start in range(0, len(group), _COLUMNS_AT_ONCE):
+        part = slice(start, start + _COLUMNS_AT_ONCE)
+        z = _scores(units, group[part], chance, max_steps) * sizes[group[part], None]
+        lengths = np.linalg.norm(z, axis=1)
+        reach[part] = 1 / np.where(lengths > _NEGLIGIBLE, lengths, np.nan)
+        products[part] = z @ resid * reach[part] ** 2
+        for _ in lengths:
+            step()
+    return reach, products
 
 
 def _scores(units: Matrix, columns: Indices, chance: float, max_steps: int) -> Matrix:

@@ -8,7 +8,7 @@ where Q is the minimum of the ridge objective. Whichever variances are unknown, 
 lam alone.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -22,11 +22,14 @@ _POINTS_PER_E_FOLD = 4
 
 @dataclass(frozen=True)
 class Variances:
-    """The best variances, and which of them the evidence would take all the way to zero."""
+    """The best variances, and which of them the evidence would take all the way to zero.
+
+    With "either", every split of the response's variance between them has the same evidence.
+    """
 
     sigma2: float
     prior_sd: float
-    vanishing: Literal["sigma2", "prior_sd"] | None = None
+    vanishing: Literal["sigma2", "prior_sd", "either"] | None = None
 
 
 def log_evidence(spectrum: Spectrum, size: int, lams: Vector, sigma2: Vector) -> Vector:
@@ -44,6 +47,11 @@ def maximise_evidence(
 
     if sigma2 is not None and prior_sd is not None:
         return Variances(sigma2, prior_sd)
+    values = spectrum.values
+    is_spherical = len(values) == size and np.ptp(values) <= 1e-8 * values.max()
+    if sigma2 is None and prior_sd is None and is_spherical:
+        half = float(spectrum.response @ spectrum.response) / size / 2
+        return Variances(half, float(np.sqrt(half) / values.max()), "either")
 
     def noise(lams: Vector) -> Vector:
         if prior_sd is not None:
@@ -65,7 +73,9 @@ def maximise_evidence(
         for i in np.flatnonzero(rising[:-1] & ~rising[1:])
     ]
     lams = np.exp([*peaks, grid[-1], grid[0]])
-    best = int(np.argmax(log_evidence(spectrum, size, lams, noise(lams))))
+    # With sigma2 given, what no slope explains adds one constant, which can swamp the rest.
+    varying = spectrum if sigma2 is None else replace(spectrum, unexplained=0.0)
+    best = int(np.argmax(log_evidence(varying, size, lams, noise(lams))))
     variance = float(noise(lams)[best])
     chosen = prior_sd or float(np.sqrt(variance / lams[best]))
     if best < len(peaks):

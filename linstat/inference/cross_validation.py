@@ -116,10 +116,10 @@ def factor_of(sample: Sample, positions: Indices) -> Factor:
 
 
 def seed_of(random_state: Any) -> int:
-    """Return a seed from a whole number, a numpy generator, or None for a fresh one."""
-    if not isinstance(random_state, int | np.integer):
-        return int(random_generator(random_state).integers(2**63))
-    return check_count("random_state", random_state, minimum=0)
+    """Return one number from which every partition can rebuild the same random draws."""
+    generator = random_generator(random_state)
+    is_seed = isinstance(random_state, int | np.integer)
+    return int(random_state if is_seed else generator.integers(2**63))
 
 
 def make_folds(sample: Sample, cv: Any, random_state: Any = 0) -> Folds:
@@ -128,6 +128,8 @@ def make_folds(sample: Sample, cv: Any, random_state: Any = 0) -> Folds:
     if isinstance(cv, str) and cv == "loo":
         sample.rows("Leave-one-out cross-validation")
         return _by_label(sample, _positions, "Leave-one-out cross-validation")
+    if isinstance(cv, str) and cv == "gcv":
+        raise ArgumentError("cv='gcv' is only for ridge. Use a fold count, such as 10, or 'loo'.")
     if not isinstance(cv, str) and (np.isscalar(cv) or cv is None):
         count = check_count("cv", cv, minimum=2)
         if count > sample.nobs:

@@ -10,13 +10,14 @@ from linstat.core.evidence import log_evidence, maximise_evidence
 from linstat.core.penalty import Problem, rule_with_constant, with_constant
 from linstat.core.posterior import Posterior
 from linstat.core.ridge import Spectrum
+from linstat.core.triangular import column_norms
 from linstat.data import prepare
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
 from linstat.inference.cross_validation import short_factor
 from linstat.regression.base import Model
 from linstat.regression.bayesian_results import BayesResults
-from linstat.regression.shrinkage import check_problem, is_perfect
+from linstat.regression.shrinkage import check_problem, is_perfect, named
 from linstat.stored import stored
 
 _VANISHING = {
@@ -29,7 +30,13 @@ _VANISHING = {
         "The evidence is greatest as sigma2 goes to zero: the fit passes through every row, and "
         "its intervals allow for no noise. Give sigma2."
     ),
+    "either": (
+        "These rows cannot tell noise from effects: the evidence is the same however the variance "
+        "is split between sigma2 and prior_sd, and each was given half. Give one of them."
+    ),
 }
+_UNEVEN = 10
+_EXTREME = 1e130
 
 
 @stored("bayes_model")
@@ -103,7 +110,7 @@ class Bayes(Model):
         spectrum = Spectrum.of(problem.x, problem.y)
         sigma2, prior_sd, warnings = self._variances(problem, spectrum)
         # A constant response leaves sigma2 undefined, and its slopes are zero at any penalty.
-        lams = np.nan_to_num([sigma2 / prior_sd**2], nan=1.0)
+        lams = np.array([1.0 if np.isnan(sigma2) else sigma2 / prior_sd**2])
         coef = spectrum.coef(lams)[0]
         evidence = log_evidence(spectrum, problem.size, lams, np.array([sigma2]))[0]
         seen, level = np.sqrt(sigma2 / (spectrum.values**2 + lams)), np.sqrt(sigma2 / self.nobs)
@@ -123,13 +130,21 @@ class Bayes(Model):
         return self._penalize_intercept and self._sample.design.intercept
 
     def _hold(self, sample: Sample, prior_sd: Any, sigma2: Any, penalize_intercept: bool) -> None:
-        if np.ndim(prior_sd):
+        if np.asarray(prior_sd, dtype=object).ndim:
             raise ArgumentError(
                 "prior_sd must be one number. To give columns different priors, rescale them."
             )
         self._sample = sample
         self._prior_sd = None if prior_sd is None else check_positive("prior_sd", prior_sd)
         self._sigma2 = None if sigma2 is None else check_positive("sigma2", sigma2)
+        deviations = [self._prior_sd or 1.0, (self._sigma2 or 1.0) ** 0.5]
+        if self._prior_sd and self._sigma2:
+            deviations.append(deviations[1] / deviations[0])
+        if not all(1 / _EXTREME < deviation < _EXTREME for deviation in deviations):
+            raise ArgumentError(
+                "prior_sd or sigma2 is too extreme to compute with. Change the data's units; for "
+                "a flat prior, use ols."
+            )
         check_choice("penalize_intercept", penalize_intercept, (False, True))
         self._penalize_intercept = bool(penalize_intercept)
 
@@ -138,12 +153,31 @@ class Bayes(Model):
         factor, design = short_factor(self._sample), self._sample.design
         ones = np.ones(len(design.predictors))
         problem = Problem.of(factor, ones, intercept=design.intercept, standardize=False)
-        centred = problem.y
+        centred, remarks = problem.y, self._column_notes(problem)
         if self._shrinks_intercept:
             ones = np.append(1.0, ones)
             problem = Problem.of(with_constant(factor), ones, intercept=False, standardize=False)
-        notes = check_problem(problem)
+        notes = check_problem(problem, centred) + remarks
         return problem, float(centred @ centred), notes
+
+    def _column_notes(self, problem: Problem) -> list[str]:
+        """Name the columns whose results owe more to their units, or to the prior, than to data."""
+        design, notes = self._sample.design, []
+        varying = np.flatnonzero(~problem.constant)
+        norms = column_norms(problem.x)[varying]
+        if len(norms) and norms.max() > _UNEVEN * norms.min():
+            large, small = (named(design, varying[[at]]) for at in (norms.argmax(), norms.argmin()))
+            notes.append(
+                f"{large} varies {norms.max() / norms.min():.3g} times as much as {small}, so "
+                f"their shared prior shrinks {small} much harder. Standardise the columns, unless "
+                "you expect slopes of similar size in these units."
+            )
+        if design.intercept and problem.constant.any():
+            notes.append(
+                "The data cannot tell constant columns from the intercept, so the prior decides "
+                f"between them: {named(design, problem.constant)}."
+            )
+        return notes
 
     def _variances(self, problem: Problem, spectrum: Spectrum) -> tuple[float, float, list[str]]:
         """Return sigma2, prior_sd, and the warnings about them."""

@@ -27,6 +27,10 @@ _APPROXIMATE = (
     "of its own. The intervals are approximate, and assume that few true coefficients are far "
     "from zero."
 )
+_UNDERFITTED = (
+    "The lasso's residual still follows some predictors far more than chance would allow, so too "
+    "much bias remains for these intervals to be trusted. Fit with a smaller alpha."
+)
 _MEANING = (
     "Each interval is for one true coefficient in the model with all columns, under independent "
     "errors of equal variance (after any weights). The p-values are not adjusted for making many "
@@ -135,6 +139,8 @@ def correct(
         se = np.full(len(se), np.nan)
         messages.append("The fit is perfect, so errors, tests and intervals are NaN.")
     notes = [warn(message, RankWarning) for message in messages]
+    if found.underfitted:
+        notes.append(warn(_UNDERFITTED))
     notes += [_EXACT if found.exact else _APPROXIMATE, _MEANING]
     estimates = Linear(value, se, np.full(len(se), float(found.df_resid)))
     return DebiasedResults(fit, estimates, found.sigma, notes)

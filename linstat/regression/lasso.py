@@ -14,8 +14,16 @@ from linstat.inference.cross_validation import Folds, Scores, make_folds, short_
 from linstat.regression import sparse_path
 from linstat.regression.lasso_results import ElasticNetResults, LassoResults
 from linstat.regression.penalised import PenalisedModel
-from linstat.regression.shrinkage import named
-from linstat.regression.tuning import Choice, choose, given_penalty, read_alphas, read_l1_ratio
+from linstat.regression.shrinkage import is_interpolated, named, perfect_note
+from linstat.regression.tuning import (
+    Choice,
+    choose,
+    given_penalty,
+    including,
+    is_validated,
+    read_alphas,
+    read_l1_ratio,
+)
 from linstat.report.progress import progress_bar
 from linstat.stored import stored
 
@@ -45,24 +53,29 @@ class _Sparse(PenalisedModel):
         progress: bool | None,
     ) -> R:
         sample = self._sample
-        given = given_penalty(sizes, cv, rule, alphas)
-        if given is None:
-            grid = None if alphas is None else read_alphas(alphas)
-            cv = max(2, min(_FOLDS, sample.nobs)) if cv is None else cv
-            folds = make_folds(sample, cv, random_state)
-        factor = short_factor(sample) if given else folds.whole
+        alpha, folds = None, None
+        if given := given_penalty(sizes, rule):
+            name, size = given
+            alpha = size if name == "alpha" else size / (sample.nobs * (1 + l1_ratio))
+        grid = None if alphas is None else read_alphas(alphas)
+        if is_validated(given, cv, alphas, sample.nobs):
+            folds = make_folds(sample, min(_FOLDS, sample.nobs) if cv is None else cv, random_state)
+        factor = folds.whole if folds else short_factor(sample)
         problem = self._problem(factor)
         notes = self._data_notes(problem)
-        if given is None:
-            choice, warnings = self._search(folds, problem, grid, l1_ratio, rule, progress)
+        if folds:
+            choice, warnings = self._search(folds, problem, grid, alpha, l1_ratio, rule, progress)
             notes += warnings + choice.notes
         else:
-            name, size = given
-            choice = Choice(size if name == "alpha" else size / (sample.nobs * (1 + l1_ratio)))
+            assert alpha is not None
+            choice = Choice(alpha)
         with progress_bar(progress, self._name, 1) as step:
             path = sparse_path.solve(problem, np.array([choice.alpha]), l1_ratio, step)
         slopes = path.coef[0]
+        squares = problem.sums_of_squares(slopes)
         notes += sparse_path.path_notes(path, partial(named, sample.design))
+        if is_interpolated(squares[0], problem) and not len(path.aliased):
+            notes.append(perfect_note())
         if l1_ratio == 1:
             notes += sparse_path.tie_notes(sample.design, problem, slopes, choice.alpha)
         return results(
@@ -72,7 +85,7 @@ class _Sparse(PenalisedModel):
             _choice=choice,
             _l1_ratio=l1_ratio,
             _df_effective=sparse_path.effective_df(problem, slopes, choice.alpha, l1_ratio),
-            _squares=problem.sums_of_squares(slopes),
+            _squares=squares,
             _column_scale=problem.scale,
             _violation=float(path.violation[0]),
             _factor=factor,
@@ -83,6 +96,7 @@ class _Sparse(PenalisedModel):
         folds: Folds,
         problem: Problem,
         alphas: Vector | None,
+        given: float | None,
         l1_ratio: float,
         rule: str,
         progress: bool | None,
@@ -100,8 +114,9 @@ class _Sparse(PenalisedModel):
                 return folds.score(slopes, intercept=problem.centring.intercept)
 
         grid = sparse_path.default_alphas(problem, l1_ratio) if alphas is None else alphas
+        grid = including(given, grid)
         scores = score(grid)
-        for gain in _GAINS_TO_GO_ON if alphas is None else ():
+        for gain in _GAINS_TO_GO_ON if alphas is None and given is None else ():
             if scores.best < len(grid) - 1 or scores.mse[-1] > (1 - gain) * scores.mse[-10]:
                 break
             further = grid[-1] * _FURTHER
@@ -109,7 +124,7 @@ class _Sparse(PenalisedModel):
             scores = Scores(np.append(scores.mse, more.mse), np.append(scores.se, more.se))
         matters = bool(problem.y.any() and problem.factors[~problem.constant].any())
         notes = sparse_path.convergence_notes(np.max(violations), "A fold's fit", _FOLD_TOLERANCE)
-        return choose(grid, scores, folds.method, rule, matters=matters), notes
+        return choose(grid, scores, folds.method, rule, given, matters=matters), notes
 
     def _path(self, alphas: Any, l1_ratio: float, progress: bool | None) -> pd.DataFrame:
         problem = self._problem(short_factor(self._sample))
@@ -155,7 +170,8 @@ class Lasso(_Sparse):
         Parameters
         ----------
         alpha, lam : float, optional
-            The penalty, or else ``lam = 2n * alpha``, as in ``RSS + lam * |b|_1``.
+            The penalty, or else ``lam = 2n * alpha``, as in ``RSS + lam * |b|_1``. Given together
+            with `cv` or `alphas` it is kept, and `cv_results` shows its error among the others.
         cv : int, "loo", fold labels or splitter, optional
             By default 10 folds. Labels, or the name of a column of them, keep groups together. A
             splitter has scikit-learn's ``split``. Centring and scaling are learned in each fold.

@@ -125,7 +125,7 @@ class PenalisedResults(RegressionResults):
 
     @property
     def cv_results(self) -> Any:
-        """A frame of each `alpha` tried, with its `mse` and `se`. None if the penalty was given."""
+        """A frame of each `alpha` tried, with its `mse` and `se`. None if none was tried."""
         return None if self._choice.table is None else self._choice.table.copy()
 
     def plot_path(self, ax: "Axes | None" = None) -> "Figure":
@@ -154,9 +154,11 @@ class PenalisedResults(RegressionResults):
 
         if self._choice.table is None or self._choice.method is None:
             raise ArgumentError(
-                "This fit's penalty was given, not cross-validated. Call fit() without it."
+                "This fit's penalty was given, not cross-validated. Pass cv= to fit(), or "
+                "leave out the penalty."
             )
-        return plot_cv(self._choice.table, self.alpha, self._choice.method, ax)
+        origin = "given" if self._choice.rule is None else "chosen"
+        return plot_cv(self._choice.table, self.alpha, origin, self._choice.method, ax)
 
     @property
     def _sums_of_squares(self) -> tuple[float, float]:

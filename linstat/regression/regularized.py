@@ -15,11 +15,12 @@ from linstat.inference.cross_validation import short_factor
 from linstat.inference.distributions import by_labels
 from linstat.regression import sparse_path
 from linstat.regression.base import Model, RegressionResults
-from linstat.regression.shrinkage import is_perfect, summarise
+from linstat.regression.shrinkage import check_problem, is_perfect, summarise
 from linstat.regression.tuning import describe_penalty, read_l1_ratio
 from linstat.stored import stored
 
 if TYPE_CHECKING:
+    from linstat.regression.least_squares import LinearModel
     from linstat.report.tables import Summary
 
 _MAX_ROUNDS = 1000
@@ -44,17 +45,26 @@ class RegularizedResults(RegressionResults):
 
     converged: bool
     _meaning: list[str]
+    _squares: tuple[float, float]
+    _centred: bool
 
     def summary(self) -> "Summary":
         """Return the coefficients, and what they minimise."""
         table = self.coef_table()
-        facts = [("Not zero", int(np.count_nonzero(table["coef"]))), ("R-squared", self.rsquared)]
+        facts = [
+            ("Not zero", int(np.count_nonzero(table["coef"]))),
+            ("R-squared" if self._centred else "R-squared (uncentered)", self.rsquared),
+        ]
         title = f"Regularised {self.model._name} Results"
         return summarise(self, title, facts, table, table["coef"].to_numpy(), self._meaning)
 
+    @property
+    def _sums_of_squares(self) -> tuple[float, float]:
+        return self._squares
+
 
 def fit_regularized(
-    model: Model,
+    model: "LinearModel",
     method: str = "elastic_net",
     alpha: Any = 0.0,
     L1_wt: float = 1.0,
@@ -97,6 +107,12 @@ def fit_regularized(
         intercept=design.intercept and not shrunk,
         standardize=False,
     )
+    # Arrays bring their own constant. As many columns as rows span one, which spares a solve.
+    centred = bool(design.intercept or model.nobs <= len(design.names) or model.k_constant)
+    response = Problem.of(
+        factor, alphas[design.intercept :], intercept=centred, standardize=False
+    ).y
+    notes += check_problem(problem, response)
     power = 0.5 if method == "sqrt_lasso" else float(profile_scale)
     gain = problem.nobs**-1.0 if method == "sqrt_lasso" else 1.0
     path, settled = _solve(problem, l1_ratio, gain, power)
@@ -117,7 +133,8 @@ def fit_regularized(
     meaning = _meaning(method, l1_ratio, profile_scale, refit, shrunk)
     if model._sample.weighted:
         meaning.insert(1, "RSS is weighted, and alpha is multiplied by the mean weight.")
-    return RegularizedResults(model, rule, notes, converged, meaning)
+    squares = problem.sums_of_squares(coef)[0], float(response @ response)
+    return RegularizedResults(model, rule, notes, converged, meaning, squares, centred)
 
 
 def _read_alpha(alpha: Any, model: Model) -> Vector:

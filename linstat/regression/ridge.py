@@ -17,7 +17,15 @@ from linstat.exceptions import ArgumentError, RankWarning, warn
 from linstat.inference.cross_validation import Folds, Scores, make_folds, short_factor
 from linstat.regression.penalised import PenalisedModel
 from linstat.regression.ridge_results import RidgeResults, default_alphas
-from linstat.regression.tuning import Choice, choose, given_penalty, read_alphas
+from linstat.regression.shrinkage import is_interpolated, perfect_note
+from linstat.regression.tuning import (
+    Choice,
+    choose,
+    given_penalty,
+    including,
+    is_validated,
+    read_alphas,
+)
 from linstat.report.progress import progress_bar
 from linstat.stored import stored
 
@@ -69,7 +77,8 @@ class Ridge(PenalisedModel):
         ----------
         alpha, lam, df : float, optional
             At most one of: the penalty; ``lam = n * alpha``, as in ``RSS + lam * |b|^2``; or the
-            effective degrees of freedom, not counting the intercept.
+            effective degrees of freedom, not counting the intercept. Given together with `cv` or
+            `alphas` it is kept, and `cv_results` shows its error among the others.
         cv : "loo", "gcv", int, fold labels or splitter, optional
             The default, "loo", is the closed form ``e / (1 - h)``, which holds `lam` and the
             columns' scales fixed. With folds, `alpha` is held fixed and the scales are learned
@@ -94,7 +103,8 @@ class Ridge(PenalisedModel):
         >>> round(model.fit(df=1.5).df_effective, 6)
         1.5
         """
-        given = given_penalty({"alpha": alpha, "lam": lam, "df": df}, cv, rule, alphas)
+        given = given_penalty({"alpha": alpha, "lam": lam, "df": df}, rule)
+        validated = is_validated(given, cv, alphas, self.nobs)
         check_choice("progress", progress, (None, True, False))
         grid = None if alphas is None else read_alphas(alphas)
         cv = "loo" if cv is None else cv
@@ -103,27 +113,30 @@ class Ridge(PenalisedModel):
         problem = self._problem(folds.whole if folds else short_factor(self._sample))
         notes = self._data_notes(problem)
         smoother = Smoother.of(problem)
-        if given is not None:
-            choice = Choice(_alpha_from(*given, smoother))
+        alpha = None if given is None else _alpha_from(*given, smoother)
+        if alpha is not None and not validated:
+            choice = Choice(alpha)
         else:
-            grid = default_alphas(smoother) if grid is None else grid
+            grid = including(alpha, default_alphas(smoother) if grid is None else grid)
             if folds is None:
                 scores, method = self._closed_form(cv, smoother, grid), _CLOSED_FORMS[cv]
             else:
                 scores, method = self._refit_scores(folds, grid, progress), folds.method
             matters = bool(smoother.spectrum.response.any())
-            choice = choose(grid, scores, method, rule, matters=matters)
-        notes += choice.notes + _rank_notes(problem, smoother, choice.alpha)
+            choice = choose(grid, scores, method, rule, alpha, matters=matters)
         lams = np.array([problem.nobs * choice.alpha])
-        slopes = smoother.slopes(lams)[0]
+        slopes, rss = smoother.slopes(lams)[0], float(smoother.spectrum.rss(lams)[0])
+        warnings = _rank_notes(problem, smoother, choice.alpha)
+        if is_interpolated(rss, problem):
+            rss, warnings = 0.0, warnings or [perfect_note()]
         return RidgeResults(
             self,
             problem.centring.rule(slopes),
-            notes,
+            notes + choice.notes + warnings,
             _choice=choice,
             _l1_ratio=0.0,
             _df_effective=float(smoother.shares(lams).sum()),
-            _squares=(float(smoother.spectrum.rss(lams)[0]), float(problem.y @ problem.y)),
+            _squares=(rss, float(problem.y @ problem.y)),
             _column_scale=problem.scale,
             _smoother=smoother,
         )

@@ -61,8 +61,8 @@ class RidgeResults(PenalisedResults):
     @property
     def scale(self) -> float:
         """``RSS / df_resid``: the error variance at the mean weight. Bias inflates it."""
-        unexplained, total = self._squares
-        return unexplained / self.df_resid if self.df_resid and total else np.nan
+        unexplained = self._squares[0]
+        return unexplained / self.df_resid if self.df_resid and unexplained else np.nan
 
     @derived
     def bse(self) -> Any:

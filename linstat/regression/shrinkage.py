@@ -11,7 +11,7 @@ from linstat.core.triangular import column_norms
 from linstat.core.types import Indices, Mask, Vector
 from linstat.data.design import Design
 from linstat.data.frames import listing
-from linstat.exceptions import DataError, warn
+from linstat.exceptions import DataError, RankWarning, warn
 from linstat.regression.base import RegressionResults
 
 if TYPE_CHECKING:
@@ -27,20 +27,23 @@ def named(design: Design, columns: Indices | Mask) -> str:
     return listing([repr(design.predictors[position]) for position in positions])
 
 
-def check_problem(problem: Problem) -> list[str]:
-    """Refuse numbers that cannot be squared, and warn of a response that does not vary."""
+def check_problem(problem: Problem, response: Vector | None = None) -> list[str]:
+    """Refuse numbers that cannot be squared, and warn of a response that does not vary.
+
+    `response` is the centred one, for a `problem` that holds its constant as a column.
+    """
     size = np.abs(problem.y).max()
     if column_norms(problem.x).max(initial=size) > _LARGEST or 0 < size < 1 / _LARGEST:
         raise DataError(
             "The response or a predictor is on so extreme a scale that its squares do not fit in "
             "a float. Change its units."
         )
-    if problem.y.any():
+    if (problem.y if response is None else response).any():
         return []
     return [
         warn(
-            "The response is constant, so every slope is zero, and R-squared and any estimate of "
-            "the error variance are undefined."
+            "The response is constant, so the predictors have nothing to explain, and R-squared "
+            "and any estimate of the error variance are undefined."
         )
     ]
 
@@ -50,6 +53,20 @@ def is_perfect(rss: float, problem: Problem) -> bool:
     offset = np.sqrt(problem.nobs) * problem.centring.shift[-1:]
     noise = rounding_noise(np.array([np.linalg.norm(problem.y)]), offset)
     return bool(np.sqrt(rss) <= 8 * noise[0])
+
+
+def is_interpolated(rss: float, problem: Problem) -> bool:
+    """Tell whether the fit is perfect although the response varies."""
+    return bool(problem.y.any()) and is_perfect(rss, problem)
+
+
+def perfect_note() -> str:
+    """Warn of a fit that leaves no residual."""
+    message = (
+        "The fit is perfect, up to rounding error, so the error variance is undefined. There are "
+        "too few rows for so small a penalty, or the response is computed from the predictors."
+    )
+    return warn(message, RankWarning)
 
 
 def interval_headings(alpha: float) -> dict[str, str]:

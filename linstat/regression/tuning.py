@@ -16,15 +16,17 @@ from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.cross_validation import RULES, Scores
 from linstat.stored import stored
 
+_LARGEST_PENALTY = 1e200
+
 
 @stored("penalty_choice")
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """A penalty and, if it was not given, the errors by which it was chosen."""
+    """A penalty, and any errors that `method` found. `rule` is None if the penalty was given."""
 
     alpha: float
     method: str | None = None
-    rule: str = "min"
+    rule: str | None = None
     table: pd.DataFrame | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -32,6 +34,8 @@ class Choice:
         """Return a sentence on where the penalty came from."""
         if self.method is None or self.table is None:
             return "alpha was given."
+        if self.rule is None:
+            return f"alpha was given. {self.method} measured its error, and chose nothing."
         picked = {
             "min": "has the least error",
             "1se": "is the largest whose error is within one standard error of the least",
@@ -45,9 +49,7 @@ def describe_penalty(l1_ratio: float) -> str:
     return {0.0: "alpha/2 * |b|^2", 1.0: "alpha * |b|_1"}.get(l1_ratio, mixed)
 
 
-def given_penalty(
-    sizes: Mapping[str, Any], cv: Any, rule: str, alphas: Any
-) -> tuple[str, float] | None:
+def given_penalty(sizes: Mapping[str, Any], rule: str) -> tuple[str, float] | None:
     """Return the name and value of the one entry of `sizes` that was given, if any was."""
     check_choice("rule", rule, RULES)
     given = [name for name, value in sizes.items() if value is not None]
@@ -56,27 +58,36 @@ def given_penalty(
     name = given[0]
     if len(given) > 1:
         raise ArgumentError(f"{name} and {given[1]} both set the penalty. Give only one.")
-    if np.ndim(sizes[name]):
+    if np.asarray(sizes[name], dtype=object).ndim:
         raise ArgumentError(
             f"{name} must be one number. To choose among several penalties pass alphas=; to "
             "penalise terms differently pass penalty_factor= to the model."
         )
-    searching = {"cv": cv is not None, "rule": rule != "min", "alphas": alphas is not None}
-    for other, used in searching.items():
-        if used:
-            raise ArgumentError(
-                f"{name} fixes the penalty, so {other} has nothing to choose. Leave one out."
-            )
-    return name, check_positive(name, sizes[name], or_zero=True)
+    if rule != "min":
+        raise ArgumentError(f"{name} is given, so rule has nothing to choose. Leave one out.")
+    return name, _read_penalty(name, sizes[name])
+
+
+def is_validated(given: object, cv: Any, alphas: Any, nobs: int) -> bool:
+    """Tell whether to cross-validate: to choose a penalty, or to score one that is `given`."""
+    wanted = given is None or cv is not None or alphas is not None
+    if wanted and nobs < 2:
+        raise DataError("Cross-validation needs at least two rows. Give alpha, and no cv.")
+    return wanted
+
+
+def including(given: float | None, alphas: Vector) -> Vector:
+    """Return the penalties to score, with the one that is `given` among them."""
+    return alphas if given is None else np.union1d(alphas, [given])[::-1]
 
 
 def read_alphas(alphas: Any) -> Vector:
     """Return a user's list of penalties."""
-    if np.ndim(alphas) != 1 or not len(alphas):
+    if np.asarray(alphas, dtype=object).ndim != 1 or not len(alphas):
         raise ArgumentError(
             f"alphas must be a list of penalties, such as [1, 0.1, 0.01], not {alphas!r}."
         )
-    return np.array([check_positive("Each of alphas", alpha, or_zero=True) for alpha in alphas])
+    return np.array([_read_penalty("Each of alphas", alpha) for alpha in alphas])
 
 
 def read_l1_ratio(name: str, value: Any) -> float:
@@ -115,13 +126,18 @@ def read_factors(given: Any, design: Design) -> Vector:
     return factors
 
 
-def choose(alphas: Vector, scores: Scores, method: str, rule: str, *, matters: bool) -> Choice:
-    """Pick one of `alphas`. Where no penalty `matters`, an edge is nothing to warn of."""
+def choose(
+    alphas: Vector, scores: Scores, method: str, rule: str, given: float | None, *, matters: bool
+) -> Choice:
+    """Pick one of `alphas`, unless it is `given`. Where no penalty `matters`, no edge warns."""
     if np.isnan(scores.mse).all():
         raise DataError(
             "The cross-validated error is undefined, because some row alone decides an unpenalised "
             "coefficient. Give alpha, or use a fold count such as cv=10."
         )
+    table = pd.DataFrame({"alpha": alphas, "mse": scores.mse, "se": scores.se})
+    if given is not None:
+        return Choice(given, method, None, table)
     falling = np.unique(-alphas, return_index=True)[1]
     ordered = Scores(scores.mse[falling], scores.se[falling])
     alpha = float(alphas[falling][ordered.choose(rule)])
@@ -131,5 +147,11 @@ def choose(alphas: Vector, scores: Scores, method: str, rule: str, *, matters: b
     if matters:
         last = smaller if alphas.min() > 0 else None
         notes = ordered.warn_at_edge("alpha", alphas[falling], larger, last)
-    table = pd.DataFrame({"alpha": alphas, "mse": scores.mse, "se": scores.se})
     return Choice(alpha, method, rule, table, notes)
+
+
+def _read_penalty(name: str, value: Any) -> float:
+    penalty = check_positive(name, value, or_zero=True)
+    if penalty > _LARGEST_PENALTY:
+        raise ArgumentError(f"{name} must be at most {_LARGEST_PENALTY:g}, not {penalty:g}.")
+    return penalty

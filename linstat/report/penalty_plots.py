@@ -35,7 +35,9 @@ def plot_path(path: pd.DataFrame, alpha: float, ylabel: str, ax: Axes | None) ->
     return figures.finish(ax, "Coefficient path", "alpha", ylabel)
 
 
-def plot_cv(results: pd.DataFrame, alpha: float, method: str, ax: Axes | None) -> Figure:
+def plot_cv(
+    results: pd.DataFrame, alpha: float, origin: str, method: str, ax: Axes | None
+) -> Figure:
     """Draw the error with a band of one standard error, and mark the minimum and `alpha`."""
     ax = figures.axes(ax)
     shown = results[results["alpha"] > 0].sort_values("alpha")
@@ -43,7 +45,7 @@ def plot_cv(results: pd.DataFrame, alpha: float, method: str, ax: Axes | None) -
     entries = {"mean squared error": ax.plot(alphas, mse, ".-", color=figures.POINTS, ms=4)[0]}
     band = ax.fill_between(alphas, mse - se, mse + se, color=figures.POINTS, alpha=0.18, lw=0)
     best = results.loc[results["mse"].idxmin(), "alpha"]
-    marks = {"chosen": (alpha, figures.ACCENT, "--")}
+    marks = {origin: (alpha, figures.ACCENT, "--")}
     if best != alpha:
         marks["minimum"] = (best, figures.GUIDE, ":")
     for name, (at, colour, style) in marks.items():

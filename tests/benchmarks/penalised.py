@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import linstat
-from tests.benchmarks.workload import Peer, Workload
+from tests.benchmarks.workload import Peer, Workload, relative_difference
 
 FOLDS = 10
 
@@ -18,10 +19,11 @@ suppressMessages(library(glmnet))
 a <- commandArgs(TRUE); n <- as.integer(a[2]); p <- as.integer(a[3])
 read <- function(name, count) readBin(file.path(a[1], name), "double", count)
 x <- matrix(read("x", n * p), n); y <- read("y", n); alphas <- read("alphas", 100)
-glmnet.control(fdev = 0, devmax = 1)
+thresh <- as.numeric(a[5]); glmnet.control(fdev = 0, devmax = 1)
 seconds <- system.time(fit <- if (a[4] == "cv") {
-  cv.glmnet(x, y, lambda = alphas, standardize = FALSE, foldid = read("folds", n) + 1)
-} else glmnet(x, y, lambda = alphas, standardize = FALSE))[["elapsed"]]
+  cv.glmnet(x, y, lambda = alphas, standardize = FALSE, foldid = read("folds", n) + 1,
+            thresh = thresh)
+} else glmnet(x, y, lambda = alphas, standardize = FALSE, thresh = thresh))[["elapsed"]]
 values <- if (a[4] == "cv") fit$cvm else as.vector(as.matrix(fit$beta))
 writeBin(c(seconds, values), file.path(a[1], "out"))
 """
@@ -50,19 +52,16 @@ def maker(rows, columns, depth):
     return make
 
 
-def glmnet(task):
-    def run(data):
-        with tempfile.TemporaryDirectory() as folder:
-            for name in ("x", "y", "alphas", "folds"):
-                getattr(data, name).T.astype(float).tofile(Path(folder, name))
-            script = Path(folder, "run.R")
-            script.write_text(GLMNET)
-            command = ["Rscript", script, folder, *map(str, data.x.shape), task]
-            subprocess.run(command, check=True, capture_output=True)
-            seconds, *values = np.fromfile(Path(folder, "out"))
-        return values, seconds
-
-    return run
+def glmnet(task, data, thresh=1e-7):
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("x", "y", "alphas", "folds"):
+            getattr(data, name).T.astype(float).tofile(Path(folder, name))
+        script = Path(folder, "run.R")
+        script.write_text(GLMNET)
+        command = ["Rscript", script, folder, *map(str, data.x.shape), task, str(thresh)]
+        subprocess.run(command, check=True, capture_output=True)
+        output = np.fromfile(Path(folder, "out"))
+    return output[1:], output[0]
 
 
 def lasso_cv(data):
@@ -70,16 +69,50 @@ def lasso_cv(data):
     return model.fit(cv=data.folds, alphas=data.alphas).cv_results["mse"]
 
 
-def sklearn_lasso_cv(data):
+def sklearn_errors(data, **stopping):
     from sklearn.linear_model import LassoCV
     from sklearn.model_selection import PredefinedSplit
 
-    fit = LassoCV(alphas=data.alphas, cv=PredefinedSplit(data.folds)).fit(data.x, data.y)
-    return fit.mse_path_.mean(axis=1)
+    model = LassoCV(alphas=data.alphas, cv=PredefinedSplit(data.folds), **stopping)
+    return np.average(model.fit(data.x, data.y).mse_path_, axis=1, weights=np.bincount(data.folds))
+
+
+# A peer is timed at its default threshold, where it stops short of the optimum. Its answer is a
+# call that repeats the work, untimed, at a tight one.
+def sklearn_lasso_cv(data):
+    sklearn_errors(data)
+    return partial(sklearn_errors, data, tol=1e-12, max_iter=100_000)
+
+
+def glmnet_cv(data):
+    return lambda: glmnet("cv", data, thresh=1e-22)[0], glmnet("cv", data)[1]
+
+
+def difference_when_converged(ours, converged):
+    return relative_difference(ours, converged())
 
 
 def lasso_path(data):
-    return linstat.lasso("y ~ .", data.frame, standardize=False).path(data.alphas).iloc[:, 1:]
+    path = linstat.lasso("y ~ .", data.frame, standardize=False).path(data.alphas)
+    return data, path.iloc[:, 1:]
+
+
+def shortfall(ours, theirs):
+    """Return the worst, over the penalties, of our KKT violation and our objective's excess.
+
+    The first proves the optimum, wherever the peer stops. A peer more than 1% above our objective
+    counts too, as it has not done the same work.
+    """
+    data, path = ours[0], np.asarray(ours[1])
+    x, y, alphas = data.x - data.x.mean(axis=0), data.y - data.y.mean(), data.alphas
+
+    def objective(coef):
+        return np.mean((y - coef @ x.T) ** 2, axis=1) / 2 + alphas * np.abs(coef).sum(axis=1)
+
+    pull = (y - path @ x.T) @ x / len(y) / alphas[:, None]
+    violation = np.where(path == 0, np.abs(pull) - 1, np.abs(pull - np.sign(path)))
+    excess = objective(path) / objective(np.reshape(theirs, path.shape)) - 1
+    return float(np.max([violation.max(), excess.max(), -excess.min() - 0.01]))
 
 
 def sklearn_lasso_path(data):
@@ -108,16 +141,16 @@ def growth(family):
     return Workload(name, maker(500_000, 50, 1e-3), run, scales=(0.1, 1))
 
 
-# The peers run at their default thresholds, so they agree only as far as they converge.
 WORKLOADS = [
     Workload(
         "lasso, 10-fold CV, 100,000 x 200",
         maker(100_000, 200, 1e-3),
         lasso_cv,
         [
-            Peer("LassoCV", sklearn_lasso_cv, 5, 5e-3, "sklearn"),
-            Peer("cv.glmnet", glmnet("cv"), None, 1e-3, "R:glmnet", self_timed=True),
+            Peer("LassoCV", sklearn_lasso_cv, 5, needs="sklearn"),
+            Peer("cv.glmnet", glmnet_cv, needs="R:glmnet", self_timed=True),
         ],
+        disagreement=difference_when_converged,
         matrix=lambda data: data.x,
     ),
     Workload(
@@ -125,9 +158,10 @@ WORKLOADS = [
         maker(500, 10_000, 1e-2),
         lasso_path,
         [
-            Peer("scikit-learn", sklearn_lasso_path, 5, 5e-2, "sklearn"),
-            Peer("glmnet", glmnet("path"), 1, 5e-2, "R:glmnet", self_timed=True),
+            Peer("scikit-learn", sklearn_lasso_path, 5, needs="sklearn"),
+            Peer("glmnet", partial(glmnet, "path"), 1, needs="R:glmnet", self_timed=True),
         ],
+        disagreement=shortfall,
         matrix=lambda data: data.x.T,
     ),
     Workload(

@@ -85,6 +85,28 @@ def test_a_huge_column_keeps_its_digits_beside_a_constant_one():
     assert_allclose(both.posterior.cov.diagonal(), both.bse**2)
 
 
+@pytest.mark.parametrize("count", [2, 5])
+def test_variances_that_the_rows_cannot_tell_apart_warn(count):
+    y = np.arange(count) ** 2.0
+    with pytest.warns(ConvergenceWarning, match="cannot tell noise"):
+        fit = Bayes(y, np.eye(count)).fit()
+    assert_allclose(fit.fittedvalues, (y + y.mean()) / 2)
+    assert fit.log_evidence == pytest.approx(Bayes(y, np.eye(count), sigma2=0.1).fit().log_evidence)
+
+
+def test_a_tiny_error_variance_leaves_the_spread_of_least_squares():
+    x, y = problem(40, 4)
+    slopes = np.linalg.lstsq(x - x.mean(axis=0), y, rcond=None)[0]
+    assert Bayes(y, x, sigma2=1e-20).fit().prior_sd == pytest.approx(np.mean(slopes**2) ** 0.5)
+
+
+def test_the_summary_names_columns_that_the_prior_decides():
+    x, y = problem(40, 2)
+    notes = Bayes(y, np.c_[x * [1, 1e3], np.full(40, 2)], 1, 1).fit().summary().notes
+    assert "shrinks 'x1' much harder" in notes[0]
+    assert "constant columns" in notes[1]
+
+
 def test_a_variance_that_vanishes_warns():
     x = np.arange(8.0)
     with pytest.warns(ConvergenceWarning, match="Give prior_sd"):
@@ -95,7 +117,13 @@ def test_a_variance_that_vanishes_warns():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"prior_sd": 0}, "above zero"), ({"prior_sd": [1, 2]}, "one number"), ({}, "No predictor")],
+    [
+        ({"prior_sd": 0}, "above zero"),
+        ({"prior_sd": [1, 2]}, "one number"),
+        ({}, "No predictor"),
+        ({"prior_sd": 1e200}, "extreme"),
+        ({"prior_sd": 1e-100, "sigma2": 1e200}, "extreme"),
+    ],
 )
 def test_bad_priors(options, message):
     with pytest.raises(LinstatError, match=message):

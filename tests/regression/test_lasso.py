@@ -13,6 +13,7 @@ from sklearn.model_selection import KFold
 
 from linstat import (
     ConvergenceWarning,
+    DataWarning,
     ElasticNet,
     Lasso,
     LinstatError,
@@ -164,6 +165,35 @@ def test_debiased_intervals_cover(n, p):
     found = coverage(n, p, 5, repeats=80, alpha=0.15)
     assert 0.92 < found["all"] < 0.98
     assert 0.92 < found["non-zero"] < 0.98
+
+
+@pytest.mark.parametrize("offset", [0, 3, 1e9])
+def test_the_debiased_intercept_covers_when_all_columns_are_correlated(offset):
+    rng, scores = np.random.default_rng(0), []
+    for _ in range(60):
+        x = (rng.normal(size=(60, 100)) + rng.normal(size=(60, 1))) / 2**0.5 + offset
+        found = Lasso(2 + x[:, :3].sum(axis=1) + rng.normal(size=60), x).fit(0.3).debiased()
+        scores.append((found.params[0] - 2) / found.bse[0])
+    assert np.mean(np.abs(scores) < 2) > 0.88
+    assert 0.7 < np.std(scores) < 1.3
+
+
+def test_debiasing_warns_of_a_penalty_that_leaves_the_signal():
+    x, y, _ = draw(np.random.default_rng(0), 100, 120, 3)
+    with pytest.warns(DataWarning, match="smaller alpha"):
+        assert "smaller alpha" in Lasso(y, x).fit(alpha=10).debiased().summary().notes[0]
+
+
+def test_one_row_cannot_be_debiased():
+    with pytest.warns(DataWarning, match="constant"):
+        fit = Lasso([1.0], [[2.0, 3.0]]).fit(alpha=1)
+    with pytest.warns(RankWarning, match="nothing is left"):
+        assert np.isnan(fit.debiased().bse).all()
+
+
+def test_gcv_is_only_for_ridge():
+    with pytest.raises(LinstatError, match="only for ridge"):
+        Lasso([1, 2, 4], [1, 2, 3]).fit(cv="gcv")
 
 
 def test_debiasing_says_what_it_cannot_give():

@@ -102,6 +102,41 @@ def test_rules_and_edges(family):
 
 
 @pytest.mark.parametrize("family", PENALISED)
+def test_a_given_penalty_is_kept_and_scored(family):
+    model = family("y ~ .", frame())
+    fit = model.fit(alpha=0.7, cv=5)
+    assert fit.alpha == 0.7
+    assert_allclose(fit.params, model.fit(alpha=0.7).params)
+    errors = []
+    for fold in range(3):
+        out = np.arange(60) % 3 == fold
+        part = family("y ~ .", frame()[~out]).fit(alpha=0.7)
+        errors.extend(frame()["y"][out] - part.predict(frame()[out]))
+    table = model.fit(lam=fit.lam, cv=np.arange(60) % 3, alphas=[0.1, 2]).cv_results
+    assert_allclose(table["alpha"], [2, 0.7, 0.1])
+    assert table["mse"][1] == pytest.approx(np.mean(np.square(errors)))
+    assert "alpha was given" in reloaded(fit, True).summary().as_text()
+    assert "given: alpha = 0.7" in [t.get_text() for t in fit.plot_cv().axes[0].get_legend().texts]
+    plt.close("all")
+
+
+@pytest.mark.parametrize("family", PENALISED)
+@pytest.mark.parametrize("data", [frame(4, 3), frame().eval("y = x0 / 3 - x1")])
+def test_a_perfect_fit_warns(family, data):
+    with pytest.warns(linstat.RankWarning, match="perfect"):
+        fit = family("y ~ .", data).fit(alpha=0)
+    assert fit.rsquared == pytest.approx(1)
+    assert "perfect" in fit.summary().notes[0]
+    assert family is not ridge or fit.bse.isna().all()
+
+
+@pytest.mark.parametrize("family", PENALISED)
+def test_one_row_cannot_be_cross_validated(family):
+    with pytest.raises(LinstatError, match="at least two rows"):
+        family("y ~ .", frame(1)).fit()
+
+
+@pytest.mark.parametrize("family", PENALISED)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -109,7 +144,10 @@ def test_rules_and_edges(family):
         ({"alpha": np.nan}, "finite"),
         ({"alpha": [1, 2]}, "alphas="),
         ({"alpha": 1, "lam": 1}, "only one"),
-        ({"alpha": 1, "cv": 5}, "nothing to choose"),
+        ({"alpha": 1e308}, "at most"),
+        ({"alpha": [[1], [1, 2]]}, "alphas="),
+        ({"alphas": [[1], [1, 2]]}, "finite number"),
+        ({"cv": 5, "random_state": -1}, "random_state"),
         ({"lam": 1, "rule": "1se"}, "nothing to choose"),
         ({"rule": "best"}, "'1se'"),
         ({"alphas": 100}, "list of penalties"),

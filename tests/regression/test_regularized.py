@@ -6,7 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
-from linstat import ConvergenceWarning, DataWarning, LinstatError, ols, wls
+from linstat import OLS, ConvergenceWarning, DataWarning, LinstatError, ols, wls
 from linstat.regression.regularized import fit_regularized
 
 FORMULA = "y ~ a + b + c"
@@ -35,6 +35,23 @@ def test_equals_statsmodels(weighted, options):
     assert fit.converged
     assert_allclose(fit.params, expected.params, atol=1e-7)
     assert_allclose(fit.predict(DATA), fit.model.exog @ np.asarray(expected.params), atol=1e-6)
+
+
+@pytest.mark.parametrize("formula", [FORMULA, "y ~ 0 + a + b", "y ~ 0 + C(a > 0) + b"])
+def test_r_squared_is_centred_as_that_of_least_squares(formula):
+    peer = smf.ols(formula, DATA).fit()
+    for model in (ols(formula, DATA), OLS(peer.model.endog, peer.model.exog)):
+        fit = model.fit_regularized(alpha=0.1)
+        total = peer.centered_tss if peer.k_constant else peer.uncentered_tss
+        assert fit.rsquared == pytest.approx(1 - fit.resid @ fit.resid / total)
+        assert ("uncentered" in fit.summary().as_text()) == (not peer.k_constant)
+
+
+def test_a_constant_or_extreme_response():
+    with pytest.warns(DataWarning, match="response is constant"):
+        assert np.isnan(ols(FORMULA, DATA.assign(y=0.1)).fit_regularized(alpha=0.01).rsquared)
+    with pytest.raises(LinstatError, match="Change its units"):
+        ols(FORMULA, DATA.assign(y=DATA.y * 1e200)).fit_regularized(alpha=1)
 
 
 def test_the_square_root_lasso_is_optimal():
