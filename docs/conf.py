@@ -32,3 +32,6 @@ nb_execution_timeout = 300
 html_theme = "furo"
 html_title = f"linstat {release}"
 html_copy_source = False
+html_show_copyright = False
+html_static_path = ["_static"]
+html_css_files = ["outputs.css"]

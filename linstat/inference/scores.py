@@ -60,13 +60,12 @@ class Squares:
 
 def _number(labels: list[Any]) -> tuple[Indices, list[pd.Index]]:
     """Return a code for each combination of one or two labels, and the combinations."""
-    codes, distinct = pd.factorize(labels[0])
+    codes, distinct = pd.factorize(pd.Series(labels[0], copy=False))
     if len(labels) == 1:
-        return codes, [pd.Index(distinct, tupleize_cols=False)]
+        return codes, [distinct]
     inner, (second,) = _number(labels[1:])
     codes, pairs = pd.factorize(codes * np.int64(len(second)) + inner)
-    first = pd.Index(distinct, tupleize_cols=False)
-    return codes, [first[pairs // max(len(second), 1)], second[pairs % max(len(second), 1)]]
+    return codes, [distinct[pairs // max(len(second), 1)], second[pairs % max(len(second), 1)]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,5 +21,12 @@ def critical(alpha: float, df: Vector | float) -> Vector:
     # Rows of a prediction mostly share their degrees of freedom, and this quantile is slow.
     distinct, places = np.unique(df, return_inverse=True)
     normal = np.isinf(distinct)
-    student = special.stdtrit(np.where(normal, 1.0, distinct), tail)
+    student = _student_quantile(np.where(normal, 1.0, distinct), tail)
     return np.asarray(-np.where(normal, special.ndtri(tail), student)[places].reshape(np.shape(df)))
+
+
+def _student_quantile(df: Vector, tail: float) -> Vector:
+    # Older scipy gives nine digits; one Newton step supplies the rest.
+    t = special.stdtrit(df, tail)
+    log_density = -(df + 1) / 2 * np.log1p(t * t / df) - special.betaln(df / 2, 0.5)
+    return np.asarray(t - (special.stdtr(df, t) - tail) * np.sqrt(df) / np.exp(log_density))

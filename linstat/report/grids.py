@@ -68,7 +68,8 @@ def to_html(grid: Grid) -> str:
     def row(tag: str, style: str) -> Callable[..., str]:
         def build(texts: list[str], *_: object) -> str:
             built = (
-                f'<{tag} style="text-align: {side}; padding: 0.25em 0.7em{style}">'
+                f'<{tag} style="text-align: {side}; padding: 0.25em 0.6em{style}'
+                f'{"; white-space: nowrap" * cells.looks_numeric(text.strip())}">'
                 f"{cells.escape_html(text.strip())}</{tag}>"
                 for text, side in zip(texts, grid.sides, strict=True)
             )
