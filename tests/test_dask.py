@@ -44,7 +44,9 @@ def split(data=DATA, cuts=(0, 0, 1, 500, 700, 700, 1800, N - 20, N)):
 
 
 def start_cluster():
-    return LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    # The scheduler serves HTTP even with no dashboard, by default on one fixed port.
+    http = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    return LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=http)
 
 
 @pytest.fixture(scope="module")
@@ -260,6 +262,32 @@ class TestLocalScheduler:
         frame = dd.from_map(counted_part, range(3), meta=DATA[:0])
         with pytest.raises(DataError, match="same rows each time"):
             ols("y ~ g", frame.map_partitions(lambda part: part[COUNTS[0] * 9 :])).fit()
+
+    def test_as_many_rows_but_others_are_refused(self):
+        COUNTS.clear()
+        frame = dd.from_map(counted_part, [0], meta=DATA[:0])
+        model = ols("y ~ z", frame.map_partitions(lambda part: part[COUNTS[0] * 50 :][:100]))
+        with pytest.raises(DataError, match="same rows each time"):
+            model.fit(cov_type="HC3")
+
+    @pytest.mark.parametrize(
+        "term", ["I(z * (wave - wave.min() + 1))", "I(z + pd.factorize(name)[0])"]
+    )
+    def test_a_term_that_depends_on_other_partitions(self, term):
+        waves = DATA.assign(wave=DATA.index // 1000, name=np.repeat(list("pqr"), 1000))
+        with pytest.raises(DataError, match="depends on other rows"):
+            ols(f"y ~ {term}", split(waves, (0, 1000, 2000, N)))
+
+    def test_methods_that_act_row_by_row(self):
+        formula = "y ~ g.str.upper() + x.fillna(0) + np.where(z > 0, u, 0) + pd.cut(u, [0, 5, 9])"
+        with dask.config.set({"dataframe.convert-string": False}):
+            lazy = ols(formula, split(DATA.astype({"g": object}))).fit()
+        close(lazy.params, ols(formula, DATA).fit().params)
+
+    def test_a_series_that_cannot_be_aligned(self):
+        frame = split(DATA.set_axis(DATA.index % 10))
+        with pytest.raises(DataError, match="cannot be aligned"):
+            wls("y ~ x", frame, weights=abs(ols("y ~ x", frame).fit().resid))
 
 
 COUNTS = Counter()

@@ -1,6 +1,7 @@
 """What a column holds, whatever dtype it came in."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from numbers import Number
 from typing import Any
@@ -15,6 +16,10 @@ from linstat.exceptions import DataError
 _NUMBER_LIKE = re.compile(
     r"[\s(<>+\-\u2212$€£¥₹]*[.,]?\d[\d\s.,'\u2019]*(?:[eE][-+]?\d+)?[\s)%$€£¥₹-]*"
 )
+_WITH_UNIT = re.compile(r"\s*[-+]?\d[\d.,]*\s?((?:[^\W\d_]|[°/])+[23]?)\s*")
+_THOUSANDS = re.compile(r"\d,\d{3}[.,]\d")
+# Up to this many values such as "10 mg" are doses or sizes, and more are measurements.
+_MOST_DOSES = 12
 _TIMES = ("datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period")
 
 
@@ -29,6 +34,8 @@ def plain(column: pd.Series) -> pd.Series:
     if dtype.kind == "c":
         raise DataError(f"{column.name!r} holds complex numbers. Use its real part or modulus.")
     if isinstance(dtype, np.dtype):
+        if dtype.kind == "V":
+            raise DataError(f"{column.name!r} holds records. Give each field a column of its own.")
         return _from_objects(column) if dtype.kind == "O" else column
     if dtype.kind in "biu":
         return _whole(column, dtype.kind)
@@ -84,10 +91,13 @@ def refuse_numbers_as_text(name: str, counts: Mapping[Any, int]) -> None:
         if len(numeric) + len(words) > 10_000:
             break
     if numeric_rows <= word_rows and len(numeric) <= 2 * len(words) + 4:
+        _refuse_units(name, words)
         return
     untidy = [value for value in numeric if not _parses(value)]
     example = (untidy or numeric)[0]
-    if "," in str(example):
+    if _THOUSANDS.search(str(example)):
+        advice = "Read the file with thousands=',' or convert the column"
+    elif "," in str(example):
         advice = "Read the file with decimal=',' (or thousands=',') or convert the column"
     elif words and not untidy:
         advice = (
@@ -102,10 +112,21 @@ def refuse_numbers_as_text(name: str, counts: Mapping[Any, int]) -> None:
     )
 
 
+def _refuse_units(name: str, words: list[Any]) -> None:
+    matches = [match for word in words if (match := _WITH_UNIT.fullmatch(str(word)))]
+    for unit, count in Counter(match[1] for match in matches).most_common(1):
+        if count > max(_MOST_DOSES, 0.9 * len(words)):
+            raise DataError(
+                f"Column {name!r} holds numbers stored as text, such as {matches[0][0]!r}. Remove "
+                f"the unit with .str.removesuffix({unit!r}) and convert the column with "
+                f"pandas.to_numeric; write C({quoted(name)}) if the values are categories."
+            )
+
+
 def refuse_text_column(name: str, column: pd.Series) -> None:
     """Raise if `column` is text that mostly looks like numbers."""
     if is_text(column) and not is_time(column):
-        refuse_numbers_as_text(name, column.iloc[:10_000].value_counts(sort=False).to_dict())
+        refuse_numbers_as_text(name, Counter(map(str, column.iloc[:10_000].dropna())))
 
 
 def _parses(value: Any) -> bool:

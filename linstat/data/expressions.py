@@ -99,6 +99,11 @@ class Expression:
                 return False
         return True
 
+    def telling_rows(self, columns: Columns) -> pd.DataFrame:
+        """Return the few rows, of the columns read, that best show a dependence on other rows."""
+        rows = _telling_rows(self.sources(columns), len(columns.frame))
+        return columns.frame.iloc[rows, [columns.position(name) for name in self.columns]]
+
     def _run(self, sources: dict[str, pd.Series], index: pd.Index, whole: bool) -> Evaluated:
         interpreter = Interpreter(sources, index, self.constants, self.states, whole=whole)
         try:
@@ -112,6 +117,10 @@ class Expression:
         except LinstatError as error:
             raise type(error)(f"In {shorten(self.text)!r}: {error}") from None
         except Exception as error:
+            if not whole and any(column.isna().all() for column in sources.values()):
+                # A column of nothing but gaps has no type, so x.str or x.dt fails on it.
+                nothing = pd.Series(np.nan, index=index)
+                return Evaluated(nothing, np.ones(len(index), dtype=bool), None, False)
             for name, column in sources.items():
                 refuse_text_column(name, column)
             reason = str(error).rstrip(".").replace(".bind()", "()") or type(error).__name__
@@ -294,6 +303,8 @@ def _agree(alone: Evaluated, full: Evaluated, chosen: list[int]) -> bool:
     gaps = np.zeros(len(chosen), dtype=bool) if alone.gaps is None else alone.gaps
     if (gaps != (False if full.gaps is None else full.gaps[chosen])).any():
         return False
+    if gaps.all():
+        return True
     whole = full.values.iloc[chosen] if isinstance(full.values, pd.Series) else full.values[chosen]
     first, second = np.asarray(alone.values)[~gaps], np.asarray(whole)[~gaps]
     if first.shape != second.shape:

@@ -52,7 +52,9 @@ def _from_polars(column: Any) -> Any:
         return pd.Categorical(column.to_list(), categories=list(column.dtype.categories))
     if column.dtype.is_integer() and column.null_count():
         return pd.array(column.to_list(), dtype="Int64")
-    return column.to_numpy()
+    values = column.to_numpy()
+    # Structs and arrays come as matrices, and are no obstacle unless the model uses them.
+    return values if values.ndim == 1 else pd.Series(column.to_list(), dtype=object)
 
 
 def as_array(values: Any, what: str) -> Any:
@@ -97,8 +99,22 @@ class Columns:
 
     def not_found(self, name: str, advice: str = "") -> DataError:
         """Return the error for a name that is no column, with its likely cause."""
-        cause = self._misread(name) or self._nearest(name)
+        if name in self.frame.index.names:
+            cause = "It is in the index, and data.reset_index() makes it a column."
+        else:
+            cause = self._misread(name) or self._nearest(name)
         return DataError(f"The frame has no column {shorten(name)!r}. {cause} {advice}".strip())
+
+    def look_shifted(self) -> bool:
+        """Tell what ``read_csv`` makes of rows with one more separator than their header.
+
+        It takes the first column for the index, moves the rest left and leaves the last empty.
+        """
+        index = self.frame.index
+        if index.name is not None or index.dtype.kind not in "fOU" or not self.frame.size:
+            return False
+        is_empty = pd.isna(self.frame.iloc[0, -1]) and self.frame.iloc[:, -1].isna().all()
+        return bool(is_empty) and index.nlevels == 1 and not self.names[-1].startswith("Unnamed: ")
 
     def _nearest(self, name: str) -> str:
         folded = {_fold(column): column for column in self.names}

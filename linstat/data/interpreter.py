@@ -16,6 +16,7 @@ import pandas as pd
 
 from linstat.core.types import Mask
 from linstat.data.columns import as_floats, incomplete_rows, is_text, plain
+from linstat.data.frames import plural
 from linstat.data.scope import LIBRARY, SPECIAL_CALLS, as_transform
 from linstat.data.transforms import Transform
 
@@ -168,6 +169,7 @@ class Interpreter:
         if isinstance(node.func, ast.Name) and node.func.id in SPECIAL_CALLS:
             return self._special(node.func.id, node, exact)
         name, function, owner = self._callee(node.func)
+        _refuse_overwriting(name, function, node)
         conditional = name in _CONDITIONALS or name == "select"
         keeps_types = conditional or name.startswith("logical_") or name == "Categorical"
         parts = [
@@ -178,7 +180,7 @@ class Interpreter:
         if (transform := as_transform(function)) is not None:
             return self._transform(transform, f"{node.col_offset}", parts, named)
         self.opaque |= not (isinstance(function, np.ufunc) or function is abs)
-        own_gaps = name in _OWN_GAPS or _mentions_gaps(function)
+        own_gaps = _handles_gaps(name, owner.value) or _mentions_gaps(function)
         inherited = [*parts, *named.values(), owner]
         if own_gaps or name in _CONDITIONALS:
             inherited = parts[:1] if conditional else []
@@ -198,7 +200,7 @@ class Interpreter:
             case ast.Attribute(source, attr):
                 owner = self.visit(source, exact=attr in _OWN_GAPS or attr == "astype")
                 receiver = owner.value
-                if attr in _OWN_GAPS or attr in _CONDITIONALS:
+                if _handles_gaps(attr, receiver) or attr in _CONDITIONALS:
                     is_flag = _kind(receiver) == "b" and attr in (
                         "fillna",
                         "ffill",
@@ -345,6 +347,21 @@ def _shown(traced: Traced) -> Any:
 def _flags(traced: Traced) -> Any:
     flags = traced.value.astype("boolean")
     return flags if traced.gaps is None else flags.mask(traced.gaps)
+
+
+def _refuse_overwriting(name: str, function: Any, call: ast.Call) -> None:
+    """Refuse ``log(x, z)``, which numpy reads as "write log(x) into z", and the like."""
+    if isinstance(function, np.ufunc) and len(call.args) > function.nin:
+        advice = ". For another base write I(log(x) / log(base))" if name == "log" else ""
+        raise TypeError(f"{name}() takes {plural(function.nin, 'argument')}{advice}")
+    for keyword in call.keywords:
+        if keyword.arg in ("out", "inplace"):
+            raise TypeError(f"a formula must not change the data, so leave out {keyword.arg}=")
+
+
+def _handles_gaps(name: str, owner: Any) -> bool:
+    # A column's replace can fill gaps, but that of x.str cannot.
+    return name in _OWN_GAPS or (name == "replace" and _kind(owner) not in ("", "b"))
 
 
 def _mentions_gaps(function: Any) -> bool:

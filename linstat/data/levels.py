@@ -1,5 +1,7 @@
 """The levels of a categorical variable: counting, ordering and checking them."""
 
+import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from numbers import Real
@@ -14,6 +16,7 @@ from linstat.data.frames import listing
 from linstat.exceptions import DataError, FormulaError, LimitError, warn
 
 MAX_LEVELS = 5_000
+_INVISIBLE = re.compile(r"[\x00-\x08\xad\u200b-\u200f\u2060\ufeff]")
 
 
 @dataclass(frozen=True)
@@ -132,15 +135,21 @@ def _sorted(levels: list[Any]) -> list[Any]:
         return sorted(levels, key=lambda v: (0, v, "") if isinstance(v, Real) else (1, 0, str(v)))
 
 
+def _appearance(level: Any) -> str:
+    """Return a level as it reads, whatever its case, spacing, Unicode form or final full stop."""
+    text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", str(level))).casefold()
+    return " ".join(text.split()).removesuffix(".") or text.strip()
+
+
 def _look_alikes(name: str, levels: list[Any]) -> list[str]:
     groups: dict[str, list[Any]] = {}
     for level in levels:
-        groups.setdefault(str(level).strip().casefold(), []).append(level)
+        groups.setdefault(_appearance(level), []).append(level)
     notes = []
     if alike := [" / ".join(map(repr, group)) for group in groups.values() if len(group) > 1]:
         notes.append(
-            f"Some levels of {name!r} differ only in case or outer spaces, and are kept apart: "
-            f"{listing(alike, 3)}."
+            f"Some levels of {name!r} differ only in case or outer spaces, or in how the same "
+            f"text is typed, and are kept apart: {listing(alike, 3)}."
         )
     if "" in groups:
         notes.append(f"{name!r} has a blank level, which counts as a level and not as missing.")

@@ -1,7 +1,8 @@
 """A model's data in a Dask frame. Each partition becomes `Rows`, as a whole pandas frame does."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
@@ -11,7 +12,7 @@ import pandas as pd
 
 from linstat.core.block import Block
 from linstat.core.factor import Factor
-from linstat.core.types import Matrix
+from linstat.core.types import Matrix, Vector
 from linstat.data.design import Design
 from linstat.data.frames import Columns, is_dask
 from linstat.data.new_data import request_for
@@ -25,6 +26,7 @@ from linstat.data.survey import (
     SUBSET,
     WEIGHTS,
     Survey,
+    checksum,
     chosen_rows,
     depends_on_other_rows,
     riders,
@@ -33,6 +35,9 @@ from linstat.data.survey import (
 from linstat.exceptions import DataError
 
 T = TypeVar("T")
+
+# Loose enough for a column that Dask derives in float32, in another order on each pass.
+_CHECKSUM_TOLERANCE = 1e-6
 
 
 def columns_of(data: Any) -> Columns:
@@ -92,6 +97,7 @@ class LazySample(Sample):
     source: Any
     carried: dict[str, Any]
     reader: _Reader
+    checksum: Vector
     # The usable rows in each partition, and the factor, if a pass has found them already.
     sizes: list[int] | None
     known_factor: Factor | None
@@ -118,12 +124,16 @@ class LazySample(Sample):
         starts = [0, *itertools.accumulate(self.sizes or [])] if ordered else None
         apply = partial(_apply, self.reader, function, starts)
         result: T
-        sizes, result = reduce_partitions(self.frame, apply, partial(_merge_counted, merge))
-        if sum(sizes) != self.nobs or (ordered and sizes != self.sizes):
+        with _aligning(self.carried):
+            sizes, sums, result = reduce_partitions(
+                self.frame, apply, partial(_merge_counted, merge)
+            )
+        changed = abs(sums - self.checksum).max() > _CHECKSUM_TOLERANCE * self.checksum[1]
+        if changed or sum(sizes) != self.nobs or (ordered and sizes != self.sizes):
             raise DataError(
-                f"The Dask frame had {self.nobs:,} usable rows when the model was made, and now "
-                f"has {sum(sizes):,} or is split differently. It must give the same rows each "
-                "time it is read: persist it, or write it to Parquet."
+                f"The Dask frame's {sum(sizes):,} usable rows are not the {self.nobs:,} that the "
+                "model was made from, or are split differently. It must give the same rows each "
+                "time it is read, which data.sample() may not: persist it, or write it to Parquet."
             )
         self.sizes = sizes
         return result
@@ -173,8 +183,9 @@ def prepare(outline: Outline, data: Any, options: Options, endog: Any = None) ->
     # Neither the caller's variables nor lazy collections may travel to the workers.
     plain = replace(options, subset=None, weights=weight_column or "weights")
     look = partial(survey, replace(outline, scope={}), plain)
-    while (found := reduce_partitions(frame, look, Survey.merge)).lessons:
-        found.teach(outline.inputs)
+    with _aligning(carried):
+        while (found := reduce_partitions(frame, look, Survey.merge)).lessons:
+            found.teach(outline.inputs)
     found.tally.check(options.missing, options.missing_advice)
     widths = [width for _, width in found.widths or []]
     design = outline.design(
@@ -190,6 +201,7 @@ def prepare(outline: Outline, data: Any, options: Options, endog: Any = None) ->
         source=data,
         carried=carried,
         reader=_Reader(design, weighted, options.missing == "keep"),
+        checksum=found.checksum,
         sizes=found.sizes,
         known_factor=found.factor,
     )
@@ -224,6 +236,21 @@ def _column(data: Any, values: Any, what: str) -> Any:
     return values
 
 
+@contextmanager
+def _aligning(carried: dict[str, Any]) -> Iterator[None]:
+    """Explain the error that pandas raises on a worker when a Series does not fit the frame."""
+    try:
+        yield
+    except ValueError as error:
+        if not carried or "duplicate labels" not in str(error):
+            raise
+        raise DataError(
+            "A Dask Series given as weights, groups, subset or response cannot be aligned with "
+            "the frame: their rows differ and the index repeats labels. Compute it from the "
+            "frame's own columns, such as with fit.predict(data) in place of fit.fittedvalues."
+        ) from error
+
+
 def _project(data: Any, names: Iterable[str], carried: dict[str, Any]) -> Any:
     """Select columns by name, and add the `carried` ones."""
     columns = columns_of(data)
@@ -239,15 +266,17 @@ def _apply(
     starts: list[int] | None,
     frame: pd.DataFrame,
     number: int,
-) -> tuple[list[int], T]:
+) -> tuple[list[int], Vector, T]:
     rows = reader.read(frame, 0 if starts is None else starts[min(number, len(starts) - 1)])
-    return [len(rows)], function(rows)
+    return [len(rows)], checksum(rows.numbers), function(rows)
 
 
 def _merge_counted(
-    merge: Callable[[T, T], T], left: tuple[list[int], T], right: tuple[list[int], T]
-) -> tuple[list[int], T]:
-    return left[0] + right[0], merge(left[1], right[1])
+    merge: Callable[[T, T], T],
+    left: tuple[list[int], Vector, T],
+    right: tuple[list[int], Vector, T],
+) -> tuple[list[int], Vector, T]:
+    return left[0] + right[0], left[1] + right[1], merge(left[2], right[2])
 
 
 def _gather(

@@ -25,7 +25,7 @@ from linstat.data.reading import Request, read_table
 from linstat.data.rows import Rows
 from linstat.data.sample import MemorySample, Sample
 from linstat.data.scope import caller_scope
-from linstat.exceptions import ArgumentError, DataError
+from linstat.exceptions import ArgumentError, DataError, warn
 
 __all__ = ["Options", "check_missing", "from_arrays", "from_formula", "from_table"]
 
@@ -176,6 +176,14 @@ def _read(
     outline: Outline, everything: Columns, options: Options, response: pd.Series | None = None
 ) -> MemorySample:
     frame, columns, chosen = everything.frame, everything, None
+    if everything.look_shifted():
+        outline.notes.append(
+            warn(
+                f"The last column, {everything.names[-1]!r}, is empty and the index holds values "
+                "such as a column would. If the file's rows end in a separator, every column has "
+                "moved one to the left: read it with index_col=False."
+            )
+        )
     if outline.numeric:
         _refuse_text(outline, everything)
     if options.subset is not None:

@@ -43,7 +43,10 @@ class Request:
 
 @dataclass(eq=False)
 class Table:
-    """The usable rows. `widths` is 0 for a factor, and `kept` is None if all rows are usable."""
+    """The usable rows. `widths` is 0 for a factor, and `kept` is None if all rows are usable.
+
+    Of the variables, by number, the `probed` might depend on other rows and `mixes_rows` do.
+    """
 
     numbers: Matrix
     widths: list[int]
@@ -52,6 +55,7 @@ class Table:
     index: pd.Index
     kept: Indices | None
     tally: Tally
+    probed: list[int]
     mixes_rows: list[int]
 
 
@@ -94,7 +98,7 @@ def read_table(
     index, gaps = columns.frame.index, _Gaps()
     bulk = _bulk_columns(request, columns)
     sources: list[tuple[Any, Matrix]] = []
-    widths, coded, mixes_rows, bulk_slots = [], [], [], []
+    widths, coded, probed, mixes_rows, bulk_slots = [], [], [], [], []
     slot = 0
     for number, variable in enumerate(request.variables):
         if number in bulk:
@@ -104,8 +108,10 @@ def read_table(
             continue
         if (expression := variable.expression) is not None:
             result = expression.evaluate(columns, whole=request.whole)
-            if request.probe and not expression.is_row_wise(columns, result):
-                mixes_rows.append(number)
+            if request.probe and result.opaque:
+                probed.append(number)
+                if not expression.is_row_wise(columns, result):
+                    mixes_rows.append(number)
             gaps.add_term(variable.name, result, expression.sources(columns))
             values = _interpret(variable, request.numeric[number], result.values, columns)
             if result.gaps is not None and not isinstance(values, Coded):
@@ -148,7 +154,7 @@ def read_table(
         weight_values = weight_values.copy() if kept is None else weight_values[kept]
     index = index.copy() if kept is None else index[kept]
     coded = [values.take(kept) for values in coded]
-    return Table(numbers, widths, coded, weight_values, index, kept, tally, mixes_rows)
+    return Table(numbers, widths, coded, weight_values, index, kept, tally, probed, mixes_rows)
 
 
 def _bulk_columns(request: Request, columns: Columns) -> dict[int, int]:

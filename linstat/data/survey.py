@@ -5,10 +5,13 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from linstat.core.factor import Factor
+from linstat.core.types import Matrix, Vector
 from linstat.data.design import Variable
+from linstat.data.expressions import Expression
 from linstat.data.frames import Columns
 from linstat.data.interpreter import Unlearned
 from linstat.data.levels import Census
@@ -17,10 +20,38 @@ from linstat.data.reading import Request, read_table
 from linstat.data.rows import Rows
 from linstat.data.tally import Tally
 from linstat.data.transforms import Transform
-from linstat.exceptions import DataError
+from linstat.exceptions import DataError, LinstatError
 
 # The names under which values that are not columns travel with the frame.
 RESPONSE, WEIGHTS, SUBSET = "__linstat_response__", "__linstat_weights__", "__linstat_subset__"
+
+
+@dataclass(frozen=True)
+class Witnesses:
+    """A few rows of some partitions, to try a term on beside those of other partitions.
+
+    ``I(year - year.min())`` looks harmless inside a partition that holds one year.
+    """
+
+    expression: Expression
+    rows: pd.DataFrame
+
+    def merge(self, other: "Witnesses") -> "Witnesses":
+        """Return a few rows of both, or raise if together they change the term's values."""
+        both = Columns(pd.concat([self.rows, other.rows]))
+        try:
+            is_row_wise = self.expression.is_row_wise(both, self.expression.evaluate(both))
+        except LinstatError:
+            is_row_wise = False
+        if not is_row_wise:
+            raise depends_on_other_rows(self.expression.text)
+        return Witnesses(self.expression, self.expression.telling_rows(both))
+
+
+def checksum(numbers: Matrix) -> Vector:
+    """Return the sum of the last numeric variable and of its size, to know the rows again."""
+    last = np.nan_to_num(numbers[:, -1:])
+    return np.array([last.sum(), np.abs(last).sum()])
 
 
 @dataclass(frozen=True)
@@ -38,6 +69,8 @@ class Survey:
     widths: list[tuple[str, int]] | None = None
     censuses: list[Census] = field(default_factory=list)
     factor: Factor | None = None
+    witnesses: dict[int, Witnesses] = field(default_factory=dict)
+    checksum: Vector = field(default_factory=lambda: np.zeros(2))
 
     def merge(self, other: "Survey") -> "Survey":
         """Return the findings in the partitions of both."""
@@ -54,7 +87,13 @@ class Survey:
                     )
             censuses = list(map(Census.merge, self.censuses, other.censuses))
             factor = self.factor and other.factor and self.factor.merge(other.factor)
-            found = replace(found, censuses=censuses, factor=factor)
+            witnesses = self.witnesses | other.witnesses
+            for number in self.witnesses.keys() & other.witnesses.keys():
+                witnesses[number] = self.witnesses[number].merge(other.witnesses[number])
+            sums = self.checksum + other.checksum
+            found = replace(
+                found, censuses=censuses, factor=factor, witnesses=witnesses, checksum=sums
+            )
         tally = self.tally.merge(other.tally)
         return replace(found, sizes=self.sizes + other.sizes, tally=tally, lessons=lessons)
 
@@ -113,7 +152,13 @@ def survey(outline: Outline, options: Options, frame: pd.DataFrame, _: int) -> S
         factor = Rows.of(design, table).factor()
     widths = list(zip([variable.name for variable in outline.inputs], table.widths, strict=True))
     censuses = [coded.census() for coded in table.coded]
-    return Survey([table.tally.used], table.tally, {}, widths, censuses, factor)
+    witnesses = {
+        number: Witnesses(expression, expression.telling_rows(columns))
+        for number in table.probed
+        if (expression := outline.inputs[number].expression) is not None
+    }
+    sums = checksum(table.numbers)
+    return Survey([table.tally.used], table.tally, {}, widths, censuses, factor, witnesses, sums)
 
 
 def _lessons(

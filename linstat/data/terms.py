@@ -231,6 +231,8 @@ def parse_expression(text: str) -> ast.expr:
             node.id = protected.names.get(node.id, node.id)
         elif isinstance(node, ast.Attribute):
             node.attr = protected.names.get(node.attr, node.attr)
+        elif isinstance(node, ast.keyword | ast.arg) and node.arg is not None:
+            node.arg = protected.names.get(node.arg, node.arg)
         elif isinstance(node, ast.BinOp):
             _check_operator(node, text, outermost=node is tree)
     return tree
@@ -238,11 +240,7 @@ def parse_expression(text: str) -> ast.expr:
 
 def _check_operator(node: ast.BinOp, text: str, *, outermost: bool) -> None:
     if outermost and isinstance(node.op, ast.BitOr):
-        raise FormulaError(
-            f"({shorten(text)}) looks like a random effect, and linstat fits no random effects. "
-            "Use C(group) for fixed effects, clustered errors, or gls with "
-            "correlation='exchangeable'. For a logical or, write I(a | b)."
-        )
+        raise _random_effect(text)
     if isinstance(node.op, ast.BitXor) and (outermost or isinstance(node.right, ast.Constant)):
         raise caret_error(text)
 
@@ -254,7 +252,17 @@ def caret_error(text: str) -> LinstatError:
     return FormulaError(f"In {shorten(text)!r}: ^ is not a power in Python. Write {fixed}.")
 
 
+def _random_effect(text: str) -> LinstatError:
+    return FormulaError(
+        f"({shorten(text)}) looks like a random effect, and linstat fits no random effects. "
+        "Use C(group) for fixed effects, clustered errors, or gls with "
+        "correlation='exchangeable'. For a logical or, write I(a | b)."
+    )
+
+
 def _unreadable(text: str) -> LinstatError:
+    if "| |" in text:
+        return _random_effect(text.replace("| |", "||"))
     spaced = re.search(r"\w+(?: +\w+)+", text)
     example = shorten(spaced[0]) if spaced else "unit price"
     return FormulaError(

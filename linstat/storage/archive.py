@@ -7,14 +7,13 @@ import os
 import shutil
 import uuid
 import zipfile
-import zlib
 from pathlib import Path
 from typing import IO, Any, Self
 
 import numpy as np
 
 import linstat
-from linstat.exceptions import LinstatError, StorageError
+from linstat.exceptions import ArgumentError, LinstatError, StorageError
 from linstat.storage.encoding import Decoder, Encoder
 
 FORMAT_VERSION = 1
@@ -47,7 +46,7 @@ class Saveable:
 def save(fit: object, path: str | os.PathLike[str] | IO[bytes], *, remove_data: bool) -> None:
     """Write `fit` beside `path` and then rename it, so that a failure destroys nothing."""
     if not isinstance(path, str | os.PathLike):
-        write(fit, path, remove_data=remove_data)
+        write(fit, _binary_file(path, "write"), remove_data=remove_data)
         return
     target = Path(path).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
@@ -86,9 +85,23 @@ def write(fit: object, file: IO[bytes], *, remove_data: bool) -> None:
 
 def read(path: str | os.PathLike[str] | IO[bytes]) -> Any:
     """Read what `write` wrote. The classes it holds must have been imported."""
-    label = repr(os.fspath(path)) if isinstance(path, str | os.PathLike) else "The file"
+    if not isinstance(path, str | os.PathLike):
+        return _read(_binary_file(path, "read"), "The file")
+    with Path(path).open("rb") as file:
+        return _read(file, repr(os.fspath(path)))
+
+
+def _binary_file(file: IO[bytes], method: str) -> IO[bytes]:
+    if isinstance(file, io.TextIOBase) or not hasattr(file, method):
+        raise ArgumentError(
+            f"path must be a path or a file open in binary mode, not {type(file).__name__}."
+        )
+    return file
+
+
+def _read(file: IO[bytes], label: str) -> Any:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(file) as archive:
             manifest = json.loads(archive.read(_MANIFEST))
             if manifest["version"] > FORMAT_VERSION:
                 raise StorageError(
@@ -100,10 +113,12 @@ def read(path: str | os.PathLike[str] | IO[bytes]) -> Any:
             for number in range(manifest["arrays"]):
                 with archive.open(f"{number}.npy") as member:
                     arrays.append(np.load(member, allow_pickle=False))
+                    # A damaged shape stops short of the end, where the checksum is compared.
+                    member.read()
         return Decoder(arrays).decode(manifest["fit"])
-    except LinstatError:
+    except (LinstatError, MemoryError):
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError) as error:
+    except Exception as error:  # zipfile and numpy report damage with a dozen kinds of error.
         raise StorageError(
             f"{label} is not a fit saved by linstat, or is truncated or damaged ({error})."
         ) from error

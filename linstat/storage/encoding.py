@@ -4,6 +4,7 @@ Whatever JSON cannot say directly is an object ``{"is": kind, ...}``. Nothing of
 internals, and no linstat module path, is written.
 """
 
+import contextlib
 import datetime
 import importlib
 import math
@@ -11,6 +12,7 @@ import sys
 from decimal import Decimal
 from types import ModuleType
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -23,6 +25,7 @@ _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozens
 _FROM_TEXT: dict[str, Any] = {
     "float": float,
     "decimal": Decimal,
+    "uuid": UUID,
     "bytes": bytes.fromhex,
     "date": datetime.date.fromisoformat,
     "time": datetime.time.fromisoformat,
@@ -49,7 +52,8 @@ class Encoder:
             return self._instance(value)
         if kind in (tuple, set, frozenset):
             return {"is": kind.__name__, "items": self.encode(list(value))}
-        if isinstance(value, dict):
+        # A mapping with defaults would come back without them.
+        if isinstance(value, dict) and not hasattr(value, "__missing__"):
             return self._node("dict", keys=list(value), values=list(value.values()))
         if isinstance(value, np.ndarray):
             return self._array(value)
@@ -119,6 +123,8 @@ class Encoder:
             return self.encode(float(value) if isinstance(value, np.floating) else value.item())
         if isinstance(value, float | Decimal | datetime.date | datetime.time):
             return {"is": type(value).__name__.lower(), "text": str(value)}
+        if isinstance(value, UUID):
+            return {"is": "uuid", "text": str(value)}
         if isinstance(value, bytes):
             return {"is": "bytes", "text": value.hex()}
         if isinstance(value, range):
@@ -229,7 +235,10 @@ def _frame(index: Any, labels: Any, columns: list[Any]) -> Any:
 
 def _index(values: Any, name: Any, frequency: str | None) -> Any:
     index = pd.Index(values, name=name, tupleize_cols=False)
-    return type(index)(index, freq=frequency) if frequency and index.inferred_freq else index
+    # A custom calendar's name does not say which days it skips.
+    with contextlib.suppress(ValueError):
+        index = type(index)(index, freq=frequency) if frequency else index
+    return index
 
 
 _BUILDERS: dict[str, Any] = {

@@ -179,6 +179,12 @@ class TestMissingWeightsClusters:
         holes = gap(d, "y")
         same(ols("y ~ z.shift(1)", holes).fit(), ols("y ~ z", holes.assign(z=d.z.shift(1))).fit())
 
+    def test_replace_fills_gaps_and_makes_them(self, d):
+        holes = gap(d, "x")
+        same(ols("y ~ x.replace(np.nan, 0)", holes).fit(), ols("y ~ x", holes.fillna(0)).fit())
+        same(ols("y ~ x.replace(3, np.nan)", d).fit(), ols("y ~ x", holes).fit())
+        assert ols("y ~ g.astype(str).str.replace('a', 'q')", gap(d, "g")).nobs == 7
+
     def test_log_of_a_negative_number(self, d):
         with pytest.warns(DataWarning, match=r"log\(x - 1.5\)"):
             fit = ols("y ~ log(x - 1.5)", d).fit()
@@ -305,6 +311,22 @@ class TestColumns:
             fit = ols("y ~ g", d.assign(g=["a", "A", "a ", "b"] * 2)).fit()
         assert len(fit.params) == 4
 
+    @pytest.mark.parametrize("twin", ["e\u0301 a", "é  a", "é a.", "é\xa0a", "é a\u200b"])
+    def test_levels_that_read_the_same(self, d, twin):
+        with pytest.warns(DataWarning, match="kept apart"):
+            assert ols("y ~ g", d.assign(g=["é a", twin] * 4)).rank == 2
+
+    def test_measurements_with_units_are_not_doses(self, d):
+        many = pd.concat([d] * 5, ignore_index=True)
+        refused("Remove the unit", "y ~ s", many.assign(s=[f"{k / 2} mm" for k in range(40)]))
+        assert ols("y ~ s", many.assign(s=[f"{k % 4} mg" for k in range(40)])).rank == 4
+
+    def test_nested_polars_columns_matter_only_if_used(self, d):
+        data = pl.DataFrame({"y": d.y.tolist(), "x": d.x.tolist(), "s": [{"a": 1, "b": 2}] * 8})
+        assert_allclose(ols("y ~ x", data).fit().params["x"], SLOPE)
+        refused("cannot be levels", "y ~ s", data)
+        refused("must be numeric", "s ~ x", data)
+
     def test_times(self, d):
         d["t"] = pd.to_datetime("2020-01-01") + pd.to_timedelta(gap(d, "x").x, "D")
         for column in (d.t, d.t - d.t[0], d.t.dt.date, d.t.dt.tz_localize("UTC")):
@@ -323,6 +345,7 @@ class TestColumns:
         refused("stray spaces", "y ~ log(x)", d.rename(columns={"x": " x"}))
         refused("Did you mean 'weight'", "y ~ wieght", d.assign(weight=1))
         refused("no column 'zz'", "y ~ . - zz", d)
+        refused("reset_index", "y ~ x", d.set_index("x"))
 
     def test_one_level(self, d):
         refused("'g' has only one level", "y ~ x + g", d[d.g == "a"])
@@ -358,6 +381,12 @@ class TestFormulas:
 
     def test_random_effects(self, d):
         refused("no random effects", "y ~ x + (1|cl)", d)
+        refused("no random effects", "y ~ x + (x||cl)", d)
+
+    def test_nothing_is_written_into_a_column(self, d):
+        refused("another base", "y ~ log(x, z)", d)
+        refused("takes 2 arguments", "y ~ np.maximum(x, z, w)", d)
+        refused("must not change the data", "y ~ x.fillna(0, inplace=True)", d)
 
     @pytest.mark.parametrize(
         ("name", "term"),
@@ -367,6 +396,7 @@ class TestFormulas:
             ("unit price", "I(`unit price` * 1)"),
             ("µ", "µ"),
             ("µ", "I(µ + 0)"),
+            ("µ", "µ.map(lambda é: é)"),
             ("价格", "价格"),
             ("मूल्य", "मूल्य"),
             ("Sepal.Length", "Sepal.Length"),
@@ -434,6 +464,11 @@ class TestPrediction:
         pd.testing.assert_series_equal(table["mean"], expected, check_names=False)
         assert fit.predict(new.assign(x=np.nan)).isna().all()
         assert len(fit.predict(new[:0])) == len(fit.get_prediction(new[:0]).summary_frame()) == 0
+
+    def test_a_column_of_nothing_but_gaps(self, d):
+        fit = ols("y ~ g.str.upper()", gap(d, "g").astype({"g": object})).fit()
+        assert_allclose(fit.predict({"g": ["a", None]}), [d.y[d.g == "a"].mean(), np.nan])
+        assert fit.predict({"g": [None, None]}).isna().tolist() == [True, True]
 
     def test_levels(self, d):
         fit = ols("y ~ g", d).fit()

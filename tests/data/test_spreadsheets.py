@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from linstat import LinstatError, datasets, ols
+from linstat import DataWarning, LinstatError, datasets, ols
 
 FORMULA = "body_mass_g ~ bill_length_mm + species"
 DATA = datasets.load("penguins")
@@ -47,6 +47,7 @@ def test_harmless_untidiness(text):
         (DATA.add_suffix(" ").to_csv(index=False), {}, "stray spaces"),
         (DATA.rename(columns=str.upper).to_csv(index=False), {}, "Did you mean 'BODY_MASS_G'"),
         (DATA.to_csv(index=False, na_rep="-"), {}, r"na_values=\['-'\]"),
+        (DATA.to_csv(index=False, float_format="{:,.1f}".format), {}, "with thousands=','"),
         (CLEAN + CLEAN, {}, "numbers stored as text"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
@@ -54,3 +55,11 @@ def test_harmless_untidiness(text):
 def test_the_cause_is_named(text, options, cause):
     with pytest.raises(LinstatError, match=cause):
         fit(text, **options)
+
+
+def test_rows_that_end_in_a_separator_move_every_column():
+    header, _, rows = CLEAN.partition("\n")
+    text = header + "\n" + rows.replace("\n", ",\n")
+    with pytest.warns(DataWarning, match="index_col=False"):
+        ols("flipper_length_mm ~ bill_length_mm", pd.read_csv(io.StringIO(text)))
+    assert_allclose(fit(text, index_col=False).params, fit(CLEAN).params)

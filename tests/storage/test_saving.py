@@ -4,7 +4,9 @@ import json
 import pickle
 import subprocess
 import sys
+import uuid
 import zipfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +125,7 @@ def test_every_kind_of_fit_has_a_saved_file():
         pd.CategoricalIndex(list("xy") * 24),
         pd.interval_range(0, 48),
         pd.Index([1, "a", 2.5, None] * 12),
+        pd.Index([uuid.UUID(int=row) for row in range(48)]),
         pd.to_timedelta(ROWS, "h"),
         pd.Index(pd.array([1, None] * 24, "Int64")),
     ],
@@ -165,6 +168,28 @@ def test_damaged_files():
     for damaged in (b"", content[:100], content[:-30], bytes(flipped), pickle.dumps([1])):
         with pytest.raises(StorageError, match="truncated or damaged"):
             load(io.BytesIO(damaged))
+
+
+def test_damage_to_a_header_is_found():
+    content = saved(ols("y ~ x", pd.concat([DATA[:40]] * 75)).fit()).getvalue()
+    unknown_method = bytearray(content)
+    unknown_method[content.index(b"PK\x01\x02") + 10] = 99
+    for damaged in (content.replace(b"(3000, 2)", b"(2000, 2)"), bytes(unknown_method)):
+        with pytest.raises(StorageError, match="truncated or damaged"):
+            load(io.BytesIO(damaged))
+
+
+@pytest.mark.parametrize("path", [None, b"bytes", io.StringIO()])
+def test_what_is_no_path(path):
+    for attempt in (load, fit_of("ols").save):
+        with pytest.raises(LinstatError, match="binary mode"):
+            attempt(path)
+
+
+def test_a_mapping_is_not_stored_without_its_default():
+    score = defaultdict(float, a=1.0)  # noqa: F841
+    with pytest.raises(StorageError, match="defaultdict"):
+        saved(ols("y ~ g.map(score)", DATA).fit())
 
 
 def test_a_newer_file():
