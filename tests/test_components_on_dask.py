@@ -9,7 +9,7 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
-from linstat import DataError, continuum, datasets, pca, pcr, pls, ppca
+from linstat import DataError, continuum, datasets, epca, gpca, pca, pcr, pls, ppca
 
 PENGUINS = datasets.load("penguins")
 SIZES = "~ bill_length_mm + bill_depth_mm + flipper_length_mm + body_mass_g"
@@ -89,9 +89,23 @@ def test_a_numeric_fit_and_its_summary_read_the_data_once():
         assert sorted(reads) == [0, 1]
 
 
-def test_what_needs_all_rows_is_refused():
+def test_leave_one_out_is_refused():
     lazy = partitioned(PENGUINS)
-    with pytest.raises(DataError, match="ppca"):
-        ppca(SIZES, lazy).fit(1)
     with pytest.raises(DataError, match="Leave-one-out"):
         pls(MASS, lazy).fit(cv="loo")
+
+
+@pytest.mark.parametrize("method", [ppca, gpca, epca])
+def test_what_needs_all_rows_is_refused_before_any_is_read(method):
+    frame, reads = PENGUINS.filter(regex="_(mm|g)$"), []
+
+    def read(at):
+        reads.append(at)
+        return frame
+
+    lazy = dd.from_map(read, range(2), meta=frame[:0])
+    family = {} if method is ppca else {"family": "gaussian"}
+    for table, data in [(lazy, None), (SIZES, lazy), (None, lazy)]:
+        with pytest.raises(DataError, match=f"{method.__name__} needs all rows"):
+            method(table, data, **family)
+    assert not reads

@@ -4,16 +4,18 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any, Generic, TypeVar
+from typing import IO, TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from linstat.core.block import Block
 from linstat.core.types import Matrix, Vector
-from linstat.data.frames import plural
+from linstat.data.frames import is_dask, plural
+from linstat.data.lexing import shorten
 from linstat.data.sample import Sample
 from linstat.derived import derived
+from linstat.exceptions import DataError
 from linstat.inference.projection import (
     Projection,
     fitted_rows,
@@ -26,12 +28,15 @@ if TYPE_CHECKING:
     from linstat.report.tables import Summary
 
 _SUMMARY_VARIABLES, _SUMMARY_COMPONENTS = 20, 6
+_DOMINANT = 0.9
 
 
 class Decomposition(archive.Saveable):
     """A table of numbers, ready to be decomposed by ``fit``."""
 
     _sample: Sample
+
+    _name: ClassVar[str]
 
     @property
     def nobs(self) -> Any:
@@ -49,11 +54,19 @@ class Decomposition(archive.Saveable):
         return self._sample.design.formula
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self._shape()}>"
+        return f"<{self._name} model of {self._described()}; call .fit()>"
 
-    def _shape(self) -> str:
-        variables = plural(len(self.names), "variable")
-        return f"{plural(self.nobs, 'row')}, {variables}" if self.nobs else variables
+    def _described(self) -> str:
+        return shorten(self.formula or plural(len(self.names), "variable"))
+
+    def _refuse_dask(self, *given: Any) -> None:
+        """Raise for a Dask frame, before reading it costs a pass over the data."""
+        if any(map(is_dask, given)):
+            raise DataError(
+                f"{self._name.lower()} needs all rows in memory, and the data are a Dask frame. "
+                "Fit on data.compute(), or on a part such as data.sample(frac=0.01).compute(); "
+                "transform then takes the whole frame."
+            )
 
     def _has_storable_rows(self) -> bool:
         return self._sample.in_memory
@@ -112,8 +125,11 @@ class DecompositionResults(ComponentViews, archive.Saveable, Generic[M, P]):
         archive.save(self, path, remove_data=remove_data or not self._has_storable_rows())
 
     def __repr__(self) -> str:
-        count = plural(self.n_components, "component")
-        return f"<{type(self).__name__}: {count}, {self.model._shape()}>"
+        name, described = self.model._name, self.model._described()
+        size = plural(self.n_components, "component")
+        if self.nobs:
+            size = f"{plural(self.nobs, 'row')}, {size}"
+        return f"<{name} fit of {described}: {size}; see .summary()>"
 
     @property
     def _sample(self) -> Sample:
@@ -121,6 +137,18 @@ class DecompositionResults(ComponentViews, archive.Saveable, Generic[M, P]):
 
     def _has_storable_rows(self) -> bool:
         return self._sample.in_memory
+
+    def _dominance_notes(self, advice: str) -> list[str]:
+        """Say if the first component is just the variable with the largest units."""
+        first = self._projection.loadings[:, 0]
+        squares = (first / (np.abs(first).max() or np.nan)) ** 2
+        if len(first) < 3 or not self._shares()[0] / squares.sum() > _DOMINANT:
+            return []
+        name = self.model.names[int(squares.argmax())]
+        return [
+            f"{name!r} alone holds over {_DOMINANT:.0%} of the variance. If the variables are in "
+            f"different units, {advice}."
+        ]
 
     def _summary(
         self,

@@ -11,11 +11,11 @@ import pandas as pd
 from linstat.arguments import check_count, check_positive
 from linstat.core.descent import Search
 from linstat.core.lowrank import Coding, Kernel, LowRank, Observations, fit_table, learn_coding
-from linstat.data.frames import Columns, as_frame, is_dask, is_labelled, listing, name_rows, plural
+from linstat.data.frames import Columns, as_frame, is_labelled, listing, name_rows, plural
 from linstat.data.prepare import Options, from_table
 from linstat.data.sample import MemorySample
 from linstat.decomposition.base import Decomposition
-from linstat.decomposition.deviance_results import Components, Outcome, observations
+from linstat.decomposition.deviance_results import Components, Outcome, count_ceilings, observations
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
 from linstat.inference.cell_inputs import check_ranges, read_families, warn_of_fractions
 from linstat.inference.cross_validation import seed_of
@@ -28,6 +28,7 @@ _FOLDS = 5
 _MOST_TRIED = 8
 # Held-out deviances have standard errors of a percent or so, and need no more digits than this.
 _FOLD_TOL = 1e-7
+_CLEARLY_WORSE = 1.01
 
 
 class DevianceModel(Decomposition):
@@ -36,7 +37,6 @@ class DevianceModel(Decomposition):
     _families: tuple[str, ...]
     _dispersed: bool
 
-    _method: ClassVar[str]
     _tuning_name: ClassVar[str]
 
     @property
@@ -49,7 +49,7 @@ class DevianceModel(Decomposition):
     def _read(self, table: Any, data: Any, family: Any, weights: Any = None) -> MemorySample:
         """Read the table, with `weights` by row, and check it against its families."""
         sample = from_table(table, data, Options(missing="keep", weights=weights))
-        x = sample.rows(self._method).block().x
+        x = sample.rows().block().x
         assert isinstance(sample, MemorySample)
         self._families = read_families(family, sample.design)
         self._dispersed = not isinstance(family, str)
@@ -80,21 +80,38 @@ class DevianceModel(Decomposition):
         values = _listed(name, tunings, self._check_tuning)
         candidates = list(product(counts, values))
         (count, tuning), table, notes = candidates[0], None, []
-        with progress_bar(progress, self._method) as step:
+        with progress_bar(progress, self._name.lower()) as step:
             search = replace(search, on_step=step)
             if cv is not None or is_list(n_components) or is_list(tunings):
                 loose = replace(search, tol=max(search.tol, _FOLD_TOL))
                 trial = Trial(kernel, self._families, self._dispersed, loose)
                 splits = make_splits(self._sample, data, _FOLDS if cv is None else cv, search.seed)
-                scores, settled = trial.run(data, splits, candidates)
+                scores, settled, null = trial.run(data, splits, candidates)
                 table = pd.DataFrame(candidates, columns=["n_components", name])
                 table = table.assign(deviance=scores.mse, se=scores.se, converged=settled)
                 count, tuning = candidates[scores.best]
-                notes += _cv_notes(table, scores.best, name)
+                notes += _cv_notes(table, scores.best, name, null, int(coding.varying.sum()))
             fit, rows = fit_table(kernel, data, coding, count, tuning, search)
         notes += self._data_notes(data, coding) + self._fit_notes(fit, search)
+        if fit.deviances[-1].sum() > (1 + _FOLD_TOL) * fit.deviances[0].sum():
+            message = (
+                "The fit is worse than one mean a column, so deviance_explained is negative. "
+                f"Try another {name}."
+            )
+            notes.append(warn(message))
         gaps = int(np.isnan(data.x).sum())
-        return Components(fit, self.names), notes, Outcome(rows, tuning, table, gaps)
+        components = Components(fit, self.names, count_ceilings(data, self._families))
+        if gaps and "poisson" in self._families:
+            incomplete = np.asarray(np.isnan(data.x).any(axis=1))
+            gappy = data.take(incomplete)
+            means = fit.expected(rows[incomplete], gappy.offset)
+            notes += components.warn_of_wild_counts(gappy, means)
+        if gaps and table is None:
+            notes.append(
+                "A close fit to the observed cells need not predict the missing ones. Before "
+                f"relying on impute, cross-validate lists of n_components and {name}."
+            )
+        return components, notes, Outcome(rows, tuning, table, gaps)
 
     def _check_tuning(self, name: str, value: Any) -> float:
         return check_positive(name, value)
@@ -118,8 +135,8 @@ class DevianceModel(Decomposition):
         steps = len(fit.trace) - 1
         advice = "Raise max_iter, or ask" if steps >= search.max_iter else "Ask"
         message = (
-            f"{self._method} did not converge in {plural(steps, 'step')}, so the fit is not the "
-            f"optimum. {advice} for fewer components."
+            f"{self._name.lower()} did not converge in {plural(steps, 'step')}, so the fit is not "
+            f"the optimum. {advice} for fewer components."
         )
         return [warn(message, ConvergenceWarning)]
 
@@ -141,7 +158,7 @@ def is_list(setting: Any) -> bool:
 
 def set_aside(data: Any, values: Any) -> tuple[Any, Any]:
     """Return a whole table without the column that `values` names, if it does, and that column."""
-    if not isinstance(values, str) or is_dask(data) or not is_labelled(data):
+    if not isinstance(values, str) or not is_labelled(data):
         return data, values
     columns = Columns(as_frame(data))
     label = columns.labels[columns.position(values)]
@@ -164,17 +181,27 @@ def _listed(name: str, setting: Any, check: Callable[[str, Any], T]) -> list[T]:
     return list(dict.fromkeys(values))
 
 
-def _cv_notes(table: pd.DataFrame, best: int, tuning: str) -> list[str]:
+def _cv_notes(table: pd.DataFrame, best: int, tuning: str, null: float, width: int) -> list[str]:
+    """Say what was chosen. `null` is the held-out deviance of one mean a column."""
     notes = []
     for name in ("n_components", tuning):
         tried, chosen = table[name], float(table[name].iloc[best])
         if tried.nunique() > 1:
-            lowest = 1 if name == "n_components" else 0
-            at_edge = chosen in (tried.min(), tried.max()) and chosen != lowest
-            notes.append(
-                f"{name}={chosen:g} was chosen by cross-validation on held-out cells."
-                + " It is at the edge of the values tried, so one beyond may be better." * at_edge
-            )
+            bounds = (1, width) if name == "n_components" else (0,)
+            note = f"{name}={chosen:g} was chosen by cross-validation on held-out cells."
+            if chosen in (tried.min(), tried.max()) and chosen not in bounds:
+                note += " It is at the edge of the values tried, so one beyond may be better."
+                # Of two values either is an edge, which is no news.
+                if tried.nunique() > 2:
+                    warn(note, ConvergenceWarning)
+            notes.append(note)
+    if (least := table["deviance"].iloc[best]) > _CLEARLY_WORSE * null:
+        message = (
+            f"In cross-validation this fit predicts worse than one mean a column: a held-out cell "
+            f"has deviance {least:.4g} against {null:.4g}. Try fewer components, or another "
+            f"{tuning}."
+        )
+        notes.append(warn(message))
     if failed := int((~table["converged"]).sum()):
         message = (
             f"For {failed} of {plural(len(table), 'setting')} a fit in the cross-validation did "

@@ -10,7 +10,7 @@ import pandas as pd
 from linstat.core.block import Block
 from linstat.core.lowrank import LowRank, Observations
 from linstat.core.types import Matrix, Vector
-from linstat.data.frames import plural
+from linstat.data.frames import listing, plural
 from linstat.data.new_data import map_new
 from linstat.data.sample import MemorySample, Sample
 from linstat.decomposition.base import DecompositionResults
@@ -28,11 +28,30 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound="DevianceModel")
 
+# An imputed count is wild past this multiple of its column's largest, or of the whole table's.
+_PAST_COLUMN, _PAST_TABLE = 10.0, 3.0
+_LEAST_WILD = 10.0
+
 
 def observations(block: Block) -> Observations:
     """Return a block's cells, with the weights and offsets that it carries."""
     weights = block.extras.get("cell_weights") if block.weights is None else block.weights[:, None]
     return Observations(block.x, weights, block.extras.get("offset"))
+
+
+def count_ceilings(data: Observations, families: tuple[str, ...]) -> Vector:
+    """Return the logarithm of each column's greatest believable count per unit of effort."""
+    counts, ceilings = np.asarray(families) == "poisson", np.full(len(families), np.inf)
+    if counts.any():
+        rates = _log_rates(data.x[:, counts], data.offset)
+        tops = np.fmax.reduce(rates, axis=0, initial=-np.inf)
+        ceilings[counts] = np.minimum(tops + np.log(_PAST_COLUMN), tops.max() + np.log(_PAST_TABLE))
+    return ceilings
+
+
+def _log_rates(counts: Matrix, offset: Vector | None) -> Matrix:
+    with np.errstate(divide="ignore"):
+        return np.log(counts) - (0 if offset is None else offset[:, None])
 
 
 @stored("deviance_components")
@@ -42,6 +61,7 @@ class Components:
 
     fit: LowRank
     names: list[Any]
+    ceilings: Vector
 
     @property
     def mean(self) -> Vector:
@@ -79,7 +99,24 @@ class Components:
 
     def filled(self, block: Block) -> Matrix:
         """Return the rows with fitted means in their gaps."""
-        return np.where(np.isnan(block.x), self.fitted(block), block.x)
+        means = self.fitted(block)
+        if "scores" not in block.extras:  # The fit itself warned of its own rows.
+            self.warn_of_wild_counts(observations(block), means)
+        return np.where(np.isnan(block.x), means, block.x)
+
+    def warn_of_wild_counts(self, data: Observations, means: Matrix) -> list[str]:
+        """Warn of gaps whose `means` dwarf the fitted counts, and return the notes."""
+        suspects = np.where(np.isnan(data.x) & (means > _LEAST_WILD), means, 0.0)
+        wild = _log_rates(suspects, data.offset) > self.ceilings
+        if not wild.any():
+            return []
+        names = listing(repr(self.names[at]) for at in np.flatnonzero(wild.any(axis=0)))
+        message = (
+            f"Gaps in {names} get counts of up to {means[wild].max():,.0f}, far above those "
+            "observed. Such an extrapolation often comes from overfitting: use fewer components, "
+            "or cross-validate the settings."
+        )
+        return [warn(message)]
 
 
 @stored("deviance_outcome")
@@ -151,9 +188,11 @@ class DevianceResults(DecompositionResults[M, Components]):
     def cv_results(self) -> pd.DataFrame | None:
         """Each setting's mean held-out `deviance`, its `se`, and whether its fits `converged`.
 
-        None if the fit was not cross-validated.
+        `mse`, the name that every other model uses, repeats `deviance`: it is the mean squared
+        deviance residual. None if the fit was not cross-validated.
         """
-        return self._outcome.cv_results
+        table = self._outcome.cv_results
+        return None if table is None else table.assign(mse=table["deviance"])
 
     @derived
     def fittedvalues(self) -> Any:

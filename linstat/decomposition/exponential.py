@@ -42,13 +42,13 @@ class EPCA(DevianceModel):
     --------
     >>> from linstat import EPCA, datasets
     >>> EPCA("~ . - year", datasets.load("portal_rodents"), family="poisson")
-    <EPCA: 26 rows, 24 variables>
+    <EPCA model of ~ . - year; call .fit()>
     """
 
     _has_offset: bool
     _offset_column: str | None
 
-    _method: ClassVar[str] = "epca"
+    _name: ClassVar[str] = "EPCA"
     _tuning_name: ClassVar[str] = "penalty"
 
     def __init__(
@@ -59,6 +59,7 @@ class EPCA(DevianceModel):
         family: str | Mapping[Any, str] | Sequence[str],
         offset: Any = None,
     ) -> None:
+        self._refuse_dask(table, data, offset)
         self._has_offset = offset is not None
         self._offset_column = offset if isinstance(offset, str) else None
         table, data = (data, None) if table is None else (table, data)

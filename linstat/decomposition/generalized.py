@@ -29,10 +29,10 @@ class GPCA(DevianceModel):
     --------
     >>> from linstat import GPCA, datasets
     >>> GPCA("~ . - party", datasets.load("house_votes"), family="binomial")
-    <GPCA: 435 rows, 16 variables>
+    <GPCA model of ~ . - party; call .fit()>
     """
 
-    _method: ClassVar[str] = "gpca"
+    _name: ClassVar[str] = "GPCA"
     _tuning_name: ClassVar[str] = "m"
 
     def __init__(
@@ -43,6 +43,7 @@ class GPCA(DevianceModel):
         family: str | Mapping[Any, str] | Sequence[str],
         weights: Any = None,
     ) -> None:
+        self._refuse_dask(table, data, weights)
         if is_by_cell(weights):
             sample = self._read(table, data, family)
             cell_weights = read_cell_weights(sample, weights, sample.held.block().x)

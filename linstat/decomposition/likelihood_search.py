@@ -59,6 +59,12 @@ class LikelihoodSearch:
             )
         return self._estimates[count]
 
+    @property
+    def unsettled(self) -> list[int]:
+        """The counts for which EM ran out of iterations on its way to a finite maximum."""
+        found = self._estimates.items()
+        return [count for count, each in found if not each.converged and np.isfinite(each.llf)]
+
     def compare(self, counts: Sequence[int] | None) -> tuple[pd.DataFrame, list[str]]:
         """Return the criteria of `counts`, or of enough counts to pass the best, and notes."""
         if counts is not None:

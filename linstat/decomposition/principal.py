@@ -36,6 +36,8 @@ class PCA(Decomposition):
 
     _standardize: bool
 
+    _name = "PCA"
+
     def __init__(
         self,
         table: Any = None,
@@ -209,7 +211,8 @@ class PCAResults(DecompositionResults[PCA, Subspace], OutlierViews):
         ]
         columns = {"std dev": np.sqrt(variances), "variance": variances, "share": shares}
         columns["cumulative"] = np.cumsum(shares)
-        return self._summary("Principal Component Analysis", facts, columns)
+        notes = self._dominance_notes("pass standardize=True")
+        return self._summary("Principal Component Analysis", facts, columns, notes)
 
     def _shares(self) -> Vector:
         return (self._leading_values / self._total_norm) ** 2

@@ -37,10 +37,13 @@ _MOST_VARIABLES_IN_COV = 20_000
 class PPCA(Decomposition):
     """Probabilistic PCA. The arguments are those of `ppca`."""
 
+    _name = "PPCA"
+
     def __init__(
         self, table: Any = None, data: Any = None, *, missing: str = "keep", subset: Any = None
     ) -> None:
         missing = check_choice("missing", missing, ("keep", "drop", "raise"))
+        self._refuse_dask(table, data)
         self._sample = from_table(table, data, Options(missing, subset=subset))
 
     def fit(
@@ -84,8 +87,11 @@ class PPCA(Decomposition):
             )
         count = int(criteria["n_components"][criteria["bic"].idxmin()])
         estimate = search.estimate(count)
-        if not estimate.converged:
-            message = f"EM had not converged after {plural(max_iter, 'iteration')}. Raise max_iter."
+        if unsettled := search.unsettled:
+            message = f"EM had not converged after {plural(max_iter, 'iteration')}"
+            if unsettled != [count]:
+                message += f" for n_components {listing(map(str, unsettled))}, so BIC may mislead"
+            message += ". Raise max_iter."
             notes.append(warn(message, ConvergenceWarning))
         if empty.any():
             notes.append(f"Not counted in BIC, as wholly missing: {plural(empty.sum(), 'row')}.")
@@ -205,7 +211,8 @@ class PPCAResults(DecompositionResults[PPCA, Parameters]):
         choice = (
             f"BIC chose among {len(tried)} component counts from {tried.min()} to {tried.max()}."
         )
-        return self._summary("Probabilistic PCA", facts, columns, [choice] * (len(tried) > 1))
+        notes = [choice] * (len(tried) > 1) + self._dominance_notes("standardise them first")
+        return self._summary("Probabilistic PCA", facts, columns, notes)
 
     def _shares(self) -> Vector:
         variances = self._projection.variances

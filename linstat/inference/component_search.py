@@ -9,7 +9,7 @@ import pandas as pd
 from linstat.core.calibration import Calibration
 from linstat.core.factor import Factor
 from linstat.core.types import Matrix
-from linstat.exceptions import DataError
+from linstat.exceptions import DataError, warn
 from linstat.inference.cross_validation import Folds, Scores
 from linstat.stored import stored
 
@@ -72,8 +72,12 @@ class Search:
                 counts = np.arange(1, tried + 1)
                 notes += scores.warn_at_edge("n_components", counts, None, "Raise max_components.")
         error = float(mse[row, chosen - 1])
-        if error > surface.mean_only:
-            notes.append("In cross-validation this fit predicts worse than one with no predictors.")
+        if error > surface.mean_only * (1 + _TIE):
+            message = (
+                "In cross-validation this fit predicts worse than one with no predictors: the mean "
+                f"squared error is {error:.4g} against {surface.mean_only:.4g}."
+            )
+            notes.append(warn(message))
         table = pd.DataFrame(
             {
                 "psi": np.repeat(self.psis, tried),
@@ -84,6 +88,10 @@ class Search:
         )
         used = rule if count is None else None
         return Choice(chosen, self.psis[row], self.folds.method, used, table, error, notes)
+
+    def error(self, count: int) -> float:
+        """Return the mean squared error with `count` components at the first psi."""
+        return float(self._surface(count).mse[0, -1])
 
     @property
     def _greatest_rank(self) -> int:

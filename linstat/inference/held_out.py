@@ -44,8 +44,11 @@ class Trial:
 
     def run(
         self, data: Observations, splits: Iterable[Split], candidates: Sequence[tuple[int, float]]
-    ) -> tuple[Scores, Mask]:
-        """Return each candidate's mean held-out deviance, and whether all its fits converged."""
+    ) -> tuple[Scores, Mask, float]:
+        """Return each candidate's mean held-out deviance, and whether all its fits converged.
+
+        The last value is the held-out deviance of the null model.
+        """
         try:
             folds = [self._fold(data, split, candidates) for split in splits]
         except DataError as error:
@@ -56,12 +59,15 @@ class Trial:
                 "cv holds out no cell that could be predicted: each is missing, or in a column "
                 "that is constant without it. Use other folds."
             )
-        deviances, weights, converged = map(np.array, zip(*folds, strict=True))
-        return Scores.pool(deviances, weights), np.asarray(converged.all(axis=0))
+        deviances, weights, converged, nulls = map(np.array, zip(*folds, strict=True))
+        # A fit that ran off has an infinite deviance, and no standard error.
+        with np.errstate(over="ignore", invalid="ignore"):
+            scores = Scores.pool(np.where(np.isnan(deviances), np.inf, deviances), weights)
+        return scores, np.asarray(converged.all(axis=0)), float(nulls.sum() / weights.sum())
 
     def _fold(
         self, data: Observations, split: Split, candidates: Sequence[tuple[int, float]]
-    ) -> tuple[Vector, float, Mask]:
+    ) -> tuple[Vector, float, Mask, float]:
         train = data.without(split.hidden)
         # A column that is constant in the fold is left out of the score, for all candidates alike.
         coding = learn_coding(train, self.families, self.dispersed)
@@ -85,7 +91,12 @@ class Trial:
                     each = unseen.column_deviance(subspace.mean, scores, subspace.loadings)
                     deviances[place] += each.sum()
         weight = sum(c.x.size if c.weights is None else c.weights.sum() for _, c in parts)
-        return deviances, float(weight), converged
+        mean = coding.cells(train).null_mean
+        null = sum(
+            c.column_deviance(mean, np.zeros((len(c.x), 1)), np.zeros((len(mean), 1))).sum()
+            for _, c in parts
+        )
+        return deviances, float(weight), converged, float(null)
 
 
 def make_splits(sample: Sample, data: Observations, cv: Any, seed: int) -> Iterator[Split]:

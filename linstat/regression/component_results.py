@@ -118,15 +118,16 @@ class ComponentResults(RegressionResults, OutlierViews):
             ("R-squared", self.rsquared),
             ("RMSE, fitted rows", np.sqrt(squares[-1] / self.nobs)),
         ]
-        columns = {"X share": shares, "X cumulative": np.cumsum(shares)}
+        columns = {"X explained": np.cumsum(shares)}
         columns["R-squared"] = 1 - squares[1:] / (squares[0] or np.nan)
         columns["RMSE"] = np.sqrt(squares[1:] / self.nobs)
         if self._choice is not None:
             facts.append(("RMSE, cross-validated", np.sqrt(self._choice.mse)))
             columns["CV RMSE"] = np.sqrt(self._curve()["mse"].to_numpy()[: self.n_components])
+        by_count = pd.DataFrame(columns, index=pd.RangeIndex(1, len(shares) + 1, name="components"))
         tables = [
             facts_table(facts),
-            Table(pd.DataFrame(columns, index=self._components)),
+            Table(by_count, "The fit with the first components"),
             Table(*self._leading_coefficients()),
         ]
         return Summary(self._title, tables, [*self._notes, *self._methods()])
@@ -169,11 +170,10 @@ class ComponentResults(RegressionResults, OutlierViews):
         """The variance of a prediction's error, as it would be at zero leverage."""
         if self._is_exact or self._is_least_squares:
             return np.nan if self._is_exact else self._scale
-        choice = self._choice or self.model._search([self._psi]).choose(
-            self.n_components, None, "min"
-        )
+        choice = self._choice
+        mse = choice.mse if choice else self.model._search([self._psi]).error(self.n_components)
         mean_leverage = 1 - self._df_resid / self.nobs
-        return max(self._scale, choice.mse / (1 + mean_leverage))
+        return max(self._scale, mse / (1 + mean_leverage))
 
     def _monitor(self) -> Monitor:
         return self._residual_monitor
@@ -199,11 +199,13 @@ class ComponentResults(RegressionResults, OutlierViews):
         table = self._searched().table
         return table[table["psi"] == self._psi]
 
-    def _plot_column(self, name: str, title: str, label: str, ax: "Axes | None") -> "Figure":
+    def _plot_column(
+        self, name: str, title: str, label: str, ax: "Axes | None", guide: float = 0
+    ) -> "Figure":
         from linstat.report.component_plots import plot_by_variable
 
         values = self.coef_table()[[name]].iloc[int(self._design.intercept) :]
-        return plot_by_variable(values, title, label, ax)
+        return plot_by_variable(values, title, label, ax, guide)
 
     def _leading_coefficients(self) -> tuple[pd.DataFrame, str]:
         table, first = self.coef_table(), int(self._design.intercept)
@@ -213,7 +215,9 @@ class ComponentResults(RegressionResults, OutlierViews):
         sizes = np.abs(self._projection.weights @ self._score_slopes)
         largest = np.sort(np.argsort(-sizes, kind="stable")[:_SUMMARY_COEFFICIENTS])
         kind = "largest when standardised" if self.model._standardize else "largest"
-        title = f"Coefficients: the {_SUMMARY_COEFFICIENTS} {kind} of {len(sizes):,}"
+        title = (
+            f"Coefficients: the {_SUMMARY_COEFFICIENTS} {kind} of {len(sizes):,}; see coef_table()"
+        )
         return table.iloc[np.r_[:first, first + largest]], title
 
     def _methods(self) -> list[str]:
@@ -222,8 +226,8 @@ class ComponentResults(RegressionResults, OutlierViews):
         if (choice := self._choice) is not None:
             chosen = {
                 None: "The number of components was given.",
-                "min": "This number has the least error.",
-                "1se": "This is the fewest within one standard error of the least error.",
+                "min": f"The error is least with {choice.count}.",
+                "1se": f"{choice.count} is the fewest within one standard error of the least.",
             }[choice.rule]
             psis, counts = choice.table["psi"].nunique(), choice.table["n_components"].max()
             over = f" and chose among {psis} values of psi" * (psis > 1)
@@ -252,8 +256,8 @@ class PLSResults(ComponentResults):
         return super().coef_table().assign(vip=np.r_[[np.nan] * self._design.intercept, self.vip])
 
     def plot_vip(self, *, ax: "Axes | None" = None) -> "Figure":
-        """Plot `vip` as bars, or as a curve if there are many predictors."""
-        return self._plot_column("vip", "Variable importance in projection", "VIP", ax)
+        """Plot `vip` as bars, or as a curve if there are many predictors, with a line at 1."""
+        return self._plot_column("vip", "Variable importance in projection", "VIP", ax, guide=1)
 
 
 @stored("continuum_results")

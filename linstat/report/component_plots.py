@@ -8,14 +8,15 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
-from linstat.core.types import Vector
+from linstat.core.types import Matrix, Vector
 from linstat.exceptions import ArgumentError
 from linstat.report import figures
 
 _MOST_BARS = 30
 _MOST_ARROWS = 20
+_LEAST_TIP_GAP = 0.12
 _MOST_LABELS = 8
 _MOST_GROUPS = 20
 _INK = "#333333"
@@ -62,7 +63,7 @@ def plot_biplot(
     longest = np.abs(loadings.to_numpy()).max(axis=0)
     shares = loadings.to_numpy() / np.where(longest > 0, longest, 1)
     stretch = 0.85 * np.where(reach > 0, reach, 1)
-    shown = np.argsort(-np.hypot(*shares.T), kind="stable")[:_MOST_ARROWS]
+    shown = _distinct_arrows(shares)
     tips = shares[shown] * stretch
     for tip in tips:
         arrow = {"arrowstyle": "-|>", "color": _INK, "linewidth": 0.9, "shrinkA": 0, "shrinkB": 0}
@@ -73,11 +74,13 @@ def plot_biplot(
     figures.label_points(
         ax, tips[:, 0], tips[:, 1], loadings.index[shown], color=_INK, bbox=backing
     )
-    part = f": the {len(shown)} longest of {len(loadings)} arrows" * (len(shown) < len(loadings))
+    part = f": {len(shown)} of {len(loadings):,} arrows" * (len(shown) < len(loadings))
     return figures.finish(ax, f"Biplot{part}", *scores.columns)
 
 
-def plot_by_variable(values: pd.DataFrame, title: str, label: str, ax: Axes | None) -> Figure:
+def plot_by_variable(
+    values: pd.DataFrame, title: str, label: str, ax: Axes | None, guide: float = 0
+) -> Figure:
     """Draw each column of `values` over the variables: as curves if they are many, else as bars."""
     count, series = values.shape
     colours = _colours(series)
@@ -89,7 +92,7 @@ def plot_by_variable(values: pd.DataFrame, title: str, label: str, ax: Axes | No
             ax.plot(x, y, color=c, lw=1.3)[0]
             for y, c in zip(values.T.to_numpy(), colours, strict=True)
         ]
-        ax.axhline(0, color=figures.GUIDE, linewidth=0.8, zorder=0)
+        ax.axhline(guide, color=figures.GUIDE, linewidth=0.8, zorder=0)
         labels = ("Variable number" if places is None else "Variable", label)
     else:
         ax = figures.axes(ax, (6.4, max(3.2, 1 + count * (0.18 + 0.04 * series))))
@@ -100,7 +103,7 @@ def plot_by_variable(values: pd.DataFrame, title: str, label: str, ax: Axes | No
         ]
         ax.set_yticks(rows, [figures.plain(name, 32) for name in values.index])
         ax.set_ylim(count - 0.5, -0.5)
-        ax.axvline(0, color=figures.GUIDE, linewidth=0.8)
+        ax.axvline(guide, color=figures.GUIDE, linewidth=0.8)
         labels = (label, "")
     if series > 1:
         figures.legend(ax, handles, values.columns, loc="upper left", bbox_to_anchor=(1, 1))
@@ -142,6 +145,9 @@ def plot_cv_curve(results: pd.DataFrame, chosen: int, title: str, ax: Axes | Non
     if 0 < 20 * mse.min() < mse.max():
         ax.set_yscale("log")
         ax.set_ylim(bottom=mse.min() / 2)
+        if mse.max() < 1000 * mse.min():
+            ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            ax.yaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     names = ["mean squared error", "one standard error", f"chosen: {chosen}"]
     figures.legend(ax, [curve, band, mark], names)
@@ -164,9 +170,25 @@ def plot_cv_surface(
     names = {0.0: "0 (OLS)", 0.5: "0.5 (PLS)", 1.0: "1 (PCR)"}
     ax.set_yticks(range(len(grid)), [names.get(value, f"{value:g}") for value in grid.index])
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    mark = ax.plot(chosen, grid.index.get_loc(psi), "*", color=figures.ACCENT, ms=14, mec="white")
-    figures.legend(ax, mark, [f"chosen: {chosen} at psi = {psi:g}"], loc="upper left")
-    return figures.finish(ax, title, "Components", "psi")
+    ax.plot(chosen, grid.index.get_loc(psi), "*", color=figures.ACCENT, ms=14, mec="white")
+    # In a legend the star would lie on the surface, and read as a second choice.
+    return figures.finish(ax, f"{title}: chose {chosen} at psi = {psi:g}", "Components", "psi")
+
+
+def _distinct_arrows(tips: Matrix) -> list[int]:
+    """Return the longest arrows. If some must go, first those that end beside a longer one.
+
+    In a spectrum the longest are all neighbours, and would make one unreadable bundle.
+    """
+    lengths = np.hypot(*tips.T)
+    order = np.argsort(-lengths, kind="stable")
+    if len(order) <= _MOST_BARS:
+        return [int(at) for at in order[:_MOST_ARROWS]]
+    shown: list[int] = []
+    while len(order) and len(shown) < _MOST_ARROWS:
+        shown.append(int(order[0]))
+        order = order[np.hypot(*(tips[order] - tips[order[0]]).T) > _LEAST_TIP_GAP]
+    return shown
 
 
 def _draw_points(ax: Axes, x: Vector, y: Vector, color: pd.Series | None, **style: float) -> None:

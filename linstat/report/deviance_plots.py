@@ -39,7 +39,7 @@ def plot_cv(results: pd.DataFrame, chosen: pd.Series, tuning: str, ax: Axes | No
     values = np.unique(results[along])
     if along == "n_components":
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    elif 0 < 20 * values[0] < values[-1]:
+    elif 0 < 10 * values[0] < values[-1]:
         ax.set_xscale("log")
     if 0 < 20 * results["deviance"].min() < results["deviance"].max():
         ax.set_yscale("log")

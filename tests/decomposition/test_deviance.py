@@ -28,6 +28,11 @@ from linstat import (
 )
 from tests.decomposition.deviance_cases import MIXED, REFERENCE, deviance, simulate, votes
 
+# Tables that are small enough to refit by hand are too small to predict well.
+POOR_FITS_ALLOWED = pytest.mark.filterwarnings(
+    "ignore:.*(predicts worse than|at the edge of the values):linstat.LinstatWarning"
+)
+
 pytestmark = pytest.mark.parametrize("method", [gpca, epca])
 each_family = pytest.mark.parametrize("family", [*REFERENCE, MIXED], ids=[*REFERENCE, "mixed"])
 TUNING = {gpca: "m", epca: "penalty"}
@@ -239,12 +244,14 @@ def test_cross_validation_finds_the_number_of_components(method, family, strengt
     assert fit.deviance == model.fit(2).deviance
 
 
+@POOR_FITS_ALLOWED
 def test_held_out_deviance_equals_refits_by_hand(method):
     x, name = simulate("binomial", gaps=0.1)[0], TUNING[method]
     labels = np.random.default_rng(0).integers(3, size=x.shape)
     fit = method(x, family="binomial").fit([1, 2], cv=labels, **{name: [2, 3]})
     table = fit.cv_results
-    assert list(table) == ["n_components", name, "deviance", "se", "converged"]
+    assert list(table) == ["n_components", name, "deviance", "se", "converged", "mse"]
+    assert table["mse"].equals(table["deviance"])
     for count, tuning, pooled in zip(*(table[column] for column in list(table)[:3]), strict=True):
         total = 0
         for hidden in (labels == label for label in range(3)):
@@ -255,6 +262,7 @@ def test_held_out_deviance_equals_refits_by_hand(method):
     assert (fit.n_components, getattr(fit, name)) == (best["n_components"], best[name])
 
 
+@POOR_FITS_ALLOWED
 def test_folds_of_rows(method):
     x = simulate("binomial", n=24, strength=1.5)[0]
     model = method(x, family="binomial")
@@ -280,6 +288,7 @@ def test_folds_of_rows(method):
             score(cv)
 
 
+@POOR_FITS_ALLOWED
 def test_folds_are_repeatable_and_cv_alone_searches_the_components(method):
     model = method(simulate("binomial", p=4, strength=2)[0], family="binomial")
     one, same, other = (model.fit(cv=2, random_state=seed).cv_results for seed in (0, 0, 1))
@@ -288,6 +297,7 @@ def test_folds_are_repeatable_and_cv_alone_searches_the_components(method):
     assert not one.equals(other)
 
 
+@POOR_FITS_ALLOWED
 def test_saving(method, tmp_path):
     x = simulate(MIXED, n=77, gaps=0.1)[0]
     by_row = {"weights" if method is gpca else "offset": np.linspace(1, 2, 77)}

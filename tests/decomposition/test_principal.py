@@ -206,3 +206,12 @@ def test_a_saved_fit_works_as_before(remove_data):
             _ = loaded.scores
     else:
         assert_frame_equal(loaded.scores, fit.scores)
+
+
+def test_reprs_say_what_was_fitted_and_what_to_call():
+    model = pca("~ bill_length_mm + body_mass_g", SIZES)
+    assert repr(model) == "<PCA model of ~ bill_length_mm + body_mass_g; call .fit()>"
+    expected = "<PCA fit of 4 variables: 342 rows, 2 components; see .summary()>"
+    assert repr(pca(SIZES).fit(2)) == expected
+    given = PCA.from_covariance(SIZES.cov()).fit(1)
+    assert repr(given) == "<PCA fit of 4 variables: 1 component; see .summary()>"

@@ -58,8 +58,8 @@ def test_agrees_with_r(name, method, case, rows):
         assert_allclose(fit.params[1:], slopes, atol=1e-8 * np.abs(slopes).max())
     assert_allclose(twelve.cv_results["mse"], expected["loo_mse"], rtol=1e-8)
     assert_allclose(twelve.predict(TECATOR[210:]), expected["predicted"], rtol=1e-8)
-    shares = twelve.summary().tables[1].frame["X share"]
-    assert_allclose(shares, expected["x_explained"], rtol=1e-7)
+    shares = twelve.summary().tables[1].frame["X explained"]
+    assert_allclose(np.diff(shares, prepend=0), expected["x_explained"], rtol=1e-7)
     if name == "pls":
         assert_allclose(three.vip, expected["vip"], rtol=1e-8)
 
@@ -263,3 +263,12 @@ def test_collinear_predictors_share_their_coefficient_and_the_summary_says_so():
     slope = np.polyfit(TECATOR["water"], TECATOR["fat"], 1)[0]
     assert_allclose(fit.params[1:], [slope / 5, 2 * slope / 5])
     assert "rank 1" in fit.summary().notes[0]
+
+
+def test_predicting_worse_than_the_mean_warns():
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((30, 40)), rng.standard_normal(30)
+    null = np.mean(((y - y.mean()) * 30 / 29) ** 2)
+    with pytest.warns(linstat.DataWarning, match=f"no predictors.* against {null:.4g}"):
+        fit = PLS(y, x).fit(5, cv="loo")
+    assert "predicts worse" in fit.summary().notes[0]

@@ -87,3 +87,14 @@ def test_the_surface_has_a_cell_for_each_psi_and_count():
     fit = continuum("body_mass_g ~ species + bill_depth_mm", PENGUINS).fit(psi=[0.2, 0.7], cv=3)
     cells = fit.plot_cv().axes[0].collections[0].get_array()
     assert_allclose(np.ravel(cells) ** 2, fit.cv_results["mse"])
+
+
+def test_a_spectrums_biplot_spreads_its_arrows_over_the_wavelengths(fat):
+    names = [text.get_text() for text in fat.plot_biplot().axes[0].texts if text.get_text()]
+    places = np.sort([int(name.removeprefix("x_")) for name in names])
+    assert len(places) >= 10
+    assert np.diff(places).max() < 40
+
+
+def test_vip_is_drawn_against_a_line_at_one(fat):
+    assert list(fat.plot_vip().axes[0].lines[-1].get_ydata()) == [1, 1]
