@@ -11,9 +11,6 @@ column, so columns are projected out, most correlated first, until that is at th
 A lasso for z_j would leave part of each close neighbour in it, and non-zero coefficients would
 then be covered too rarely.
 
-The intercept needs ``means @ b``, which gets a score of its own. Summing the corrected slopes would
-add up all their small biases.
-
 With rows to spare, every other column is projected out. The result is then least squares, exactly.
 """
 
@@ -76,50 +73,37 @@ def debias(
         return Debiased(undefined, undefined, np.nan, 0, exact=False)
     resid = y - x @ (coef * norms)
     chance = min(np.sqrt(2 * np.log(max(varying, 2)) / size), _LARGEST_CORRELATION)
-    # Each estimate moves with the residual along z / |z|^2.
-    reach, products = np.zeros(len(coef) + 1), np.zeros(len(coef) + 1)
+    # Each estimate moves with the residual along z / |z|^2: keep their lengths and their sum.
+    reach, products, combined = np.empty(len(coef)), np.empty(len(coef)), np.zeros(len(y))
     for group in (np.flatnonzero(~free), *np.flatnonzero(free)[:, None]):
-        reach[group], products[group] = _moves(x, resid, group, free, chance, size // 2, step)
-    if means.any():
-        # With this column's coefficient traded for means @ coef, the others lose a share of it.
-        pivot = np.abs(means).argmax(keepdims=True)
-        shares = means / means[pivot]
-        shares[pivot] = 0
-        traded = x - x[:, pivot] * shares
-        moves = _moves(traded, resid, pivot, free, chance, size // 2, lambda: None)
-        reach[-1:], products[-1:] = np.abs(means[pivot]) * moves[0], means[pivot] * moves[1]
-    length, units = np.linalg.norm(resid), np.append(norms, 1.0)
+        others = free.copy()
+        others[group] = False
+        left = Controls(x, others).residual(x)
+        sizes = np.linalg.norm(left, axis=0)
+        units = np.ascontiguousarray((left / np.where(sizes > _NEGLIGIBLE, sizes, np.inf)).T)
+        for start in range(0, len(group), _COLUMNS_AT_ONCE):
+            columns = group[start : start + _COLUMNS_AT_ONCE]
+            z = _scores(units, columns, chance, size // 2) * sizes[columns, None]
+            lengths = np.linalg.norm(z, axis=1)
+            reach[columns] = 1 / np.where(lengths > _NEGLIGIBLE, lengths, np.nan)
+            z *= reach[columns, None] ** 2
+            products[columns] = z @ resid
+            counts = means[columns] != 0
+            combined += means[columns][counts] @ z[counts]
+            for _ in columns:
+                step()
+    if combined.any():
+        # The slopes' small biases add up in means @ coef, if they share a sign. Like each
+        # z / |z|^2, the sum's direction must answer one for one to a change in its own target.
+        unit = means / np.abs(means).max()
+        combined *= (means @ unit) / (combined @ (x @ unit))
+    length = np.linalg.norm(resid)
     sigma = float(np.sqrt(size) / df_resid * length)
-    estimates = np.append(coef, means @ (coef * norms)) + size / df_resid * products / units
+    correction = size / df_resid * np.append(products / norms, combined @ resid)
+    se = sigma * np.append(reach / norms, np.linalg.norm(combined))
+    estimates = np.append(coef, means @ (coef * norms)) + correction
     underfitted = bool(np.abs(resid @ x).max() > _BEYOND_CHANCE * chance * length)
-    return Debiased(estimates, sigma * reach / units, sigma, df_resid, False, underfitted)
-
-
-def _moves(
-    x: Matrix,
-    resid: Vector,
-    group: Indices,
-    free: Mask,
-    chance: float,
-    max_steps: int,
-    step: Callable[[], object],
-) -> tuple[Vector, Vector]:
-    """Return 1 / |z| and z'resid / |z|^2 for each column of `group`."""
-    others = free.copy()
-    others[group] = False
-    left = Controls(x, others).residual(x)
-    sizes = np.linalg.norm(left, axis=0)
-    units = np.ascontiguousarray((left / np.where(sizes > _NEGLIGIBLE, sizes, np.inf)).T)
-    reach, products = np.empty(len(group)), np.empty(len(group))
-    for start in range(0, len(group), _COLUMNS_AT_ONCE):
-        part = slice(start, start + _COLUMNS_AT_ONCE)
-        z = _scores(units, group[part], chance, max_steps) * sizes[group[part], None]
-        lengths = np.linalg.norm(z, axis=1)
-        reach[part] = 1 / np.where(lengths > _NEGLIGIBLE, lengths, np.nan)
-        products[part] = z @ resid * reach[part] ** 2
-        for _ in lengths:
-            step()
-    return reach, products
+    return Debiased(estimates, se, sigma, df_resid, exact=False, underfitted=underfitted)
 
 
 def _scores(units: Matrix, columns: Indices, chance: float, max_steps: int) -> Matrix:

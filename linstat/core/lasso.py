@@ -49,7 +49,7 @@ class LassoPath:
 def largest_alpha(x: Matrix, y: Vector, factors: Vector) -> float:
     """Return the smallest lasso penalty at which every penalised coefficient is zero."""
     controls = Controls(x, factors == 0)
-    slopes = np.abs(controls.residual(y) @ x)
+    slopes = np.abs(controls.residual(y) @ controls.residual(x))
     return float(np.max(slopes[factors > 0] / factors[factors > 0], initial=0.0))
 
 

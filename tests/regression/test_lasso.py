@@ -191,6 +191,11 @@ def test_one_row_cannot_be_debiased():
         assert np.isnan(fit.debiased().bse).all()
 
 
+def test_the_default_penalties_are_not_rounding_error():
+    x, y = problem(30, 1)
+    assert Lasso(y, x * [1, 3], penalty_factor=[0, 1]).path().index[0] == 1
+
+
 def test_gcv_is_only_for_ridge():
     with pytest.raises(LinstatError, match="only for ridge"):
         Lasso([1, 2, 4], [1, 2, 3]).fit(cv="gcv")
