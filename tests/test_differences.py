@@ -7,6 +7,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy import stats as laws
+from statsmodels.iolib import summary2
 from statsmodels.stats.outliers_influence import OLSInfluence, variance_inflation_factor
 
 from linstat import (
@@ -19,9 +20,11 @@ from linstat import (
     anova_lm,
     gls,
     ols,
+    summary_col,
     wls,
 )
-from linstat.api import stats
+from linstat.api import graphics, stats
+from tests.drawn import close_figures, points, texts  # noqa: F401
 from tests.regression.workflow_cases import CR2, GAP, R, close
 from tests.regression.workflow_cases import DATA as D
 
@@ -169,10 +172,23 @@ def test_no_panel_covariances(kind):
         ols("y ~ x", D).fit(cov_type=kind)
 
 
+def test_the_overall_pvalue_does_not_depend_on_what_was_read_first():
+    ours, theirs = both("y ~ x + z", **CLUSTERED)
+    read_first = theirs.f_pvalue
+    close(ours.f_pvalue, laws.f.sf(theirs.fvalue, 2, D["cl"].nunique() - 1))
+    differ(ours.f_pvalue, read_first)
+
+
 def test_labels_are_kept():
     for fit, kind in zip(both("y ~ x"), (pd.Series, np.ndarray), strict=True):
         values = fit.get_robustcov_results().bse, fit.resid_pearson, fit.predict()
         assert {type(each) for each in values} == {kind}
+
+
+def test_influence_members_are_arrays():
+    ours, theirs = both("y ~ x")
+    assert type(stats.OLSInfluence(ours).cooks_distance[0]) is np.ndarray
+    assert type(OLSInfluence(theirs).cooks_distance[0]) is pd.Series
 
 
 def test_counts_are_ints():
@@ -294,6 +310,70 @@ def test_an_aliased_column_has_infinite_vif():
     assert np.isfinite(variance_inflation_factor(columns, 0))
 
 
+@pytest.mark.filterwarnings("ignore:het_goldfeldquandt")
+def test_goldfeld_quandt_with_unequal_parts():
+    ordered = D.sort_values("x", kind="stable")
+    early, late = (smf.ols("y ~ x + z", rows).fit() for rows in (ordered[:20], ordered[20:]))
+    ratio, pvalue, _ = stats.het_goldfeldquandt(D["y"], X, idx=1, split=20)
+    close(ratio, late.scale / early.scale)
+    close(pvalue, laws.f.sf(ratio, late.df_resid, early.df_resid))
+    differ(pvalue, sm.stats.het_goldfeldquandt(D["y"], X, idx=1, split=20)[1])
+    with pytest.raises(DataError, match="more rows"):
+        stats.het_goldfeldquandt(D["y"], X, split=3)
+
+
+def test_summary_col_adds_the_count_and_notes():
+    ours, theirs = both("y ~ x", cov_type="HC3")
+    assert summary_col(ours).tables[0].loc["N"].tolist() == [str(len(D))]
+    assert "HC3" in summary_col(ours).as_text()
+    assert "N" not in summary2.summary_col([theirs]).tables[0].index
+    assert "HC3" not in summary2.summary_col([theirs]).as_text()
+
+
+def test_summary_col_shows_tiny_and_aliased_coefficients():
+    ours, theirs = both_warned("y ~ x + twice + z", TWICE.assign(z=1e8 * D["z"]))
+    cells = summary_col(ours).tables[0].iloc[:, 0]
+    assert cells["z"] == f"{ours.params['z']:.3e}"
+    assert cells["twice"] == "aliased"
+    their_cells = summary2.summary_col([theirs]).tables[0].iloc[:, 0]
+    assert float(their_cells["z"]) == 0
+    assert float(their_cells["twice"]) != 0
+
+
+def test_summary2_prints_as_summary_does_in_the_given_format():
+    ours, theirs = both("y ~ x")
+    assert ours.summary2().as_text().count("\n") == ours.summary().as_text().count("\n")
+    slope = f"{theirs.params['x']:.7f}"
+    assert slope in ours.summary2(float_format="%.7f").as_text()
+    assert slope not in theirs.summary2(float_format="%.7f").as_text()
+
+
+def test_graphics_use_the_weights():
+    ours, theirs = both_weighted("y ~ x + z")
+    x, y = points(graphics.plot_partregress_grid(ours, ["x"]).axes[0]).T
+    close(x @ y / (x @ x), theirs.params["x"])
+    x, y = sm.graphics.plot_partregress_grid(theirs, ["x", "z"]).axes[0].lines[0].get_xydata().T
+    differ(x @ y / (x @ x), theirs.params["x"])
+
+
+@pytest.mark.filterwarnings("ignore:plot_partregress")
+def test_graphics_label_few_rows():
+    arguments = "y", "x", ["z"], D
+    assert 10 <= len(texts(graphics.plot_partregress(*arguments).axes[0])) <= 20
+    assert len(texts(sm.graphics.plot_partregress(*arguments).axes[0])) == len(D)
+    ours, theirs = both("y ~ x + z")
+    assert 10 <= len(texts(graphics.influence_plot(ours, alpha=0.9).axes[0])) <= 20
+    assert len(texts(sm.graphics.influence_plot(theirs, alpha=0.9).axes[0])) > 20
+
+
+def test_qqplot_drops_missing_values():
+    ours, theirs = (qq(HOLED["x"]).axes[0] for qq in (graphics.qqplot, sm.qqplot))
+    complete = sm.qqplot(HOLED["x"].dropna()).axes[0].lines[0].get_xydata()
+    close(ours.lines[0].get_xydata(), complete)
+    assert "1 value missing" in ours.get_title()
+    differ(theirs.lines[0].get_xydata()[:-1], complete)
+
+
 def test_aic_counts_no_variance():
     close([ols("y ~ a + x + z", D).fit().aic + 2, ar1().fit("ml").aic + 2], R["aic"])
 
@@ -339,3 +419,5 @@ def test_weighted_breusch_pagan():
     close(statistic, sm.stats.het_breuschpagan(theirs.wresid, theirs.model.exog)[0])
     close(pvalue, laws.chi2.sf(statistic, 4))
     differ(statistic, R["weighted_pagan"][0])
+    advice = ours.check_assumptions(alpha=0.999).loc["Breusch-Pagan", "advice"]
+    assert advice.endswith("other weights")

@@ -17,7 +17,7 @@ import statsmodels.api
 import statsmodels.formula.api
 from matplotlib.figure import Figure
 from statsmodels.graphics import regressionplots
-from statsmodels.stats.outliers_influence import variance_inflation_factor
+from statsmodels.stats.outliers_influence import OLSInfluence, variance_inflation_factor
 
 import linstat.api
 import linstat.formula.api
@@ -29,6 +29,7 @@ SHARED = {"np": np, "patsy": patsy, "d": D, "sigma": 0.4**LAGS, "new": D.iloc[[5
 THEIRS = SHARED | {"sm": statsmodels.api, "smf": statsmodels.formula.api}
 OURS = SHARED | {"sm": linstat.api, "smf": linstat.formula.api}
 THEIRS["vif"], OURS["vif"] = variance_inflation_factor, linstat.api.stats.variance_inflation_factor
+THEIRS["OLSInfluence"], OURS["OLSInfluence"] = OLSInfluence, linstat.api.stats.OLSInfluence
 
 FRAME = "sm.add_constant(d[['x', 'z', 'flag']])"
 ARRAY = "sm.add_constant(d[['x', 'z', 'flag']].to_numpy())"
@@ -85,6 +86,8 @@ RESULTS = [
     *members("fit", "HC0_se HC1_se HC2_se HC3_se k_constant summary2().tables[1]"),
     *members("fit.model", "exog endog exog_names endog_names wexog wendog nobs df_model df_resid"),
     "fit.get_prediction().conf_int(alpha=0.1)",
+    *members("fit", "eigenvals cov_HC0 cov_HC1 cov_HC2 cov_HC3"),
+    "fit.summary2(float_format='%.1f').tables[1]",
     "fit.t_test(eye).df_denom",
     "len(fit.summary().tables)",
     "fit.summary().tables[1].data[0]",
@@ -139,6 +142,13 @@ FORMULA = [
     "sm.stats.het_breuschpagan(fit.resid, fit.model.exog, robust=False)",
     "sm.stats.het_white(fit.resid, fit.model.exog)",
     f"sm.stats.het_white(fit.resid, {FRAME}, interaction_terms=False)",
+    "fit.f_test('(a[T.q] = a[T.r]), (x / 2 = 1)').pvalue",
+    "sm.stats.diagnostic.het_goldfeldquandt(fit.resid, fit.model.exog)",
+    f"sm.stats.het_goldfeldquandt(d['y'], {FRAME}, None, 40, 10, 'decreasing')",
+    f"sm.stats.het_goldfeldquandt(d['y'], {FRAME}, None, 50, 0.1, 'two-sided')",
+    "sm.stats.stattools.durbin_watson(fit.resid)",
+    "OLSInfluence(fit).summary_frame()",
+    "sm.tools.add_constant(d['x'])",
     "sm.stats.durbin_watson(d[['x', 'z']])",
     "sm.stats.jarque_bera(d[['x', 'z']].T, axis=1)",
     f"[vif({FRAME}, column) for column in range(4)]",

@@ -1,7 +1,7 @@
 """statsmodels' names, for ``import linstat.api as sm``."""
 
 from linstat import datasets
-from linstat.api import graphics, stats
+from linstat.api import graphics, stats, tools
 from linstat.api.graphics import qqplot
 from linstat.data.constant import add_constant
 from linstat.formula import api as formula
@@ -20,4 +20,5 @@ __all__ = [
     "load",
     "qqplot",
     "stats",
+    "tools",
 ]

@@ -73,7 +73,7 @@ def assumptions_table(
         steps = shape["durbin_watson"]
         watson = steps, auxiliary.durbin_watson_pvalue(sample, solution, steps)
         godfrey = auxiliary.serial_test(sample, solution, lags).lagrange()[:2]
-    spread = "use cov_type='HC3', or wls"
+    spread = f"use cov_type='HC3', or {'other weights' if sample.weighted else 'wls'}"
     serial = "if rows are in order, use HAC, CR2 or gls"
     if cov_type in _HETEROSKEDASTIC:
         spread = f"the {cov_type} errors allow for this"

@@ -104,18 +104,37 @@ class _Parser:
         self._text, self._names, self._at = text, names, 0
 
     def constraints(self) -> list[Vector]:
-        rows: list[Vector] = []
         try:
-            while not rows or self._take(","):
-                sides = [self._sum()]
-                while self._take("==") or self._take("="):
-                    sides.append(self._sum())
-                rows += sides if len(sides) == 1 else list(-np.diff(sides, axis=0))
+            rows = self._list()
         except RecursionError:
             raise self._error("its brackets nest too deeply") from None
         if self._rest():
             raise self._error(f"expected +, -, *, /, = or a comma before {shorten(self._rest())!r}")
         return [row + 0.0 for row in rows]
+
+    def _list(self) -> list[Vector]:
+        rows: list[Vector] = []
+        while not rows or self._take(","):
+            rows += self._bracketed_list() or self._equation()
+        return rows
+
+    def _bracketed_list(self) -> list[Vector]:
+        """Read ``(x = 1)``, or nothing if the bracket is only part of a side, as in ``(x) = 1``."""
+        if not self._rest().startswith("(") or self._names.match(self._text, self._at):
+            return []
+        start = self._at
+        self._at += 1
+        rows = self._list()
+        if self._take(")") and self._rest()[:1] in ("", ",", ")"):
+            return rows
+        self._at = start
+        return []
+
+    def _equation(self) -> list[Vector]:
+        sides = [self._sum()]
+        while self._take("==") or self._take("="):
+            sides.append(self._sum())
+        return sides if len(sides) == 1 else list(-np.diff(sides, axis=0))
 
     def _sum(self) -> Vector:
         value = self._product()

@@ -67,7 +67,7 @@ class Prediction:
     def df(self) -> Any:
         """The intervals' degrees of freedom: one number if the rows share it, inf if normal."""
         df = self._column("df")
-        distinct = [] if is_dask(df) else np.unique(df[~np.isnan(df)])
+        distinct = np.empty(0) if is_dask(df) else np.unique(df[~np.isnan(df)])
         return float(distinct[0]) if len(distinct) == 1 else df
 
     @property

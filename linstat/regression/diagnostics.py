@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from linstat.arguments import check_choice, check_count
 from linstat.core.block import Block
@@ -17,6 +18,7 @@ from linstat.data.sample import MemorySample
 from linstat.exceptions import ArgumentError, DataError, LimitError
 from linstat.inference import auxiliary
 from linstat.inference.auxiliary import Auxiliary, LMTest
+from linstat.inference.influence import Influence
 from linstat.inference.shape import Shape
 from linstat.regression.comparison import check_fit
 from linstat.regression.contrasts import WaldTest, wald_result
@@ -80,6 +82,67 @@ def het_white(resid: Any, exog: Any, interaction_terms: bool = True) -> LMTest:
         squares,
     )
     return Auxiliary.of(factor, 0, intercept=True).lagrange()
+
+
+def het_goldfeldquandt(
+    y: Any,
+    x: Any,
+    idx: int | None = None,
+    split: float | None = None,
+    drop: float | None = None,
+    alternative: str = "increasing",
+) -> tuple[float, float, str]:
+    """Test whether late rows vary more than early ones: ``F = scale_late / scale_early``.
+
+    Parameters
+    ----------
+    y, x : Series, frame or array
+        The response or residuals, and the design, with its constant. Each part has its own fit.
+    idx : int, optional
+        The position of a column of `x` to sort the rows by.
+    split, drop : int or float, optional
+        The rows in the first part, by default half, and those left out after it. A number
+        between 0 and 1 is a share of the rows.
+    alternative : {"increasing", "decreasing", "two-sided"}
+        How the variance would change.
+
+    Returns
+    -------
+    tuple
+        F, its p-value and `alternative`.
+
+    Examples
+    --------
+    >>> import linstat.api as sm
+    >>> fit = sm.formula.ols("invest ~ value", sm.datasets.load("grunfeld")).fit()
+    >>> sm.stats.het_goldfeldquandt(fit.resid, fit.model.exog, idx=1)[1] < 0.001
+    True
+    """
+    check_choice("alternative", alternative, ("increasing", "decreasing", "two-sided"))
+    response, columns = _paired(y, x, "y", "x")
+    n, width = columns.shape
+    if idx is not None:
+        if check_count("idx", idx, -width) >= width:
+            raise ArgumentError(f"x has {width} columns, so none at position {idx}.")
+        order = np.argsort(columns[:, idx], kind="stable")
+        response, columns = response[order], columns[order]
+    end = n // 2 if split is None else _row_count("split", split, n)
+    start = end + (0 if drop is None else _row_count("drop", drop, n))
+    if min(end, n - start) <= width:
+        raise DataError(
+            f"Each part needs more rows than the {width} columns. Check split and drop."
+        )
+    early, late = (
+        solve(factorise_arrays(columns[part], response[part]), intercept=False)
+        for part in (slice(end), slice(start, n))
+    )
+    if early.is_perfect or late.is_perfect:
+        raise DataError("A part is fitted perfectly, so it has no variance to compare.")
+    ratio = (late.rss / late.df_resid) / (early.rss / early.df_resid)
+    above = special.fdtrc(late.df_resid, early.df_resid, ratio)
+    below = special.fdtr(late.df_resid, early.df_resid, ratio)
+    pvalues = {"increasing": above, "decreasing": below, "two-sided": 2 * min(above, below)}
+    return float(ratio), float(pvalues[alternative]), alternative
 
 
 def durbin_watson(resids: Any, axis: int = 0) -> Any:
@@ -229,6 +292,19 @@ def variance_inflation_factor(exog: Any, exog_idx: int, *, standardize: bool = T
     return np.inf if solution.is_perfect else 1 + solution.ess / solution.rss
 
 
+def OLSInfluence(results: Any) -> Influence:
+    """Return ``results.get_influence()``.
+
+    Examples
+    --------
+    >>> import linstat.api as sm
+    >>> sm.stats.OLSInfluence(sm.formula.ols("invest ~ value", sm.datasets.load("grunfeld")).fit())
+    <Influence of 220 rows; see .summary_frame()>
+    """
+    check_fit(results, "OLSInfluence")
+    return Influence(results._sample, results._rule)
+
+
 def _numbers(values: Any, what: str) -> Matrix:
     if is_dask(values):
         raise DataError(f"{what} is a Dask collection. Use fit.check_assumptions(), or compute it.")
@@ -241,15 +317,26 @@ def _numbers(values: Any, what: str) -> Matrix:
     return array
 
 
-def _squares_and_columns(resid: Any, exog: Any, what: str) -> tuple[Vector, Matrix]:
-    """Return the squared residuals over their mean, and the columns that are not constant."""
+def _row_count(what: str, given: Any, n: int) -> int:
+    is_share = isinstance(given, float) and 0 < given < 1
+    return int(n * given) if is_share else check_count(what, given, 0)
+
+
+def _paired(resid: Any, exog: Any, name: str, what: str) -> tuple[Vector, Matrix]:
+    """Return a vector and the rows that go with it, matched by label if both have labels."""
     labelled = isinstance(resid, pd.Series) and isinstance(exog, pd.Series | pd.DataFrame)
     if labelled and exog.index.is_unique and resid.index.isin(exog.index).all():
         exog = exog.loc[resid.index]
-    residuals, x = _numbers(resid, "resid").squeeze(), _numbers(exog, what)
+    residuals, x = _numbers(resid, name).squeeze(), _numbers(exog, what)
     x = x.reshape(len(x), -1)
     if residuals.shape != (len(x),):
-        raise DataError(f"resid has shape {residuals.shape}, but {what} has {len(x):,} rows.")
+        raise DataError(f"{name} has shape {residuals.shape}, but {what} has {len(x):,} rows.")
+    return residuals, x
+
+
+def _squares_and_columns(resid: Any, exog: Any, what: str) -> tuple[Vector, Matrix]:
+    """Return the squared residuals over their mean, and the columns that are not constant."""
+    residuals, x = _paired(resid, exog, "resid", what)
     if not (varies := np.ptp(x, axis=0) > 0).any():
         raise DataError(f"{what} needs a column that is not constant.")
     squares = (residuals / (np.abs(residuals).max() or 1.0)) ** 2

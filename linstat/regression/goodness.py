@@ -7,7 +7,7 @@ import numpy as np
 
 from linstat.core.block import Block
 from linstat.core.solution import Solution
-from linstat.core.types import Vector
+from linstat.core.types import Matrix, Vector
 from linstat.derived import derived, kept
 from linstat.inference.covariance import estimate_covariance
 from linstat.inference.estimates import Estimates, Wald
@@ -90,10 +90,14 @@ class Goodness(LinearResults):
         """The ratio of the whitened design's extreme singular values. It depends on the units."""
         if self.aliased:
             return np.inf
-        factor = self._sample.factor()
-        design = factor.about(0 * factor.shift)[:, 1 - self._design.intercept : -1]
         inverse = self._estimates.coefficient_rows
-        return float(np.linalg.norm(design, 2) * np.linalg.norm(inverse, 2))
+        return float(np.linalg.norm(self._design_triangle(), 2) * np.linalg.norm(inverse, 2))
+
+    @derived
+    def eigenvals(self) -> Vector:
+        """The eigenvalues of ``X'S^-1 X``, largest first."""
+        roots = np.linalg.svd(self._design_triangle(), compute_uv=False)[: self._rule.rank]
+        return np.pad(roots**2, (0, len(self._design.names) - len(roots)))
 
     @derived
     def normalized_cov_params(self) -> Any:
@@ -131,6 +135,26 @@ class Goodness(LinearResults):
         """Robust standard errors with each squared residual divided by ``(1 - h)**2``."""
         return self._robust_errors("HC3")
 
+    @derived
+    def cov_HC0(self) -> Matrix:
+        """The covariance behind `HC0_se`, as an array."""
+        return self._robust_matrix("HC0")
+
+    @derived
+    def cov_HC1(self) -> Matrix:
+        """The covariance behind `HC1_se`, as an array."""
+        return self._robust_matrix("HC1")
+
+    @derived
+    def cov_HC2(self) -> Matrix:
+        """The covariance behind `HC2_se`, as an array."""
+        return self._robust_matrix("HC2")
+
+    @derived
+    def cov_HC3(self) -> Matrix:
+        """The covariance behind `HC3_se`, as an array."""
+        return self._robust_matrix("HC3")
+
     @property
     def _overall(self) -> Wald:
         return Wald(*self._overall_parts)
@@ -152,9 +176,21 @@ class Goodness(LinearResults):
         shape = self._sample.reduce_blocks(partial(Shape.of_residuals, self._rule), Shape.merge)
         return shape.statistics()
 
-    def _robust_errors(self, kind: str) -> Any:
+    def _design_triangle(self) -> Matrix:
+        """Return a small matrix with the cross-products of the whitened design."""
+        factor = self._sample.factor()
+        return factor.about(0 * factor.shift)[:, 1 - self._design.intercept : -1]
+
+    def _robust(self, kind: str) -> Estimates:
         covariance = estimate_covariance(self._sample, self._rule, kind, None, None)
-        return self._design.label(Estimates(self._rule, covariance).coefficients().se)
+        return Estimates(self._rule, covariance)
+
+    def _robust_errors(self, kind: str) -> Any:
+        return self._design.label(self._robust(kind).coefficients().se)
+
+    def _robust_matrix(self, kind: str) -> Matrix:
+        estimates = self._robust(kind)
+        return self._by_coefficient(estimates.between(estimates.coefficient_rows))
 
 
 def _whitened_residuals(solution: Solution, block: Block) -> Vector:

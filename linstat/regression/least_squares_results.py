@@ -109,11 +109,15 @@ class LeastSquaresResults(Workflow, LinearPlots):
         xname: Sequence[str] | None = None,
         title: str | None = None,
         alpha: float = 0.05,
+        float_format: str | None = None,
     ) -> "Summary":
-        """Return `summary` with frames as its ``tables``, under summary2's headings."""
+        """Return `summary` with frames as its ``tables``, under summary2's headings.
+
+        `float_format`, such as ``"%.2f"``, is how the table of coefficients is printed.
+        """
         from linstat.regression.summaries import with_frames
 
-        return with_frames(self.summary(yname, xname, title, alpha))
+        return with_frames(self.summary(yname, xname, title, alpha), float_format)
 
     @classmethod
     def _of(

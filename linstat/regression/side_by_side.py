@@ -86,7 +86,7 @@ def summary_col(
     N                  220      220
     """
     columns = _columns(results, _names("model_names", model_names))
-    number, absorbed = _formatter(float_format), _names("fixed_effects", fixed_effects)
+    number, absorbed = formatter(float_format), _names("fixed_effects", fixed_effects)
     shown = _coefficients(
         columns, absorbed, _names("regressor_order", regressor_order), drop_omitted
     )
@@ -179,7 +179,8 @@ def _names(what: str, given: Any) -> list[Any]:
     raise ArgumentError(f"{what} must be a list, such as [{given!r}].")
 
 
-def _formatter(float_format: Any) -> Format:
+def formatter(float_format: Any) -> Format:
+    """Return the function that writes a number as `float_format` asks."""
     if float_format is None:
         return lambda value: f"{value:.3e}" if 0 < abs(value) < 5e-5 else f"{value:z.4f}"
     if not isinstance(float_format, str) or not re.fullmatch(

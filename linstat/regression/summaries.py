@@ -9,6 +9,8 @@ import pandas as pd
 from linstat.exceptions import ArgumentError
 from linstat.inference.collinearity import collinearity_notes
 from linstat.regression.linear import LinearResults
+from linstat.regression.side_by_side import Format, formatter
+from linstat.report.grids import Grid
 from linstat.report.tables import Summary, Table, facts_table
 
 if TYPE_CHECKING:
@@ -140,10 +142,29 @@ def likelihood_summary(fit: "MLEResults", alpha: float) -> Summary:
     return Summary("MLE Regression Results", tables, [method, *linear_notes(fit)])
 
 
-def with_frames(summary: Summary) -> Summary:
+class _Frames(Summary):
+    """A summary whose `tables` are frames of numbers, and which prints as the plain one does."""
+
+    def __init__(self, plain: Summary, tables: list[pd.DataFrame], number: Format | None) -> None:
+        super().__init__(plain.title, tables, plain.notes)
+        self._number = number
+
+    def _grids(self) -> list[Grid]:
+        return Summary(self.title, map(self._shown, self.tables))._grids()
+
+    def _shown(self, table: Table | pd.DataFrame) -> Table | pd.DataFrame:
+        if isinstance(table, Table):
+            return table
+        if list(table.columns) == ["value"]:
+            return facts_table([(str(name), value) for name, value in table["value"].items()])
+        return table if self._number is None else table.map(self._number)
+
+
+def with_frames(summary: Summary, float_format: str | None) -> Summary:
     """Return the summary with its tables as frames."""
     facts, coefficients, residuals = (
         table.frame if isinstance(table, Table) else table for table in summary.tables
     )
     renamed: pd.DataFrame = coefficients.rename(columns={"coef": "Coef.", "std err": "Std.Err."})
-    return Summary(summary.title, [facts[facts.index != ""], renamed, residuals], summary.notes)
+    tables = [facts[facts.index != ""], renamed, residuals]
+    return _Frames(summary, tables, None if float_format is None else formatter(float_format))
