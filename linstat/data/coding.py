@@ -3,24 +3,16 @@
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import patsy
 from patsy.contrasts import code_contrast_matrix
-from patsy.redundancy import pick_contrasts_for_term
 
 from linstat.data.design import Coding, Term, Variable
 from linstat.data.lexing import shorten
+from linstat.data.redundancy import choose_codings
 from linstat.exceptions import FormulaError, LimitError
-
-
-@dataclass(frozen=True)
-class _Factor:
-    """Stands for a categorical variable in patsy's choice of codings."""
-
-    number: int
 
 
 def code_terms(
@@ -40,15 +32,13 @@ def code_terms(
     if categorical:
         coder.check_size(terms)
     for numeric, members in groups.items():
-        covered: set[Any] = set()
-        if intercept and not numeric:
-            pick_contrasts_for_term(patsy.INTERCEPT, numeric, covered)
+        covered: set[frozenset[int]] = {frozenset()} if intercept and not numeric else set()
         if len(members) == 1 and numeric and len(terms[members[0]]) == 1:
             coder.add_numeric(terms[members[0]], members[0])
             continue
         for written in sorted(members, key=lambda written: len(terms[written])):
-            factors = patsy.Term([_Factor(n) for n in terms[written] if n in categorical])
-            coder.add(terms[written], written, pick_contrasts_for_term(factors, (), covered))
+            factors = [number for number in terms[written] if number in categorical]
+            coder.add(terms[written], written, choose_codings(factors, covered))
     return coder.terms, coder.names
 
 
@@ -60,7 +50,7 @@ class _Coder:
         self.names: list[str] = []
 
     def check_size(self, terms: list[tuple[int, ...]]) -> None:
-        """Refuse a design that is sure to be too wide, before patsy works on any of it."""
+        """Refuse a design that is sure to be too wide, before any of it is coded."""
         fewest = 0
         for term in terms:
             chosen = [self._variables[number] for number in term]
@@ -69,21 +59,21 @@ class _Coder:
             self._check(term, max(fewest, spanned - 1))
 
     def add_numeric(self, term: tuple[int, ...], written: int) -> None:
-        """Add a lone numeric variable, which is most terms and needs none of patsy's work."""
+        """Add a lone numeric variable, which is most terms and needs no coding."""
         variable, start = self._variables[term[0]], len(self.names)
         self.names += self._numeric_names(variable)
         self._check(term, len(self.names))
         products = [[Coding(term[0], variable.width)]]
         self.terms.append(Term(variable.name, term, written, start, len(self.names), products))
 
-    def add(self, term: tuple[int, ...], written: int, choices: list[dict[_Factor, bool]]) -> None:
+    def add(self, term: tuple[int, ...], written: int, choices: list[dict[int, bool]]) -> None:
         """Add a term, given which factors each of its products codes in full."""
         start, products = len(self.names), []
         for choice in choices:
             parts = [
-                self._coding(number, choice.get(_Factor(number), False))
+                self._coding(number, choice.get(number, False))
                 for number in term
-                if not self._variables[number].levels or _Factor(number) in choice
+                if not self._variables[number].levels or number in choice
             ]
             self._check(term, len(self.names) + math.prod(coding.width for coding, _ in parts))
             products.append([coding for coding, _ in parts])

@@ -133,7 +133,7 @@ class LazySample(Sample):
             raise DataError(
                 f"The Dask frame's {sum(sizes):,} usable rows are not the {self.nobs:,} that the "
                 "model was made from, or are split differently. It must give the same rows each "
-                "time it is read, which data.sample() may not: persist it, or write it to Parquet."
+                "time it is read: persist it, or write it to Parquet."
             )
         self.sizes = sizes
         return result

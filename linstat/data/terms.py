@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from patsy.parse_formula import parse_formula
 
-from linstat.data.lexing import DOT, Protected, protect, quoted, shorten
+from linstat.data.lexing import DOT, MAX_DEPTH, Protected, protect, quoted, shorten
 from linstat.exceptions import FormulaError, LimitError, LinstatError
 
 MAX_TERMS = 200_000
@@ -86,6 +86,10 @@ class Expansion:
         while len(node.args) == 2:
             spine.append(node)
             node = node.args[0]
+        # Each new variable in a * b * c doubles the terms, so their number is known in advance.
+        crossed = itertools.takewhile(lambda parent: parent.type == "*", reversed(spine))
+        operands = [node, *(parent.args[1] for parent in crossed)]
+        _check_size(2 ** len({n.token.extra for n in operands if n.type == "PYTHON_EXPR"}) - 1)
         result = self._leaf(node)
         for parent in reversed(spine):
             result = self._binary(parent.type, result, parent.args[1])
@@ -137,7 +141,10 @@ class Expansion:
         if len(lefts) == 1 and lefts == rights:
             self._refuse_square(lefts[0], 2)
         if operator == "/":
-            return Sum(left.terms).add(self._product([sum(lefts, ())], rights))
+            if max(map(len, lefts), default=0) > MAX_DEPTH:
+                raise LimitError(f"The formula nests terms deeper than {MAX_DEPTH}.")
+            outer = tuple(itertools.chain.from_iterable(lefts))
+            return Sum(left.terms).add(self._product([outer], rights))
         products = self._product(lefts, rights)
         return Sum(left.terms).add(rights + products) if operator == "*" else Sum().add(products)
 

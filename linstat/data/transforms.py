@@ -14,6 +14,8 @@ from linstat.core.types import Matrix, Vector
 from linstat.exceptions import DataError, LimitError
 
 MAX_BASIS = 10_000
+# Orthogonalising costs the square of the degree for every row.
+MAX_DEGREE = 100
 
 
 class Transform:
@@ -138,6 +140,10 @@ class Poly(Transform):
         if np.ndim(degree):
             raise TypeError("it takes one variable and a degree")
         options = {"degree": check_basis_size("degree", degree), "raw": raw}
+        if options["degree"] > MAX_DEGREE:
+            raise LimitError(
+                f"the degree must be at most {MAX_DEGREE}. Use ns() for a flexible curve."
+            )
         return numbers(x, one_column=True), options
 
     def summarise(self, x: Any, options: dict[str, Any], *, whole: bool) -> Any:

@@ -28,6 +28,8 @@ for attempt in [
     lambda: ols("y ~ .**3", wide),
     lambda: ols("y ~ " + "*".join(wide.columns[1:40]), wide),
     lambda: ols("y ~ " + "(" * 51 + "x" + ")" * 51, data),
+    lambda: ols("y ~ " + "/".join(wide.columns[1:900]), wide),
+    lambda: ols("y ~ poly(x, 9000)", data),
 ]:
     try:
         attempt()
@@ -46,6 +48,8 @@ EXPECTED = [
     "200,000 terms",
     "200,000 terms",
     "deeper than 50",
+    "deeper than 50",
+    "at most 100",
 ]
 
 

@@ -65,6 +65,24 @@ def test_the_design_is_patsys(formula):
     assert_allclose(fit.predict(new), fit.fittedvalues[new.index], atol=1e-7)
 
 
+@settings(max_examples=100)
+@given(
+    st.lists(st.lists(st.sampled_from("abcde"), min_size=1, unique=True), min_size=1, max_size=4),
+    st.sampled_from("01"),
+)
+def test_high_order_interactions_are_coded_as_by_patsy(terms, intercept):
+    data = {name: np.arange(32) >> bit & 1 == 1 for bit, name in enumerate("abcde")}
+    formula = " + ".join([intercept, *map(":".join, terms)])
+    expected = patsy.dmatrix(formula, data).design_info.column_names
+    assert ols(f"y ~ {formula}", data | {"y": np.arange(32.0)}).exog_names == expected
+
+
+def test_an_interaction_of_a_dozen_factors():
+    data = pd.DataFrame(np.eye(13)).add_prefix("v")
+    term = ":".join(f"C({name})" for name in data.columns[1:])
+    assert len(ols(f"v0 ~ {term}", data).exog_names) == 2**12
+
+
 def answers(fit):
     table = fit.get_influence().summary_frame().sort_index()
     slopes = fit.tvalues[["x", "z", "g[T.b]"]].abs()
