@@ -50,11 +50,20 @@ def random_generator(random_state: Any) -> np.random.Generator:
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31, size=4)
     try:
+        if isinstance(random_state, bool):
+            raise TypeError
         return np.random.default_rng(random_state)
     except (TypeError, ValueError):
         raise ArgumentError(
             f"random_state must be a whole number, a numpy Generator or None, not {random_state!r}."
         ) from None
+
+
+def seed_of(random_state: Any) -> int:
+    """Return one number from which every partition can rebuild the same random draws."""
+    generator = random_generator(random_state)
+    is_seed = isinstance(random_state, int | np.integer)
+    return int(random_state if is_seed else generator.integers(2**63))
 
 
 def _is_number(value: Any) -> bool:

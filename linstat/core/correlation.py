@@ -11,7 +11,7 @@ import numpy as np
 
 from linstat.core.triangular import cholesky
 from linstat.core.types import Indices, Matrix
-from linstat.core.whiten import group_sums
+from linstat.core.whiten import group_sums, take_rows
 
 # rho is searched through the logit of its share of the allowed range.
 _GRID = np.linspace(-18, 18, 145)
@@ -28,8 +28,9 @@ def autoregressive_profile(columns: Matrix, groups: Indices) -> Profile:
     """Return the profile for correlation rho^k between rows k steps apart in a group."""
     order = np.argsort(groups, kind="stable")
     follows = np.diff(groups[order]) == 0
-    first, lagged = columns[order[np.r_[True, ~follows]]], columns[order[:-1][follows]]
-    steps = columns[order[1:][follows]] - lagged
+    first = take_rows(columns, order[np.r_[True, ~follows]])
+    lagged, steps = (take_rows(columns, rows[follows]) for rows in (order[:-1], order[1:]))
+    steps -= lagged
     starts, moves, levels = first.T @ first, steps.T @ steps, lagged.T @ lagged
     mixed = steps.T @ lagged
     mixed = mixed + mixed.T

@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
 
 from linstat.core.block import Block, Blocks
+from linstat.core.threads import serial_scipy
 from linstat.core.triangular import cholesky, invert, triangle, with_positive_diagonal
 from linstat.core.types import Indices, Matrix, Vector
 from linstat.stored import stored
 
 # Cross-products lose a factor of about the summed variance inflation, so this keeps 12 digits.
 _SAFE_INFLATION = 1e4
+# Up to this width, keeping the cross-products costs less than finding them again from R.
+_KEPT_PRODUCTS_WIDTH = 2000
 
 
 @stored("factor")
@@ -59,6 +63,22 @@ class Factor:
         r[:1, 1:] += r[:1, :1] * (self.shift - shift)
         return r
 
+    def products_about(self, shift: Vector) -> Matrix:
+        """Return the cross-products of ``[1, [X y] - shift]``."""
+        products, move = self._products, np.concatenate([[0.0], self.shift - shift])
+        lever = products[0] + products[0, 0] / 2 * move
+        moved = np.array([move, lever]).T @ np.array([lever, move])
+        moved += products
+        return np.asarray(moved)
+
+    @cached_property
+    def _products(self) -> Matrix:
+        return np.asarray(self.r.T @ self.r)
+
+    def __getstate__(self) -> dict[str, object]:
+        # Workers send only the triangle.
+        return {"r": self.r, "shift": self.shift, "nobs": self.nobs}
+
     def merge(self, other: "Factor") -> "Factor":
         """Return the factor of the rows of both."""
         if not other.nobs or not self.nobs:
@@ -88,7 +108,10 @@ def factorise(blocks: Blocks, width: int, nobs: int) -> Factor:
                 gram += rows.T @ rows
             r = _trusted_root(gram, blocks, shift)
         if r is not None:
-            return Factor(r, shift, nobs)
+            factor = Factor(r, shift, nobs)
+            if width < _KEPT_PRODUCTS_WIDTH:
+                vars(factor)["_products"] = gram
+            return factor
     r = np.zeros((0, width + 1))
     for rows, shift in _shifted(blocks, width):  # noqa: B007
         r = _stack(r, rows, triangular=False)
@@ -121,7 +144,7 @@ def _shifted(blocks: Blocks, width: int) -> Iterator[tuple[Matrix, Vector]]:
 
 def _near_mean(block: Block, width: int) -> Vector:
     """Return the block's column means, exact for a constant column so that it shifts to zero."""
-    step = 1 if block.weights is not None else max(1, len(block) // 256)
+    step = 1 if block.weights is not None else max(1, len(block) // 64)
     rows = block.x[::step]
     if width > rows.shape[1]:
         rows = np.column_stack([rows, block.y[::step]])
@@ -141,14 +164,21 @@ def _trusted_root(gram: Matrix, blocks: Blocks, shift: Vector) -> Matrix | None:
     root = cholesky(gram if whole else gram[np.ix_(varies, varies)])
     if root is None:
         return None
-    scaled_inverse = invert(root / np.sqrt(squares[varies]))
-    if not np.einsum("ij,ij->", scaled_inverse, scaled_inverse) < _SAFE_INFLATION + 4 * len(root):
+    if not _is_well_conditioned(root / np.sqrt(squares[varies])):
         return None
     if whole:
         return root
     r = np.zeros_like(gram)
     r[np.ix_(varies, varies)] = root
     return r
+
+
+def _is_well_conditioned(scaled: Matrix) -> bool:
+    # On a large matrix LAPACK's estimate of the inverse's norm is much cheaper than the inverse.
+    if len(scaled) > 200 and lapack.dpocon(scaled, 1.0)[0] > 10 / _SAFE_INFLATION:
+        return True
+    inverse = invert(scaled)
+    return bool(np.einsum("ij,ij->", inverse, inverse) < _SAFE_INFLATION + 4 * len(scaled))
 
 
 def _all_constant(blocks: Blocks, shift: Vector, columns: Vector) -> bool:
@@ -170,5 +200,6 @@ def _stack(r: Matrix, rows: Matrix, *, triangular: bool) -> Matrix:
     square = np.zeros((width, width), order="F")
     square[: len(r)] = r
     known_triangle = len(rows) if triangular else 0
-    stacked = lapack.dtpqrt(known_triangle, min(width, 8 + width // 32), square, rows)
+    with serial_scipy(square.size):
+        stacked = lapack.dtpqrt(known_triangle, min(width, 8 + width // 32), square, rows)
     return np.asarray(stacked[0])

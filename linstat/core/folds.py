@@ -56,7 +56,7 @@ class FoldFactors:
         width = len(self._shift) + 1
         # Short folds are cheaper to stack than to square.
         tall = self._nobs >= len(parts) * width
-        self._grams = [self._gram(part) for part in parts] if tall else []
+        self._grams = [part.products_about(self._shift) for part in parts] if tall else []
         whole = self._root(sum(self._grams), self._nobs, _SAFE_FOR_WHOLE) if tall else None
         self.whole = whole or functools.reduce(Factor.merge, parts)
 
@@ -69,9 +69,6 @@ class FoldFactors:
             if self._grams:
                 factor = self._root(next(grams), self._nobs - part.nobs, _SAFE_FOR_TRAINING)
             yield factor or next(merged for at, merged in stacked if at == number)
-
-    def _gram(self, part: Factor) -> Matrix:
-        return np.asarray(blas.dsyrk(1.0, part.about(self._shift).T))
 
     def _root(self, gram: Matrix | int, nobs: int, least: float) -> Factor | None:
         squares = np.diagonal(gram)
@@ -90,7 +87,7 @@ def held_out_squares(train: Factor, test: Factor, slopes: Matrix, intercept: boo
         r[0] -= r[0, 0] * train.r[0] / train.r[0, 0]
     else:
         r = test.about(np.zeros_like(test.shift))
-    errors = blas.dgemm(1.0, slopes, r[:, 1:-1].T) - r[:, -1]
+    errors = slopes @ r[:, 1:-1].T - r[:, -1]
     return np.asarray(np.einsum("ij,ij->i", errors, errors))
 
 

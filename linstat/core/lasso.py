@@ -21,6 +21,7 @@ from scipy.linalg import blas, solve_triangular
 
 from linstat.core.active_set import ColumnSystem, RowSystem
 from linstat.core.ridge import Spectrum
+from linstat.core.threads import serial_scipy
 from linstat.core.types import Indices, Matrix, Vector
 
 KKT_TOLERANCE = 1e-8
@@ -80,7 +81,8 @@ def lasso_path(
             solver = _Solver(
                 part, controls.residual(y), l1_ratio, weights[penalised], floor[penalised]
             )
-            solved[:, penalised], violation[rows] = solver.path(alphas[rows], step)
+            with serial_scipy(part.size):
+                solved[:, penalised], violation[rows] = solver.path(alphas[rows], step)
         if len(controls.kept):
             solved[:, controls.kept] = controls.solve(y[:, None] - x @ solved.T).T
         coef[rows] = solved

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import bandwidth, lapack
 
 from linstat.core.principal import fixed_signs, principal_axes
 from linstat.core.triangular import column_norms, triangle
@@ -127,7 +127,7 @@ def _next_unit_vector(vector: Vector, earlier: Matrix) -> Vector:
 def _is_invertible_triangle(x: Matrix, noise: Vector) -> bool:
     """Tell cheaply that `x` is a triangular factor whose rank is full by a wide margin."""
     width = x.shape[1]
-    if len(x) < width or not np.all(np.abs(np.diag(x)) > noise) or np.tril(x, -1).any():
+    if len(x) < width or not np.all(np.abs(np.diag(x)) > noise) or bandwidth(x)[0]:
         return False
     # With a norm of 1, this estimates the least eigenvalue of the scaled cross-products.
     least, _ = lapack.dpocon((x[:width] / noise).T, 1.0, uplo="L")

@@ -19,6 +19,7 @@ SOLVERS = ("auto", "svd", "eigh", "truncated")
 # singular value.
 RESOLVED = 1e-2
 _EXTRA_VECTORS = 10
+_PARTIAL_EIGH_SIDE = 600
 
 
 @dataclass(frozen=True)
@@ -117,12 +118,12 @@ def _by_cross_products(x: Matrix, count: int) -> Axes | None:
     rest, found, largest = x, np.empty((x.shape[1], 0)), 0.0
     while True:
         wanted = count - found.shape[1]
-        squares, vectors = eigh(
-            rest @ rest.T if wide else rest.T @ rest,
-            subset_by_index=(side - wanted, side - 1) if 4 * wanted < side else None,
-            driver="evr" if 4 * wanted < side else "evd",
-            check_finite=False,
-        )
+        gram = rest @ rest.T if wide else rest.T @ rest
+        # Only on a large matrix does scipy's partial solver repay waking its threads.
+        if side > max(_PARTIAL_EIGH_SIDE, 4 * wanted):
+            squares, vectors = eigh(gram, subset_by_index=(side - wanted, side - 1), driver="evr")
+        else:
+            squares, vectors = np.linalg.eigh(gram)
         values = np.sqrt(np.maximum(squares[::-1][:wanted], 0))
         largest = max(largest, values[0])
         if values[0] <= 1e-5 * largest:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack, svd
 
+from linstat.core.threads import serial_scipy
 from linstat.core.types import EPS, Mask, Matrix, Vector
 from linstat.stored import stored
 
@@ -29,7 +30,8 @@ class Spectrum:
         used = np.flatnonzero(norms)
         if not len(used):
             return cls(np.empty(0), np.empty((len(norms), 0)), np.empty(0), float(y @ y))
-        u, values, v = _svd(x[:, used], norms[used].max() > _GRADED * norms[used].min())
+        with serial_scipy(x.size):
+            u, values, v = _svd(x[:, used], norms[used].max() > _GRADED * norms[used].min())
         noise = 8 * EPS * max(x.shape) * np.linalg.norm(norms[used, None] * v, axis=0)
         real = values > noise
         directions = np.zeros((len(norms), real.sum()))

@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 from linstat.core.block import Block
 from linstat.core.factor import Factor
 from linstat.core.principal import column_noise
-from linstat.core.triangular import column_norms
+from linstat.core.triangular import cholesky, column_norms
 from linstat.core.types import Mask, Matrix, Vector
 from linstat.stored import stored
 
@@ -68,8 +68,12 @@ class Centred:
         if not np.all((squares > 1e-280) & (squares < 1e280) & (squares > gram.diagonal() / 16)):
             return None
         norms = np.sqrt(squares)
-        root, order, rank, _ = lapack.dpstrf(centred / norms / norms[:, None])
-        return cls(np.triu(root)[:rank, np.argsort(order)] * norms, centre, sums / nobs, nobs)
+        correlations = centred / norms / norms[:, None]
+        root = cholesky(correlations)
+        if root is None or root.diagonal().min() < 1e-4:
+            pivoted, order, rank, _ = lapack.dpstrf(correlations)
+            root = np.triu(pivoted)[:rank, np.argsort(order)]
+        return cls(root * norms, centre, sums / nobs, nobs)
 
     def scaled(self, *, standardize: bool) -> "Scaled":
         """Return the columns as components see them."""

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
+from linstat.core.threads import serial_scipy
 from linstat.core.types import Matrix, Vector
 
 
@@ -22,13 +23,15 @@ def invert(r: Matrix) -> Matrix:
     """Return the inverse of an upper triangular matrix, or NaN if it is singular."""
     if not r.size:
         return r
-    inverse, failed = lapack.dtrtri(r)
+    with serial_scipy(r.size):
+        inverse, failed = lapack.dtrtri(r)
     return np.full_like(r, np.nan) if failed else np.asarray(inverse)
 
 
 def cholesky(gram: Matrix) -> Matrix | None:
-    """Return the upper Cholesky factor, or None if `gram` is not positive definite."""
-    r, failed = lapack.dpotrf(gram)
+    """Return the upper Cholesky factor, or None if the symmetric `gram` is not definite."""
+    with serial_scipy(gram.size):
+        r, failed = lapack.dpotrf(gram.T)
     return None if failed else np.asarray(r)
 
 

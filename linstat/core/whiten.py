@@ -15,6 +15,11 @@ def by_row(values: Vector, like: Matrix) -> Matrix:
     return values if like.ndim == 1 else values[:, None]
 
 
+def take_rows(a: Matrix, rows: Indices) -> Matrix:
+    """Return ``a[rows]``, several times faster if `a` is column-major."""
+    return a.T.take(rows, axis=-1).T if a.strides[0] <= a.strides[-1] else a[rows]
+
+
 def group_sums(values: Matrix, codes: Indices, count: int) -> Matrix:
     """Return the sums of the rows of `values` within each of `count` groups."""
     if values.ndim == 1:
@@ -125,14 +130,18 @@ class Autoregressive(Whitener):
         gain = 1 / np.sqrt((1 - self.rho) * (1 + self.rho))
         return np.r_[1.0, np.where(follows, gain, 1.0)], np.where(follows, -self.rho * gain, 0.0)
 
+    @cached_property
+    def _places(self) -> Indices:
+        places = np.empty_like(self._order)
+        places[self._order] = np.arange(len(places))
+        return places
+
     def _unsorted(self, a: Matrix) -> Matrix:
-        result = np.empty_like(a)
-        result[self._order] = a
-        return result
+        return take_rows(a, self._places)
 
     def _banded(self, a: Matrix, source: slice, target: slice) -> Matrix:
         diagonal, below = self._bands
-        ordered = a[self._order]
+        ordered = take_rows(a, self._order)
         result = ordered * by_row(diagonal, a)
         result[target] += ordered[source] * by_row(below, a)
         return self._unsorted(result)

@@ -1,6 +1,8 @@
 """The three ways in: a formula and a frame, a response and a matrix, or one table."""
 
-from collections.abc import Mapping
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -54,8 +56,9 @@ def from_formula(
     if isinstance(data, str) and not isinstance(formula, str):
         raise ArgumentError("The formula comes first and the data second.")
     columns = Columns(as_frame(data))
-    outline = outline_formula(formula, columns, scope, has_response=has_response)
-    return _read(outline, columns, options)
+    with _without_collections(columns):
+        outline = outline_formula(formula, columns, scope, has_response=has_response)
+        return _read(outline, columns, options)
 
 
 def from_arrays(endog: Any, exog: Any, options: Options, *, intercept: bool) -> Sample:
@@ -86,8 +89,9 @@ def from_arrays(endog: Any, exog: Any, options: Options, *, intercept: bool) -> 
         raise DataError(f"endog has {len(endog):,} values, but exog has {len(frame):,} rows.")
     columns = Columns(frame)
     labelled = is_labelled(exog) or has_index
-    outline = outline_table(columns, Variable(name), intercept=intercept, labelled=labelled)
-    return _read(outline, columns, options, response)
+    with _without_collections(columns):
+        outline = outline_table(columns, Variable(name), intercept=intercept, labelled=labelled)
+        return _read(outline, columns, options, response)
 
 
 def from_table(data: Any, frame: Any, options: Options) -> Sample:
@@ -108,8 +112,22 @@ def from_table(data: Any, frame: Any, options: Options) -> Sample:
         outline = outline_table(partitions.columns_of(data), None, intercept=False, labelled=True)
         return partitions.prepare(outline, data, options)
     columns = Columns(_as_table(data, "data", name_constant=False))
-    outline = outline_table(columns, None, intercept=False, labelled=is_labelled(data))
-    return _read(outline, columns, options)
+    with _without_collections(columns):
+        outline = outline_table(columns, None, intercept=False, labelled=is_labelled(data))
+        return _read(outline, columns, options)
+
+
+@contextmanager
+def _without_collections(columns: Columns) -> Iterator[None]:
+    """Pause the garbage collector, which a few objects for each of many columns would keep busy."""
+    pause = len(columns.names) > 1000 and gc.isenabled()
+    if pause:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if pause:
+            gc.enable()
 
 
 def _response_name(endog: Any) -> str:

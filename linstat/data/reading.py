@@ -167,7 +167,8 @@ def _bulk_columns(request: Request, columns: Columns) -> dict[int, int]:
     ]
     return {
         number: position
-        for number, variable in enumerate(request.variables)
+        # The last is often a response kept elsewhere; without it pandas can give a view.
+        for number, variable in enumerate(request.variables[:-1])
         if variable.column is not None
         and request.numeric[number] is not False
         and is_plain[position := columns.position(variable.column)]

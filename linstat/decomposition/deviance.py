@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_count, check_positive
+from linstat.arguments import check_count, check_positive, seed_of
 from linstat.core.descent import Search
 from linstat.core.lowrank import Coding, Kernel, LowRank, Observations, fit_table, learn_coding
 from linstat.data.frames import Columns, as_frame, is_labelled, listing, name_rows, plural
@@ -18,7 +18,6 @@ from linstat.decomposition.base import Decomposition
 from linstat.decomposition.deviance_results import Components, Outcome, count_ceilings, observations
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
 from linstat.inference.cell_inputs import check_ranges, read_families, warn_of_fractions
-from linstat.inference.cross_validation import seed_of
 from linstat.inference.held_out import Trial, make_splits
 from linstat.report.progress import progress_bar
 

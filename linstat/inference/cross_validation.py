@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_choice, check_count, random_generator
+from linstat.arguments import check_choice, check_count, seed_of
 from linstat.core.block import block_length
 from linstat.core.factor import Factor
 from linstat.core.folds import FoldFactors, held_out_squares, reflect
 from linstat.core.types import Indices, Matrix, Vector
+from linstat.core.whiten import take_rows
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, LimitError, warn
@@ -113,13 +114,6 @@ def factor_of(sample: Sample, positions: Indices) -> Factor:
     """Return the factor of the rows at `positions`, without a QR if the data are wide."""
     part = _take(sample.rows(), positions)
     return reflect(part.block()) if _is_wide(sample) else part.factor()
-
-
-def seed_of(random_state: Any) -> int:
-    """Return one number from which every partition can rebuild the same random draws."""
-    generator = random_generator(random_state)
-    is_seed = isinstance(random_state, int | np.integer)
-    return int(random_state if is_seed else generator.integers(2**63))
 
 
 def make_folds(sample: Sample, cv: Any, random_state: Any = 0) -> Folds:
@@ -244,7 +238,7 @@ def _take(rows: Rows, which: Indices | slice) -> Rows:
     numbers = rows.numbers
     return replace(
         rows,
-        numbers=numbers[which] if isinstance(which, slice) else numbers.T.take(which, axis=1).T,
+        numbers=numbers[which] if isinstance(which, slice) else take_rows(numbers, which),
         codes=[codes[which] for codes in rows.codes],
         weights=None if rows.weights is None else rows.weights[which],
         extras={},

@@ -136,4 +136,4 @@ def _is_float(value: Any) -> bool:
 
 
 def _is_whole(value: float) -> bool:
-    return abs(value) < 1e12 and value == round(value)
+    return abs(value) < 1e12 and abs(value - round(value)) <= 1e-14 * abs(value)

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -18,8 +19,6 @@ from tests.benchmarks.measure import measure
 
 TOPICS = ["least_squares", "penalised", "components", "binary", "large_data"]
 MAX_GROWTH = 12
-# Below this, resident memory says more about the allocator than about the work.
-MEMORY_RESOLUTION = 20e6
 
 
 def workloads(topic):
@@ -48,7 +47,8 @@ def report(topic, number, with_peers):
     workload = workloads(topic)[number]
     print(workload.name, flush=True)
     data = workload.make(1)
-    ours = measure(workload.run, data, workload.renew)
+    run = partial(measure, workload.run, renew=workload.renew, trace=True)
+    ours = run(data)
     rest = f"process peak {ours.peak_memory / 1e6:,.0f} MB"
     if workload.memory_limit:
         limit = workload.memory_limit
@@ -64,11 +64,10 @@ def report(topic, number, with_peers):
     agreed = [compare(workload, peer, data, ours) for peer in workload.peers if with_peers]
     if workload.scales:
         small, large = (
-            ours if scale == 1 else measure(workload.run, workload.make(scale), workload.renew)
-            for scale in workload.scales
+            ours if scale == 1 else run(workload.make(scale)) for scale in workload.scales
         )
         time = large.seconds / small.seconds
-        memory = large.extra_memory / max(small.extra_memory, MEMORY_RESOLUTION)
+        memory = large.extra_memory / small.extra_memory
         rest = verdict(max(time, memory) <= MAX_GROWTH, f"at most {MAX_GROWTH}x")
         line(f"{workload.scales[0]:g}x the rows", small)
         line(
@@ -104,9 +103,7 @@ def main():
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     arguments = parser.parse_args()
     print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
-    print(
-        "Median seconds, extra resident memory, and each peer's time over linstat's.\n", flush=True
-    )
+    print("Median seconds, peak extra memory, and each peer's time over linstat's.\n", flush=True)
     agreed = []
     for topic in TOPICS:
         for number, workload in enumerate(workloads(topic)):

@@ -4,12 +4,14 @@ import gc
 import statistics
 import threading
 import time
+import tracemalloc
 from dataclasses import dataclass
 from typing import Any
 
 import psutil
 
-BUDGET_SECONDS, SLOW_SECONDS, MOST_RUNS = 3.0, 4.0, 300
+BUDGET_SECONDS, SLOW_SECONDS = 3.0, 10.0
+FEWEST_RUNS, MOST_RUNS = 3, 300
 
 
 @dataclass(frozen=True)
@@ -46,17 +48,24 @@ def watched(run, data, self_timed):
     return Measured(answer, seconds, max(sizes) - sizes[0], max(sizes))
 
 
-def measure(run, data, renew, self_timed=False):
-    """Return the median time after a first run, which pays for imports. A slow call runs twice."""
+def allocated(run, data):
+    """Return the peak of Python's and numpy's allocations, which reused memory cannot hide."""
+    tracemalloc.start()
+    try:
+        run(data)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def measure(run, data, renew, self_timed=False, trace=False):
+    """Return the median time after a first run, which pays for imports and compilation."""
     start = time.perf_counter()
     first = watched(run, renew(data), self_timed)
-    if time.perf_counter() - start > 3 * SLOW_SECONDS:
+    if time.perf_counter() - start > SLOW_SECONDS and not trace:
         return first
-    second = watched(run, renew(data), self_timed)
     times, deadline = [], time.perf_counter() + BUDGET_SECONDS
-    while second.seconds < SLOW_SECONDS and len(times) < MOST_RUNS:
+    while len(times) < FEWEST_RUNS or (len(times) < MOST_RUNS and time.perf_counter() < deadline):
         times.append(timed(run, renew(data), self_timed)[1])
-        if len(times) >= 3 and time.perf_counter() > deadline:
-            break
-    seconds = statistics.median(times or [second.seconds])
-    return Measured(second.answer, seconds, second.extra_memory, second.peak_memory)
+    extra = allocated(run, renew(data)) if trace else first.extra_memory
+    return Measured(first.answer, statistics.median(times), extra, first.peak_memory)
