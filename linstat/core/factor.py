@@ -144,7 +144,7 @@ def _shifted(blocks: Blocks, width: int) -> Iterator[tuple[Matrix, Vector]]:
 
 def _near_mean(block: Block, width: int) -> Vector:
     """Return the block's column means, exact for a constant column so that it shifts to zero."""
-    step = 1 if block.weights is not None else max(1, len(block) // 64)
+    step = 1 if block.weights is not None else max(1, len(block) // 256)
     rows = block.x[::step]
     if width > rows.shape[1]:
         rows = np.column_stack([rows, block.y[::step]])

@@ -183,7 +183,7 @@ class _Solver:
         """Return how far each slope X'r is from what optimality needs, relative to alpha."""
         thresholds = np.outer(alphas, self.l1)
         gaps = np.maximum(np.abs(slopes) - thresholds, 0)
-        rows, columns = used = np.nonzero(coef)
+        rows, columns = used = np.divmod(np.flatnonzero(coef != 0), coef.shape[1])
         needed = thresholds[used] * np.sign(coef[used])
         needed += alphas[rows] * self.l2[columns] * coef[used]
         gaps[used] = np.abs(slopes[used] - needed)

@@ -24,11 +24,6 @@ def code_terms(
 ) -> tuple[list[Term], list[str]]:
     """Return the terms in column order, and the names of their columns."""
     categorical = {number for number, variable in enumerate(variables) if variable.levels}
-    if not categorical and max(map(len, terms), default=1) == 1:
-        coder = _Coder(variables, contrasts, max_columns)
-        for written, term in enumerate(terms):
-            coder.add_numeric(term, written)
-        return coder.terms, coder.names
     # patsy groups terms by their numeric variables, and puts low orders first within a group.
     groups: dict[frozenset[int], list[int]] = {frozenset(): []}
     for written, term in enumerate(terms):

@@ -74,16 +74,27 @@ class Term:
 class Design:
     """Terms in column order, which is patsy's, with all that was learned from the data.
 
+    `coded_terms` is None if each variable is one numeric column and a term by itself, in order.
     `formula` is None for arrays and whole tables; `labelled` is False if results should be arrays.
     """
 
     formula: str | None
     response: Variable | None
     variables: list[Variable]
-    terms: list[Term]
+    coded_terms: list[Term] | None
     intercept: bool
     predictors: list[Any]
     labelled: bool = True
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """The terms. A wide table's are made only if something asks for them."""
+        if self.coded_terms is not None:
+            return self.coded_terms
+        return [
+            Term(variable.name, (at,), at, at, at + 1, [[Coding(at, 1)]])
+            for at, variable in enumerate(self.variables)
+        ]
 
     @property
     def names(self) -> list[Any]:
@@ -136,6 +147,8 @@ class Design:
     @cached_property
     def _layout(self) -> tuple[list[tuple[slice, slice]], list[Term]]:
         """Runs of columns that are copied as they are, and the terms that need more."""
+        if self.coded_terms is None:
+            return [(slice(len(self.variables)), slice(len(self.variables)))], []
         runs: list[list[int]] = []
         others = []
         for term in self.terms:

@@ -1,5 +1,6 @@
 """A model's variables and terms before any row is read, and the design that they become."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -82,9 +83,13 @@ class Outline:
             self.notes += notes
             factors += 1
         self._check_response()
-        terms, names = code_terms(
-            self.variables, self.terms, self.intercept, contrasts, max_columns
-        )
+        count = len(self.variables)
+        terms, names = None, [variable.name for variable in self.variables]
+        is_plain = set(widths) == {1} and len(self.terms) == count == sum(map(len, self.terms))
+        if not is_plain or count > max_columns:
+            terms, names = code_terms(
+                self.variables, self.terms, self.intercept, contrasts, max_columns
+            )
         predictors = names if self.labels is None else self.labels
         design = Design(
             self.formula,
@@ -163,12 +168,10 @@ def outline_formula(
     right = expansion.expand(tree.args[-1])
     # Subtracted terms are checked too: a typo there would leave the real column in.
     known = [_variable(atom, columns, scope) for atom in expansion.atoms]
-    numbers: dict[int, int] = {}
-    terms = [
-        tuple([numbers.setdefault(atom, len(numbers)) for atom in term])
-        for term in right.terms.values()
-    ]
-    variables = [known[atom] for atom in numbers]
+    used = dict.fromkeys(itertools.chain.from_iterable(right.terms.values()))
+    renumber = dict(zip(used, itertools.count())).__getitem__
+    terms = [tuple(map(renumber, term)) for term in right.terms.values()]
+    variables = [known[atom] for atom in used]
     intercept = has_response and right.intercept is not False
     if not terms and not intercept:
         raise FormulaError(f"The formula {shorten(formula)!r} has no terms.")
@@ -193,10 +196,11 @@ def outline_table(
 def _variable(atom: Atom, columns: Columns, scope: Mapping[str, Any]) -> Variable:
     if atom.column is None:
         return Variable(atom.name, expression=compile_expression(atom.name, columns, scope))
-    if atom.column not in columns and isinstance(scope.get(atom.column), pd.Series):
-        raise outside_variable_error(atom.column, columns)
-    columns.position(atom.column)
-    return Variable(atom.name, atom.column)
+    if atom.column not in columns.positions:
+        if isinstance(scope.get(atom.column), pd.Series):
+            raise outside_variable_error(atom.column, columns)
+        raise columns.not_found(atom.column)
+    return Variable(*atom)
 
 
 def _warn_of_row_numbers(variables: list[Variable]) -> list[str]:

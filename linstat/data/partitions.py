@@ -254,9 +254,10 @@ def _aligning(carried: dict[str, Any]) -> Iterator[None]:
 def _project(data: Any, names: Iterable[str], carried: dict[str, Any]) -> Any:
     """Select columns by name, and add the `carried` ones."""
     columns = columns_of(data)
-    labels = [columns.labels[columns.position(name)] for name in dict.fromkeys(names)]
+    # In the frame's own order, which spares a copy of every partition.
+    labels = [columns.labels[at] for at in sorted(set(map(columns.position, names)))]
     # With no columns at all, Dask would lose count of the rows.
-    chosen = data[labels or columns.labels[:1]]
+    chosen = data if labels == columns.labels else data[labels or columns.labels[:1]]
     return chosen.assign(**carried) if carried else chosen
 
 

@@ -1,14 +1,17 @@
 """The two things that linstat asks of Dask: a tree reduction, and a lazy map."""
 
 import functools
+import os
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import dask
 import pandas as pd
 from dask.dataframe.utils import make_meta
 
+from linstat.core.threads import serial_blas
 from linstat.exceptions import DataError
 
 T = TypeVar("T")
@@ -47,9 +50,11 @@ def reduce_partitions(
     mapped = dask.delayed(_Opaque(function), traverse=False)
     merged = dask.delayed(_Opaque(functools.partial(_merge_all, merge)), traverse=False)
     parts = [mapped(part, number) for number, part in enumerate(frame.to_delayed())]
+    fills_the_cores = len(parts) >= (os.cpu_count() or 1)
     while len(parts) > 1:
         parts = [merged(*parts[at : at + _FAN_IN]) for at in range(0, len(parts), _FAN_IN)]
-    result: T = parts[0].compute()
+    with serial_blas() if fills_the_cores else nullcontext():
+        result: T = parts[0].compute()
     return result
 
 

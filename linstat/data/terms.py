@@ -100,7 +100,10 @@ class Expansion:
             if node.token.extra != DOT:
                 return Sum().add([(self._number(self._atom(node.token.extra)),)])
             self.used_dot = True
-            return Sum().add([(self._number(Atom(column, column)),) for column in self.dot])
+            fresh = [name for name in dict.fromkeys(self.dot) if name not in self._numbers]
+            self._numbers.update(zip(fresh, itertools.count(len(self.atoms))))
+            self.atoms += map(Atom._make, zip(fresh, fresh, strict=True))
+            return Sum().add(zip(map(self._numbers.__getitem__, self.dot)))
         if node.type in ("ZERO", "ONE"):
             return Sum(intercept=node.type == "ONE")
         if node.type == "NUMBER":

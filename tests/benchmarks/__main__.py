@@ -103,7 +103,7 @@ def main():
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     arguments = parser.parse_args()
     print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}")
-    print("Median seconds, peak extra memory, and each peer's time over linstat's.\n", flush=True)
+    print("Best seconds, peak extra memory, and each peer's time over linstat's.\n", flush=True)
     agreed = []
     for topic in TOPICS:
         for number, workload in enumerate(workloads(topic)):

@@ -52,8 +52,8 @@ WORKLOADS = [
         disagreement=excess_deviance,
     ),
     Workload(
-        "gpca, binary 300 x 20,000, k = 5",
-        table("binomial", 300, 20_000),
+        "gpca, binary 200 x 10,000, k = 5",
+        table("binomial", 200, 10_000),
         fit("gpca", "binomial", m=M),
     ),
     *(

@@ -1,5 +1,7 @@
 """Workloads for PCA, probabilistic PCA, PCR, PLS and continuum regression."""
 
+import contextlib
+
 import numpy as np
 import pandas as pd
 
@@ -48,9 +50,10 @@ def ikpls_errors(data):
         return np.sum((predicted - observed) ** 2, axis=(1, 2))
 
     model = PLS(algorithm=2, scale_X=False, scale_Y=False)
-    by_fold = model.cross_validate(
-        data["x"], data["y"][:, None], COMPONENTS, data["folds"], squares, n_jobs=1, verbose=0
-    )
+    with contextlib.redirect_stdout(None):
+        by_fold = model.cross_validate(
+            data["x"], data["y"][:, None], COMPONENTS, data["folds"], squares, n_jobs=1, verbose=0
+        )
     return sum(by_fold.values()) / len(data["y"])
 
 

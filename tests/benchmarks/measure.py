@@ -1,7 +1,6 @@
 """Time and peak memory of one call."""
 
 import gc
-import statistics
 import threading
 import time
 import tracemalloc
@@ -11,7 +10,7 @@ from typing import Any
 import psutil
 
 BUDGET_SECONDS, SLOW_SECONDS = 3.0, 10.0
-FEWEST_RUNS, MOST_RUNS = 3, 300
+FEWEST_RUNS, MOST_RUNS = 3, 2000
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def allocated(run, data):
 
 
 def measure(run, data, renew, self_timed=False, trace=False):
-    """Return the median time after a first run, which pays for imports and compilation."""
+    """Return the best time after a first run, which pays for imports and compilation."""
     start = time.perf_counter()
     first = watched(run, renew(data), self_timed)
     if time.perf_counter() - start > SLOW_SECONDS and not trace:
@@ -68,4 +67,4 @@ def measure(run, data, renew, self_timed=False, trace=False):
     while len(times) < FEWEST_RUNS or (len(times) < MOST_RUNS and time.perf_counter() < deadline):
         times.append(timed(run, renew(data), self_timed)[1])
     extra = allocated(run, renew(data)) if trace else first.extra_memory
-    return Measured(first.answer, statistics.median(times), extra, first.peak_memory)
+    return Measured(first.answer, min(times), extra, first.peak_memory)

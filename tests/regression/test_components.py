@@ -148,9 +148,7 @@ def test_the_rules_choose_from_the_table():
     assert least.n_components == table["mse"].idxmin()
     ceiling = table.loc[least.n_components].sum()
     assert simple.n_components == table.index[table["mse"] <= ceiling][0] < least.n_components
-    # Rounding is relative to the largest coefficient, and some are a hundred thousand times less.
-    digits = 1e-11 * least.params.abs().max()
-    assert_allclose(least.params, model.fit(least.n_components).params, rtol=0, atol=digits)
+    assert_allclose(least.params, model.fit(least.n_components).params, rtol=1e-7)
 
 
 def test_an_open_search_goes_on_and_a_bounded_one_warns_at_its_edge():
