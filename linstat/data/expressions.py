@@ -26,6 +26,7 @@ _FROM_R = {
     "offset": "Subtract an offset from the response: I(y - x) ~ ...",
     "cbind": "Fit one response at a time.",
     "c": "Write a list as [1, 2].",
+    "pi": "Write np.pi.",
     "TRUE": "Write True.",
     "FALSE": "Write False.",
 }

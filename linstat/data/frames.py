@@ -232,9 +232,10 @@ def choose_subset(subset: Any, index: pd.Index, what: str = "subset") -> Indices
     """Return the positions that a boolean mask or a list of index labels picks."""
     if isinstance(subset, slice):
         return np.asarray(pd.Series(np.arange(len(index)), index=index).loc[subset])
-    if not pd.api.types.is_list_like(subset):
+    if not pd.api.types.is_list_like(subset) or getattr(subset, "ndim", 1) > 1:
         raise ArgumentError(
-            f"{what} must be a boolean mask, such as data.x > 0, or index labels, not {subset!r}."
+            f"{what} must be a boolean mask, such as data.x > 0, or index labels, not "
+            f"{shorten(repr(subset))}."
         )
     if pd.api.types.infer_dtype(subset, skipna=True) == "boolean":
         mask, uncovered = align(subset, index, None, what)

@@ -30,7 +30,10 @@ def differences_table(
     if size < 2:
         raise ArgumentError("Differences need at least two levels.")
     first, second = np.triu_indices(size, 1)
-    names = [" ".join(map(str, cell)) for cell in cells.iloc[:size, by:].itertuples(index=False)]
+    names = [
+        " ".join(f"{value:.15g}" if isinstance(value, float) else str(value) for value in cell)
+        for cell in cells.iloc[:size, by:].itertuples(index=False)
+    ]
     labels = [f"{names[a]} - {names[b]}" for a, b in zip(first, second, strict=True)]
     tables = []
     for start in range(0, len(cells), size):

@@ -1,7 +1,8 @@
 """Intervals and tests for the coefficients behind a lasso fit."""
 
+import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from linstat.inference.estimates import Linear
 from linstat.regression.penalised import PenalisedResults
 from linstat.regression.shrinkage import interval_headings, is_perfect, named, summarise
 from linstat.report.progress import progress_bar
+from linstat.storage import archive
+from linstat.stored import stored
 
 if TYPE_CHECKING:
     from linstat.report.tables import Summary
@@ -38,8 +41,9 @@ _MEANING = (
 )
 
 
+@stored("debiased_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class DebiasedResults:
+class DebiasedResults(archive.Saveable):
     """The debiased lasso: an estimate, error, test and interval for every coefficient.
 
     Examples
@@ -106,6 +110,13 @@ class DebiasedResults:
         table = self.coef_table(alpha).rename(columns=headings)
         importance = self._estimates.statistics()
         return summarise(self._fit, "Debiased Lasso Results", facts, table, importance, self._notes)
+
+    def save(self, path: str | os.PathLike[str] | IO[bytes], remove_data: bool = False) -> None:
+        """Write these results, with the lasso fit behind them, as that fit's ``save`` does."""
+        archive.save(self, path, remove_data=remove_data or not self._has_storable_rows())
+
+    def _has_storable_rows(self) -> bool:
+        return self._fit._has_storable_rows()
 
     def __repr__(self) -> str:
         return f"<Debiased lasso of {self._fit.model._described()}; see .summary()>"

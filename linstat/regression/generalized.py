@@ -73,8 +73,8 @@ class GLS(LinearModel):
         cls,
         formula: str,
         data: Any,
-        subset: Any = None,
         *,
+        subset: Any = None,
         sigma: Any = None,
         correlation: str | None = None,
         groups: Any = None,
@@ -202,8 +202,8 @@ def _weights(data: Any, sigma: Any, correlation: str | None, groups: Any) -> Any
 def gls(
     formula: str,
     data: Any,
-    subset: Any = None,
     *,
+    subset: Any = None,
     sigma: Any = None,
     correlation: str | None = None,
     groups: Any = None,
@@ -239,7 +239,7 @@ def gls(
     return GLS.from_formula(
         formula,
         data,
-        subset,
+        subset=subset,
         sigma=sigma,
         correlation=correlation,
         groups=groups,

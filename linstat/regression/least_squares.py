@@ -233,8 +233,8 @@ class WLS(_Independent):
         cls,
         formula: str,
         data: Any,
-        subset: Any = None,
         *,
+        subset: Any = None,
         weights: Any = 1.0,
         missing: str = "drop",
         eval_env: Scope = None,
@@ -297,8 +297,8 @@ def ols(
 def wls(
     formula: str,
     data: Any,
-    subset: Any = None,
     *,
+    subset: Any = None,
     weights: Any = 1.0,
     missing: str = "drop",
     eval_env: Scope = None,
@@ -325,5 +325,5 @@ def wls(
     [2.812, 0.132]
     """
     return WLS.from_formula(
-        formula, data, subset, weights=weights, missing=missing, eval_env=eval_env
+        formula, data, subset=subset, weights=weights, missing=missing, eval_env=eval_env
     )

@@ -449,7 +449,14 @@ class TestFormulas:
         with pytest.raises(LinstatError, match="no options"):
             ols("y ~ x", d).fit(cov_kwds={"groups": "cl"})
 
+    @pytest.mark.parametrize("make", [wls, gls])
+    def test_weights_given_by_position_are_not_read_as_a_subset(self, d, make):
+        with pytest.raises(TypeError):
+            make("y ~ x", d, d.cl)
+
     def test_subset(self, d):
+        with pytest.raises(LinstatError, match="boolean mask"):
+            ols("y ~ x", d, np.eye(8))
         same(ols("y ~ x", d, subset=(d.z > 1)[::-1]).fit(), ols("y ~ x", d[d.z > 1]).fit())
         same(ols("y ~ x", d, subset=[0, 2, 5, 7]).fit(), ols("y ~ x", d.loc[[0, 2, 5, 7]]).fit())
 

@@ -109,6 +109,14 @@ def test_files_of_earlier_releases_open(path):
             assert_alike(getattr(old, member), expected, rtol, member)
 
 
+def test_debiased_results():
+    fresh = fit_of("lasso").debiased()
+    clones = [load(saved(fresh, remove_data=True)), pickle.loads(pickle.dumps(fresh))]
+    for twin in [*clones, load(FOLDER / "debiased.linstat")]:
+        assert_alike(twin.coef_table(), fresh.coef_table(), 1e-9)
+        assert str(twin.summary()) == str(fresh.summary())
+
+
 def test_every_kind_of_fit_has_a_saved_file():
     assert {path.name.split(".")[0] for path in FOLDER.glob("*/*")} == set(MAKERS)
     models = {type(fit_of(name).model) for name in MAKERS}
