@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 from wcwidth import wcswidth
 
 from linstat.report import cells
@@ -49,7 +50,7 @@ def everywhere(name):
 
 
 def rendered(markdown):
-    parser = pytest.importorskip("markdown_it").MarkdownIt("commonmark")
+    parser = MarkdownIt("commonmark")
     return Page(parser.enable(["table", "strikethrough"]).render(markdown))
 
 
