@@ -119,7 +119,8 @@ def test_continuum_matches_direct_maximisation(psi, shape):
     weights = run(continuum, x, y, 3, psi=psi).weights
     rng = np.random.default_rng(0)
     for k in range(3):
-        free = null_space(np.vstack([null_space(x).T, weights[:, :k].T @ x.T @ x]))
+        constraints = np.vstack([null_space(x).T, weights[:, :k].T @ x.T @ x])
+        free = null_space(constraints) if len(constraints) else np.eye(shape[1])
         searches = [
             minimize(lambda a, free=free: -log_criterion(free @ a, x, y, psi), start, tol=1e-9)
             for start in rng.standard_normal((4, free.shape[1]))
