@@ -21,6 +21,7 @@ from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, Lim
 RULES = ("min", "1se")
 _SHUFFLED_TOGETHER = 8192
 _MAX_LAZY_FOLDS = 1000
+_SMALL_CELLS = 400_000
 _LABELS = "cv"
 
 
@@ -184,8 +185,10 @@ def _by_label(
     _check_several(len(parts))
     _check_lazy_count(len(parts) * sample.is_lazy)
     merged = FoldFactors(parts)
+    # Where another pass costs little, the final fit does not depend on the folds even by rounding.
+    is_small = sample.in_memory and sample.nobs * len(sample.design.predictors) <= _SMALL_CELLS
     return Folds(
-        merged.whole,
+        sample.factor() if is_small else merged.whole,
         len(parts),
         method.format(len(parts)),
         lambda: zip(merged.training(), parts, strict=True),
