@@ -53,4 +53,5 @@ Blocks: TypeAlias = Callable[[], Iterable[Block]]
 
 def block_length(width: int) -> int:
     """Return a row count that keeps a block in cache, yet long enough for BLAS."""
-    return max(2048, min(8192, 2**20 // max(width, 1)))
+    # Columns a power of two apart would compete for the same lines of the cache.
+    return max(2056, min(6000, 1_000_000 // max(width, 1)))

@@ -88,7 +88,9 @@ def leave_one_out(
     remainder = spectrum.remainder(lams).T
     errors = u @ (remainder * spectrum.response[:, None])
     errors += resid[:, None]
-    errors /= (u * u) @ remainder + slack[:, None]
+    room = (u * u) @ remainder
+    room += slack[:, None]
+    errors /= room
     return np.asarray(errors)
 
 

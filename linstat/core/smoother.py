@@ -139,5 +139,7 @@ class Smoother:
         slack[interpolated] = resid[interpolated] = 0
         slack[room < _ALONE] = np.nan
         with np.errstate(invalid="ignore"):
-            squares = leave_one_out(self.spectrum, lams, shrunk, resid, slack) ** 2 / unit
-        return np.array([squares.sum(axis=0), (1 / weights) @ squares**2])
+            squares = leave_one_out(self.spectrum, lams, shrunk, resid, slack)
+            squares *= squares
+            squares /= unit
+        return np.array([squares.sum(axis=0), (1 / weights) @ np.square(squares, out=squares)])

@@ -1,4 +1,4 @@
-"""Keeping BLAS threads from competing with each other, or with Dask's.
+"""Using the threads that BLAS may use, without competing with BLAS or with Dask.
 
 The wheels of numpy and scipy each carry a BLAS, whose threads keep spinning after a call. On small
 matrices, turning from one to the other costs several times the work.
@@ -6,16 +6,39 @@ matrices, turning from one to the other costs several times the work.
 
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import scipy.linalg
 
 # Below this range BLAS uses one thread anyway; above it, its threads repay the competition.
 _FEWEST_CELLS, _MOST_CELLS = 2_000, 400_000
 _LIMITING = threading.Lock()
+# Fewer cells do not repay starting threads, and a few threads fill the memory bus.
+_THREADED_CELLS, _MOST_THREADS = 2_000_000, 4
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def map_in_threads(function: Callable[[T], R], items: Sequence[T], cells: int) -> list[R]:
+    """Apply a `function` that moves memory to `items`, which hold so many `cells` in all.
+
+    BLAS's thread count is the limit, so whatever restrains BLAS, Dask included, restrains this.
+    """
+    allowed = [] if cells < _THREADED_CELLS else _libraries(None).info()
+    count = min(
+        max((each["num_threads"] for each in allowed), default=1), _MOST_THREADS, len(items)
+    )
+    if count < 2:
+        return [function(item) for item in items]
+    bounds = [len(items) * part // count for part in range(count + 1)]
+    with ThreadPoolExecutor(count) as pool:
+        shares = pool.map(lambda a, b: [function(item) for item in items[a:b]], bounds, bounds[1:])
+        return [result for share in shares for result in share]
 
 
 def serial_scipy(cells: int) -> AbstractContextManager[None]:

@@ -141,10 +141,12 @@ class Autoregressive(Whitener):
 
     def _banded(self, a: Matrix, source: slice, target: slice) -> Matrix:
         diagonal, below = self._bands
-        ordered = take_rows(a, self._order)
-        result = ordered * by_row(diagonal, a)
-        result[target] += ordered[source] * by_row(below, a)
-        return self._unsorted(result)
+        neighbours, weights = np.arange(len(a)), np.zeros(len(a))
+        neighbours[self._order[target]], weights[self._order[target]] = self._order[source], below
+        result = take_rows(a, neighbours)
+        result *= by_row(weights, a)
+        result += a * by_row(self._unsorted(diagonal), a)
+        return result
 
     def whiten(self, a: Matrix) -> Matrix:
         return self._banded(a, slice(-1), slice(1, None))

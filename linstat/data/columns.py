@@ -47,7 +47,8 @@ def plain(column: pd.Series) -> pd.Series:
 def as_floats(column: pd.Series) -> Vector:
     """Return a column of numbers or booleans as float64, with NaN for gaps."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
-        return np.asarray(column, dtype=np.float64)
+        # Given the Series itself, numpy would first try attributes that pandas is slow to refuse.
+        return np.asarray(column.values, dtype=np.float64)
     return np.asarray(column.to_numpy(dtype=np.float64, na_value=np.nan))
 
 

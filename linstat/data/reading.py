@@ -1,12 +1,9 @@
-"""Reading a frame's rows into one compact table of numbers and codes.
-
-This is the only copy that is made of the data, and it is what frees a fit from later edits to the
-frame. Gaps and infinities are found while each stretch of the copy is still in cache.
-"""
+"""Reading a frame's rows into one compact table of numbers and codes."""
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +11,7 @@ import pandas as pd
 
 from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data.columns import as_floats, is_text, is_time, plain, refuse_text_column, time_error
+from linstat.data.copying import Copier, Source
 from linstat.data.design import Variable
 from linstat.data.expressions import Evaluated
 from linstat.data.frames import Columns, name_rows
@@ -21,7 +19,6 @@ from linstat.data.levels import Coded
 from linstat.data.tally import Tally
 from linstat.exceptions import DataError
 
-_STRETCH_CELLS = 2**17
 # With this many short columns, pandas' cost per column outweighs that of one more copy.
 _MANY_COLUMNS, _SHORT = 32, 20_000
 
@@ -97,7 +94,7 @@ def read_table(
     """Evaluate the variables and drop unusable rows. `response` serves one that names no column."""
     index, gaps = columns.frame.index, _Gaps()
     bulk = _bulk_columns(request, columns)
-    sources: list[tuple[Any, Matrix]] = []
+    sources: list[Source] = []
     widths, coded, probed, mixes_rows, bulk_slots = [], [], [], [], []
     slot = 0
     for number, variable in enumerate(request.variables):
@@ -125,21 +122,17 @@ def read_table(
             coded.append(values)
             widths.append(0)
         else:
-            sources.append((slice(slot, slot + values.shape[1]), values))
+            sources.append(Source(slot, values))
             widths.append(values.shape[1])
             slot += values.shape[1]
     if bulk:
-        is_run = bulk_slots[-1] - bulk_slots[0] == len(bulk) - 1
-        target = slice(bulk_slots[0], bulk_slots[-1] + 1) if is_run else np.array(bulk_slots)
-        sources.append((target, columns.frame.iloc[:, list(bulk.values())].to_numpy(np.float64)))
+        block = columns.frame.iloc[:, list(bulk.values())].to_numpy(np.float64)
+        starts = [0, *(np.flatnonzero(np.diff(bulk_slots) > 1) + 1).tolist(), len(bulk)]
+        sources += [Source(bulk_slots[a], block[:, a:b]) for a, b in pairwise(starts)]
     weight_values = None if weights is None else _check_weights(weights, gaps)
-    unusable = None if request.keep_gaps else gaps.any()
-    if weight_values is not None and not weight_values.all():
-        unusable = (weight_values == 0) | (False if unusable is None else unusable)
-    copier = _Copier(len(index), slot, unusable, request.keep_gaps)
-    numbers = copier.copy(sources)
-    copier.blame(request.variables, widths, index, gaps)
-    kept = None if len(numbers) == len(index) else np.flatnonzero(~copier.dropped)
+    copier = Copier(sorted(sources, key=lambda source: source.slot), len(index), slot)
+    kept = _usable_rows(request, copier, widths, index, gaps, weight_values)
+    numbers = copier.copy(kept)
     incomplete = None if request.keep_gaps else gaps.any()
     tally = Tally(
         total=len(index),
@@ -217,65 +210,32 @@ def _check_weights(weights: pd.Series, gaps: _Gaps) -> Vector:
     return np.asarray(values)
 
 
-class _Copier:
-    """Copies columns into one column-major matrix, leaving out the unusable rows."""
-
-    def __init__(self, count: int, width: int, unusable: Mask | None, keep_gaps: bool) -> None:
-        self.dropped = np.zeros(count, dtype=bool) if unusable is None else unusable.copy()
-        self._numbers = np.empty((count, width), order="F")
-        self._keep_gaps = keep_gaps
-        self._gap_cells: list[tuple[Indices, Indices]] = []
-        self._infinite_cells: list[tuple[Indices, Indices]] = []
-
-    def copy(self, sources: list[tuple[Any, Matrix]]) -> Matrix:
-        count, width = self._numbers.shape
-        step = max(4096, _STRETCH_CELLS // max(width, 1))
-        filled = 0
-        for start in range(0, count, step):
-            dropped = self.dropped[start : start + step]
-            stretch = self._numbers[filled : filled + len(dropped)]
-            for target, values in sources:
-                stretch[:, target] = values[start : start + step]
-            with np.errstate(all="ignore"):
-                finite = np.isfinite(stretch.sum(axis=1))
-            if not finite.all():
-                self._examine(stretch, np.flatnonzero(~finite), start)
-            if dropped.any():
-                usable = np.flatnonzero(~dropped)
-                stretch[: len(usable)] = stretch.T.take(usable, axis=1).T
-            filled += len(dropped) - int(np.count_nonzero(dropped))
-        return self._numbers[:filled]
-
-    def _examine(self, stretch: Matrix, suspects: Indices, start: int) -> None:
-        cells, positions = stretch[suspects], suspects + start
-        rows, slots = np.nonzero(np.isnan(cells))
-        self._gap_cells.append((positions[rows], slots))
-        if not self._keep_gaps:
-            self.dropped[positions[rows]] = True
-        rows, slots = np.nonzero(np.isinf(cells) & ~self.dropped[positions, None])
-        if len(rows):
-            self._infinite_cells.append((positions[rows], slots))
-
-    def blame(
-        self, variables: list[Variable], widths: list[int], index: pd.Index, gaps: _Gaps
-    ) -> None:
-        """Record the gaps by column, and raise if a usable row holds an infinity."""
-        if not self._gap_cells:
-            return
-        owners = np.repeat(np.arange(len(variables)), widths)
-        if self._infinite_cells:
-            rows, slots = map(np.concatenate, zip(*self._infinite_cells, strict=True))
-            variable = variables[owners[slots[0]]]
+def _usable_rows(
+    request: Request,
+    copier: Copier,
+    widths: list[int],
+    index: pd.Index,
+    gaps: _Gaps,
+    weights: Vector | None,
+) -> Indices | None:
+    """Return the rows to keep, or None for all. Gaps are recorded, and infinities refused."""
+    missing, infinite = copier.flaws()
+    owners = np.repeat(np.arange(len(widths)), widths).tolist() if missing or infinite else []
+    unusable = [] if weights is None or weights.all() else [weights == 0]
+    for slot, rows in missing.items():
+        if (variable := request.variables[owners[slot]]).expression is None:
+            gaps.add(variable.name, rows)
+        elif not request.keep_gaps:
+            unusable.append(rows)
+    if not request.keep_gaps and (incomplete := gaps.any()) is not None:
+        unusable.append(incomplete)
+    usable = ~np.logical_or.reduce(unusable) if unusable else None
+    for slot, rows in infinite.items():
+        if (used := rows if usable is None else rows & usable).any():
+            variable = request.variables[owners[slot]]
             cause = "" if variable.expression is None else ", as from log(0) or a division by zero"
             raise DataError(
-                f"{variable.name!r} is infinite in {name_rows(index[rows[slots == slots[0]]])}"
-                f"{cause}. Correct those values, or set them to NaN to drop the rows."
+                f"{variable.name!r} is infinite in {name_rows(index[used])}{cause}. Correct those "
+                "values, or set them to NaN to drop the rows."
             )
-        rows, slots = map(np.concatenate, zip(*self._gap_cells, strict=True))
-        order = np.argsort(slots, kind="stable")
-        present, starts = np.unique(slots[order], return_index=True)
-        for slot, members in zip(present, np.split(rows[order], starts[1:]), strict=False):
-            if (variable := variables[owners[slot]]).expression is None:
-                mask = np.zeros(len(index), dtype=bool)
-                mask[members] = True
-                gaps.add(variable.name, mask)
+    return None if usable is None else np.flatnonzero(usable)

@@ -79,7 +79,9 @@ def pyfixest(extra=""):
 R_LM = """
 d <- read.csv(file("stdin")); f <- y ~ x0 + x1 + x2 + x3 + x4
 p <- coef(summary(lm(f, d)))[-1, 4]
-cat(format(c(p, system.time(for (i in 1:1000) summary(lm(f, d)))[[3]] / 1000), digits = 17))
+now <- function() unclass(Sys.time())
+seconds <- replicate(2000, { start <- now(); summary(lm(f, d)); now() - start })
+cat(format(c(p, min(seconds)), digits = 17))
 """
 
 

@@ -1,0 +1,134 @@
+"""Copying numeric columns into one column-major matrix, without the unusable rows.
+
+This is the only copy that is made of the data, and it is what frees a fit from later edits to the
+frame. Its cost is that of moving memory, so large tables are cut into pieces for several threads.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from linstat.core.threads import map_in_threads
+from linstat.core.types import Indices, Mask, Matrix
+
+_PIECE_CELLS = 2**18
+# Rows turned from row-major at a time; more would leave the cache before their last column.
+_TURNED_ROWS = 600
+
+
+class Source(NamedTuple):
+    """Columns of floats, which fill the matrix from column `slot` on."""
+
+    slot: int
+    values: Matrix
+
+    @property
+    def slots(self) -> slice:
+        """The columns that it fills."""
+        return slice(self.slot, self.slot + self.values.shape[1])
+
+
+class Copier:
+    """Finds the cells that are not finite, and then copies the rows that the caller keeps."""
+
+    def __init__(self, sources: list[Source], count: int, width: int) -> None:
+        self._count, self._width, self._cells = count, width, count * width
+        self._own: Matrix | None = None
+        if self._cells <= _PIECE_CELLS:
+            self._own = np.empty((count, width), order="F")
+            for source in sources:
+                self._own[:, source.slots] = source.values
+        elif any(abs(source.values.strides[0]) > 8 for source in sources):
+            self._own = self._turned(_rejoined(sources))
+        if self._own is not None:
+            sources = [Source(0, self._own)]
+        step = max(1, _PIECE_CELLS // max(count, 1))
+        self._pieces = [
+            Source(slot + start, values[:, start : start + step])
+            for slot, values in sources
+            for start in range(0, values.shape[1], step)
+        ]
+
+    def flaws(self) -> tuple[dict[int, Mask], dict[int, Mask]]:
+        """Return which rows are NaN and which are infinite, by slot, for slots that have any."""
+        missing, infinite = {}, {}
+        for found in map_in_threads(_flaws, self._pieces, self._cells):
+            for slot, is_nan, is_infinite in found:
+                if is_nan.any():
+                    missing[slot] = is_nan
+                if is_infinite.any():
+                    infinite[slot] = is_infinite
+        return missing, infinite
+
+    def copy(self, kept: Indices | None) -> Matrix:
+        """Return the `kept` rows, or all, in memory that nothing else shares. Call it once."""
+        if self._own is not None and kept is None:
+            return self._own
+        count = self._count if kept is None else len(kept)
+        numbers = (
+            np.empty((count, self._width), order="F") if self._own is None else self._own[:count]
+        )
+
+        def move(piece: Source) -> None:
+            target = numbers[:, piece.slots]
+            if kept is None:
+                target[:] = piece.values
+            elif self._own is None:
+                # Only without its check of bounds does take write straight to `out`.
+                piece.values.T.take(kept, axis=1, out=target.T, mode="clip")
+            else:
+                target[:] = piece.values.T.take(kept, axis=1).T
+
+        map_in_threads(move, self._pieces, self._cells)
+        return numbers
+
+    def _turned(self, sources: list[Source]) -> Matrix:
+        numbers = np.empty((self._count, self._width), order="F")
+        step = _TURNED_ROWS * (10 if self._count > 40 * _TURNED_ROWS else 1)
+
+        def turn(start: int) -> None:
+            for source in sources:
+                length = step if source.values.shape[1] == 1 else _TURNED_ROWS
+                for first in range(start, min(start + step, self._count), length):
+                    rows = slice(first, first + length)
+                    numbers[rows, source.slots] = source.values[rows]
+
+        map_in_threads(turn, range(0, self._count, step), self._cells)
+        return numbers
+
+
+def _flaws(piece: Source) -> list[tuple[int, Mask, Mask]]:
+    with np.errstate(all="ignore"):
+        suspects = np.flatnonzero(~np.isfinite(piece.values.sum(axis=0))).tolist()
+    return [
+        (piece.slot + at, np.isnan(piece.values[:, at]), np.isinf(piece.values[:, at]))
+        for at in suspects
+    ]
+
+
+def _rejoined(sources: list[Source]) -> list[Source]:
+    """Join neighbouring columns of one row-major array, which pandas hands out one by one."""
+    runs: list[list[Source]] = []
+    for source in sources:
+        if runs and _is_next_column(runs[-1][-1], source):
+            runs[-1].append(source)
+        else:
+            runs.append([source])
+    joined = []
+    for run in runs:
+        slot, values = run[0]
+        if len(run) > 1:
+            values = as_strided(values, (len(values), len(run)), (values.strides[0], 8))
+        joined.append(Source(slot, values))
+    return joined
+
+
+def _is_next_column(left: Source, right: Source) -> bool:
+    a, b = left.values, right.values
+    return (
+        right.slot == left.slot + 1
+        and a.shape[1] == b.shape[1] == 1
+        and a.strides[0] == b.strides[0]
+        and a.ctypes.data + 8 == b.ctypes.data
+    )
