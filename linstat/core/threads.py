@@ -8,7 +8,8 @@ import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,9 +37,22 @@ def map_in_threads(function: Callable[[T], R], items: Sequence[T], cells: int) -
     if count < 2:
         return [function(item) for item in items]
     bounds = [len(items) * part // count for part in range(count + 1)]
-    with ThreadPoolExecutor(count) as pool:
-        shares = pool.map(lambda a, b: [function(item) for item in items[a:b]], bounds, bounds[1:])
-        return [result for share in shares for result in share]
+    unclaimed, results = iter(list(pairwise(bounds))), {}
+
+    def work() -> None:
+        for start, stop in unclaimed:
+            results[start] = [function(item) for item in items[start:stop]]
+
+    with ThreadPoolExecutor(count - 1) as pool:
+        helpers = []
+        # A pool refuses work once the main thread has ended. This thread then does it all.
+        with suppress(RuntimeError):
+            for _ in range(count - 1):
+                helpers.append(pool.submit(work))
+        work()
+    for helper in helpers:
+        helper.result()
+    return [result for start in bounds[:-1] for result in results[start]]
 
 
 def serial_scipy(cells: int) -> AbstractContextManager[None]:

@@ -1,5 +1,7 @@
 """Large tables are copied in pieces and on threads; pandas' dropna says what must come out."""
 
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -64,8 +66,27 @@ def test_finite_values_whose_sum_overflows_are_no_gaps():
 @pytest.mark.skipif(not threadpool_info(), reason="This BLAS does not report its threads.")
 @pytest.mark.parametrize("limit", [1, 3])
 def test_threads_keep_the_order_and_obey_the_limit_on_blas(limit):
+    together = threading.Barrier(limit, timeout=60)
+
+    def meet(item):
+        together.wait()
+        return item, threading.get_ident()
+
     with threadpool_limits(limit):
-        results = map_in_threads(lambda item: (item, threading.get_ident()), range(10), 10**9)
-    items, threads = zip(*results, strict=True)
-    assert items == tuple(range(10))
-    assert (set(threads) == {threading.get_ident()}) == (limit == 1)
+        items, threads = zip(*map_in_threads(meet, range(9), 10**9), strict=True)
+    assert items == tuple(range(9))
+    assert len(set(threads)) == limit
+
+
+def test_a_thread_that_outlives_the_main_one_can_fit():
+    script = """
+import threading, numpy as np
+from linstat import OLS
+x = np.random.default_rng(0).normal(size=(300_000, 8))
+def work():
+    threading.main_thread().join()
+    print(OLS(x[:, 0], x[:, 1:]).fit().nobs)
+threading.Thread(target=work).start()
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert run.stdout.split() == ["300000"], run.stderr
