@@ -176,7 +176,7 @@ def _by_label(
 ) -> Folds:
     """Hold out the rows with each label in turn."""
     if _is_wide(sample):
-        codes, names = pd.factorize(labels(sample.rows()))
+        codes, names = pd.factorize(pd.Series(labels(sample.rows()), copy=False))
         _check_several(len(names))
         pairs = [(np.flatnonzero(codes != k), np.flatnonzero(codes == k)) for k in np.unique(codes)]
         return _from_rows(sample, pairs, method.format(len(pairs)))
@@ -209,7 +209,7 @@ def _check_lazy_count(count: int) -> None:
 
 
 def _factor_by_label(labels: Callable[[Rows], Any], lazy: bool, rows: Rows) -> dict[Any, Factor]:
-    codes, names = pd.factorize(labels(rows))
+    codes, names = pd.factorize(pd.Series(labels(rows), copy=False))
     _check_lazy_count(len(names) * lazy)
     names = list(names)
     factors: dict[Any, Factor] = {}

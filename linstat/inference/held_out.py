@@ -114,7 +114,7 @@ def make_splits(sample: Sample, data: Observations, cv: Any, seed: int) -> Itera
         codes = pd.factorize(by_cell(sample, cv, "cv").ravel())[0]
         return map(Split, _each_label(codes.reshape(data.x.shape)))
     else:
-        tests = _each_label(pd.factorize(sample.attach(cv=cv).rows().extras["cv"])[0])
+        tests = _each_label(pd.factorize(pd.Series(sample.attach(cv=cv).rows().extras["cv"]))[0])
     return (_of_rows(~test, test) for test in tests)
 
 
