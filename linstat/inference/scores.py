@@ -99,11 +99,7 @@ def cluster_sums(solution: Solution, names: list[str], rows: Rows) -> ByCluster:
     for block in rows.blocks():
         members = codes[block.start - rows.start :][: len(block)]
         for total, column in zip(sums.T, scores(solution, block).T, strict=True):
-            # bincount is the faster, but its cost grows with the number of clusters.
-            if len(sums) <= len(block):
-                total += np.bincount(members, column, len(sums))
-            else:
-                np.add.at(total, members, column)
+            np.add.at(total, members, column)
     return ByCluster(sums, labels)
 
 
