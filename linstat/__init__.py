@@ -19,19 +19,19 @@ from linstat.exceptions import (
 if _typing.TYPE_CHECKING:
     from linstat import datasets
     from linstat.data.constant import add_constant
-    from linstat.decomposition.exponential import EPCA, epca
-    from linstat.decomposition.generalized import GPCA, gpca
-    from linstat.decomposition.principal import PCA, pca
-    from linstat.decomposition.probabilistic import PPCA, ppca
     from linstat.loading import load
-    from linstat.regression.bayesian import Bayes, bayes
+    from linstat.models.bayes import Bayes, bayes
+    from linstat.models.components import PCR, PLS, Continuum, continuum, pcr, pls
+    from linstat.models.decomposition.epca import EPCA, epca
+    from linstat.models.decomposition.gpca import GPCA, gpca
+    from linstat.models.decomposition.pca import PCA, pca
+    from linstat.models.decomposition.ppca import PPCA, ppca
+    from linstat.models.gls import GLS, gls
+    from linstat.models.least_squares import OLS, WLS, ols, wls
+    from linstat.models.mle import MLE, mle
+    from linstat.models.penalised.lasso import ElasticNet, Lasso, elastic_net, lasso
+    from linstat.models.penalised.ridge import Ridge, ridge
     from linstat.regression.comparison import anova_lm
-    from linstat.regression.components import PCR, PLS, Continuum, continuum, pcr, pls
-    from linstat.regression.generalized import GLS, gls
-    from linstat.regression.lasso import ElasticNet, Lasso, elastic_net, lasso
-    from linstat.regression.least_squares import OLS, WLS, ols, wls
-    from linstat.regression.likelihood import MLE, mle
-    from linstat.regression.ridge import Ridge, ridge
     from linstat.regression.side_by_side import summary_col
 
 __version__ = "0.1.0"
@@ -86,17 +86,17 @@ __all__ = [
 
 # A family is imported on first use, so nobody waits for the ones they do not need.
 _HOMES = {
-    "decomposition.exponential": ("EPCA", "epca"),
-    "decomposition.generalized": ("GPCA", "gpca"),
-    "decomposition.principal": ("PCA", "pca"),
-    "decomposition.probabilistic": ("PPCA", "ppca"),
-    "regression.bayesian": ("Bayes", "bayes"),
-    "regression.components": ("PCR", "PLS", "Continuum", "continuum", "pcr", "pls"),
-    "regression.generalized": ("GLS", "gls"),
-    "regression.least_squares": ("OLS", "WLS", "ols", "wls"),
-    "regression.likelihood": ("MLE", "mle"),
-    "regression.ridge": ("Ridge", "ridge"),
-    "regression.lasso": ("ElasticNet", "Lasso", "elastic_net", "lasso"),
+    "models.decomposition.epca": ("EPCA", "epca"),
+    "models.decomposition.gpca": ("GPCA", "gpca"),
+    "models.decomposition.pca": ("PCA", "pca"),
+    "models.decomposition.ppca": ("PPCA", "ppca"),
+    "models.bayes": ("Bayes", "bayes"),
+    "models.components": ("PCR", "PLS", "Continuum", "continuum", "pcr", "pls"),
+    "models.gls": ("GLS", "gls"),
+    "models.least_squares": ("OLS", "WLS", "ols", "wls"),
+    "models.mle": ("MLE", "mle"),
+    "models.penalised.ridge": ("Ridge", "ridge"),
+    "models.penalised.lasso": ("ElasticNet", "Lasso", "elastic_net", "lasso"),
     "regression.comparison": ("anova_lm",),
     "regression.side_by_side": ("summary_col",),
     "data.constant": ("add_constant",),

@@ -5,7 +5,7 @@ import os
 import pkgutil
 from typing import IO, Any
 
-from linstat import decomposition, regression
+from linstat import models, regression
 from linstat.storage.archive import read
 
 
@@ -35,9 +35,9 @@ def load(path: str | os.PathLike[str] | IO[bytes]) -> Any:
     True
     """
     # Importing a family registers its classes for reading.
-    for package in (regression, decomposition):
-        for module in pkgutil.iter_modules(package.__path__):
-            importlib.import_module(f"{package.__name__}.{module.name}")
+    for package in (regression, models):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
     return read(path)
 
 

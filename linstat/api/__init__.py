@@ -6,8 +6,8 @@ from linstat.api.graphics import qqplot
 from linstat.data.constant import add_constant
 from linstat.formula import api as formula
 from linstat.loading import load
-from linstat.regression.generalized import GLS
-from linstat.regression.least_squares import OLS, WLS
+from linstat.models.gls import GLS
+from linstat.models.least_squares import OLS, WLS
 
 __all__ = [
     "GLS",

@@ -136,7 +136,7 @@ def influence_plot(
     Residuals significant at `alpha`, and leverages above twice the mean, are labelled: the ten
     greatest of each. The largest bubble is `size` points wide.
     """
-    from linstat.report import residual_plots
+    from linstat.report.plots import residuals as residual_plots
 
     fit = _least_squares(results)
     area = {"coo": "cooks", "dff": "dffits"}.get(str(criterion).lower()[:3])
@@ -219,7 +219,7 @@ def plot_partregress_grid(
     fig: "Figure | None" = None,
 ) -> "Figure":
     """Draw an added-variable plot for each design column, in a `grid` of (rows, columns)."""
-    from linstat.report import effect_plots
+    from linstat.report.plots import effects as effect_plots
 
     fit = _least_squares(results)
     plots = added_variables(fit._sample, fit._estimates, _columns(fit, exog_idx, []), 0.05)
@@ -276,7 +276,9 @@ def plot_fit(
 
 def plot_regress_exog(results: Any, exog_idx: Any, fig: "Figure | None" = None) -> "Figure":
     """Draw the fit, residuals, added variable and partial residuals of one design column."""
-    from linstat.report import effect_plots, figures, ported_plots
+    from linstat.report import ported_plots
+    from linstat.report.plots import effects as effect_plots
+    from linstat.report.plots import figures
 
     fit = _least_squares(results)
     column, name = _column(fit, exog_idx)
@@ -319,7 +321,7 @@ def _digest(fit: LinearResults, column: int, *, limits: bool = False) -> Digest:
 
 
 def _panels(fig: "Figure | None", count: int, grid: tuple[int, int] | None) -> list["Axes"]:
-    from linstat.report import figures
+    from linstat.report.plots import figures
 
     if grid is not None and (np.shape(grid) != (2,) or min(grid) < 1 or np.prod(grid) < count):
         raise ArgumentError(f"grid must be (rows, columns) with room for {count}, not {grid!r}.")

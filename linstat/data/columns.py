@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from linstat.core.types import Mask, Vector
-from linstat.data.lexing import quoted
+from linstat.data.formula.lexing import quoted
 from linstat.exceptions import DataError
 
 _NUMBER_LIKE = re.compile(

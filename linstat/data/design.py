@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from linstat.core.types import Indices, Matrix
-from linstat.data.expressions import Expression
+from linstat.data.formula.expressions import Expression
 from linstat.stored import stored
 
 

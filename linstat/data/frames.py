@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from linstat.core.types import Indices, Mask
-from linstat.data.lexing import quoted, shorten
+from linstat.data.formula.lexing import quoted, shorten
 from linstat.exceptions import ArgumentError, DataError
 
 

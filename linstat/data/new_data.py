@@ -9,8 +9,8 @@ import pandas as pd
 
 from linstat.core.block import Block
 from linstat.core.types import Indices, Matrix
-from linstat.data.coding import code_terms
 from linstat.data.design import Design, Variable
+from linstat.data.formula.coding import code_terms
 from linstat.data.frames import Columns, as_array, as_frame, is_dask, is_labelled, listing
 from linstat.data.reading import Request, read_table
 from linstat.data.rows import Rows

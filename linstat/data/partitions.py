@@ -14,9 +14,9 @@ from linstat.core.block import Block
 from linstat.core.factor import Factor
 from linstat.core.types import Matrix, Vector
 from linstat.data.design import Design
+from linstat.data.formula.outline import Options, Outline
 from linstat.data.frames import Columns, is_dask
 from linstat.data.new_data import request_for
-from linstat.data.outline import Options, Outline
 from linstat.data.reading import read_table
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample, label_rows, refuse_gaps

@@ -11,6 +11,8 @@ import pandas as pd
 from linstat.arguments import check_choice
 from linstat.data.columns import plain, refuse_text_column
 from linstat.data.design import Variable
+from linstat.data.formula.outline import Options, Outline, outline_formula, outline_table
+from linstat.data.formula.scope import caller_scope
 from linstat.data.frames import (
     Columns,
     align,
@@ -22,11 +24,9 @@ from linstat.data.frames import (
     listing,
     uncovered_error,
 )
-from linstat.data.outline import Options, Outline, outline_formula, outline_table
 from linstat.data.reading import Request, read_table
 from linstat.data.rows import Rows
 from linstat.data.sample import MemorySample, Sample
-from linstat.data.scope import caller_scope
 from linstat.exceptions import ArgumentError, DataError, warn
 
 __all__ = ["Options", "check_missing", "from_arrays", "from_formula", "from_table"]

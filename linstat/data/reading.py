@@ -13,7 +13,7 @@ from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data.columns import as_floats, is_text, is_time, plain, refuse_text_column, time_error
 from linstat.data.copying import Copier, Source
 from linstat.data.design import Variable
-from linstat.data.expressions import Evaluated
+from linstat.data.formula.expressions import Evaluated
 from linstat.data.frames import Columns, name_rows
 from linstat.data.levels import Coded
 from linstat.data.tally import Tally

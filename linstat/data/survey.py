@@ -11,15 +11,15 @@ import pandas as pd
 from linstat.core.factor import Factor
 from linstat.core.types import Matrix, Vector
 from linstat.data.design import Variable
-from linstat.data.expressions import Expression
+from linstat.data.formula.expressions import Expression
+from linstat.data.formula.interpreter import Unlearned
+from linstat.data.formula.outline import Options, Outline
+from linstat.data.formula.transforms import Transform
 from linstat.data.frames import Columns
-from linstat.data.interpreter import Unlearned
 from linstat.data.levels import Census
-from linstat.data.outline import Options, Outline
 from linstat.data.reading import Request, read_table
 from linstat.data.rows import Rows
 from linstat.data.tally import Tally
-from linstat.data.transforms import Transform
 from linstat.exceptions import DataError, LinstatError
 
 # The names under which values that are not columns travel with the frame.

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from linstat.core.types import Matrix, Vector
+from linstat.data.formula.lexing import shorten
 from linstat.data.frames import listing, plural
-from linstat.data.lexing import shorten
 from linstat.exceptions import ArgumentError
 from linstat.inference.distributions import by_labels
 

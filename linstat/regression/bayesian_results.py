@@ -15,12 +15,12 @@ from linstat.derived import derived
 from linstat.inference.distributions import Normal
 from linstat.inference.prediction import Prediction, predict_with_intervals
 from linstat.inference.tails import critical
-from linstat.regression.base import RegressionResults
-from linstat.regression.shrinkage import interval_headings, summarise
+from linstat.models.base import RegressionResults
+from linstat.models.penalised.shrinkage import interval_headings, summarise
 from linstat.stored import stored
 
 if TYPE_CHECKING:
-    from linstat.regression.bayesian import Bayes
+    from linstat.models.bayes import Bayes
     from linstat.report.tables import Summary
 
 

@@ -20,9 +20,9 @@ from linstat.inference import auxiliary
 from linstat.inference.auxiliary import Auxiliary, LMTest
 from linstat.inference.influence import Influence
 from linstat.inference.shape import Shape
+from linstat.models.least_squares import OLS
 from linstat.regression.comparison import check_fit
 from linstat.regression.contrasts import WaldTest, wald_result
-from linstat.regression.least_squares import OLS
 from linstat.regression.solving import MAX_COLUMNS
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from linstat.core.solution import Solution
 from linstat.inference.covariance import estimate_covariance
 from linstat.inference.estimates import Estimates
-from linstat.regression.base import Model
+from linstat.models.base import Model
 from linstat.regression.linear_plots import LinearPlots
 from linstat.regression.solving import coefficients_with_errors
 from linstat.regression.workflow import Workflow

@@ -21,7 +21,7 @@ from linstat.inference.estimates import Covariance, Estimates, Linear
 from linstat.inference.influence import Influence
 from linstat.inference.laws import Laws
 from linstat.inference.prediction import Prediction, predict_with_intervals
-from linstat.regression.base import RegressionResults
+from linstat.models.base import RegressionResults
 
 
 @dataclass(frozen=True, eq=False, repr=False)

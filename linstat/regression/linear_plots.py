@@ -25,7 +25,7 @@ class LinearPlots(LinearResults):
 
         The distance is ``t**2 h / (rank (1 - h))``, and the `labels` greatest are named.
         """
-        from linstat.report import residual_plots
+        from linstat.report.plots import residuals as residual_plots
 
         return residual_plots.resid_leverage(ax, self._residual_rows(labels), labels)
 
@@ -34,7 +34,7 @@ class LinearPlots(LinearResults):
 
         The `labels` greatest are named, unless the design is balanced.
         """
-        from linstat.report import residual_plots
+        from linstat.report.plots import residuals as residual_plots
 
         return residual_plots.leverage(ax, self._residual_rows(labels), labels)
 
@@ -51,7 +51,7 @@ class LinearPlots(LinearResults):
         >>> [text.get_text() for text in fit.plot_influence(labels=1).axes[0].texts]
         ['20', '16']
         """
-        from linstat.report import residual_plots
+        from linstat.report.plots import residuals as residual_plots
 
         return residual_plots.influence(ax, self._residual_rows(labels), labels)
 
@@ -62,7 +62,7 @@ class LinearPlots(LinearResults):
 
         The constant, which usually dwarfs the rest, is drawn only with `intercept` or if alone.
         """
-        from linstat.report import effect_plots
+        from linstat.report.plots import effects as effect_plots
 
         ends, places = self._coefficients.intervals(alpha), np.arange(len(self._design.names))
         if not check_choice("intercept", intercept, (False, True)) and len(places) > 1:
@@ -103,7 +103,7 @@ class LinearPlots(LinearResults):
         >>> [ax.get_xlabel() for ax in fit.plot_added_variable().axes]
         ['Contribution of species | others', 'flipper_length_mm | others']
         """
-        from linstat.report import effect_plots
+        from linstat.report.plots import effects as effect_plots
 
         _check(alpha, labels)
         plots = added_variables(self._sample, self._estimates, term, alpha)
@@ -132,7 +132,7 @@ class LinearPlots(LinearResults):
         >>> fit.plot_component_residual().axes[0].get_xlabel()
         'bill_length_mm'
         """
-        from linstat.report import effect_plots
+        from linstat.report.plots import effects as effect_plots
 
         _check(alpha, labels)
         plots = effects(self._sample, self._estimates, variable, alpha, centred=True)
@@ -175,7 +175,7 @@ class LinearPlots(LinearResults):
         >>> fit.plot_fit("flipper_length_mm", by="species").axes[0].get_title()
         'Fit along flipper_length_mm, by species'
         """
-        from linstat.report import effect_plots
+        from linstat.report.plots import effects as effect_plots
 
         _check(alpha, labels)
         plots = effects(self._sample, self._estimates, variable, alpha, by=by)

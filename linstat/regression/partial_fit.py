@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linstat.data.formula.lexing import quoted
 from linstat.data.frames import Columns, as_frame, is_dask
-from linstat.data.lexing import quoted
 from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.choosing import named_terms
-from linstat.regression.least_squares import OLS
+from linstat.models.least_squares import OLS
 from linstat.regression.linear import LinearResults
 
 

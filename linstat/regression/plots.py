@@ -44,7 +44,7 @@ class ResidualPlots:
         >>> [ax.get_title() for ax in fit.plot_diagnostics().axes]
         ['Residuals against fitted', 'Normal Q-Q', 'Scale-location', 'Residuals against leverage']
         """
-        from linstat.report import residual_plots
+        from linstat.report.plots import residuals as residual_plots
 
         return residual_plots.diagnostics(fig, self._residual_rows(labels), labels)
 
@@ -53,7 +53,7 @@ class ResidualPlots:
 
         A bend in the smoother points to a missing term. The `labels` largest residuals are named.
         """
-        from linstat.report import residual_plots
+        from linstat.report.plots import residuals as residual_plots
 
         return residual_plots.residuals(ax, self._residual_rows(labels), labels)
 
@@ -63,7 +63,7 @@ class ResidualPlots:
         About 95% of normal samples lie wholly inside the envelope. Least squares studentises each
         residual; other fits divide by the root mean square. The `labels` largest are named.
         """
-        from linstat.report import residual_plots
+        from linstat.report.plots import residuals as residual_plots
 
         return residual_plots.qq(ax, self._residual_rows(labels), labels)
 
@@ -72,7 +72,7 @@ class ResidualPlots:
 
         A trend means that the variance changes with the mean. The `labels` largest are named.
         """
-        from linstat.report import residual_plots
+        from linstat.report.plots import residuals as residual_plots
 
         return residual_plots.scale_location(ax, self._residual_rows(labels), labels)
 

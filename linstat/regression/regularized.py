@@ -11,16 +11,16 @@ from linstat.core.penalty import Problem, rule_with_constant, with_constant
 from linstat.core.types import Vector
 from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError, ConvergenceWarning, warn
-from linstat.inference.cross_validation import short_factor
 from linstat.inference.distributions import by_labels
-from linstat.regression import sparse_path
-from linstat.regression.base import Model, RegressionResults
-from linstat.regression.shrinkage import check_problem, is_perfect, summarise
-from linstat.regression.tuning import describe_penalty, read_l1_ratio
+from linstat.models.base import Model, RegressionResults
+from linstat.models.penalised import sparse_path
+from linstat.models.penalised.shrinkage import check_problem, is_perfect, summarise
 from linstat.stored import stored
+from linstat.tuning.folds import short_factor
+from linstat.tuning.penalties import describe_penalty, read_l1_ratio
 
 if TYPE_CHECKING:
-    from linstat.regression.least_squares import LinearModel
+    from linstat.models.least_squares import LinearModel
     from linstat.report.tables import Summary
 
 _MAX_ROUNDS = 1000

@@ -13,8 +13,8 @@ from linstat.data.design import Design, Term
 from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError, warn
 from linstat.inference.choosing import columns_of, named_terms
-from linstat.regression.base import RegressionResults
-from linstat.regression.debiased import DebiasedResults
+from linstat.models.base import RegressionResults
+from linstat.models.penalised.debiased import DebiasedResults
 from linstat.report.cells import format_label
 from linstat.report.tables import SideBySide, Summary
 

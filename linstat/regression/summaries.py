@@ -14,8 +14,8 @@ from linstat.report.grids import Grid
 from linstat.report.tables import Summary, Table, facts_table
 
 if TYPE_CHECKING:
+    from linstat.models.mle import MLEResults
     from linstat.regression.least_squares_results import LeastSquaresResults
-    from linstat.regression.likelihood import MLEResults
 
 
 def coefficient_table(fit: LinearResults, xname: Sequence[str] | None, alpha: float) -> Table:

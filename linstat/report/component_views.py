@@ -74,7 +74,7 @@ class ComponentViews:
 
     def plot_scree(self, *, ax: "Axes | None" = None) -> "Figure":
         """Plot each component's share as a bar, and their running total."""
-        from linstat.report.component_plots import plot_scree
+        from linstat.report.plots.components import plot_scree
 
         return plot_scree(self._shares(), self.n_components, self._share_label, ax)
 
@@ -96,7 +96,7 @@ class ComponentViews:
         ax : Axes, optional
             Where to draw.
         """
-        from linstat.report.component_plots import plot_scores
+        from linstat.report.plots.components import plot_scores
 
         return plot_scores(*self._points(plane_positions(components, self.n_components), color), ax)
 
@@ -112,7 +112,7 @@ class ComponentViews:
         The arguments are those of `plot_scores`. The arrows are stretched to the reach of the
         scores along each axis.
         """
-        from linstat.report.component_plots import plot_biplot
+        from linstat.report.plots.components import plot_biplot
 
         positions = plane_positions(components, self.n_components)
         if len(positions) < 2:
@@ -127,7 +127,7 @@ class ComponentViews:
 
         `components` are numbered from 1, and are by default the first three.
         """
-        from linstat.report.component_plots import plot_by_variable
+        from linstat.report.plots.components import plot_by_variable
 
         positions = component_positions(components, self.n_components, 3)
         return plot_by_variable(self._loadings().iloc[:, positions], "Loadings", "Loading", ax)
@@ -186,7 +186,7 @@ class OutlierViews(ComponentViews):
         self, new: Any = None, *, alpha: float = 0.05, ax: "Axes | None" = None
     ) -> "Figure":
         """Plot Q against T-squared from `outlier_scores`, and name the worst rows."""
-        from linstat.report.component_plots import plot_outliers
+        from linstat.report.plots.components import plot_outliers
 
         return plot_outliers(self._monitor().plotted(self._sample, new, alpha), alpha, ax)
 

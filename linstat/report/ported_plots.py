@@ -18,8 +18,8 @@ from linstat.inference.added_variables import AddedVariable
 from linstat.inference.digest import Digest
 from linstat.inference.plot_rows import ResidualRows
 from linstat.inference.quantiles import Quantiles
-from linstat.report import clouds, figures
-from linstat.report.residual_plots import high_leverage
+from linstat.report.plots import clouds, figures
+from linstat.report.plots.residuals import high_leverage
 
 Style = Mapping[str, Any]
 

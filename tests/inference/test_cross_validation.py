@@ -11,7 +11,7 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesS
 
 from linstat import ConvergenceWarning, LinstatError
 from linstat.data.prepare import Options, from_arrays, from_formula
-from linstat.inference.cross_validation import Scores, _shuffled, make_folds
+from linstat.tuning.folds import Scores, _shuffled, make_folds
 
 LAMS = (3.0, 0.1)
 

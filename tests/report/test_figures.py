@@ -6,7 +6,7 @@ from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 
 from linstat import ArgumentError
-from linstat.report import figures
+from linstat.report.plots import figures
 
 
 @pytest.fixture(autouse=True)

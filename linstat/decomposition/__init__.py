@@ -1,1 +1,0 @@
-"""Decompositions of a table and their results."""

@@ -1,0 +1,1 @@
+"""The families, each with its model beside its results."""

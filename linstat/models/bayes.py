@@ -1,0 +1,250 @@
+"""Bayesian linear regression with a normal prior."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from linstat.arguments import check_choice, check_positive
+from linstat.core.evidence import log_evidence, maximise_evidence
+from linstat.core.penalty import Problem, rule_with_constant, with_constant
+from linstat.core.posterior import Posterior
+from linstat.core.ridge import Spectrum
+from linstat.core.triangular import column_norms
+from linstat.data import prepare
+from linstat.data.sample import Sample
+from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
+from linstat.models.base import Model
+from linstat.models.penalised.shrinkage import check_problem, is_perfect, named
+from linstat.regression.bayesian_results import BayesResults
+from linstat.stored import stored
+from linstat.tuning.folds import short_factor
+
+_VANISHING = {
+    "prior_sd": (
+        "The evidence is greatest as prior_sd goes to zero: the data show no effect of the "
+        "predictors. The slopes and their intervals have collapsed to zero, which overstates what "
+        "is known. Give prior_sd."
+    ),
+    "sigma2": (
+        "The evidence is greatest as sigma2 goes to zero: the fit passes through every row, and "
+        "its intervals allow for no noise. Give sigma2."
+    ),
+    "either": (
+        "These rows cannot tell noise from effects: the evidence is the same however the variance "
+        "is split between sigma2 and prior_sd, and each was given half. Give one of them."
+    ),
+}
+_UNEVEN = 10
+_EXTREME = 1e130
+
+
+@stored("bayes_model")
+class Bayes(Model):
+    """Bayesian regression from arrays, with the prior ``b ~ N(0, prior_sd^2 I)``.
+
+    Parameters
+    ----------
+    endog : Series or array
+        The response.
+    exog : frame or array
+        The predictors, without a constant.
+    intercept : bool
+        Add a constant.
+    prior_sd, sigma2, penalize_intercept, subset, missing
+        As for `linstat.bayes`.
+
+    Examples
+    --------
+    >>> from linstat import Bayes
+    >>> Bayes([2.1, 3.9, 6.2, 7.8], [1, 2, 3, 4], prior_sd=1, sigma2=5).fit().params.round(3)
+    array([2.575, 0.97 ])
+    """
+
+    _prior_sd: float | None
+    _sigma2: float | None
+    _penalize_intercept: bool
+
+    _name = "Bayes"
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        prior_sd: float | None = None,
+        sigma2: float | None = None,
+        penalize_intercept: bool = False,
+        *,
+        intercept: bool = True,
+        subset: Any = None,
+        missing: str = "drop",
+    ) -> None:
+        options = prepare.Options(prepare.check_missing(missing), subset=subset)
+        intercept = bool(check_choice("intercept", intercept, (True, False)))
+        sample = prepare.from_arrays(endog, exog, options, intercept=intercept)
+        self._hold(sample, prior_sd, sigma2, penalize_intercept)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        prior_sd: float | None = None,
+        sigma2: float | None = None,
+        penalize_intercept: bool = False,
+        *,
+        subset: Any = None,
+        missing: str = "drop",
+        eval_env: int | Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Make the model from a formula, as `linstat.bayes` does."""
+        options = prepare.Options(prepare.check_missing(missing), subset=subset)
+        sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+        model = cls.__new__(cls)
+        model._hold(sample, prior_sd, sigma2, penalize_intercept)
+        return model
+
+    def fit(self) -> BayesResults:
+        """Return the posterior, after choosing by the evidence any variance that was left out."""
+        problem, total, notes = self._problem()
+        spectrum = Spectrum.of(problem.x, problem.y)
+        sigma2, prior_sd, warnings = self._variances(problem, spectrum)
+        # A constant response leaves sigma2 undefined, and its slopes are zero at any penalty.
+        lams = np.array([1.0 if np.isnan(sigma2) else sigma2 / prior_sd**2])
+        coef = spectrum.coef(lams)[0]
+        evidence = log_evidence(spectrum, problem.size, lams, np.array([sigma2]))[0]
+        seen, level = np.sqrt(sigma2 / (spectrum.values**2 + lams)), np.sqrt(sigma2 / self.nobs)
+        return BayesResults(
+            self,
+            rule_with_constant(coef) if self._shrinks_intercept else problem.centring.rule(coef),
+            notes + warnings,
+            _posterior=Posterior(problem.centring, spectrum.directions, seen, prior_sd, level),
+            _sigma2=sigma2,
+            _log_evidence=float(evidence - problem.centring.intercept * np.log(self.nobs) / 2),
+            _df_effective=float(spectrum.shrinkage(lams).sum()),
+            _squares=(float(spectrum.rss(lams)[0]), total),
+        )
+
+    @property
+    def _shrinks_intercept(self) -> bool:
+        return self._penalize_intercept and self._sample.design.intercept
+
+    def _hold(self, sample: Sample, prior_sd: Any, sigma2: Any, penalize_intercept: bool) -> None:
+        if np.asarray(prior_sd, dtype=object).ndim:
+            raise ArgumentError(
+                "prior_sd must be one number. To give columns different priors, rescale them."
+            )
+        self._sample = sample
+        self._prior_sd = None if prior_sd is None else check_positive("prior_sd", prior_sd)
+        self._sigma2 = None if sigma2 is None else check_positive("sigma2", sigma2)
+        deviations = [self._prior_sd or 1.0, (self._sigma2 or 1.0) ** 0.5]
+        if self._prior_sd and self._sigma2:
+            deviations.append(deviations[1] / deviations[0])
+        if not all(1 / _EXTREME < deviation < _EXTREME for deviation in deviations):
+            raise ArgumentError(
+                "prior_sd or sigma2 is too extreme to compute with. Change the data's units; for "
+                "a flat prior, use ols."
+            )
+        check_choice("penalize_intercept", penalize_intercept, (False, True))
+        self._penalize_intercept = bool(penalize_intercept)
+
+    def _problem(self) -> tuple[Problem, float, list[str]]:
+        """Return the columns that have the prior, the total sum of squares, and any warning."""
+        factor, design = short_factor(self._sample), self._sample.design
+        ones = np.ones(len(design.predictors))
+        problem = Problem.of(factor, ones, intercept=design.intercept, standardize=False)
+        centred, remarks = problem.y, self._column_notes(problem)
+        if self._shrinks_intercept:
+            ones = np.append(1.0, ones)
+            problem = Problem.of(with_constant(factor), ones, intercept=False, standardize=False)
+        notes = check_problem(problem, centred) + remarks
+        return problem, float(centred @ centred), notes
+
+    def _column_notes(self, problem: Problem) -> list[str]:
+        """Name the columns whose results owe more to their units, or to the prior, than to data."""
+        design, notes = self._sample.design, []
+        varying = np.flatnonzero(~problem.constant)
+        norms = column_norms(problem.x)[varying]
+        if len(norms) and norms.max() > _UNEVEN * norms.min():
+            large, small = (named(design, varying[[at]]) for at in (norms.argmax(), norms.argmin()))
+            notes.append(
+                f"{large} varies {norms.max() / norms.min():.3g} times as much as {small}, so "
+                f"their shared prior shrinks {small} much harder. Standardise the columns, unless "
+                "you expect slopes of similar size in these units."
+            )
+        if design.intercept and problem.constant.any():
+            notes.append(
+                "The data cannot tell constant columns from the intercept, so the prior decides "
+                f"between them: {named(design, problem.constant)}."
+            )
+        return notes
+
+    def _variances(self, problem: Problem, spectrum: Spectrum) -> tuple[float, float, list[str]]:
+        """Return sigma2, prior_sd, and the warnings about them."""
+        if self._sigma2 is None and not problem.y.any():
+            return np.nan, self._prior_sd or np.nan, []
+        if self._prior_sd is None and not len(spectrum.values):
+            raise DataError(
+                "No predictor varies, so the evidence cannot choose prior_sd. Give prior_sd, or "
+                "use ols for a mean alone."
+            )
+        best = maximise_evidence(spectrum, problem.size, self._sigma2, self._prior_sd)
+        vanishing = best.vanishing
+        spare = len(spectrum.values) < problem.size
+        if self._sigma2 is None and spare and is_perfect(spectrum.unexplained, problem):
+            vanishing = "sigma2"
+        notes = [] if vanishing is None else [warn(_VANISHING[vanishing], ConvergenceWarning)]
+        return best.sigma2, best.prior_sd, notes
+
+
+def bayes(
+    formula: str,
+    data: Any,
+    prior_sd: float | None = None,
+    sigma2: float | None = None,
+    penalize_intercept: bool = False,
+    *,
+    subset: Any = None,
+    missing: str = "drop",
+    eval_env: int | Mapping[str, Any] | None = None,
+) -> Bayes:
+    """Bayesian regression, with errors ``N(0, sigma2)`` and the prior ``b ~ N(0, prior_sd^2 I)``.
+
+    With ``l = sigma2 / prior_sd^2`` the posterior is normal, with mean ``(X'X + l I)^-1 X'y`` and
+    covariance ``sigma2 (X'X + l I)^-1``. There may be more columns than rows.
+
+    Parameters
+    ----------
+    formula : str
+        As for `linstat.ols`. Columns are not scaled, so the prior is in their own units.
+    data : frame
+        A pandas, polars or Dask frame, or a dict of columns.
+    prior_sd, sigma2 : float, optional
+        The prior's standard deviation and the error variance. Those left out are chosen by
+        maximising the marginal likelihood.
+    penalize_intercept : bool
+        Give the intercept the same prior. By default its prior is flat.
+    subset, missing, eval_env
+        As for `linstat.ols`.
+
+    Returns
+    -------
+    Bayes
+
+    Examples
+    --------
+    >>> from linstat import bayes, datasets
+    >>> fit = bayes("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
+    >>> fit.conf_int().loc["flipper_length_mm"].round(1).tolist()
+    [46.7, 52.6]
+    """
+    return Bayes.from_formula(
+        formula,
+        data,
+        prior_sd,
+        sigma2,
+        penalize_intercept,
+        subset=subset,
+        missing=missing,
+        eval_env=eval_env,
+    )

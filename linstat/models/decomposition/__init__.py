@@ -1,0 +1,1 @@
+"""Decompositions of a table, which has no response."""

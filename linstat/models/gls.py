@@ -1,0 +1,248 @@
+"""Generalised least squares: errors with a known covariance, or an estimated correlation."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from linstat.arguments import check_choice
+from linstat.core import correlation as profiles
+from linstat.core.types import Indices
+from linstat.core.whiten import Autoregressive, Exchangeable
+from linstat.data.error_covariance import as_weights, is_matrix, with_dense
+from linstat.data.frames import is_dask
+from linstat.data.sample import MemorySample
+from linstat.derived import CACHE
+from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
+from linstat.models.least_squares import ALGORITHMS, LinearModel, Scope, options
+from linstat.regression.least_squares_results import LeastSquaresResults
+from linstat.regression.solving import warn_of_degeneracy
+from linstat.stored import stored
+
+_STRUCTURES: dict[str, Any] = {
+    "ar1": (Autoregressive, profiles.autoregressive_profile),
+    "exchangeable": (Exchangeable, profiles.exchangeable_profile),
+}
+
+
+@stored("gls_model")
+class GLS(LinearModel):
+    """Generalised least squares from arrays: ``y = X b + e``, with ``Cov(e) = scale * S``.
+
+    Parameters
+    ----------
+    endog, exog, missing, hasconst, subset
+        As for `linstat.OLS`.
+    sigma, correlation, groups
+        As for `linstat.gls`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from linstat import GLS, add_constant
+    >>> lags = abs(np.arange(4) - np.arange(4)[:, None])
+    >>> GLS([2.1, 3.9, 6.2, 7.8], add_constant([1, 2, 3, 4]), 0.5**lags).fit().params.round(2)
+    array([0.2 , 1.91])
+    """
+
+    _structure: str | None
+    _groups: Indices | None
+
+    _name = "GLS"
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        sigma: Any = None,
+        missing: str = "drop",
+        hasconst: bool | None = None,
+        *,
+        correlation: str | None = None,
+        groups: Any = None,
+        subset: Any = None,
+    ) -> None:
+        weights = _weights(exog, sigma, correlation, groups)
+        self._read_arrays(endog, exog, options(missing, subset, weights), hasconst)
+        self._correlate(sigma, correlation, groups)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        subset: Any = None,
+        sigma: Any = None,
+        correlation: str | None = None,
+        groups: Any = None,
+        missing: str = "drop",
+        eval_env: Scope = None,
+    ) -> Self:
+        """Make the model from a formula, as `linstat.gls` does."""
+        weights = _weights(data, sigma, correlation, groups)
+        model = cls._of_formula(formula, data, options(missing, subset, weights), eval_env)
+        model._correlate(sigma, correlation, groups)
+        return model
+
+    def fit(
+        self,
+        method: str = "reml",
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool | None = None,
+    ) -> LeastSquaresResults:
+        """Minimise ``(y - X b)' S^-1 (y - X b)``, first estimating the correlation if there is one.
+
+        Parameters
+        ----------
+        method : {"reml", "ml"}
+            The likelihood that chooses the correlation. With a known `sigma` it has no effect, and
+            statsmodels' "pinv" and "qr" are accepted too.
+        cov_type, cov_kwds, use_t
+            As for `linstat.OLS.fit`. Robust covariances are those of the whitened rows.
+
+        Returns
+        -------
+        LeastSquaresResults
+        """
+        method = method.lower() if isinstance(method, str) else method
+        check_choice("method", method, ("reml", "ml", *(() if self._structure else ALGORITHMS)))
+        model, rho, warnings = self._estimate(method) if self._structure else (self, None, [])
+        warnings += warn_of_degeneracy(model._sample, model._solution)
+        estimation = (None if rho is None else method, rho)
+        return LeastSquaresResults._of(
+            model, model._solution, warnings, cov_type, cov_kwds, use_t, estimation
+        )
+
+    def _correlate(self, sigma: Any, correlation: str | None, groups: Any) -> None:
+        sample, self._structure, self._groups = self._sample, correlation, None
+        assert isinstance(sample, MemorySample)
+        if is_matrix(sigma):
+            self._sample = with_dense(sample, sigma)
+            vars(self).pop(CACHE, None)
+        elif groups is not None:
+            self._groups = pd.factorize(sample.values(groups, "groups"))[0]
+        elif correlation is not None:
+            self._groups = np.zeros(sample.nobs, dtype=np.intp)
+
+    def _estimate(self, method: str) -> tuple[Self, float, list[str]]:
+        """Return the model at the best rho, that rho, and the notes about it."""
+        rows, groups = self._sample.rows("Estimating a correlation"), self._groups
+        sample, start = self._sample, self._solution
+        assert isinstance(sample, MemorySample)
+        assert groups is not None
+        if rows.correlation is not None:
+            return self._at(sample.with_rows(correlation=None))._estimate(method)
+        if start.is_perfect or start.df_resid < 2 or groups.max() + 1 == len(groups):
+            raise DataError(
+                "A correlation cannot be estimated: that needs residuals, and a group with at "
+                "least two rows."
+            )
+        whitener, profile = _STRUCTURES[str(self._structure)]
+        columns = rows.gather(lambda block: np.column_stack(start.whitened(block)))
+        columns[:, -1] /= np.sqrt(start.rss)
+        found = profiles.estimate_rho(
+            profile(columns, groups), len(rows), restricted=method == "reml"
+        )
+        if found.is_flat:
+            raise DataError(
+                "The likelihood is the same at every correlation, as when the formula has a term "
+                "for each group. Leave out either that term or the correlation."
+            )
+        notes = []
+        if found.at_edge:
+            message = (
+                f"The likelihood has no peak: it rises up to rho = {found.rho:.6g}, the edge of "
+                "the allowed range. The errors are unreliable; try another correlation or formula."
+            )
+            notes.append(warn(message, ConvergenceWarning))
+        if self._structure == "ar1" and sample.has_gaps_within(groups):
+            message = (
+                "Rows were left out inside a series, and AR(1) takes the rows on either side of "
+                "such a gap as one step apart."
+            )
+            notes.append(warn(message))
+        return self._at(sample.with_rows(correlation=whitener(found.rho, groups))), found.rho, notes
+
+    def _at(self, sample: MemorySample) -> Self:
+        model = copy.copy(self)
+        vars(model).pop(CACHE, None)
+        model._sample = sample
+        return model
+
+    def _without_rows(self) -> Self:
+        model = copy.copy(self)
+        model._groups = None
+        return model
+
+
+def _weights(data: Any, sigma: Any, correlation: str | None, groups: Any) -> Any:
+    """Check how the arguments go together, and return the weights that a vector `sigma` means."""
+    if is_dask(data):
+        raise DataError(
+            "gls needs its rows in memory, and these are a Dask frame. For unequal variances use "
+            "wls with a column of weights; for correlated rows use ols with cov_type='cluster'."
+        )
+    check_choice("correlation", correlation, (None, *_STRUCTURES))
+    if correlation is not None and sigma is not None:
+        raise ArgumentError("Give a known sigma or a correlation to estimate, not both.")
+    if correlation is None and groups is not None:
+        raise ArgumentError("groups needs correlation='ar1' or correlation='exchangeable'.")
+    if correlation == "exchangeable" and groups is None:
+        raise ArgumentError(
+            "correlation='exchangeable' needs groups: a correlation that all rows share cannot be "
+            "told from the intercept."
+        )
+    return None if sigma is None or is_matrix(sigma) else as_weights(sigma, data)
+
+
+def gls(
+    formula: str,
+    data: Any,
+    *,
+    subset: Any = None,
+    sigma: Any = None,
+    correlation: str | None = None,
+    groups: Any = None,
+    missing: str = "drop",
+    eval_env: Scope = None,
+) -> GLS:
+    """Make a generalised least-squares model, whose errors have covariance ``scale * S``.
+
+    Parameters
+    ----------
+    formula, data, subset, missing, eval_env
+        As for `ols`. The data must be in memory.
+    sigma : matrix or vector, optional
+        A known S, or its diagonal, with an entry for each row of `data`. Labels are matched on
+        the index, and a vector may be a column name.
+    correlation : {"ar1", "exchangeable"}, optional
+        Estimate S instead. Two rows of a group have correlation ``rho ** k`` if they are k steps
+        apart in the frame's order, or ``rho`` wherever they are. This takes O(n) memory.
+    groups : column name, Series or array, optional
+        Rows of different groups are uncorrelated.
+
+    Returns
+    -------
+    GLS
+
+    Examples
+    --------
+    >>> from linstat import datasets, gls
+    >>> model = gls("invest ~ value", datasets.load("grunfeld"), correlation="ar1", groups="firm")
+    >>> round(model.fit().rho, 3)
+    0.973
+    """
+    return GLS.from_formula(
+        formula,
+        data,
+        subset=subset,
+        sigma=sigma,
+        correlation=correlation,
+        groups=groups,
+        missing=missing,
+        eval_env=eval_env,
+    )

@@ -1,0 +1,1 @@
+"""Regressions that shrink their coefficients by a penalty."""

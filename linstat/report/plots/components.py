@@ -1,0 +1,242 @@
+"""Plots of components: their shares, scores and loadings, and the rows that they fit badly."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
+
+from linstat.core.types import Matrix, Vector
+from linstat.exceptions import ArgumentError
+from linstat.report.plots import figures
+
+_MOST_BARS = 30
+_MOST_ARROWS = 20
+_LEAST_TIP_GAP = 0.12
+_MOST_LABELS = 8
+_MOST_GROUPS = 20
+_INK = "#333333"
+
+
+def plot_scree(shares: Vector, kept: int, ylabel: str, ax: Axes | None) -> Figure:
+    """Draw each component's share as a bar, faint past the `kept`, and their running total."""
+    ax = figures.axes(ax)
+    numbers = np.arange(1, len(shares) + 1)
+    bars = ax.bar(numbers, shares, color=figures.POINTS)
+    for bar in bars[kept:]:
+        bar.set_alpha(0.35)
+    (total,) = ax.plot(numbers, np.cumsum(shares), "o-", color=figures.ACCENT, markersize=4)
+    ax.set_xlim(0.4, len(shares) + 0.6)
+    ax.set_xticks(numbers[:: 1 + (len(shares) - 1) // 20])
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    figures.legend(ax, [total, bars[0]], ["cumulative", "each component"])
+    return figures.finish(ax, "Scree plot", "Component", ylabel)
+
+
+def plot_scores(scores: pd.DataFrame, color: pd.Series | None, ax: Axes | None) -> Figure:
+    """Draw the two columns of `scores` against each other, or a lone one against the row."""
+    ax = figures.axes(ax)
+    if scores.shape[1] == 1:
+        _draw_points(ax, np.arange(1, len(scores) + 1), scores.to_numpy()[:, 0], color)
+        return figures.finish(ax, "Scores", "Row", scores.columns[0])
+    x, y = scores.to_numpy().T
+    _draw_points(ax, x, y, color)
+    _draw_origin(ax)
+    return figures.finish(ax, "Scores", *scores.columns)
+
+
+def plot_biplot(
+    scores: pd.DataFrame, loadings: pd.DataFrame, color: pd.Series | None, ax: Axes | None
+) -> Figure:
+    """Draw two columns of scores, with an arrow for each of the variables that load most."""
+    ax = figures.axes(ax, (7.2, 5.6))
+    points = scores.to_numpy()
+    _draw_points(ax, points[:, 0], points[:, 1], color, alpha=0.45)
+    _draw_origin(ax)
+
+    # Each axis has its own scale, so that a weak second component does not flatten the arrows.
+    reach = np.nanmax(np.abs(points), axis=0, initial=0)
+    longest = np.abs(loadings.to_numpy()).max(axis=0)
+    shares = loadings.to_numpy() / np.where(longest > 0, longest, 1)
+    stretch = 0.85 * np.where(reach > 0, reach, 1)
+    shown = _distinct_arrows(shares)
+    tips = shares[shown] * stretch
+    for tip in tips:
+        arrow = {"arrowstyle": "-|>", "color": _INK, "linewidth": 0.9, "shrinkA": 0, "shrinkB": 0}
+        ax.annotate("", tuple(tip), (0, 0), arrowprops=arrow)
+    ax.update_datalim(1.2 * tips)
+    ax.autoscale_view()
+    backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.7, "pad": 0.5}
+    figures.label_points(
+        ax, tips[:, 0], tips[:, 1], loadings.index[shown], color=_INK, bbox=backing
+    )
+    part = f": {len(shown)} of {len(loadings):,} arrows" * (len(shown) < len(loadings))
+    return figures.finish(ax, f"Biplot{part}", *scores.columns)
+
+
+def plot_by_variable(
+    values: pd.DataFrame, title: str, label: str, ax: Axes | None, guide: float = 0
+) -> Figure:
+    """Draw each column of `values` over the variables: as curves if they are many, else as bars."""
+    count, series = values.shape
+    colours = _colours(series)
+    if count > _MOST_BARS:
+        ax = figures.axes(ax, (7.2, 4.0))
+        places = _places_along_spectrum(values.index)
+        x = np.arange(1, count + 1) if places is None else places
+        handles = [
+            ax.plot(x, y, color=c, lw=1.3)[0]
+            for y, c in zip(values.T.to_numpy(), colours, strict=True)
+        ]
+        ax.axhline(guide, color=figures.GUIDE, linewidth=0.8, zorder=0)
+        labels = ("Variable number" if places is None else "Variable", label)
+    else:
+        ax = figures.axes(ax, (6.4, max(3.2, 1 + count * (0.18 + 0.04 * series))))
+        rows, height = np.arange(count), 0.8 / series
+        handles = [
+            ax.barh(rows - 0.4 + (j + 0.5) * height, values.iloc[:, j], height, color=colours[j])[0]
+            for j in range(series)
+        ]
+        ax.set_yticks(rows, [figures.plain(name, 32) for name in values.index])
+        ax.set_ylim(count - 0.5, -0.5)
+        ax.axvline(guide, color=figures.GUIDE, linewidth=0.8)
+        labels = (label, "")
+    if series > 1:
+        figures.legend(ax, handles, values.columns, loc="upper left", bbox_to_anchor=(1, 1))
+    return figures.finish(ax, title, *labels)
+
+
+def plot_outliers(rows: pd.DataFrame, alpha: float, ax: Axes | None) -> Figure:
+    """Draw `q` against `t2` with their limits, and name the rows that are farthest past them."""
+    ax = figures.axes(ax)
+    values = rows[["t2", "q"]].to_numpy()
+    limits = rows[["t2_limit", "q_limit"]].max().to_numpy()
+    figures.scatter(ax, *values.T)
+    line = ax.axvline(limits[0], color=figures.ACCENT, linestyle="--", linewidth=1)
+    ax.axhline(limits[1], color=figures.ACCENT, linestyle="--", linewidth=1)
+    excess = np.nan_to_num(values / np.where(limits > 0, limits, np.nan)).max(axis=1)
+    worst = np.argsort(-excess, kind="stable")[: min(_MOST_LABELS, int(np.sum(excess > 1)))]
+    figures.label_points(ax, values[worst, 0], values[worst, 1], rows.index[worst])
+    ax.margins(0.08)
+    figures.legend(ax, [line], [f"{100 * (1 - alpha):g}% limits"])
+    return figures.finish(ax, "Outliers", "Hotelling's T²", "Q (squared residual)")
+
+
+def plot_predicted(rows: pd.DataFrame, response: str, note: str, ax: Axes | None) -> Figure:
+    """Draw the column `predicted` against `observed`, with the line on which they agree."""
+    ax = figures.axes(ax, (5.2, 5.0))
+    figures.scatter(ax, rows["observed"], rows["predicted"])
+    ends = [rows.min().min(), rows.max().max()]
+    ax.plot(ends, ends, color=figures.GUIDE, linewidth=1, zorder=0)
+    return figures.finish(ax, note, f"Observed {response}", f"Predicted {response}")
+
+
+def plot_cv_curve(results: pd.DataFrame, chosen: int, title: str, ax: Axes | None) -> Figure:
+    """Draw `mse`, with a band of one `se`, against `n_components`."""
+    ax = figures.axes(ax)
+    counts, mse, se = (results[name].to_numpy() for name in ("n_components", "mse", "se"))
+    (curve,) = ax.plot(counts, mse, "o-", color=figures.POINTS, markersize=4)
+    band = ax.fill_between(counts, mse - se, mse + se, color=figures.POINTS, alpha=0.18, lw=0)
+    mark = ax.axvline(chosen, color=figures.ACCENT, linestyle="--")
+    if 0 < 20 * mse.min() < mse.max():
+        ax.set_yscale("log")
+        ax.set_ylim(bottom=mse.min() / 2)
+        if mse.max() < 1000 * mse.min():
+            ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            ax.yaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    names = ["mean squared error", "one standard error", f"chosen: {chosen}"]
+    figures.legend(ax, [curve, band, mark], names)
+    return figures.finish(ax, title, "Components", "Mean squared error")
+
+
+def plot_cv_surface(
+    results: pd.DataFrame, psi: float, chosen: int, title: str, ax: Axes | None
+) -> Figure:
+    """Draw the root of `mse` as a colour over `n_components` and `psi`."""
+    ax = figures.axes(ax, (7.2, 4.4))
+    grid = np.sqrt(results.pivot(index="psi", columns="n_components", values="mse"))
+    # Poor fits would take up the colours that are needed to tell the good ones apart.
+    least, most = grid.min().min(), grid.max().max()
+    top = min(most, 2 * least) if least > 0 else most
+    edges = np.r_[grid.columns, grid.columns[-1] + 1] - 0.5
+    mesh = ax.pcolormesh(edges, np.arange(len(grid) + 1) - 0.5, grid, cmap="viridis_r", vmax=top)
+    extend = "max" if top < most else "neither"
+    ax.figure.colorbar(mesh, ax=ax, label="Root mean squared error", extend=extend)
+    names = {0.0: "0 (OLS)", 0.5: "0.5 (PLS)", 1.0: "1 (PCR)"}
+    ax.set_yticks(range(len(grid)), [names.get(value, f"{value:g}") for value in grid.index])
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.plot(chosen, grid.index.get_loc(psi), "*", color=figures.ACCENT, ms=14, mec="white")
+    # In a legend the star would lie on the surface, and read as a second choice.
+    return figures.finish(ax, f"{title}: chose {chosen} at psi = {psi:g}", "Components", "psi")
+
+
+def _distinct_arrows(tips: Matrix) -> list[int]:
+    """Return the longest arrows. If some must go, first those that end beside a longer one.
+
+    In a spectrum the longest are all neighbours, and would make one unreadable bundle.
+    """
+    lengths = np.hypot(*tips.T)
+    order = np.argsort(-lengths, kind="stable")
+    if len(order) <= _MOST_BARS:
+        return [int(at) for at in order[:_MOST_ARROWS]]
+    shown: list[int] = []
+    while len(order) and len(shown) < _MOST_ARROWS:
+        shown.append(int(order[0]))
+        order = order[np.hypot(*(tips[order] - tips[order[0]]).T) > _LEAST_TIP_GAP]
+    return shown
+
+
+def _draw_points(ax: Axes, x: Vector, y: Vector, color: pd.Series | None, **style: float) -> None:
+    """Draw points, with a colour bar for a measurement and a legend for groups."""
+    if color is None:
+        figures.scatter(ax, x, y, **style)
+        return
+    known = color.notna().to_numpy()
+    measured = color.dtype.kind in "fiu" and color.nunique() > len(figures.PALETTE)
+    # One size for all the groups, however many rows each has.
+    size = {"s": float(np.interp(np.log10(max(len(x), 1)), [1.5, 3, 4], [26, 11, 6]))} | style
+    entries = {}
+    if not known.all():
+        entries["(missing)"] = figures.scatter(ax, x[~known], y[~known], color="#BBBBBB", **size)
+    if measured:
+        shades = figures.scatter(ax, x[known], y[known], c=color[known].to_numpy(float), **size)
+        ax.figure.colorbar(shades, ax=ax, label=figures.plain(color.name))
+    else:
+        groups = pd.Categorical(color).remove_unused_categories()
+        if len(groups.categories) > _MOST_GROUPS:
+            raise ArgumentError(
+                f"color has {len(groups.categories)} groups, and no more than {_MOST_GROUPS} "
+                "colours can be told apart. Merge the rare groups, or colour by a number."
+            )
+        colours = _colours(len(groups.categories))
+        for code, level in enumerate(groups.categories):
+            rows = groups.codes == code
+            entries[level] = figures.scatter(ax, x[rows], y[rows], color=colours[code], **size)
+    if entries:
+        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "title": figures.plain(color.name)}
+        figures.legend(ax, list(entries.values()), entries, **({} if measured else beside))
+
+
+def _draw_origin(ax: Axes) -> None:
+    ax.axhline(0, color=figures.GUIDE, linewidth=0.6, zorder=0)
+    ax.axvline(0, color=figures.GUIDE, linewidth=0.6, zorder=0)
+
+
+def _colours(count: int) -> list[Any]:
+    if count <= len(figures.PALETTE):
+        return list(figures.PALETTE[:count])
+    return list(colormaps["tab20"](np.arange(count) % 20))
+
+
+def _places_along_spectrum(names: pd.Index) -> Vector | None:
+    """Return the number in each name, such as a wavelength, if they run steadily up or down."""
+    numbers = [re.findall(r"\d+(?:\.\d+)?", str(name)) for name in names]
+    if any(len(found) != 1 for found in numbers):
+        return None
+    places = np.array([float(found[0]) for found in numbers])
+    return places if abs(np.sign(np.diff(places)).sum()) == len(places) - 1 else None

@@ -1,0 +1,157 @@
+"""Cross-validation of a low-rank fit on cells that it has not seen.
+
+A row's own scores fit it better with every component, so whole rows cannot be held out and then
+scored. Either cells are hidden from the fit, or rows are left out of it and each part of such a
+row is then predicted from the rest.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linstat.arguments import check_count
+from linstat.core.cells import Cells
+from linstat.core.descent import Search
+from linstat.core.lowrank import Kernel, Observations, learn_coding, solve_table
+from linstat.core.types import Indices, Mask, Matrix, Vector
+from linstat.data.cells import by_cell, is_by_cell
+from linstat.data.sample import Sample
+from linstat.exceptions import ArgumentError, DataError
+from linstat.tuning.folds import Scores
+
+_PARTS_OF_A_ROW = 5
+
+
+@dataclass(frozen=True)
+class Split:
+    """The cells `hidden` from the fit. With `rows`, those are predicted part by part."""
+
+    hidden: Mask
+    rows: Mask | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A kernel, and how each fold's table is prepared for it."""
+
+    kernel: Kernel
+    families: tuple[str, ...]
+    dispersed: bool
+    search: Search
+
+    def run(
+        self, data: Observations, splits: Iterable[Split], candidates: Sequence[tuple[int, float]]
+    ) -> tuple[Scores, Mask, float]:
+        """Return each candidate's mean held-out deviance, and whether all its fits converged.
+
+        The last value is the held-out deviance of the null model.
+        """
+        try:
+            folds = [self._fold(data, split, candidates) for split in splits]
+        except DataError as error:
+            raise DataError(f"In a fold of the cross-validation: {error}") from None
+        folds = [fold for fold in folds if fold[1] > 0]
+        if not folds:
+            raise DataError(
+                "cv holds out no cell that could be predicted: each is missing, or in a column "
+                "that is constant without it. Use other folds."
+            )
+        deviances, weights, converged, nulls = map(np.array, zip(*folds, strict=True))
+        # A fit that ran off has an infinite deviance, and no standard error.
+        with np.errstate(over="ignore", invalid="ignore"):
+            scores = Scores.pool(np.where(np.isnan(deviances), np.inf, deviances), weights)
+        return scores, np.asarray(converged.all(axis=0)), float(nulls.sum() / weights.sum())
+
+    def _fold(
+        self, data: Observations, split: Split, candidates: Sequence[tuple[int, float]]
+    ) -> tuple[Vector, float, Mask, float]:
+        train = data.without(split.hidden)
+        # A column that is constant in the fold is left out of the score, for all candidates alike.
+        coding = learn_coding(train, self.families, self.dispersed)
+        parts: list[tuple[Cells | None, Cells]]
+        if split.rows is None:
+            parts = [(None, coding.cells(data.without(~split.hidden)))]
+        else:
+            test = data.take(split.rows)
+            labels = _deal(test.counted, _PARTS_OF_A_ROW, self.search.seed)
+            parts = [
+                (coding.cells(test.without(part)), coding.cells(test.without(~part)))
+                for part in (labels == label for label in range(_PARTS_OF_A_ROW))
+            ]
+        deviances, converged = np.zeros(len(candidates)), np.ones(len(candidates), dtype=bool)
+        for place, (count, tuning) in enumerate(candidates):
+            fitted = solve_table(self.kernel, train, coding, count, tuning, self.search)[1]
+            subspace, converged[place] = fitted.subspace, fitted.converged
+            for seen, unseen in parts:
+                scores = fitted.scores if seen is None else subspace.score(seen)
+                with np.errstate(over="ignore", invalid="ignore"):
+                    each = unseen.column_deviance(subspace.mean, scores, subspace.loadings)
+                    deviances[place] += each.sum()
+        weight = sum(c.x.size if c.weights is None else c.weights.sum() for _, c in parts)
+        mean = coding.cells(train).null_mean
+        null = sum(
+            c.column_deviance(mean, np.zeros((len(c.x), 1)), np.zeros((len(mean), 1))).sum()
+            for _, c in parts
+        )
+        return deviances, float(weight), converged, float(null)
+
+
+def make_splits(sample: Sample, data: Observations, cv: Any, seed: int) -> Iterator[Split]:
+    """Split cells by a fold count or a table of labels, or rows by "loo", labels or a splitter."""
+    if not isinstance(cv, str) and np.isscalar(cv):
+        count, cells = check_count("cv", cv, minimum=2), int(data.counted.sum())
+        if count > cells:
+            raise DataError(f"cv={count} asks for more folds than the {cells} cells. Use fewer.")
+        return map(Split, _each_label(_deal(data.counted, count, seed)))
+    if isinstance(cv, str) and cv == "loo":
+        tests = _each_label(np.arange(len(data.x)))
+    elif (pairs := _pairs(cv, data.x)) is not None:
+        return (_of_rows(*_row_masks(pair, len(data.x))) for pair in pairs)
+    elif is_by_cell(cv):
+        codes = pd.factorize(by_cell(sample, cv, "cv").ravel())[0]
+        return map(Split, _each_label(codes.reshape(data.x.shape)))
+    else:
+        tests = _each_label(pd.factorize(pd.Series(sample.attach(cv=cv).rows().extras["cv"]))[0])
+    return (_of_rows(~test, test) for test in tests)
+
+
+def _deal(counted: Mask, count: int, seed: int) -> Indices:
+    """Deal each row's cells, shuffled, to the folds in turn, so that no row loses many more."""
+    keys = np.where(counted, np.random.default_rng(seed).random(counted.shape), 2.0)
+    turns = keys.argsort(axis=1).argsort(axis=1) + np.cumsum(counted.sum(axis=1))[:, None]
+    return np.where(counted, (turns - counted.sum(axis=1)[:, None]) % count, -1)
+
+
+def _each_label(codes: Indices) -> Iterator[Mask]:
+    if codes.max() < 1:
+        raise DataError("cv has only one fold. Cross-validation needs at least two.")
+    return (codes == code for code in range(codes.max() + 1))
+
+
+def _pairs(cv: Any, x: Matrix) -> list[Any] | None:
+    """Return the training and test positions of each split, if that is what `cv` gives."""
+    if not isinstance(cv, str) and hasattr(type(cv), "split"):
+        try:
+            return list(cv.split(x))
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(
+                f"cv could not split the rows: {error} For folds by group, pass the labels as cv."
+            ) from error
+    is_nested = isinstance(cv, list | tuple) and len(cv) and isinstance(cv[0], list | tuple)
+    return list(cv) if isinstance(cv, Iterator) or (is_nested and np.ndim(cv[0][0])) else None
+
+
+def _of_rows(train: Mask, test: Mask) -> Split:
+    return Split(~train[:, None], test)
+
+
+def _row_masks(pair: tuple[Indices, Indices], count: int) -> tuple[Mask, Mask]:
+    train, test = masks = [np.isin(np.arange(count), side) for side in pair]
+    if any(mask.sum() != len(side) for mask, side in zip(masks, pair, strict=True)):
+        raise ArgumentError(f"Each split of cv must give distinct positions among {count:,} rows.")
+    if (train & test).any():
+        raise ArgumentError("A split of cv tests on rows that it also trains on.")
+    return train, test

@@ -1,0 +1,157 @@
+"""A user's penalty arguments, and the choice of a penalty by cross-validation."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linstat.arguments import check_choice, check_positive
+from linstat.core.types import Vector
+from linstat.data.design import Design
+from linstat.data.frames import listing
+from linstat.exceptions import ArgumentError, DataError
+from linstat.stored import stored
+from linstat.tuning.folds import RULES, Scores
+
+_LARGEST_PENALTY = 1e200
+
+
+@stored("penalty_choice")
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """A penalty, and any errors that `method` found. `rule` is None if the penalty was given."""
+
+    alpha: float
+    method: str | None = None
+    rule: str | None = None
+    table: pd.DataFrame | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def describe(self) -> str:
+        """Return a sentence on where the penalty came from."""
+        if self.method is None or self.table is None:
+            return "alpha was given."
+        if self.rule is None:
+            return f"alpha was given. {self.method} measured its error, and chose nothing."
+        picked = {
+            "min": "has the least error",
+            "1se": "is the largest whose error is within one standard error of the least",
+        }
+        return f"{self.method}: of {len(self.table)} values tried, this alpha {picked[self.rule]}."
+
+
+def describe_penalty(l1_ratio: float) -> str:
+    """Return the penalty as a formula."""
+    mixed = f"alpha * ({l1_ratio:g} * |b|_1 + {1 - l1_ratio:g}/2 * |b|^2)"
+    return {0.0: "alpha/2 * |b|^2", 1.0: "alpha * |b|_1"}.get(l1_ratio, mixed)
+
+
+def given_penalty(sizes: Mapping[str, Any], rule: str) -> tuple[str, float] | None:
+    """Return the name and value of the one entry of `sizes` that was given, if any was."""
+    check_choice("rule", rule, RULES)
+    given = [name for name, value in sizes.items() if value is not None]
+    if not given:
+        return None
+    name = given[0]
+    if len(given) > 1:
+        raise ArgumentError(f"{name} and {given[1]} both set the penalty. Give only one.")
+    if np.asarray(sizes[name], dtype=object).ndim:
+        raise ArgumentError(
+            f"{name} must be one number. To choose among several penalties pass alphas=; to "
+            "penalise terms differently pass penalty_factor= to the model."
+        )
+    if rule != "min":
+        raise ArgumentError(f"{name} is given, so rule has nothing to choose. Leave one out.")
+    return name, _read_penalty(name, sizes[name])
+
+
+def is_validated(given: object, cv: Any, alphas: Any, nobs: int) -> bool:
+    """Tell whether to cross-validate: to choose a penalty, or to score one that is `given`."""
+    wanted = given is None or cv is not None or alphas is not None
+    if wanted and nobs < 2:
+        raise DataError("Cross-validation needs at least two rows. Give alpha, and no cv.")
+    return wanted
+
+
+def including(given: float | None, alphas: Vector) -> Vector:
+    """Return the penalties to score, with the one that is `given` among them."""
+    return alphas if given is None else np.union1d(alphas, [given])[::-1]
+
+
+def read_alphas(alphas: Any) -> Vector:
+    """Return a user's list of penalties."""
+    if np.asarray(alphas, dtype=object).ndim != 1 or not len(alphas):
+        raise ArgumentError(
+            f"alphas must be a list of penalties, such as [1, 0.1, 0.01], not {alphas!r}."
+        )
+    return np.array([_read_penalty("Each of alphas", alpha) for alpha in alphas])
+
+
+def read_l1_ratio(name: str, value: Any) -> float:
+    """Return the lasso's share of a penalty."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise ArgumentError(
+            f"{name} must be one number from 0 (ridge) to 1 (lasso), not {value!r}."
+        )
+    return float(value)
+
+
+def read_factors(given: Any, design: Design) -> Vector:
+    """Return each predictor's share of the penalty, from a list or a dict by term or column."""
+    count = len(design.predictors)
+    if given is None:
+        return np.ones(count)
+    if not isinstance(given, Mapping | pd.Series):
+        if np.shape(given) != (count,):
+            raise ArgumentError(
+                f"penalty_factor must be a dict by term, like {{'age': 0}}, or have a number for "
+                f"each of the {count} columns besides the intercept: {listing(design.predictors)}."
+            )
+        return np.array([check_positive("penalty_factor", value, or_zero=True) for value in given])
+    terms = {term.name: slice(term.start, term.stop) for term in design.terms}
+    columns = {str(name): slice(at, at + 1) for at, name in enumerate(design.predictors)}
+    factors = np.ones(count)
+    # Terms go first, so that one of a term's columns can differ from the rest.
+    for name, value in sorted(given.items(), key=lambda item: str(item[0]) in columns):
+        place = columns.get(str(name)) or terms.get(name)
+        if place is None:
+            raise ArgumentError(
+                f"penalty_factor names {name!r}, which is not a term or column that can be "
+                f"penalised. The terms are {listing(map(repr, terms))}."
+            )
+        factors[place] = check_positive(f"penalty_factor[{name!r}]", value, or_zero=True)
+    return factors
+
+
+def choose(
+    alphas: Vector, scores: Scores, method: str, rule: str, given: float | None, *, matters: bool
+) -> Choice:
+    """Pick one of `alphas`, unless it is `given`. Where no penalty `matters`, no edge warns."""
+    if np.isnan(scores.mse).all():
+        raise DataError(
+            "The cross-validated error is undefined, because some row alone decides an unpenalised "
+            "coefficient. Give alpha, or use a fold count such as cv=10."
+        )
+    table = pd.DataFrame({"alpha": alphas, "mse": scores.mse, "se": scores.se})
+    if given is not None:
+        return Choice(given, method, None, table)
+    falling = np.unique(-alphas, return_index=True)[1]
+    ordered = Scores(scores.mse[falling], scores.se[falling])
+    alpha = float(alphas[falling][ordered.choose(rule)])
+    larger = "Try larger alphas; if the slopes are already near zero, the predictors do not help."
+    smaller = "Try smaller alphas; if the error has levelled off, the data need no penalty."
+    notes = []
+    if matters:
+        last = smaller if alphas.min() > 0 else None
+        notes = ordered.warn_at_edge("alpha", alphas[falling], larger, last)
+    return Choice(alpha, method, rule, table, notes)
+
+
+def _read_penalty(name: str, value: Any) -> float:
+    penalty = check_positive(name, value, or_zero=True)
+    if penalty > _LARGEST_PENALTY:
+        raise ArgumentError(f"{name} must be at most {_LARGEST_PENALTY:g}, not {penalty:g}.")
+    return penalty
