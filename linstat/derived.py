@@ -11,6 +11,8 @@ _COPY_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
 _COPY_LIMIT = 2**22
 
 CACHE = "_cache"
+# Stands for a kept value that a fit saved by an earlier release, without its rows, never had.
+UNAVAILABLE = ...
 
 if TYPE_CHECKING:
     from functools import cached_property as derived
@@ -29,7 +31,7 @@ else:
                 return self
             cache = instance.__dict__.setdefault(CACHE, {})
             name = self.fget.__name__
-            if name not in cache:
+            if cache.get(name, UNAVAILABLE) is UNAVAILABLE:
                 cache[name] = self.fget(instance)
             return cache[name] if name.startswith("_") else _private_copy(cache[name])
 
@@ -40,6 +42,15 @@ else:
 def kept_names(cls: type) -> list[str]:
     """Return the names of the class's `kept` attributes."""
     return [name for name in dir(cls) if isinstance(getattr(cls, name, None), kept)]
+
+
+def kept_values(instance: object) -> dict[str, object]:
+    """Return the values of the instance's `kept` attributes."""
+    cache = getattr(instance, CACHE, {})
+    return {
+        name: UNAVAILABLE if cache.get(name) is UNAVAILABLE else getattr(instance, name)
+        for name in kept_names(type(instance))
+    }
 
 
 def _private_copy(value: Any) -> Any:
@@ -54,4 +65,4 @@ def _private_copy(value: Any) -> Any:
     return tuple(map(_private_copy, value)) if type(value) is tuple else value
 
 
-__all__ = ["CACHE", "derived", "kept", "kept_names"]
+__all__ = ["CACHE", "UNAVAILABLE", "derived", "kept", "kept_names", "kept_values"]

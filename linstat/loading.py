@@ -1,15 +1,15 @@
 """Opening a saved fit."""
 
 import importlib
-import os
 import pkgutil
-from typing import IO, Any
+from typing import Any
 
-from linstat import models, regression
-from linstat.storage.archive import read
+import linstat
+from linstat.storage.archive import Place, read
+from linstat.stored import CLASSES
 
 
-def load(path: str | os.PathLike[str] | IO[bytes]) -> Any:
+def load(path: Place) -> Any:
     """Open a fit written by its ``save`` method, in this or any earlier release.
 
     Load only files that you trust: a fit holds its formula, and a formula is Python code.
@@ -17,7 +17,7 @@ def load(path: str | os.PathLike[str] | IO[bytes]) -> Any:
     Parameters
     ----------
     path : str, path or binary file
-        The saved fit.
+        The saved fit. From an open file that holds several, each call reads the next.
 
     Returns
     -------
@@ -34,11 +34,21 @@ def load(path: str | os.PathLike[str] | IO[bytes]) -> Any:
     ...     load(pathlib.Path(folder, "mass.linstat")).params.equals(fit.params)
     True
     """
-    # Importing a family registers its classes for reading.
-    for package in (regression, models):
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+    tree = read(path)
+    tags = {record.tag for record in tree.records()}
+    # A model's tag names its family, whose import registers the classes that it stores.
+    for family in {tag.removesuffix("_model") for tag in tags}.intersection(linstat.__all__):
+        getattr(linstat, family)
+    if not tags <= CLASSES.keys():
+        register_classes()
+    return tree.build()
+
+
+def register_classes() -> None:
+    """Import every module, so that each stored class is known by its tag."""
+    for module in pkgutil.walk_packages(linstat.__path__, "linstat."):
+        if not module.name.startswith("linstat.report."):
             importlib.import_module(module.name)
-    return read(path)
 
 
 # Pickles name this function, and only its public path is permanent.

@@ -1,8 +1,9 @@
 """The register of classes that a saved fit may hold.
 
 A class is stored as its tag and its annotated fields. Tags and field names are the file format,
-so they outlive any move or renaming of the class. A field added later needs a class-level
-default, which older files then get.
+so they outlive any move or renaming of the class. Any change to them needs a step in
+`linstat.storage.migrations`. A class that holds rows defines ``__without_rows__``, which returns
+what to store in its place when they are removed.
 """
 
 from collections.abc import Callable

@@ -101,7 +101,7 @@ class Sample:
         self.rows()
         return self
 
-    def _without_rows(self) -> "Sample":
+    def __without_rows__(self) -> "Sample":
         removed = Sample()
         for name in ("design", "nobs", "notes", "weighted", "weight_column"):
             setattr(removed, name, getattr(self, name))

@@ -63,7 +63,7 @@ class Covariance:
         """Whether each test has degrees of freedom of its own."""
         return self.kind == "CR2" and self.use_t and self.meat is not None
 
-    def _without_rows(self) -> "Covariance":
+    def __without_rows__(self) -> "Covariance":
         return replace(self, adjustment=None)
 
 

@@ -1,10 +1,9 @@
 """What every regression model, and every regression's results, have in common."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -23,7 +22,7 @@ from linstat.regression.plots import ResidualPlots
 from linstat.storage import archive
 
 
-class Model(archive.Saveable):
+class Model(archive.Picklable):
     """Data and what they mean. Fitting never changes a model."""
 
     _sample: Sample
@@ -69,7 +68,7 @@ class Model(archive.Saveable):
         columns = plural(len(self.exog_names), "column")
         return shorten(self.formula or f"{self.endog_names} on {columns}")
 
-    def _has_storable_rows(self) -> bool:
+    def __has_rows__(self) -> bool:
         return self._sample.in_memory
 
 
@@ -138,19 +137,6 @@ class RegressionResults(ResidualPlots, archive.Saveable):
         """Return a frame with a row for each coefficient."""
         return pd.DataFrame({"coef": self._rule.params()}, index=self._design.index.view())
 
-    def save(self, path: str | os.PathLike[str] | IO[bytes], remove_data: bool = False) -> None:
-        """Write the fit to a file that `linstat.load` opens in this and any later release.
-
-        Parameters
-        ----------
-        path : str, path or binary file
-            Where to write. If saving fails, a file that is already there stays as it was.
-        remove_data : bool
-            Keep no rows. The fit still predicts and prints its summary. The rows of a Dask frame
-            are never saved.
-        """
-        archive.save(self, path, remove_data=remove_data or not self._has_storable_rows())
-
     def __repr__(self) -> str:
         name, described = self.model._name, self.model._described()
         return f"<{name} fit of {described}: {plural(self.nobs, 'row')}; see .summary()>"
@@ -181,7 +167,7 @@ class RegressionResults(ResidualPlots, archive.Saveable):
         """Return the function that predicts blocks of `exog`."""
         return self._rule.fitted
 
-    def _has_storable_rows(self) -> bool:
+    def __has_rows__(self) -> bool:
         return self._sample.in_memory
 
 

@@ -173,7 +173,7 @@ class GLS(LinearModel):
         model._sample = sample
         return model
 
-    def _without_rows(self) -> Self:
+    def __without_rows__(self) -> Self:
         model = copy.copy(self)
         model._groups = None
         return model

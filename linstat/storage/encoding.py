@@ -17,9 +17,10 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
-from linstat.derived import CACHE, kept_names
+from linstat.derived import UNAVAILABLE, kept_values
 from linstat.exceptions import StorageError
-from linstat.stored import CLASSES, TAGS, field_names
+from linstat.storage.records import Record
+from linstat.stored import TAGS, field_names
 
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _FROM_TEXT: dict[str, Any] = {
@@ -48,7 +49,7 @@ class Encoder:
             return value
         if kind is list:
             return [self.encode(item) for item in value]
-        if kind in TAGS or (self._remove_data and hasattr(kind, "_without_rows")):
+        if kind in TAGS or (self._remove_data and hasattr(kind, "__without_rows__")):
             return self._instance(value)
         if kind in (tuple, set, frozenset):
             return {"is": kind.__name__, "items": self.encode(list(value))}
@@ -72,10 +73,9 @@ class Encoder:
         number = len(self._seen)
         self._seen[id(value)] = number, value
         node = {"is": "object", "id": number}
-        names = kept_names(type(value)) if self._remove_data else []
-        cache = {name: getattr(value, name) for name in names}
-        if self._remove_data and hasattr(value, "_without_rows"):
-            value = value._without_rows()
+        cache = kept_values(value) if self._remove_data else {}
+        if self._remove_data and hasattr(value, "__without_rows__"):
+            value = value.__without_rows__()
         fields = {name: self.encode(getattr(value, name)) for name in field_names(type(value))}
         return node | {"tag": TAGS[type(value)], "fields": fields, "kept": self.encode(cache)}
 
@@ -113,6 +113,8 @@ class Encoder:
         return self._node("column", dtype=_portable(value.dtype), items=items)
 
     def _scalar(self, value: Any) -> Any:
+        if value is UNAVAILABLE:
+            return {"is": "unavailable"}
         if value is pd.NA or value is pd.NaT:
             return {"is": "na" if value is pd.NA else "nat"}
         if isinstance(value, datetime.datetime | np.datetime64):
@@ -137,11 +139,11 @@ class Encoder:
 
 
 class Decoder:
-    """Rebuilds what an `Encoder` wrote."""
+    """Rebuilds what an `Encoder` wrote, with a `Record` for each stored object."""
 
     def __init__(self, arrays: list[np.ndarray[Any, Any]]) -> None:
         self._arrays = arrays
-        self._seen: dict[int, Any] = {}
+        self._seen: dict[int, Record] = {}
 
     def decode(self, node: Any) -> Any:
         """Return the object that `node` describes."""
@@ -163,14 +165,11 @@ class Decoder:
             return _COLLECTIONS[kind](parts["items"])
         return _BUILDERS[kind](**parts)
 
-    def _instance(self, node: dict[str, Any]) -> Any:
-        instance: Any = object.__new__(CLASSES[node["tag"]])
-        self._seen[node["id"]] = instance
-        for name, part in node["fields"].items():
-            object.__setattr__(instance, name, self.decode(part))
-        if cache := self.decode(node["kept"]):
-            vars(instance)[CACHE] = cache
-        return instance
+    def _instance(self, node: dict[str, Any]) -> Record:
+        record = self._seen[node["id"]] = Record(node["tag"])
+        record.fields = {name: self.decode(part) for name, part in node["fields"].items()}
+        record.kept = self.decode(node["kept"])
+        return record
 
 
 def _zone(zone: datetime.tzinfo) -> str | float:
@@ -242,6 +241,7 @@ def _index(values: Any, name: Any, frequency: str | None) -> Any:
 
 
 _BUILDERS: dict[str, Any] = {
+    "unavailable": lambda: UNAVAILABLE,
     "na": lambda: pd.NA,
     "nat": lambda: pd.NaT,
     "first": lambda of: of[0],

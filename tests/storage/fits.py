@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import linstat as ls
-from linstat.storage.archive import FORMAT_VERSION
+from linstat.storage.migrations import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "saved"
 ROWS = np.arange(48)

@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose
 import linstat
 from linstat import LinstatError, StorageError, load, ols
 from tests.storage.fits import DATA, FOLDER, MAKERS, ROWS, apply, fit_of
+from tests.storage.schema import SNAPSHOT, schema
 
 each_fit = pytest.mark.parametrize("name", list(MAKERS))
 
@@ -205,3 +206,7 @@ def test_a_newer_file():
         archive.writestr("fit.json", json.dumps({"version": 99, "written_by": "9.0"}))
     with pytest.raises(StorageError, match=r"newer linstat \(9.0"):
         load(file)
+
+
+def test_the_schema_is_the_snapshot():
+    assert schema() == SNAPSHOT.read_text(), "add a migration, then python -m tests.storage.schema"

@@ -1,10 +1,9 @@
 """What the models and the results of all decompositions share."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -31,7 +30,7 @@ _SUMMARY_VARIABLES, _SUMMARY_COMPONENTS = 20, 6
 _DOMINANT = 0.9
 
 
-class Decomposition(archive.Saveable):
+class Decomposition(archive.Picklable):
     """A table of numbers, ready to be decomposed by ``fit``."""
 
     _sample: Sample
@@ -68,7 +67,7 @@ class Decomposition(archive.Saveable):
                 "transform then takes the whole frame."
             )
 
-    def _has_storable_rows(self) -> bool:
+    def __has_rows__(self) -> bool:
         return self._sample.in_memory
 
 
@@ -111,19 +110,6 @@ class DecompositionResults(ComponentViews, archive.Saveable, Generic[M, P]):
         function = partial(_reconstruct, self._projection)
         return map_scores(scores, list(self._components), function, self._sample.design.index)
 
-    def save(self, path: str | os.PathLike[str] | IO[bytes], remove_data: bool = False) -> None:
-        """Write the fit to a file that `linstat.load` opens.
-
-        Parameters
-        ----------
-        path : str, path or binary file
-            Where to write.
-        remove_data : bool
-            Leave out the fitted rows; `summary` and `transform` still work. The rows of a Dask
-            frame are never saved.
-        """
-        archive.save(self, path, remove_data=remove_data or not self._has_storable_rows())
-
     def __repr__(self) -> str:
         name, described = self.model._name, self.model._described()
         size = plural(self.n_components, "component")
@@ -135,7 +121,7 @@ class DecompositionResults(ComponentViews, archive.Saveable, Generic[M, P]):
     def _sample(self) -> Sample:
         return self.model._sample
 
-    def _has_storable_rows(self) -> bool:
+    def __has_rows__(self) -> bool:
         return self._sample.in_memory
 
     def _dominance_notes(self, advice: str) -> list[str]:

@@ -63,7 +63,7 @@ class CovarianceSample(Sample):
         offset = zeros + np.nan if self.mean is None else self.mean
         return Centred(self.root * np.sqrt(nobs - 1), zeros, offset, nobs)
 
-    def _without_rows(self) -> Self:
+    def __without_rows__(self) -> Self:
         return self
 
 

@@ -129,7 +129,7 @@ class Outcome:
     cv_results: pd.DataFrame | None
     gaps: int
 
-    def _without_rows(self) -> Self:
+    def __without_rows__(self) -> Self:
         return replace(self, scores=None)
 
 

@@ -1,8 +1,7 @@
 """Intervals and tests for the coefficients behind a lasso fit."""
 
-import os
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -111,12 +110,8 @@ class DebiasedResults(archive.Saveable):
         importance = self._estimates.statistics()
         return summarise(self._fit, "Debiased Lasso Results", facts, table, importance, self._notes)
 
-    def save(self, path: str | os.PathLike[str] | IO[bytes], remove_data: bool = False) -> None:
-        """Write these results, with the lasso fit behind them, as that fit's ``save`` does."""
-        archive.save(self, path, remove_data=remove_data or not self._has_storable_rows())
-
-    def _has_storable_rows(self) -> bool:
-        return self._fit._has_storable_rows()
+    def __has_rows__(self) -> bool:
+        return self._fit.__has_rows__()
 
     def __repr__(self) -> str:
         return f"<Debiased lasso of {self._fit.model._described()}; see .summary()>"

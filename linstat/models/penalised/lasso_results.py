@@ -139,7 +139,7 @@ class ElasticNetResults(PenalisedResults):
     def _path_slopes(self, alphas: Vector) -> Matrix:
         return sparse_path.solve(self._whole_problem("plot_path"), alphas, self.l1_ratio).coef
 
-    def _without_rows(self) -> Self:
+    def __without_rows__(self) -> Self:
         # With no more rows than columns, the factor is the data in another form.
         return replace(self, _factor=None) if self.nobs <= len(self._column_scale) + 2 else self
 

@@ -1,0 +1,7 @@
+"""Migrations of least-squares, likelihood and Bayesian fits."""
+
+from linstat.storage.records import Tree
+
+
+def from_format_1(tree: Tree) -> None:
+    """Bring the records of format 1 to format 2."""
