@@ -15,6 +15,7 @@ from linstat.exceptions import (
     RankWarning,
     StorageError,
 )
+from linstat.storage import moved as _moved
 
 if _typing.TYPE_CHECKING:
     from linstat import datasets
@@ -35,6 +36,8 @@ if _typing.TYPE_CHECKING:
     from linstat.regression.side_by_side import summary_col
 
 __version__ = "0.1.0"
+
+_moved.stand_in_for_gone_modules()
 
 __all__ = [
     "EPCA",

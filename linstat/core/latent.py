@@ -18,10 +18,8 @@ from scipy.linalg import bandwidth, lapack
 from linstat.core.principal import fixed_signs, principal_axes
 from linstat.core.triangular import column_norms, triangle
 from linstat.core.types import Matrix, Vector
-from linstat.stored import stored
 
 
-@stored("latent_components")
 @dataclass(frozen=True)
 class Components:
     """Uncorrelated scores T = X `weights`, with X ~ T `loadings`' and y ~ T `slopes`."""

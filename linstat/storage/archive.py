@@ -21,8 +21,9 @@ import numpy as np
 import linstat
 from linstat.exceptions import ArgumentError, LinstatError, StorageError
 from linstat.storage.encoding import Decoder, Encoder
-from linstat.storage.migrations import FORMAT_VERSION, migrate
+from linstat.storage.migrations import migrate
 from linstat.storage.records import Tree
+from linstat.stored import FORMAT_VERSION
 
 Place = str | os.PathLike[str] | IO[bytes]
 

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 import linstat as ls
-from linstat.storage.migrations import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "saved"
 ROWS = np.arange(48)
@@ -74,6 +73,8 @@ def apply(name, fit):
 
 
 if __name__ == "__main__":
+    from linstat.stored import FORMAT_VERSION
+
     folder = FOLDER / f"format{FORMAT_VERSION}"
     folder.mkdir(parents=True, exist_ok=True)
     for name in MAKERS:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from linstat.derived import kept_names
 from linstat.loading import register_classes
-from linstat.storage.migrations import FORMAT_VERSION
-from linstat.stored import CLASSES, field_names
+from linstat.stored import CLASSES, FORMAT_VERSION, field_names
 
 SNAPSHOT = Path(__file__).with_name("schema.txt")
 

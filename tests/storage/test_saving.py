@@ -1,12 +1,15 @@
 import copy
+import gzip
 import io
 import json
+import os
 import pickle
 import subprocess
 import sys
 import uuid
 import zipfile
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -210,3 +213,40 @@ def test_a_newer_file():
 
 def test_the_schema_is_the_snapshot():
     assert schema() == SNAPSHOT.read_text(), "add a migration, then python -m tests.storage.schema"
+
+
+@pytest.mark.parametrize("opener", [open, gzip.open])
+def test_fits_in_one_file_load_in_order(opener, tmp_path):
+    names = ["ols", "pca", "ridge"]
+    for name in names:
+        with opener(tmp_path / "fits", "ab") as file:
+            fit_of(name).save(file)
+    with opener(tmp_path / "fits", "rb") as file:
+        assert [repr(load(file)) for _ in names] == [repr(fit_of(name)) for name in names]
+        with pytest.raises(StorageError, match="no more fits"):
+            load(file)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_named_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(fit_of("ols").save, pipe)
+        assert_alike(load(pipe).params, fit_of("ols").params)
+    assert pipe.is_fifo()
+
+
+def test_a_read_only_file_is_left_alone(tmp_path):
+    (path := tmp_path / "final").write_bytes(b"keep")
+    path.chmod(0o444)
+    if os.access(path, os.W_OK):
+        pytest.skip("this user may write any file")
+    with pytest.raises(PermissionError, match="final"):
+        fit_of("ols").save(path)
+    assert path.read_bytes() == b"keep"
+
+
+def test_opening_a_fit_imports_only_its_family():
+    script = "import linstat, sys; linstat.load(sys.argv[1]); print(*sys.modules)"
+    command = [sys.executable, "-c", script, FOLDER / "format1" / "ols.whole.linstat"]
+    assert b"decomposition" not in subprocess.check_output(command, cwd=Path(__file__).parents[2])
