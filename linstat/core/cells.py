@@ -174,6 +174,13 @@ class Cells:
             )
         return axes
 
+    def count_squares(self, theta: Matrix) -> float:
+        """Return the weighted sum of squared errors in the columns of counts."""
+        counts = self._is_count
+        errors = (np.exp(self._shifted(slice(None), theta)[:, counts]) - self.x[:, counts]) ** 2
+        weights = 1.0 if self.weights is None else self.weights[:, counts]
+        return float(np.sum(np.where(weights, errors, 0.0) * weights))
+
     def _shifted(self, rows: slice, theta: Matrix) -> Matrix:
         return theta if self.offset is None else theta + np.outer(self.offset[rows], self._is_count)
 

@@ -17,8 +17,9 @@ from linstat.inference.projection import check_rank
 from linstat.models.base import Model
 from linstat.models.component_results import ComponentResults
 from linstat.report.progress import progress_bar
-from linstat.tuning.components import Search
-from linstat.tuning.folds import RULES, make_folds, short_factor
+from linstat.tuning.components import ComponentSearch
+from linstat.tuning.folds import make_folds, short_factor
+from linstat.tuning.search import RULES
 
 R = TypeVar("R", bound=ComponentResults)
 
@@ -93,7 +94,7 @@ class ComponentModel(Model):
                 if count is not None:
                     check_rank(count, data.components(count, [PLS_PSI])[0].count)
                 choice = search.choose(count, most, rule)
-                count, psi = choice.count, choice.psi
+                count, psi = int(choice.settings["n_components"]), choice.settings["psi"]
             else:
                 data = self._calibration()
         # One more than is wanted shows whether the components use up the rank.
@@ -130,10 +131,10 @@ class ComponentModel(Model):
         cv: Any = None,
         random_state: Any = 0,
         tick: Callable[[], None] = lambda: None,
-    ) -> Search:
+    ) -> ComponentSearch:
         cv = min(_DEFAULT_FOLDS, self.nobs) if cv is None else cv
         folds = make_folds(self._sample, cv, random_state)
-        return Search(folds, psis, self._sample.design.intercept, self._standardize, tick)
+        return ComponentSearch(folds, psis, self._sample.design.intercept, self._standardize, tick)
 
     def _remarks(self, data: Calibration, count: int, at_rank: bool, is_exact: bool) -> list[str]:
         """Return the notes on columns and fits that carry no information."""

@@ -20,7 +20,7 @@ from linstat.inference.prediction import Prediction, predict_with_intervals
 from linstat.models.base import RegressionResults
 from linstat.report.component_views import OutlierViews
 from linstat.stored import stored
-from linstat.tuning.components import Choice
+from linstat.tuning.search import Choice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -122,7 +122,7 @@ class ComponentResults(RegressionResults, OutlierViews):
         columns["R-squared"] = 1 - squares[1:] / (squares[0] or np.nan)
         columns["RMSE"] = np.sqrt(squares[1:] / self.nobs)
         if self._choice is not None:
-            facts.append(("RMSE, cross-validated", np.sqrt(self._choice.mse)))
+            facts.append(("RMSE, cross-validated", np.sqrt(self._choice.error())))
             columns["CV RMSE"] = np.sqrt(self._curve()["mse"].to_numpy()[: self.n_components])
         by_count = pd.DataFrame(columns, index=pd.RangeIndex(1, len(shares) + 1, name="components"))
         tables = [
@@ -144,7 +144,7 @@ class ComponentResults(RegressionResults, OutlierViews):
         rows, _ = plotted_rows(self._sample, function, ["observed", "predicted"])
         title = f"Fitted rows: RMSE {np.sqrt(self._residual_squares[-1] / self.nobs):.3g}"
         if self._choice is not None:
-            title += f", cross-validated {np.sqrt(self._choice.mse):.3g}"
+            title += f", cross-validated {np.sqrt(self._choice.error()):.3g}"
         return plot_predicted(rows, self.model.endog_names, title, ax)
 
     def plot_cv(self, *, ax: "Axes | None" = None) -> "Figure":
@@ -171,7 +171,7 @@ class ComponentResults(RegressionResults, OutlierViews):
         if self._is_exact or self._is_least_squares:
             return np.nan if self._is_exact else self._scale
         choice = self._choice
-        mse = choice.mse if choice else self.model._search([self._psi]).error(self.n_components)
+        mse = choice.error() if choice else self.model._search([self._psi]).error(self.n_components)
         mean_leverage = 1 - self._df_resid / self.nobs
         return max(self._scale, mse / (1 + mean_leverage))
 
@@ -226,8 +226,8 @@ class ComponentResults(RegressionResults, OutlierViews):
         if (choice := self._choice) is not None:
             chosen = {
                 None: "The number of components was given.",
-                "min": f"The error is least with {choice.count}.",
-                "1se": f"{choice.count} is the fewest within one standard error of the least.",
+                "min": f"The error is least with {self.n_components}.",
+                "1se": f"{self.n_components} is the fewest within one standard error of the least.",
             }[choice.rule]
             psis, counts = choice.table["psi"].nunique(), choice.table["n_components"].max()
             over = f" and chose among {psis} values of psi" * (psis > 1)

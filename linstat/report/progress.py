@@ -44,4 +44,5 @@ def progress_bar(
 
 
 def _is_watched() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    # A stand-in for stderr, such as one that writes to a log, need only have write and flush.
+    return "ipykernel" in sys.modules or bool(getattr(sys.stderr, "isatty", bool)())

@@ -20,7 +20,7 @@ from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data.cells import by_cell, is_by_cell
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError
-from linstat.tuning.folds import Scores
+from linstat.tuning.search import Scores, Trials
 
 _PARTS_OF_A_ROW = 5
 
@@ -34,7 +34,7 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Trial:
+class CellSearch:
     """A kernel, and how each fold's table is prepared for it."""
 
     kernel: Kernel
@@ -42,13 +42,13 @@ class Trial:
     dispersed: bool
     search: Search
 
-    def run(
-        self, data: Observations, splits: Iterable[Split], candidates: Sequence[tuple[int, float]]
-    ) -> tuple[Scores, Mask, float]:
-        """Return each candidate's mean held-out deviance, and whether all its fits converged.
+    def score(self, data: Observations, splits: Iterable[Split], settings: Trials) -> Trials:
+        """Score each count and tuning by the mean ``deviance`` of its held-out cells.
 
-        The last value is the held-out deviance of the null model.
+        Beside it are its ``se``, whether all its fits ``converged``, the ``null`` deviance of one
+        mean a column, and the ratio of the two models' ``squares`` of errors in counts.
         """
+        candidates = list(zip(*(column.tolist() for column in settings.values()), strict=True))
         try:
             folds = [self._fold(data, split, candidates) for split in splits]
         except DataError as error:
@@ -59,15 +59,23 @@ class Trial:
                 "cv holds out no cell that could be predicted: each is missing, or in a column "
                 "that is constant without it. Use other folds."
             )
-        deviances, weights, converged, nulls = map(np.array, zip(*folds, strict=True))
+        deviances, weights, converged, nulls, squares = map(np.array, zip(*folds, strict=True))
         # A fit that ran off has an infinite deviance, and no standard error.
         with np.errstate(over="ignore", invalid="ignore"):
             scores = Scores.pool(np.where(np.isnan(deviances), np.inf, deviances), weights)
-        return scores, np.asarray(converged.all(axis=0)), float(nulls.sum() / weights.sum())
+            squares = squares.sum(axis=0)
+            ratios = squares[1:] / (squares[0] or np.nan)
+        return {
+            "deviance": scores.mse,
+            "se": scores.se,
+            "converged": converged.all(axis=0),
+            "null": np.full(len(candidates), nulls.sum() / weights.sum()),
+            "squares": ratios,
+        }
 
     def _fold(
         self, data: Observations, split: Split, candidates: Sequence[tuple[int, float]]
-    ) -> tuple[Vector, float, Mask, float]:
+    ) -> tuple[Vector, float, Mask, float, Vector]:
         train = data.without(split.hidden)
         # A column that is constant in the fold is left out of the score, for all candidates alike.
         coding = learn_coding(train, self.families, self.dispersed)
@@ -82,6 +90,7 @@ class Trial:
                 for part in (labels == label for label in range(_PARTS_OF_A_ROW))
             ]
         deviances, converged = np.zeros(len(candidates)), np.ones(len(candidates), dtype=bool)
+        squares = np.zeros(len(candidates) + 1)
         for place, (count, tuning) in enumerate(candidates):
             fitted = solve_table(self.kernel, train, coding, count, tuning, self.search)[1]
             subspace, converged[place] = fitted.subspace, fitted.converged
@@ -90,13 +99,16 @@ class Trial:
                 with np.errstate(over="ignore", invalid="ignore"):
                     each = unseen.column_deviance(subspace.mean, scores, subspace.loadings)
                     deviances[place] += each.sum()
+                    theta = subspace.mean + scores @ subspace.loadings.T
+                    squares[place + 1] += unseen.count_squares(theta)
         weight = sum(c.x.size if c.weights is None else c.weights.sum() for _, c in parts)
         mean = coding.cells(train).null_mean
         null = sum(
             c.column_deviance(mean, np.zeros((len(c.x), 1)), np.zeros((len(mean), 1))).sum()
             for _, c in parts
         )
-        return deviances, float(weight), converged, float(null)
+        squares[0] = sum(c.count_squares(np.broadcast_to(mean, c.x.shape)) for _, c in parts)
+        return deviances, float(weight), converged, float(null), squares
 
 
 def make_splits(sample: Sample, data: Observations, cv: Any, seed: int) -> Iterator[Split]:

@@ -2,128 +2,104 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-import pandas as pd
 
-from linstat.core.calibration import Calibration
+from linstat.core.calibration import PCR_PSI, PLS_PSI, Calibration
 from linstat.core.factor import Factor
+from linstat.core.left_out import pcr_errors, pls_errors
 from linstat.core.types import Matrix
 from linstat.exceptions import DataError, warn
-from linstat.stored import stored
-from linstat.tuning.folds import Folds, Scores
+from linstat.tuning.folds import Folds
+from linstat.tuning.search import Axis, Choice, Trials, choose, grid, search, taken
 
 _FIRST_REACH = 20
 # Errors that differ by less than this share tie, and then the simpler fit wins.
 _TIE = 1e-9
+_LEFT_OUT = {(PLS_PSI,): pls_errors, (PCR_PSI,): pcr_errors}
 
 
-@stored("component_choice")
-@dataclass(frozen=True, eq=False)
-class Choice:
-    """What `method` found. `rule` is None if the number of components was given."""
-
-    count: int
-    psi: float
-    method: str
-    rule: str | None
-    table: pd.DataFrame
-    mse: float
-    notes: list[str]
-
-
-@dataclass(frozen=True, eq=False)
-class _Surface:
-    """Errors with a row for each psi and a column for each count, and the most that a fold had."""
-
-    mse: Matrix
-    se: Matrix
-    mean_only: float
-    reached: int
-
-
-@dataclass(frozen=True)
-class Search:
+@dataclass
+class ComponentSearch:
     """Cross-validation over `psis`, in rising order. `tick` is called after each fold."""
 
     folds: Folds
     psis: Sequence[float]
     intercept: bool
     standardize: bool
-    tick: Callable[[], None]
+    tick: Callable[[], None] = lambda: None
+    # The most components that a fold had, and the error with none.
+    _reached: int = 0
+    _mean_only: float = np.nan
 
     def choose(self, count: int | None, most: int | None, rule: str) -> Choice:
         """Try up to `most` components, and choose among them unless `count` is given."""
-        if count is not None:
-            surface = self._surface(max(count, most or 0))
-        else:
-            surface = self._surface(most) if most else self._open_surface()
-        tried = max(surface.reached, count or 0)
-        mse, se = surface.mse[:, :tried], surface.se[:, :tried]
-        by_psi = mse.min(axis=1) if count is None else mse[:, count - 1]
-        # Of tied psis the greatest, which shrinks most.
-        row = int(np.flatnonzero(by_psi <= by_psi.min() * (1 + _TIE))[-1])
-        notes, chosen = [], count
-        if chosen is None:
-            least = mse[row].min()
-            scores = Scores(np.where(mse[row] <= least * (1 + _TIE), least, mse[row]), se[row])
-            chosen = 1 + scores.choose(rule)
-            if tried == most and most < self._greatest_rank:
-                counts = np.arange(1, tried + 1)
-                notes += scores.warn_at_edge("n_components", counts, None, "Raise max_components.")
-        error = float(mse[row, chosen - 1])
-        if error > surface.mean_only * (1 + _TIE):
+        limit = max(count or 0, most or 0)
+        trials = search(
+            self._candidates(0, limit or _FIRST_REACH),
+            self._score,
+            lambda trials: None if limit else self._further(trials),
+        )
+        tried = max(self._reached, count or 0)
+        trials = taken(trials, np.lexsort([trials["n_components"], trials["psi"]]))
+        trials = taken(trials, trials["n_components"] <= tried)
+        at_limit = tried == most and tried < self._greatest_rank
+        axis = Axis("n_components", last="Raise max_components." if at_limit else None)
+        choice = choose(
+            trials, axis, self.folds.method, rule, given=count, others=["psi"], tie=_TIE
+        )
+        if choice.error() > self._mean_only * (1 + _TIE):
             message = (
                 "In cross-validation this fit predicts worse than one with no predictors: the mean "
-                f"squared error is {error:.4g} against {surface.mean_only:.4g}."
+                f"squared error is {choice.error():.4g} against {self._mean_only:.4g}."
             )
-            notes.append(warn(message))
-        table = pd.DataFrame(
-            {
-                "psi": np.repeat(self.psis, tried),
-                "n_components": np.tile(np.arange(1, tried + 1), len(self.psis)),
-                "mse": mse.ravel(),
-                "se": se.ravel(),
-            }
-        )
-        used = rule if count is None else None
-        return Choice(chosen, self.psis[row], self.folds.method, used, table, error, notes)
+            choice.notes.append(warn(message))
+        return choice
 
     def error(self, count: int) -> float:
         """Return the mean squared error with `count` components at the first psi."""
-        return float(self._surface(count).mse[0, -1])
+        return float(self._score(self._candidates(count - 1, count))["mse"][0])
 
     @property
     def _greatest_rank(self) -> int:
         whole = self.folds.whole
-        return min(len(whole.shift) - 1, whole.nobs - self.intercept)
+        return max(min(len(whole.shift) - 1, whole.nobs - self.intercept), 1)
 
-    def _open_surface(self) -> _Surface:
+    def _candidates(self, done: int, most: int) -> Trials:
+        counts = np.arange(done, min(most, self._greatest_rank)) + 1
+        return grid(psi=self.psis, n_components=counts)
+
+    def _further(self, trials: Trials) -> Trials | None:
         """Double the components for as long as the last quarter of them still helps."""
-        most = _FIRST_REACH
-        while True:
-            surface = self._surface(most)
-            helps = surface.mse.min() < 0.999 * surface.mse[:, : 3 * most // 4].min()
-            if not helps or surface.reached < most or most >= self._greatest_rank:
-                return surface
-            most *= 2
+        counts, mse = trials["n_components"], trials["mse"]
+        most = int(counts.max())
+        if self._reached < most or most >= self._greatest_rank:
+            return None
+        helps = mse.min() < 0.999 * mse[counts <= 3 * most // 4].min()
+        return self._candidates(most, 2 * most) if helps else None
 
-    def _surface(self, most: int) -> _Surface:
-        most, reached = max(min(most, self._greatest_rank), 1), 0
+    def _score(self, candidates: Trials) -> Trials:
+        most, refitted = int(candidates["n_components"].max()), 0
 
         def slopes(train: Factor) -> Matrix:
-            nonlocal reached
+            nonlocal refitted
             data = Calibration.of(train, intercept=self.intercept, standardize=self.standardize)
             fits = data.components(most, self.psis)
-            reached = max(reached, fits[0].count)
+            self._reached, refitted = max(self._reached, fits[0].count), refitted + 1
             self.tick()
-            return np.vstack([*(data.slopes(fit, most) for fit in fits), 0 * data.x.scale])
+            return np.vstack([0 * data.x.scale, *(data.slopes(fit, most) for fit in fits)])
 
-        scores = self.folds.score(slopes, intercept=self.intercept)
-        if not reached:
+        kernel = _LEFT_OUT.get(tuple(self.psis))
+        at_once = kernel and partial(kernel, count=most, standardize=self.standardize)
+        scores = self.folds.score(slopes, intercept=self.intercept, at_once=at_once)
+        if refitted < self.folds.count:
+            self._reached = most
+        if not self._reached:
             raise DataError(
                 "No predictor varies within the training rows of any fold, so cross-validation "
                 "has no components to compare."
             )
-        mse, se = (values[:-1].reshape(-1, most) for values in (scores.mse, scores.se))
-        return _Surface(mse, se, float(scores.mse[-1]), reached)
+        self._mean_only = float(scores.mse[0])
+        places = most * np.searchsorted(self.psis, candidates["psi"]) + candidates["n_components"]
+        return {"mse": scores.mse[places], "se": scores.se[places]}

@@ -8,71 +8,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_choice, check_count, seed_of
+from linstat.arguments import check_count, seed_of
 from linstat.core.block import block_length
 from linstat.core.factor import Factor
 from linstat.core.folds import FoldFactors, held_out_squares, reflect
-from linstat.core.types import Indices, Matrix, Vector
+from linstat.core.left_out import LeftOut
+from linstat.core.types import Indices, Matrix
 from linstat.core.whiten import take_rows
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
-from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, LimitError, warn
+from linstat.exceptions import ArgumentError, DataError, LimitError
+from linstat.tuning.search import Scores
 
-RULES = ("min", "1se")
+Splits = Callable[[], Iterator[tuple[Factor, Factor]]]
+
 _SHUFFLED_TOGETHER = 8192
 _MAX_LAZY_FOLDS = 1000
 _SMALL_CELLS = 400_000
 _LABELS = "cv"
-
-
-@dataclass(frozen=True)
-class Scores:
-    """Each candidate's error, pooled over the held-out rows, and its standard error."""
-
-    mse: Vector
-    se: Vector
-
-    @classmethod
-    def pool(cls, squares: Matrix, weights: Vector) -> "Scores":
-        """Pool sums of squared errors, a row per fold, over folds with these total weights."""
-        mse = squares.sum(axis=0) / weights.sum()
-        if len(weights) == 1:
-            return cls(mse, np.full_like(mse, np.nan))
-        unit = np.where(mse > 0, mse, 1.0)
-        spread = weights @ ((squares / weights[:, None] - mse) / unit) ** 2 / weights.sum()
-        return cls(mse, unit * np.sqrt(spread / (len(weights) - 1)))
-
-    @property
-    def best(self) -> int:
-        """The position of the least error."""
-        return int(np.nanargmin(self.mse))
-
-    def choose(self, rule: str) -> int:
-        """Return the position that `rule` picks, among candidates ordered simplest first."""
-        if check_choice("rule", rule, RULES) == "min":
-            return self.best
-        if np.isnan(self.se[self.best]):
-            raise ArgumentError(
-                "rule='1se' needs a standard error, which comes from two or more splits. "
-                "Use rule='min', or another cv."
-            )
-        return int(np.argmax(self.mse <= self.mse[self.best] + self.se[self.best]))
-
-    def warn_at_edge(
-        self, name: str, values: Sequence[float] | Vector, first: str | None, last: str | None
-    ) -> list[str]:
-        """Warn if the least error is at an end of `values`, and return the notes.
-
-        `first` and `last` say what to do about that end; None if nothing lies beyond it.
-        """
-        advice = {0: first, len(values) - 1: last}.get(self.best)
-        if advice is None or len(values) == 1:
-            return []
-        message = (
-            f"The cross-validated error is least at {name} = {values[self.best]:.4g}, the edge of "
-            f"the values tried. {advice}"
-        )
-        return [warn(message, ConvergenceWarning)]
 
 
 @dataclass(frozen=True)
@@ -90,20 +43,56 @@ class Folds:
     splits : callable
         Yields the factors of each split's training and test rows. With wide data these and
         `whole` come from `reflect`, and are not triangular.
+    each_row : Sample or None
+        The sample, if each of its rows is left out in turn.
     """
 
     whole: Factor
     count: int
     method: str
-    splits: Callable[[], Iterator[tuple[Factor, Factor]]]
+    splits: Splits
+    each_row: Sample | None = None
 
-    def score(self, fit: Callable[[Factor], Matrix], *, intercept: bool) -> Scores:
-        """Score the slopes, a row per candidate and in the data's units, that `fit` returns."""
-        squares, weights = [], []
-        for train, test in self.splits():
-            squares.append(held_out_squares(train, test, fit(train), intercept))
-            weights.append(test.weight)
-        return Scores.pool(np.array(squares), np.array(weights))
+    def score(
+        self,
+        fit: Callable[[Factor], Matrix],
+        *,
+        intercept: bool,
+        at_once: Callable[[LeftOut], Matrix] | None = None,
+    ) -> Scores:
+        """Score the slopes, a row per candidate and in the data's units, that `fit` returns.
+
+        `at_once` gives the errors of many left-out rows together, and NaN for those to refit.
+        """
+        losses, weights, splits = [], [], self.splits
+        if at_once and intercept and self.each_row is not None:
+            block = self.each_row.rows().block()
+            if batches := [at_once(left) for left in LeftOut.batches(self.whole, block)]:
+                errors = np.vstack(batches)
+                known = ~np.isnan(errors[:, 0])
+                losses.append(errors[known] ** 2)
+                weights.append(
+                    np.ones(known.sum()) if block.weights is None else block.weights[known]
+                )
+                splits = functools.partial(_leave_out, self.each_row, np.flatnonzero(~known))
+        for train, test in splits():
+            losses.append(held_out_squares(train, test, fit(train), intercept))
+            weights.append(np.array(test.weight))
+        return Scores.pool(np.vstack(losses), np.hstack(weights))
+
+
+def _leave_out(sample: Sample, positions: Indices) -> Iterator[tuple[Factor, Factor]]:
+    """Yield the factors without, and of, each row at `positions`."""
+    everyone = np.arange(sample.nobs)
+    if _is_wide(sample):
+        for at in positions:
+            yield factor_of(sample, np.delete(everyone, at)), factor_of(sample, everyone[[at]])
+    elif len(positions):
+        parts = [_take(sample.rows(), slice(at, at + 1)).factor() for at in positions]
+        others = np.delete(everyone, positions)
+        rest = [factor_of(sample, others)] if len(others) else []
+        for part, train in zip(parts, FoldFactors(parts + rest).training(), strict=False):
+            yield train, part
 
 
 def short_factor(sample: Sample) -> Factor:
@@ -122,7 +111,10 @@ def make_folds(sample: Sample, cv: Any, random_state: Any = 0) -> Folds:
     seed = seed_of(random_state)
     if isinstance(cv, str) and cv == "loo":
         sample.rows("Leave-one-out cross-validation")
-        return _by_label(sample, _positions, "Leave-one-out cross-validation")
+        _check_several(sample.nobs)
+        splits = functools.partial(_leave_out, sample, np.arange(sample.nobs))
+        method = "Leave-one-out cross-validation"
+        return Folds(short_factor(sample), sample.nobs, method, splits, sample)
     if isinstance(cv, str) and cv == "gcv":
         raise ArgumentError("cv='gcv' is only for ridge. Use a fold count, such as 10, or 'loo'.")
     if not isinstance(cv, str) and (np.isscalar(cv) or cv is None):
@@ -150,10 +142,6 @@ def _is_splitter(cv: Any) -> bool:
 
 def _is_pair(item: Any) -> bool:
     return isinstance(item, list | tuple) and len(item) == 2 and not np.isscalar(item[0])
-
-
-def _positions(rows: Rows) -> Indices:
-    return np.arange(len(rows))
 
 
 def _given(rows: Rows) -> Any:

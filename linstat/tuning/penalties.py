@@ -1,7 +1,6 @@
 """A user's penalty arguments, and the choice of a penalty by cross-validation."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -13,34 +12,22 @@ from linstat.core.types import Vector
 from linstat.data.design import Design
 from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError, DataError
-from linstat.stored import stored
-from linstat.tuning.folds import RULES, Scores
+from linstat.tuning.search import RULES, Axis, Choice, Trials, choose
 
 _LARGEST_PENALTY = 1e200
 
 
-@stored("penalty_choice")
-@dataclass(frozen=True, eq=False)
-class Choice:
-    """A penalty, and any errors that `method` found. `rule` is None if the penalty was given."""
-
-    alpha: float
-    method: str | None = None
-    rule: str | None = None
-    table: pd.DataFrame | None = None
-    notes: list[str] = field(default_factory=list)
-
-    def describe(self) -> str:
-        """Return a sentence on where the penalty came from."""
-        if self.method is None or self.table is None:
-            return "alpha was given."
-        if self.rule is None:
-            return f"alpha was given. {self.method} measured its error, and chose nothing."
-        picked = {
-            "min": "has the least error",
-            "1se": "is the largest whose error is within one standard error of the least",
-        }
-        return f"{self.method}: of {len(self.table)} values tried, this alpha {picked[self.rule]}."
+def describe_choice(choice: Choice) -> str:
+    """Return a sentence on where the penalty came from."""
+    if choice.table is None:
+        return "alpha was given."
+    if choice.rule is None:
+        return f"alpha was given. {choice.method} measured its error, and chose nothing."
+    picked = {
+        "min": "has the least error",
+        "1se": "is the largest whose error is within one standard error of the least",
+    }[choice.rule]
+    return f"{choice.method}: of {len(choice.table)} values tried, this alpha {picked}."
 
 
 def describe_penalty(l1_ratio: float) -> str:
@@ -126,28 +113,19 @@ def read_factors(given: Any, design: Design) -> Vector:
     return factors
 
 
-def choose(
-    alphas: Vector, scores: Scores, method: str, rule: str, given: float | None, *, matters: bool
+def choose_penalty(
+    trials: Trials, method: str, rule: str, given: float | None, *, matters: bool
 ) -> Choice:
-    """Pick one of `alphas`, unless it is `given`. Where no penalty `matters`, no edge warns."""
-    if np.isnan(scores.mse).all():
+    """Pick an ``alpha``, unless it is `given`. Where no penalty `matters`, no edge warns."""
+    if np.isnan(trials["mse"]).all():
         raise DataError(
             "The cross-validated error is undefined, because some row alone decides an unpenalised "
             "coefficient. Give alpha, or use a fold count such as cv=10."
         )
-    table = pd.DataFrame({"alpha": alphas, "mse": scores.mse, "se": scores.se})
-    if given is not None:
-        return Choice(given, method, None, table)
-    falling = np.unique(-alphas, return_index=True)[1]
-    ordered = Scores(scores.mse[falling], scores.se[falling])
-    alpha = float(alphas[falling][ordered.choose(rule)])
     larger = "Try larger alphas; if the slopes are already near zero, the predictors do not help."
     smaller = "Try smaller alphas; if the error has levelled off, the data need no penalty."
-    notes = []
-    if matters:
-        last = smaller if alphas.min() > 0 else None
-        notes = ordered.warn_at_edge("alpha", alphas[falling], larger, last)
-    return Choice(alpha, method, rule, table, notes)
+    edges = (larger, smaller if trials["alpha"].min() > 0 else None) if matters else (None, None)
+    return choose(trials, Axis("alpha", True, *edges), method, rule, given=given)
 
 
 def _read_penalty(name: str, value: Any) -> float:

@@ -11,7 +11,8 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesS
 
 from linstat import ConvergenceWarning, LinstatError
 from linstat.data.prepare import Options, from_arrays, from_formula
-from linstat.tuning.folds import Scores, _shuffled, make_folds
+from linstat.tuning.folds import _shuffled, make_folds
+from linstat.tuning.search import Scores
 
 LAMS = (3.0, 0.1)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import product
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -24,7 +23,8 @@ from linstat.models.decomposition.deviance_results import (
     observations,
 )
 from linstat.report.progress import progress_bar
-from linstat.tuning.cells import Trial, make_splits
+from linstat.tuning.cells import CellSearch, make_splits
+from linstat.tuning.search import Axis, Choice, Trials, choose, grid, taken
 
 T = TypeVar("T")
 
@@ -33,6 +33,8 @@ _MOST_TRIED = 8
 # Held-out deviances have standard errors of a percent or so, and need no more digits than this.
 _FOLD_TOL = 1e-7
 _CLEARLY_WORSE = 1.01
+# A held-out deviance this many times that of the column means comes from a few wild counts.
+_BLOWN_UP = 3.0
 
 
 class DevianceModel(Decomposition):
@@ -82,19 +84,22 @@ class DevianceModel(Decomposition):
             n_components = min(2, int(coding.varying.sum())) if cv is None else tried
         counts = _listed("n_components", n_components, check_count)
         values = _listed(name, tunings, self._check_tuning)
-        candidates = list(product(counts, values))
-        (count, tuning), table, notes = candidates[0], None, []
+        count, tuning, table, notes = counts[0], values[0], None, []
         with progress_bar(progress, self._name.lower()) as step:
             search = replace(search, on_step=step)
             if cv is not None or is_list(n_components) or is_list(tunings):
                 loose = replace(search, tol=max(search.tol, _FOLD_TOL))
-                trial = Trial(kernel, self._families, self._dispersed, loose)
+                scorer = CellSearch(kernel, self._families, self._dispersed, loose)
                 splits = make_splits(self._sample, data, _FOLDS if cv is None else cv, search.seed)
-                scores, settled, null = trial.run(data, splits, candidates)
-                table = pd.DataFrame(candidates, columns=["n_components", name])
-                table = table.assign(deviance=scores.mse, se=scores.se, converged=settled)
-                count, tuning = candidates[scores.best]
-                notes += _cv_notes(table, scores.best, name, null, int(coding.varying.sum()))
+                candidates = grid(n_components=counts, **{name: values})
+                trials = candidates | scorer.score(data, splits, candidates)
+                null, _ = trials.pop("null")[0], trials.pop("squares")
+                choice = choose(trials, Axis("n_components"), "", others=[name], loss="deviance")
+                count, tuning = int(choice.settings["n_components"]), choice.settings[name]
+                table = choice.table
+                notes += _cv_notes(choice, name, null, int(coding.varying.sum()))
+                if "poisson" in self._families:
+                    notes += _blow_up_notes(taken(trials, trials[name] == tuning), name, null)
             fit, rows = fit_table(kernel, data, coding, count, tuning, search)
         notes += self._data_notes(data, coding) + self._fit_notes(fit, search)
         if fit.deviances[-1].sum() > (1 + _FOLD_TOL) * fit.deviances[0].sum():
@@ -185,11 +190,12 @@ def _listed(name: str, setting: Any, check: Callable[[str, Any], T]) -> list[T]:
     return list(dict.fromkeys(values))
 
 
-def _cv_notes(table: pd.DataFrame, best: int, tuning: str, null: float, width: int) -> list[str]:
+def _cv_notes(choice: Choice, tuning: str, null: float, width: int) -> list[str]:
     """Say what was chosen. `null` is the held-out deviance of one mean a column."""
-    notes = []
+    table, notes = choice.table, []
+    assert table is not None
     for name in ("n_components", tuning):
-        tried, chosen = table[name], float(table[name].iloc[best])
+        tried, chosen = table[name], choice.settings[name]
         if tried.nunique() > 1:
             bounds = (1, width) if name == "n_components" else (0,)
             note = f"{name}={chosen:g} was chosen by cross-validation on held-out cells."
@@ -199,7 +205,7 @@ def _cv_notes(table: pd.DataFrame, best: int, tuning: str, null: float, width: i
                 if tried.nunique() > 2:
                     warn(note, ConvergenceWarning)
             notes.append(note)
-    if (least := table["deviance"].iloc[best]) > _CLEARLY_WORSE * null:
+    if (least := choice.error("deviance")) > _CLEARLY_WORSE * null:
         message = (
             f"In cross-validation this fit predicts worse than one mean a column: a held-out cell "
             f"has deviance {least:.4g} against {null:.4g}. Try fewer components, or another "
@@ -213,3 +219,22 @@ def _cv_notes(table: pd.DataFrame, best: int, tuning: str, null: float, width: i
         )
         notes.append(warn(message, ConvergenceWarning))
     return notes
+
+
+def _blow_up_notes(trials: Trials, tuning: str, null: float) -> list[str]:
+    """Warn if some counts of components lost only because they extrapolate wildly."""
+    wild = trials["deviance"] > _BLOWN_UP * null
+    if not wild.any() or wild.all():
+        return []
+    value = trials[tuning][0]
+    others = (
+        value * np.array([1, 4, 16] if tuning == "penalty" else [0.25, 0.5, 1])
+    )
+    message = (
+        f"With {tuning}={value:g}, n_components {listing(map(str, trials['n_components'][wild]))} "
+        f"predicted some held-out counts wildly (deviance up to {trials['deviance'].max():.4g}, "
+        f"against {null:.4g} for one mean a column), so the choice says little about how many "
+        "components the data have. The counts vary more than Poisson counts do: cross-validate "
+        f"{tuning}=[{', '.join(f'{each:g}' for each in others)}] as well."
+    )
+    return [warn(message)]

@@ -1,24 +1,26 @@
 """Estimating probabilistic PCA on one table, for one number of components or for many."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from linstat.core.factor import factorise_arrays
 from linstat.core.principal import principal_axes
 from linstat.core.probabilistic import (
     Estimate,
+    Gaps,
     closed_form,
     count_parameters,
     expectation_maximization,
     greatest_loglike,
 )
 from linstat.core.subspace import Centred
-from linstat.core.types import Matrix
+from linstat.core.types import EPS, Indices, Matrix, Vector
+from linstat.data.frames import plural
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
 from linstat.inference.projection import check_rank
+from linstat.tuning.search import Axis, Choice, Trials, choose, grid, search
 
 # Each EM step costs the square of the number of components, so an open search stops here.
 _MOST_BY_EM = 20
@@ -36,26 +38,27 @@ class LikelihoodSearch:
         self._x, self._settings = x, (max_iter, tol, tick)
         self._estimates: dict[int, Estimate] = {}
         gaps = np.isnan(x)
-        self._complete = not gaps.any()
-        filled = x if self._complete else np.where(gaps, _observed_means(x, gaps), x)
+        filled = np.where(gaps, _observed_means(x, gaps), x) if gaps.any() else x
         is_wide = x.shape[0] <= x.shape[1]
         centred = (
             Centred.of_rows(filled) if is_wide else Centred.of_factor(factorise_arrays(filled))
         )
         self._data = centred.scaled(standardize=False)
         self._axes = principal_axes(self._data.matrix, x.shape[1], self._data.noise)
-        self._discarded = np.cumsum(self._axes.values[::-1] ** 2)[::-1]
+        self._check(1)
+        self._mean = self._data.centre + self._data.offset
+        self._gaps = Gaps(x, self._mean) if gaps.any() else None
 
     def estimate(self, count: int) -> Estimate:
         """Return the maximum with `count` components."""
         self._check(count)
-        mean = self._data.centre + self._data.offset
-        start = closed_form(self._axes, count, self._discarded[count], mean, len(self._x))
-        if self._complete:
+        discarded = float(np.sum(self._axes.values[count:] ** 2))
+        start = closed_form(self._axes, count, discarded, self._mean, len(self._x))
+        if self._gaps is None:
             return start
         if count not in self._estimates:
             self._estimates[count] = expectation_maximization(
-                self._x, start.parameters, *self._settings
+                self._gaps, start.parameters, *self._settings
             )
         return self._estimates[count]
 
@@ -65,41 +68,62 @@ class LikelihoodSearch:
         found = self._estimates.items()
         return [count for count, each in found if not each.converged and np.isfinite(each.llf)]
 
-    def compare(self, counts: Sequence[int] | None) -> tuple[pd.DataFrame, list[str]]:
-        """Return the criteria of `counts`, or of enough counts to pass the best, and notes."""
-        if counts is not None:
-            self._check(max(counts))
-            return pd.DataFrame([self._criteria(count) for count in counts]), []
-        self._check(1)
+    def compare(self, counts: Sequence[int] | None) -> Choice:
+        """Choose by BIC among `counts`, or among enough counts to pass the best."""
+        self._check(max(counts or [1]))
         # With more columns than rows, the likelihood soars as the count nears the number of rows.
         most = min(len(self._axes.values) - 1, max(len(self._x) // 2, 1))
-        rows = [self._criteria(count, filled=True) for count in range(1, most + 1)]
-        if not self._complete:
-            most, guess, rows = min(most, _MOST_BY_EM), _best(rows), []
-            for count in range(1, most + 1):
-                rows.append(self._criteria(count))
-                if np.isnan(rows[-1]["bic"]) or count >= max(guess, _best(rows) + _PATIENCE):
-                    break
-        notes = []
-        if _best(rows) == most < self._x.shape[1] - 1:
+        if counts is not None or self._gaps is None:
+            trials = search(grid(n_components=counts or range(1, most + 1)), self._score)
+        else:
+            limit = min(most, _MOST_BY_EM)
+            trials = search(grid(n_components=[1]), self._score, partial(self._next, most, limit))
+            most = limit
+        if np.isnan(trials["bic"]).all():
+            raise DataError(
+                f"With {plural(trials['n_components'].min(), 'component')} the observed cells "
+                "are fitted exactly, which leaves nothing for the noise. Ask for fewer."
+            )
+        choice = choose(trials, Axis("n_components"), "BIC", loss="bic")
+        if counts is None and choice.settings["n_components"] == most < self._x.shape[1] - 1:
             message = (
                 f"BIC still fell at {most} components, the most that were tried, so it has not "
                 "found a best number. Pass n_components, as a number or a list to compare."
             )
-            notes.append(warn(message, ConvergenceWarning))
-        return pd.DataFrame(rows), notes
+            choice.notes.append(warn(message, ConvergenceWarning))
+        return choice
 
-    def _criteria(self, count: int, *, filled: bool = False) -> dict[str, Any]:
-        nobs, width = self._x.shape
-        if self._complete or filled:
-            llf = greatest_loglike(self._axes.values[:count], self._discarded[count], width, nobs)
-        else:
-            llf = self.estimate(count).llf
+    def _next(self, most: int, limit: int, trials: Trials) -> Trials | None:
+        """Go on past the best count so far, and to the best by the closed form on filled rows."""
+        count, bic = len(trials["bic"]), trials["bic"]
+        if count == limit or np.isnan(bic[-1]):
+            return None
+        if count > bic.argmin() + _PATIENCE:
+            values = self._axes.values
+            if self._gaps is not None and self._gaps.are_few:
+                variances = self._gaps.variances(self.estimate(count).parameters)
+                values = np.sqrt(np.maximum(variances, EPS * variances[0]))
+            counts = np.arange(1, most + 1)
+            if count > self._criteria(counts, self._closed(values, counts))["bic"].argmin():
+                return None
+        return grid(n_components=[count + 1])
+
+    def _score(self, candidates: Trials) -> Trials:
+        counts = candidates["n_components"]
+        if self._gaps is None:
+            return self._criteria(counts, self._closed(self._axes.values, counts))
+        return self._criteria(counts, np.array([self.estimate(int(k)).llf for k in counts]))
+
+    def _closed(self, values: Vector, counts: Indices) -> Vector:
+        """Return the greatest log-likelihoods of complete rows with these singular values."""
+        (nobs, width), discarded = self._x.shape, np.cumsum(values[::-1] ** 2)[::-1]
+        return np.array([greatest_loglike(values[:k], discarded[k], width, nobs) for k in counts])
+
+    def _criteria(self, counts: Indices, llf: Vector) -> Trials:
         # An unbounded likelihood is no maximum, so that count cannot be chosen.
-        llf = llf if np.isfinite(llf) else np.nan
-        free = count_parameters(width, count)
-        aic, bic = 2 * free - 2 * llf, np.log(nobs) * free - 2 * llf
-        return {"n_components": count, "llf": llf, "aic": aic, "bic": bic}
+        llf = np.where(np.isfinite(llf), llf, np.nan)
+        free = np.array([count_parameters(self._x.shape[1], count) for count in counts])
+        return {"llf": llf, "aic": 2 * (free - llf), "bic": np.log(len(self._x)) * free - 2 * llf}
 
     def _check(self, count: int) -> None:
         rank = len(self._axes.values)
@@ -120,7 +144,3 @@ def _observed_means(x: Matrix, gaps: Matrix) -> Matrix:
     """Return the mean of each column's observed cells, exact if they are all the same."""
     first = x[gaps.argmin(axis=0), np.arange(x.shape[1])]
     return np.asarray(first + np.nanmean(x - first, axis=0))
-
-
-def _best(rows: list[dict[str, Any]]) -> int:
-    return int(min(rows, key=lambda row: np.nan_to_num(row["bic"], nan=np.inf))["n_components"])

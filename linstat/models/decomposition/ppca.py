@@ -17,7 +17,6 @@ from linstat.derived import derived
 from linstat.exceptions import (
     ArgumentError,
     ConvergenceWarning,
-    DataError,
     LimitError,
     RankWarning,
     warn,
@@ -79,13 +78,9 @@ class PPCA(Decomposition):
         empty = gaps.all(axis=1)
         with progress_bar(progress, "EM") as tick:
             search = LikelihoodSearch(x[~empty] if empty.any() else x, max_iter, tol, tick)
-            criteria, notes = search.compare(counts)
-        if criteria["bic"].isna().all():
-            raise DataError(
-                f"With {plural(criteria['n_components'].min(), 'component')} the observed cells "
-                "are fitted exactly, which leaves nothing for the noise. Ask for fewer."
-            )
-        count = int(criteria["n_components"][criteria["bic"].idxmin()])
+            choice = search.compare(counts)
+        count, notes, criteria = int(choice.settings["n_components"]), choice.notes, choice.table
+        assert criteria is not None
         estimate = search.estimate(count)
         if unsettled := search.unsettled:
             message = f"EM had not converged after {plural(max_iter, 'iteration')}"

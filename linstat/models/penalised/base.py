@@ -16,7 +16,8 @@ from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.models.base import Model, RegressionResults
 from linstat.models.penalised.shrinkage import check_problem, named
-from linstat.tuning.penalties import Choice, describe_penalty, read_factors
+from linstat.tuning.penalties import describe_choice, describe_penalty, read_factors
+from linstat.tuning.search import Choice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -107,7 +108,7 @@ class PenalisedResults(RegressionResults):
     @property
     def alpha(self) -> float:
         """The penalty, on the scale where the loss is ``RSS / (2n)``."""
-        return self._choice.alpha
+        return self._choice.settings["alpha"]
 
     @property
     def lam(self) -> float:
@@ -177,9 +178,8 @@ class PenalisedResults(RegressionResults):
             ("Effective Df", self.df_effective),
             ("R-squared" if self._design.intercept else "R-squared (uncentered)", self.rsquared),
         ]
-        if (table := self._choice.table) is not None:
-            error = table["mse"][table["alpha"] == self.alpha].iloc[0]
-            facts.append(("RMSE, cross-validated", np.sqrt(error)))
+        if self._choice.table is not None:
+            facts.append(("RMSE, cross-validated", np.sqrt(self._choice.error())))
         return facts
 
     def _penalty_notes(self) -> list[str]:
@@ -197,4 +197,4 @@ class PenalisedResults(RegressionResults):
             parts.append(f"Unpenalised columns: {named(self._design, model._factors == 0)}.")
         if not np.isin(model._factors, (0, 1)).all():
             parts.append("Each column's penalty is multiplied by its penalty_factor.")
-        return [" ".join(parts), self._choice.describe()]
+        return [" ".join(parts), describe_choice(self._choice)]

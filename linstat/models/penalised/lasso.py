@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from linstat.core.factor import Factor
+from linstat.core.left_out import LeftOut, lasso_errors
 from linstat.core.penalty import Problem
 from linstat.core.types import Matrix, Vector
 from linstat.models.penalised import sparse_path
@@ -16,16 +17,16 @@ from linstat.models.penalised.lasso_results import ElasticNetResults, LassoResul
 from linstat.models.penalised.shrinkage import is_interpolated, named, perfect_note
 from linstat.report.progress import progress_bar
 from linstat.stored import stored
-from linstat.tuning.folds import Folds, Scores, make_folds, short_factor
+from linstat.tuning.folds import Folds, make_folds, short_factor
 from linstat.tuning.penalties import (
-    Choice,
-    choose,
+    choose_penalty,
     given_penalty,
     including,
     is_validated,
     read_alphas,
     read_l1_ratio,
 )
+from linstat.tuning.search import Choice, Trials, search
 
 R = TypeVar("R", bound=ElasticNetResults)
 
@@ -68,23 +69,24 @@ class _Sparse(PenalisedModel):
             notes += warnings + choice.notes
         else:
             assert alpha is not None
-            choice = Choice(alpha)
+            choice = Choice({"alpha": alpha})
+        alpha = choice.settings["alpha"]
         with progress_bar(progress, self._name, 1) as step:
-            path = sparse_path.solve(problem, np.array([choice.alpha]), l1_ratio, step)
+            path = sparse_path.solve(problem, np.array([alpha]), l1_ratio, step)
         slopes = path.coef[0]
         squares = problem.sums_of_squares(slopes)
         notes += sparse_path.path_notes(path, partial(named, sample.design))
         if is_interpolated(squares[0], problem) and not len(path.aliased):
             notes.append(perfect_note())
         if l1_ratio == 1:
-            notes += sparse_path.tie_notes(sample.design, problem, slopes, choice.alpha)
+            notes += sparse_path.tie_notes(sample.design, problem, slopes, alpha)
         return results(
             self,
             problem.centring.rule(slopes),
             notes,
             _choice=choice,
             _l1_ratio=l1_ratio,
-            _df_effective=sparse_path.effective_df(problem, slopes, choice.alpha, l1_ratio),
+            _df_effective=sparse_path.effective_df(problem, slopes, alpha, l1_ratio),
             _squares=squares,
             _column_scale=problem.scale,
             _violation=float(path.violation[0]),
@@ -101,30 +103,37 @@ class _Sparse(PenalisedModel):
         rule: str,
         progress: bool | None,
     ) -> tuple[Choice, list[str]]:
-        violations = []
+        violations, gains = [0.0], iter(_GAINS_TO_GO_ON if alphas is None and given is None else ())
 
-        def score(grid: Vector) -> Scores:
+        def score(candidates: Trials) -> Trials:
+            grid = candidates["alpha"]
+
+            def slopes(train: Factor) -> Matrix:
+                path = sparse_path.solve(self._problem(train), grid, l1_ratio, step)
+                violations.append(path.violation.max())
+                return path.coef
+
+            def at_once(left: LeftOut) -> Matrix:
+                start = sparse_path.solve(problem, grid, l1_ratio).coef
+                penalties = np.outer(grid, problem.factors)
+                l1, l2 = l1_ratio * penalties, (1 - l1_ratio) * penalties
+                return lasso_errors(left, start, l1, l2, self._standardize)
+
             with progress_bar(progress, self._name, folds.count * len(grid)) as step:
+                scores = folds.score(slopes, intercept=problem.centring.intercept, at_once=at_once)
+            return {"mse": scores.mse, "se": scores.se}
 
-                def slopes(train: Factor) -> Matrix:
-                    path = sparse_path.solve(self._problem(train), grid, l1_ratio, step)
-                    violations.append(path.violation.max())
-                    return path.coef
+        def further(trials: Trials) -> Trials | None:
+            mse, gain = trials["mse"], next(gains, None)
+            if gain is None or np.nanargmin(mse) < len(mse) - 1 or mse[-1] > (1 - gain) * mse[-10]:
+                return None
+            return {"alpha": trials["alpha"][-1] * _FURTHER}
 
-                return folds.score(slopes, intercept=problem.centring.intercept)
-
-        grid = sparse_path.default_alphas(problem, l1_ratio) if alphas is None else alphas
-        grid = including(given, grid)
-        scores = score(grid)
-        for gain in _GAINS_TO_GO_ON if alphas is None and given is None else ():
-            if scores.best < len(grid) - 1 or scores.mse[-1] > (1 - gain) * scores.mse[-10]:
-                break
-            further = grid[-1] * _FURTHER
-            more, grid = score(further), np.append(grid, further)
-            scores = Scores(np.append(scores.mse, more.mse), np.append(scores.se, more.se))
+        first = sparse_path.default_alphas(problem, l1_ratio) if alphas is None else alphas
+        trials = search({"alpha": including(given, first)}, score, further)
         matters = bool(problem.y.any() and problem.factors[~problem.constant].any())
         notes = sparse_path.convergence_notes(np.max(violations), "A fold's fit", _FOLD_TOLERANCE)
-        return choose(grid, scores, folds.method, rule, given, matters=matters), notes
+        return choose_penalty(trials, folds.method, rule, given, matters=matters), notes
 
     def _path(self, alphas: Any, l1_ratio: float, progress: bool | None) -> pd.DataFrame:
         problem = self._problem(short_factor(self._sample))

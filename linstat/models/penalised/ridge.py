@@ -19,15 +19,15 @@ from linstat.models.penalised.ridge_results import RidgeResults, default_alphas
 from linstat.models.penalised.shrinkage import is_interpolated, perfect_note
 from linstat.report.progress import progress_bar
 from linstat.stored import stored
-from linstat.tuning.folds import Folds, Scores, make_folds, short_factor
+from linstat.tuning.folds import Folds, make_folds, short_factor
 from linstat.tuning.penalties import (
-    Choice,
-    choose,
+    choose_penalty,
     given_penalty,
     including,
     is_validated,
     read_alphas,
 )
+from linstat.tuning.search import Choice, Scores
 
 _CLOSED_FORMS = {
     "loo": "Leave-one-out at fixed lam and scales",
@@ -115,7 +115,7 @@ class Ridge(PenalisedModel):
         smoother = Smoother.of(problem)
         alpha = None if given is None else _alpha_from(*given, smoother)
         if alpha is not None and not validated:
-            choice = Choice(alpha)
+            choice = Choice({"alpha": alpha})
         else:
             grid = including(alpha, default_alphas(smoother) if grid is None else grid)
             if folds is None:
@@ -123,10 +123,12 @@ class Ridge(PenalisedModel):
             else:
                 scores, method = self._refit_scores(folds, grid, progress), folds.method
             matters = bool(smoother.spectrum.response.any())
-            choice = choose(grid, scores, method, rule, alpha, matters=matters)
-        lams = np.array([problem.nobs * choice.alpha])
+            trials = {"alpha": grid, "mse": scores.mse, "se": scores.se}
+            choice = choose_penalty(trials, method, rule, alpha, matters=matters)
+        alpha = choice.settings["alpha"]
+        lams = np.array([problem.nobs * alpha])
         slopes, rss = smoother.slopes(lams)[0], float(smoother.spectrum.rss(lams)[0])
-        warnings = _rank_notes(problem, smoother, choice.alpha)
+        warnings = _rank_notes(problem, smoother, alpha)
         if is_interpolated(rss, problem):
             rss, warnings = 0.0, warnings or [perfect_note()]
         return RidgeResults(
