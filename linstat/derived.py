@@ -44,18 +44,23 @@ def kept_names(cls: type) -> list[str]:
     return [name for name in dir(cls) if isinstance(getattr(cls, name, None), kept)]
 
 
+def is_available(instance: object, name: str) -> bool:
+    """Tell whether a `kept` attribute is known or can be computed."""
+    return getattr(instance, CACHE, {}).get(name) is not UNAVAILABLE
+
+
 def kept_values(instance: object) -> dict[str, object]:
     """Return the values of the instance's `kept` attributes."""
-    cache = getattr(instance, CACHE, {})
     return {
-        name: UNAVAILABLE if cache.get(name) is UNAVAILABLE else getattr(instance, name)
+        name: getattr(instance, name) if is_available(instance, name) else UNAVAILABLE
         for name in kept_names(type(instance))
     }
 
 
 def _private_copy(value: Any) -> Any:
     if isinstance(value, pd.Series | pd.DataFrame):
-        return value.copy(deep=not _COPY_ON_WRITE)
+        # Copy-on-write does not see a write through `.array`.
+        return value.copy(deep=not _COPY_ON_WRITE or value.size <= _COPY_LIMIT)
     if isinstance(value, np.ndarray) and value.size > _COPY_LIMIT:
         view = value.view()
         view.flags.writeable = False
@@ -65,4 +70,4 @@ def _private_copy(value: Any) -> Any:
     return tuple(map(_private_copy, value)) if type(value) is tuple else value
 
 
-__all__ = ["CACHE", "UNAVAILABLE", "derived", "kept", "kept_names", "kept_values"]
+__all__ = ["CACHE", "UNAVAILABLE", "derived", "is_available", "kept", "kept_names", "kept_values"]

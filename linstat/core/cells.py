@@ -186,7 +186,7 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Subspace(ABC):
+class NaturalSubspace(ABC):
     """Natural parameters ``mean + scores @ loadings.T``, and a rule that gives a row its scores."""
 
     mean: Vector
@@ -201,7 +201,7 @@ class Subspace(ABC):
 class SubspaceFit:
     """A subspace, the scores of the rows that it was fitted to, and how the search went."""
 
-    subspace: Subspace
+    subspace: NaturalSubspace
     scores: Matrix
     trace: Vector
     converged: bool

@@ -13,7 +13,7 @@ import numpy as np
 from linstat.core.cells import (
     CAUTION,
     Cells,
-    Subspace,
+    NaturalSubspace,
     SubspaceFit,
     apply_blocks,
     invert_blocks,
@@ -34,7 +34,7 @@ _LEAST_VARIANCE = 1e-13
 
 @stored("row_fitter")
 @dataclass(frozen=True)
-class RowFitter(Subspace):
+class RowFitter(NaturalSubspace):
     """Scores a row by its penalised fit on mu and B, which are `intercept` and `factor`."""
 
     intercept: Vector

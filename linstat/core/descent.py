@@ -23,7 +23,7 @@ _TRIALS = 40
 _STALL = 1e-7
 
 
-class Problem(Protocol):
+class Objective(Protocol):
     """A smooth function to minimise."""
 
     def evaluate(self, point: Vector) -> tuple[float, Vector]:
@@ -56,7 +56,7 @@ class Descent:
     converged: bool
 
 
-def minimise(problem: Problem, starts: Iterable[Vector], scale: float, search: Search) -> Descent:
+def minimise(problem: Objective, starts: Iterable[Vector], scale: float, search: Search) -> Descent:
     """Descend from each start and keep the lowest end, or the earliest of those that tie."""
     descents = (_descend(problem, start, scale, search) for start in starts)
     best = next(descents)
@@ -66,7 +66,7 @@ def minimise(problem: Problem, starts: Iterable[Vector], scale: float, search: S
     return best
 
 
-def _descend(problem: Problem, start: Vector, scale: float, search: Search) -> Descent:
+def _descend(problem: Objective, start: Vector, scale: float, search: Search) -> Descent:
     """Descend from `start` until the gain in sight is below `search.tol` times the value.
 
     The gain in sight adds up what the quasi-Newton model and a fresh preconditioner each
@@ -125,7 +125,7 @@ def _inverse_hessian_product(
 
 
 def _line_search(
-    problem: Problem, point: Vector, value: float, direction: Vector, slope: float
+    problem: Objective, point: Vector, value: float, direction: Vector, slope: float
 ) -> tuple[Vector, float, Vector] | None:
     """Return a lower point along `direction` with its value and gradient, if there is one.
 

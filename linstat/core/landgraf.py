@@ -18,7 +18,7 @@ import numpy as np
 from linstat.core.cells import (
     CAUTION,
     Cells,
-    Subspace,
+    NaturalSubspace,
     SubspaceFit,
     apply_blocks,
     invert_blocks,
@@ -37,7 +37,7 @@ _LEAST_FREEDOM = 0.1
 
 @stored("projector")
 @dataclass(frozen=True)
-class Projector(Subspace):
+class Projector(NaturalSubspace):
     """Scores a row by U'(ts - mu), where `m` stands in for an infinite ts.
 
     `fenced` tells whether the drift had to be stopped.
@@ -56,7 +56,7 @@ class Projector(Subspace):
 
 def fit_projection(cells: Cells, n_components: int, m: float, search: Search) -> SubspaceFit:
     """Minimise the deviance over the main effects and `n_components` orthonormal loadings."""
-    problem = Projection(cells, m)
+    problem = ProjectionDeviance(cells, m)
     starts = map(problem.start, cells.starting_axes(problem.deviations, n_components, search))
     found = minimise(problem, starts, cells.null_deviance.sum(), search)
     shift, basis = problem.unpack(found.point)
@@ -71,7 +71,7 @@ def fit_projection(cells: Cells, n_components: int, m: float, search: Search) ->
     return SubspaceFit(projector, scores @ rotation, trace, found.converged)
 
 
-class Projection:
+class ProjectionDeviance:
     """The deviance of a projection, as a problem for `minimise`."""
 
     def __init__(self, cells: Cells, m: float) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linstat.core.cells import Cells, Subspace, SubspaceFit
+from linstat.core.cells import Cells, NaturalSubspace, SubspaceFit
 from linstat.core.descent import Search
 from linstat.core.families import family_of
 from linstat.core.types import Mask, Matrix, Vector
@@ -48,7 +48,7 @@ class Observations:
 
 @stored("column_coding")
 @dataclass(frozen=True)
-class Coding:
+class ColumnCoding:
     """How columns reach a kernel: only the `varying` ones, as ``(x - origin) / scale``.
 
     Origin and scale are 0 and 1 except in Gaussian columns. The origin of a constant column is
@@ -94,8 +94,8 @@ class LowRank:
     Its first row is the null model's.
     """
 
-    coding: Coding
-    subspace: Subspace
+    coding: ColumnCoding
+    subspace: NaturalSubspace
     deviances: Matrix
     score_variance: Vector
     trace: Vector
@@ -125,7 +125,7 @@ class LowRank:
         return family_of(self.coding.families).mean(theta)
 
 
-def learn_coding(data: Observations, families: tuple[str, ...], dispersed: bool) -> Coding:
+def learn_coding(data: Observations, families: tuple[str, ...], dispersed: bool) -> ColumnCoding:
     """Find the constant columns and centre the Gaussian ones; if `dispersed`, scale them too."""
     counted, names = data.counted, np.asarray(families)
     low = data.x.min(axis=0, where=counted, initial=np.inf)
@@ -147,11 +147,16 @@ def learn_coding(data: Observations, families: tuple[str, ...], dispersed: bool)
         origin[real] = low[real] + span * centre
         if dispersed:
             scale[real] = span * np.sqrt(np.average((unit - centre) ** 2, axis=0, weights=weights))
-    return Coding(families, varying, origin, scale)
+    return ColumnCoding(families, varying, origin, scale)
 
 
 def solve_table(
-    kernel: Kernel, data: Observations, coding: Coding, count: int, tuning: float, search: Search
+    kernel: Kernel,
+    data: Observations,
+    coding: ColumnCoding,
+    count: int,
+    tuning: float,
+    search: Search,
 ) -> tuple[Cells, SubspaceFit]:
     """Run `kernel` on the rows that count, then score the others as new rows."""
     cells = coding.cells(data)
@@ -167,7 +172,12 @@ def solve_table(
 
 
 def fit_table(
-    kernel: Kernel, data: Observations, coding: Coding, count: int, tuning: float, search: Search
+    kernel: Kernel,
+    data: Observations,
+    coding: ColumnCoding,
+    count: int,
+    tuning: float,
+    search: Search,
 ) -> tuple[LowRank, Matrix]:
     """Return the fit of `count` components, and the scores of every row."""
     cells, fitted = solve_table(kernel, data, coding, count, tuning, search)

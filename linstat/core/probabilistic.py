@@ -67,7 +67,7 @@ class Parameters:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Maximum:
     """Parameters with their log-likelihood, which is infinite if they leave no noise."""
 
     parameters: Parameters
@@ -77,7 +77,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Posterior:
+class ScoreLaw:
     """The `means` (n, k) and `covariances` (n, k, k) of z, and each row's log-likelihood."""
 
     means: Matrix
@@ -90,14 +90,14 @@ def count_parameters(width: int, count: int) -> int:
     return width + width * count - count * (count - 1) // 2 + 1
 
 
-def closed_form(axes: Axes, count: int, discarded: float, mean: Vector, nobs: int) -> Estimate:
+def closed_form(axes: Axes, count: int, discarded: float, mean: Vector, nobs: int) -> Maximum:
     """Return the maximum for complete rows; `discarded` is the sum of squares past `count` axes."""
     width = len(mean)
     variances = axes.values[:count] ** 2 / nobs
     noise = discarded / nobs / (width - count)
     loadings = axes.vectors[:, :count] * np.sqrt(np.maximum(variances - noise, 0))
     llf = greatest_loglike(axes.values[:count], discarded, width, nobs)
-    return Estimate(Parameters(mean, loadings, float(noise)), llf)
+    return Maximum(Parameters(mean, loadings, float(noise)), llf)
 
 
 def greatest_loglike(values: Vector, discarded: float, width: int, nobs: int) -> float:
@@ -107,7 +107,7 @@ def greatest_loglike(values: Vector, discarded: float, width: int, nobs: int) ->
     return float(-nobs / 2 * (width * (_LOG_2PI + 1) + log_determinant))
 
 
-def posterior(x: Matrix, parameters: Parameters) -> Posterior:
+def posterior(x: Matrix, parameters: Parameters) -> ScoreLaw:
     """Return the law of z given the observed cells of each row."""
     observed = ~np.isnan(x)
     centred = np.where(observed, x - parameters.mean, 0.0)
@@ -164,7 +164,7 @@ class Gaps:
 
 def expectation_maximization(
     x: Matrix | Gaps, start: Parameters, max_iter: int, tol: float, tick: Callable[[], object]
-) -> Estimate:
+) -> Maximum:
     """Maximise the likelihood of the observed cells, calling `tick` at each iteration.
 
     It stops when an iteration gains less than `tol` in log-likelihood for each observed cell.
@@ -202,7 +202,7 @@ def expectation_maximization(
     left, lengths, _ = np.linalg.svd(loadings * unit, full_matrices=False)
     loadings, noise = left * (lengths * fixed_signs(left)), float(np.exp(log_noise) * unit**2)
     parameters = Parameters(gaps.mean + mean * unit, loadings, noise)
-    return Estimate(parameters, float(llf - gaps.total * np.log(unit)), iterations, bool(converged))
+    return Maximum(parameters, float(llf - gaps.total * np.log(unit)), iterations, bool(converged))
 
 
 def _root(point: Vector, width: int, count: int) -> Matrix:
@@ -266,7 +266,7 @@ def _em_step(cells: Matrix, observed: Matrix, point: Vector) -> tuple[float, Vec
     return float(law.loglikes.sum()), np.append(columns, np.log(squares / observed.sum()))
 
 
-def _posterior(centred: Matrix, observed: Matrix, loadings: Matrix, noise: float) -> Posterior:
+def _posterior(centred: Matrix, observed: Matrix, loadings: Matrix, noise: float) -> ScoreLaw:
     count = loadings.shape[1]
     scaled = loadings / np.sqrt(noise)
     precisions = (observed @ outer_rows(scaled)).reshape(-1, count, count) + np.eye(count)
@@ -276,4 +276,4 @@ def _posterior(centred: Matrix, observed: Matrix, loadings: Matrix, noise: float
     # Woodbury's form of this distance is a difference, which cancels when the noise is small.
     distances = np.einsum("ij,ij->i", errors, errors) / noise + np.einsum("ia,ia->i", means, means)
     constants = observed.sum(axis=1) * (_LOG_2PI + np.log(noise)) + np.linalg.slogdet(precisions)[1]
-    return Posterior(means, covariances, -(constants + distances) / 2)
+    return ScoreLaw(means, covariances, -(constants + distances) / 2)

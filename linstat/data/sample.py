@@ -195,7 +195,7 @@ def label_rows(
     """Return a Series, or a frame if there are `columns`."""
     if columns is None:
         return pd.Series(values, index=index.view(), name=name, copy=False)
-    return pd.DataFrame(values, index=index.view(), columns=columns, copy=False)
+    return pd.DataFrame(values, index=index.view(), columns=pd.Index(columns).view(), copy=False)
 
 
 def _fold(function: Callable[[Block], T], merge: Callable[[T, T], T], rows: Rows) -> T:

@@ -9,8 +9,7 @@ import pandas as pd
 
 from linstat.arguments import check_probability
 from linstat.core.block import Block
-from linstat.core.monitoring import q_limit, residual_moments, t2_limit
-from linstat.core.subspace import Scaled, Subspace
+from linstat.core.subspace import Scaled, Subspace, q_limit, residual_moments, t2_limit
 from linstat.core.types import Matrix, Vector
 from linstat.data.frames import is_dask
 from linstat.data.new_data import map_new

@@ -1,5 +1,6 @@
 """The members that decompositions and regressions on components have in common."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class ComponentViews:
+class ComponentViews(ABC):
     """Scores, loadings and their plots, for results that have a sample and a projection."""
 
     # Whether a new row with missing cells still gets scores.
@@ -132,9 +133,9 @@ class ComponentViews:
         positions = component_positions(components, self.n_components, 3)
         return plot_by_variable(self._loadings().iloc[:, positions], "Loadings", "Loading", ax)
 
+    @abstractmethod
     def _shares(self) -> Vector:
         """Return the height of each bar of the scree plot: of the kept components, or of more."""
-        raise AssertionError("subclasses say what each component explains")
 
     @property
     def _components(self) -> pd.Index:
@@ -190,5 +191,6 @@ class OutlierViews(ComponentViews):
 
         return plot_outliers(self._monitor().plotted(self._sample, new, alpha), alpha, ax)
 
+    @abstractmethod
     def _monitor(self) -> Monitor:
-        raise AssertionError("subclasses know how far their rows lie from the components")
+        """Return how far the fitted rows lie from the components."""

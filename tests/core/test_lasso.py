@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import enet_path
 
 from linstat.core import lasso
-from linstat.core.active_set import ColumnSystem, RowSystem
-from linstat.core.lasso import largest_alpha, lasso_path
+from linstat.core.lasso import ColumnSystem, RowSystem, largest_alpha, lasso_path
 
 
 def problem(n, p, seed=0, rho=0.5):

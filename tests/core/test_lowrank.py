@@ -9,7 +9,7 @@ from scipy.special import expit
 from linstat.core.collins import Factors, fit_factors, fit_rows
 from linstat.core.descent import Search
 from linstat.core.families import family_of
-from linstat.core.landgraf import Projection, fit_projection
+from linstat.core.landgraf import ProjectionDeviance, fit_projection
 from linstat.core.lowrank import Observations, learn_coding
 
 TABLES = {
@@ -53,7 +53,7 @@ def differences(function, point, h=1e-6):
 @pytest.mark.parametrize(("gaps", "weighted"), [(0, False), (0.2, False), (0.2, True)])
 def test_projection_gradient_matches_finite_differences_of_the_definition(families, gaps, weighted):
     cells = simulate(families, gaps=gaps, weighted=weighted)
-    problem = Projection(cells, 4)
+    problem = ProjectionDeviance(cells, 4)
     point = problem.retract(0.3 * np.random.default_rng(1).normal(size=18))
 
     def definition(point):
@@ -66,7 +66,7 @@ def test_projection_gradient_matches_finite_differences_of_the_definition(famili
 
 
 def test_gradient_beyond_the_fence_matches_finite_differences():
-    problem = Projection(simulate(TABLES["binomial"], gaps=0.1), 4)
+    problem = ProjectionDeviance(simulate(TABLES["binomial"], gaps=0.1), 4)
     shift, basis = problem.unpack(problem.retract(np.random.default_rng(1).normal(size=18)))
     shift += basis @ np.full(2, problem.reach)
     point = np.column_stack([shift, basis]).ravel()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from linstat.core.monitoring import q_limit, residual_moments, t2_limit
+from linstat.core.subspace import q_limit, residual_moments, t2_limit
 
 
 @pytest.mark.parametrize(("rows", "columns", "decay"), [(30, 8, 0), (120, 30, 1), (50, 200, 0.5)])

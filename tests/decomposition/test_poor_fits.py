@@ -1,5 +1,7 @@
 """A decomposition that should not be trusted says so."""
 
+import warnings
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_wine
@@ -66,3 +68,42 @@ def test_the_summary_names_a_variable_whose_units_dominate(method):
     assert wine.var()["proline"] > 0.9 * wine.var().sum()
     assert "'proline' alone" in method(wine).fit(2).summary().notes[0]
     assert not method(wine / wine.std()).fit(2).summary().notes
+
+
+def clumped_counts(seed):
+    """Species that are mostly absent and sometimes swarm, as in soil cores."""
+    rng = np.random.default_rng(seed)
+    theta = rng.normal(size=(70, 2)) @ rng.normal(0, 0.4, (2, 30)) + rng.normal(0.5, 1, 30)
+    return rng.poisson(np.exp(theta) * rng.gamma(0.25, 4, theta.shape)).astype(float)
+
+
+def imputation(method, counts, seed):
+    """Return the squared error of imputing a hidden tenth over that of the means, and warnings."""
+    hidden = np.random.default_rng(seed).random(counts.shape) < 0.1
+    gappy = np.where(hidden, np.nan, counts)
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        filled = method(gappy, family="poisson").fit(2).impute()
+    means = np.where(hidden, np.nanmean(gappy, axis=0), counts)
+    ratio = np.sum((filled - counts) ** 2) / np.sum((means - counts) ** 2)
+    return ratio, any(each.category is DataWarning for each in seen)
+
+
+@pytest.mark.parametrize("method", [gpca, epca])
+def test_imputing_counts_worse_than_the_means_warns(method):
+    found = [imputation(method, clumped_counts(seed), seed) for seed in range(4)]
+    assert any(ratio > 1.2 for ratio, _ in found)
+    assert all(warned for ratio, warned in found if ratio > 1.2)
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        healthy = rng.poisson(np.exp(1 + rng.normal(size=(70, 2)) @ rng.normal(0, 0.4, (2, 30))))
+        ratio, warned = imputation(method, healthy.astype(float), seed)
+        assert not warned or ratio > 1
+
+
+def test_a_cross_validation_that_blows_up_warns():
+    counts = clumped_counts(0)
+    model = epca(counts, family="poisson", offset=np.log(counts.sum(axis=1)))
+    with pytest.warns(DataWarning) as seen:
+        model.fit([1, 2, 3], cv=5)
+    assert any("wildly" in str(each.message) for each in seen)

@@ -1,31 +1,49 @@
-"""What the models of `gpca` and `epca` share: reading the table, and the search for a fit."""
+"""What `gpca` and `epca` share: reading the table, the search for a fit, and its results."""
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, ClassVar, TypeVar
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_count, check_positive, seed_of
+from linstat.core.block import Block
 from linstat.core.descent import Search
-from linstat.core.lowrank import Coding, Kernel, LowRank, Observations, fit_table, learn_coding
+from linstat.core.lowrank import (
+    ColumnCoding,
+    Kernel,
+    LowRank,
+    Observations,
+    fit_table,
+    learn_coding,
+)
+from linstat.core.types import Matrix, Vector
 from linstat.data.cells import check_ranges, read_families, warn_of_fractions
 from linstat.data.frames import Columns, as_frame, is_labelled, listing, name_rows, plural
+from linstat.data.new_data import map_new
 from linstat.data.prepare import Options, from_table
-from linstat.data.sample import MemorySample
+from linstat.data.sample import MemorySample, Sample
+from linstat.derived import derived, is_available, kept
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
-from linstat.models.decomposition.base import Decomposition
-from linstat.models.decomposition.deviance_results import (
-    Components,
-    Outcome,
-    count_ceilings,
-    observations,
-)
+from linstat.models.decomposition.base import Decomposition, DecompositionResults
 from linstat.report.progress import progress_bar
+from linstat.stored import stored
 from linstat.tuning.cells import CellSearch, make_splits
 from linstat.tuning.search import Axis, Choice, Trials, choose, grid, taken
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from linstat.report.tables import Summary
+
+
+# An imputed count is wild past this multiple of its column's largest, or of the whole table's.
+_PAST_COLUMN, _PAST_TABLE = 10.0, 3.0
+_LEAST_WILD = 10.0
 T = TypeVar("T")
 
 _FOLDS = 5
@@ -33,8 +51,114 @@ _MOST_TRIED = 8
 # Held-out deviances have standard errors of a percent or so, and need no more digits than this.
 _FOLD_TOL = 1e-7
 _CLEARLY_WORSE = 1.01
+# Limits to the squared error of imputed counts, over that of column means. Where the deviance of a
+# cell shows counts to be overdispersed, a few cells decide it and the test itself can be lucky.
+_FAR_WORSE, _NO_BETTER, _OVERDISPERSED = 1.5, 0.9, 3.0
+_WILD = "far above those observed"
+# Past this size one fold of cells is enough to judge imputations by.
+_MANY_CELLS = 50_000
 # A held-out deviance this many times that of the column means comes from a few wild counts.
 _BLOWN_UP = 3.0
+
+
+def observations(block: Block) -> Observations:
+    """Return a block's cells, with the weights and offsets that it carries."""
+    weights = block.extras.get("cell_weights") if block.weights is None else block.weights[:, None]
+    return Observations(block.x, weights, block.extras.get("offset"))
+
+
+def count_ceilings(data: Observations, families: tuple[str, ...]) -> Vector:
+    """Return the logarithm of each column's greatest believable count per unit of effort."""
+    counts, ceilings = np.asarray(families) == "poisson", np.full(len(families), np.inf)
+    if counts.any():
+        rates = _log_rates(data.x[:, counts], data.offset)
+        tops = np.fmax.reduce(rates, axis=0, initial=-np.inf)
+        ceilings[counts] = np.minimum(tops + np.log(_PAST_COLUMN), tops.max() + np.log(_PAST_TABLE))
+    return ceilings
+
+
+def _log_rates(counts: Matrix, offset: Vector | None) -> Matrix:
+    with np.errstate(divide="ignore"):
+        return np.log(counts) - (0 if offset is None else offset[:, None])
+
+
+@stored("deviance_components")
+@dataclass(frozen=True, eq=False)
+class DevianceComponents:
+    """A low-rank fit as a projection. Blocks of fitted rows carry their scores as an extra."""
+
+    fit: LowRank
+    names: list[Any]
+    ceilings: Vector
+
+    @property
+    def mean(self) -> Vector:
+        """The main effects."""
+        return self.fit.mean
+
+    @property
+    def loadings(self) -> Matrix:
+        """The loadings."""
+        return self.fit.loadings
+
+    def scores(self, block: Block) -> Matrix:
+        """Return the scores of each row."""
+        if "scores" in block.extras:
+            return np.asarray(block.extras["scores"])
+        check_ranges(block.x, self.fit.coding.families, self.names)
+        if not len(block):
+            return np.empty((0, len(self.fit.score_variance)))
+        scores = self.fit.score(observations(block))
+        if failed := int(np.isnan(scores).any(axis=1).sum()):
+            warn(
+                f"The fit of {plural(failed, 'new row')} did not converge, so the scores there are "
+                "NaN. A larger penalty keeps them finite.",
+                ConvergenceWarning,
+            )
+        return scores
+
+    def reconstruct(self, scores: Matrix) -> Matrix:
+        """Return the mean of each cell, at an offset of 0."""
+        return self.fit.expected(scores, None)
+
+    def fitted(self, block: Block) -> Matrix:
+        """Return the mean of each cell, at the rows' own offsets."""
+        return self.fit.expected(self.scores(block), block.extras.get("offset"))
+
+    def filled(self, block: Block) -> Matrix:
+        """Return the rows with fitted means in their gaps."""
+        means = self.fitted(block)
+        if "scores" not in block.extras:  # The fit itself warned of its own rows.
+            self.warn_of_wild_counts(observations(block), means)
+        return np.where(np.isnan(block.x), means, block.x)
+
+    def warn_of_wild_counts(self, data: Observations, means: Matrix) -> list[str]:
+        """Warn of gaps whose `means` dwarf the fitted counts, and return the notes."""
+        suspects = np.where(np.isnan(data.x) & (means > _LEAST_WILD), means, 0.0)
+        wild = _log_rates(suspects, data.offset) > self.ceilings
+        if not wild.any():
+            return []
+        names = listing(repr(self.names[at]) for at in np.flatnonzero(wild.any(axis=0)))
+        message = (
+            f"Gaps in {names} get counts of up to {means[wild].max():,.0f}, {_WILD}. "
+            "Such an extrapolation often comes from overfitting: use fewer components, "
+            "or cross-validate the settings."
+        )
+        return [warn(message)]
+
+
+@stored("deviance_outcome")
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """The fitted rows' scores, the m or penalty used and how it was chosen, and the gap count."""
+
+    scores: Matrix | None
+    tuning: float
+    cv_results: pd.DataFrame | None
+    gaps: int
+
+    def __without_rows__(self) -> Self:
+        return replace(self, scores=None)
 
 
 class DevianceModel(Decomposition):
@@ -44,6 +168,7 @@ class DevianceModel(Decomposition):
     _dispersed: bool
 
     _tuning_name: ClassVar[str]
+    _kernel: ClassVar[Kernel]
 
     @property
     def family(self) -> str | dict[Any, str]:
@@ -68,15 +193,14 @@ class DevianceModel(Decomposition):
 
     def _solve(
         self,
-        kernel: Kernel,
         n_components: Any,
         tunings: Any,
         cv: Any,
         search: Search,
         progress: bool | None,
-    ) -> tuple[Components, list[str], Outcome]:
+    ) -> tuple[DevianceComponents, list[str], Outcome]:
         """Choose among the settings if there are several, and fit."""
-        data, name = self._observations(), self._tuning_name
+        data, name, kernel = self._observations(), self._tuning_name, type(self)._kernel
         coding = learn_coding(data, self._families, self._dispersed)
         if n_components is None:
             room = max(min(int(coding.varying.sum()) - 1, (self.nobs - 1) // 2), 1)
@@ -109,7 +233,7 @@ class DevianceModel(Decomposition):
             )
             notes.append(warn(message))
         gaps = int(np.isnan(data.x).sum())
-        components = Components(fit, self.names, count_ceilings(data, self._families))
+        components = DevianceComponents(fit, self.names, count_ceilings(data, self._families))
         if gaps and "poisson" in self._families:
             incomplete = np.asarray(np.isnan(data.x).any(axis=1))
             gappy = data.take(incomplete)
@@ -122,10 +246,22 @@ class DevianceModel(Decomposition):
             )
         return components, notes, Outcome(rows, tuning, table, gaps)
 
+    def _held_out_errors(self, count: int, tuning: float) -> tuple[float, float]:
+        """Return the squared error of hidden counts, over that of the means, and their deviance."""
+        data, search = self._observations(), Search(tol=_FOLD_TOL)
+        folds = 1 if data.x.size > _MANY_CELLS else _FOLDS
+        scorer = CellSearch(type(self)._kernel, self._families, self._dispersed, search)
+        try:
+            splits = islice(make_splits(self._sample, data, _FOLDS, search.seed), folds)
+            trials = scorer.score(data, splits, grid(n_components=[count], tuning=[tuning]))
+        except DataError:  # Too few cells to hide any.
+            return np.nan, np.nan
+        return float(trials["squares"][0]), float(trials["deviance"][0])
+
     def _check_tuning(self, name: str, value: Any) -> float:
         return check_positive(name, value)
 
-    def _data_notes(self, data: Observations, coding: Coding) -> list[str]:
+    def _data_notes(self, data: Observations, coding: ColumnCoding) -> list[str]:
         notes = []
         if not coding.varying.all():
             constant = self._sample.design.index[~coding.varying]
@@ -148,6 +284,173 @@ class DevianceModel(Decomposition):
             f"the optimum. {advice} for fewer components."
         )
         return [warn(message, ConvergenceWarning)]
+
+
+M = TypeVar("M", bound=DevianceModel)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DevianceResults(DecompositionResults[M, DevianceComponents]):
+    """Components of the natural parameters. `mean` holds the main effects, on that scale too."""
+
+    _outcome: Outcome
+
+    _keeps_gaps: ClassVar[bool] = True
+    _share_label: ClassVar[str] = "Share of null deviance"
+    _title: ClassVar[str]
+    _trace_label: ClassVar[str] = "Deviance"
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood gap to the saturated model, summed over observed cells."""
+        return float(self._fit.deviances[-1].sum())
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance of the model with one mean a column."""
+        return float(self._fit.deviances[0].sum())
+
+    @property
+    def deviance_explained(self) -> float:
+        """``1 - deviance / null_deviance``."""
+        return 1 - self.deviance / self.null_deviance
+
+    @derived
+    def deviance_explained_by_column(self) -> Any:
+        """The share of each column's null deviance that is explained; NaN if it is constant."""
+        null, fitted = self._fit.deviances[[0, -1]]
+        shares = 1 - fitted / np.where(null > 0, null, np.nan)
+        return self._sample.design.label(shares, "deviance_explained")
+
+    @derived
+    def deviance_trace(self) -> Vector:
+        """What the search minimises, at the start and after each step. It never rises.
+
+        For `gpca` it ends at `deviance`. For `epca` it is the deviance plus the penalty term.
+        """
+        return self._fit.trace
+
+    @property
+    def converged(self) -> bool:
+        """Whether the search ended at an optimum. If not, the fit gave a warning."""
+        return self._fit.converged
+
+    @derived
+    def dispersion(self) -> Any:
+        """What each column's deviance is divided by: 1, or a Gaussian variance in a mixed table."""
+        return self._sample.design.label(self._fit.coding.scale**2, "dispersion")
+
+    @derived
+    def cv_results(self) -> pd.DataFrame | None:
+        """Each setting's mean held-out `deviance`, its `se`, and whether its fits `converged`.
+
+        `mse`, the name that every other model uses, repeats `deviance`: it is the mean squared
+        deviance residual. None if the fit was not cross-validated.
+        """
+        table = self._outcome.cv_results
+        return None if table is None else table.assign(mse=table["deviance"])
+
+    @derived
+    def fittedvalues(self) -> Any:
+        """The fitted mean of every cell, gaps included: a probability, a count or a value."""
+        return self._sample.per_row(self._projection.fitted, self._sample.design.index)
+
+    def impute(self, data: Any = None) -> Any:
+        """Return the rows with a fitted mean in each gap, and the other cells as they were.
+
+        Parameters
+        ----------
+        data : DataFrame or array, optional
+            New rows. By default the fitted ones.
+        """
+        design, function = self._sample.design, self._projection.filled
+        self._check_imputations(data)
+        if data is None:
+            return self._sample.per_row(function, design.index)
+        return map_new(design, data, function, design.index, keep_gaps=True)
+
+    def summary(self) -> "Summary":
+        """Return the deviances, each component's share of them, the loadings and any notes."""
+        families = Counter(self._fit.coding.families)
+        mixed = ", ".join(f"{count} {name}" for name, count in sorted(families.items()))
+        facts: list[tuple[str, object]] = [
+            ("Family", "mixed" if len(families) > 1 else self._fit.coding.families[0]),
+            ("Missing cells", self._outcome.gaps),
+            (self.model._tuning_name, f"{self._outcome.tuning:g}"),
+            ("Deviance", self.deviance),
+            ("Null deviance", self.null_deviance),
+            ("Deviance explained", self.deviance_explained),
+            ("Steps", len(self._fit.trace) - 1),
+            ("Converged", "yes" if self.converged else "no"),
+        ]
+        columns = {
+            "score std": np.sqrt(self._fit.score_variance),
+            "share of deviance": self._shares(),
+            "cumulative": np.cumsum(self._shares()),
+        }
+        notes = [f"Columns by family: {mixed}."] * (len(families) > 1)
+        if isinstance(self.model.family, dict) and "gaussian" in families:
+            notes.append("Each Gaussian column's deviance is divided by its variance.")
+        if np.any(np.diff(self._shares()) > 1e-6):
+            notes.append(
+                "Components are ordered by the spread of their scores. Each share is what one "
+                "adds to those before it, which need not fall in that order."
+            )
+        return self._summary(self._title, facts, columns, notes)
+
+    def plot_trace(self, *, ax: "Axes | None" = None) -> "Figure":
+        """Plot `deviance_trace` against the step."""
+        from linstat.report.plots.deviance import plot_trace
+
+        return plot_trace(self._fit.trace, self.converged, self._trace_label, ax)
+
+    def plot_cv(self, *, ax: "Axes | None" = None) -> "Figure":
+        """Plot the held-out deviance of each setting, and mark the chosen one."""
+        from linstat.report.plots.deviance import plot_cv
+
+        table = self._outcome.cv_results
+        if table is None:
+            raise ArgumentError(
+                "This fit was not cross-validated. Give fit a list, as in n_components=[1, 2, 3]."
+            )
+        return plot_cv(table, table.loc[table["deviance"].idxmin()], self.model._tuning_name, ax)
+
+    @kept
+    def _imputation_error(self) -> tuple[float, float]:
+        """For hidden counts, the squared error over that of column means, and the mean deviance."""
+        if "poisson" not in self._fit.coding.families:
+            return np.nan, np.nan
+        return self.model._held_out_errors(self.n_components, self._outcome.tuning)
+
+    def _check_imputations(self, new: object) -> None:
+        """Warn if column means would do as well, unless the fit has warned of wild counts."""
+        if (new is None and not self._outcome.gaps) or any(_WILD in note for note in self._notes):
+            return
+        if not is_available(self, "_imputation_error"):
+            return
+        ratio, deviance = self._imputation_error
+        if ratio > (_NO_BETTER if deviance > _OVERDISPERSED else _FAR_WORSE):
+            advice = "smaller m" if self.model._tuning_name == "m" else "larger penalty"
+            warn(
+                "These settings may impute counts worse than one mean a column. On observed cells "
+                f"hidden as a test, the squared error is {ratio:.3g} times that of the means, and "
+                f"a cell has deviance {deviance:.3g}, where Poisson counts give about 1. Use fewer "
+                f"components or a {advice}, or give fit lists of both to cross-validate."
+            )
+
+    def _shares(self) -> Vector:
+        return np.asarray(-np.diff(self._fit.deviances.sum(axis=1)) / self.null_deviance)
+
+    @property
+    def _fit(self) -> LowRank:
+        return self._projection.fit
+
+    @property
+    def _sample(self) -> Sample:
+        sample = super()._sample
+        if not isinstance(sample, MemorySample):
+            return sample
+        return sample.with_rows(extras=sample.held.extras | {"scores": self._outcome.scores})
 
 
 def check_search(tol: Any, max_iter: Any, n_init: Any, random_state: Any) -> Search:
@@ -227,9 +530,7 @@ def _blow_up_notes(trials: Trials, tuning: str, null: float) -> list[str]:
     if not wild.any() or wild.all():
         return []
     value = trials[tuning][0]
-    others = (
-        value * np.array([1, 4, 16] if tuning == "penalty" else [0.25, 0.5, 1])
-    )
+    others = value * np.array([1, 4, 16] if tuning == "penalty" else [0.25, 0.5, 1])
     message = (
         f"With {tuning}={value:g}, n_components {listing(map(str, trials['n_components'][wild]))} "
         f"predicted some held-out counts wildly (deviance up to {trials['deviance'].max():.4g}, "

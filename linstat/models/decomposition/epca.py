@@ -20,12 +20,12 @@ from linstat.data.sample import label_rows
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, RankWarning, warn
 from linstat.models.decomposition.deviance import (
     DevianceModel,
+    DevianceResults,
     check_search,
     is_list,
     refuse_as_variable,
     set_aside,
 )
-from linstat.models.decomposition.deviance_results import DevianceResults
 from linstat.stored import stored
 
 # An overfitted log-mean is exponentiated, so counts need a firmer hand than probabilities.
@@ -50,6 +50,7 @@ class EPCA(DevianceModel):
 
     _name: ClassVar[str] = "EPCA"
     _tuning_name: ClassVar[str] = "penalty"
+    _kernel = staticmethod(fit_factors)
 
     def __init__(
         self,
@@ -105,7 +106,7 @@ class EPCA(DevianceModel):
         search = check_search(tol, max_iter, n_init, random_state)
         if penalty is None:
             penalty = self._default_penalty(hides_cells=cv is not None or is_list(n_components))
-        solved = self._solve(fit_factors, n_components, penalty, cv, search, progress)
+        solved = self._solve(n_components, penalty, cv, search, progress)
         return EPCAResults(self, *solved)
 
     def _default_penalty(self, hides_cells: bool) -> float:
@@ -179,6 +180,7 @@ class EPCAResults(DevianceResults[EPCA]):
             As in `transform`.
         """
         if data is not None:
+            self._check_imputations(data)
             return self._map_new(data, offset, self._projection.filled, self._sample.design.index)
         if offset is not None:
             raise ArgumentError("offset is for new rows. The fitted ones have their own.")

@@ -13,11 +13,11 @@ from linstat.data.cells import is_by_cell, read_cell_weights
 from linstat.data.sample import refuse_gaps
 from linstat.models.decomposition.deviance import (
     DevianceModel,
+    DevianceResults,
     check_search,
     refuse_as_variable,
     set_aside,
 )
-from linstat.models.decomposition.deviance_results import DevianceResults
 from linstat.stored import stored
 
 
@@ -34,6 +34,7 @@ class GPCA(DevianceModel):
 
     _name: ClassVar[str] = "GPCA"
     _tuning_name: ClassVar[str] = "m"
+    _kernel = staticmethod(fit_projection)
 
     def __init__(
         self,
@@ -97,7 +98,7 @@ class GPCA(DevianceModel):
         GPCAResults
         """
         search = check_search(tol, max_iter, n_init, random_state)
-        solved = self._solve(fit_projection, n_components, m, cv, search, progress)
+        solved = self._solve(n_components, m, cv, search, progress)
         return GPCAResults(self, *solved)
 
     def _fit_notes(self, fit: LowRank, search: Search) -> list[str]:

@@ -1,5 +1,6 @@
 """Migrations of penalised fits, component regressions and decompositions."""
 
+from linstat.derived import UNAVAILABLE
 from linstat.storage.records import Tree
 
 
@@ -12,3 +13,4 @@ def from_format_1(tree: Tree) -> None:
         record.tag = "choice"
         old["settings"] = {"psi": old.pop("psi"), "n_components": old.pop("count")}
         del old["mse"]
+    tree.add_kept(["gpca", "epca"], "_imputation_error", UNAVAILABLE)
