@@ -28,12 +28,12 @@ if _typing.TYPE_CHECKING:
     from linstat.models.decomposition.pca import PCA, pca
     from linstat.models.decomposition.ppca import PPCA, ppca
     from linstat.models.gls import GLS, gls
-    from linstat.models.least_squares import OLS, WLS, ols, wls
+    from linstat.models.least_squares import anova_lm
     from linstat.models.mle import MLE, mle
+    from linstat.models.ols import OLS, WLS, ols, wls
     from linstat.models.penalised.lasso import ElasticNet, Lasso, elastic_net, lasso
     from linstat.models.penalised.ridge import Ridge, ridge
-    from linstat.regression.comparison import anova_lm
-    from linstat.regression.side_by_side import summary_col
+    from linstat.models.side_by_side import summary_col
 
 __version__ = "0.1.0"
 
@@ -96,12 +96,12 @@ _HOMES = {
     "models.bayes": ("Bayes", "bayes"),
     "models.components": ("PCR", "PLS", "Continuum", "continuum", "pcr", "pls"),
     "models.gls": ("GLS", "gls"),
-    "models.least_squares": ("OLS", "WLS", "ols", "wls"),
+    "models.ols": ("OLS", "WLS", "ols", "wls"),
     "models.mle": ("MLE", "mle"),
     "models.penalised.ridge": ("Ridge", "ridge"),
     "models.penalised.lasso": ("ElasticNet", "Lasso", "elastic_net", "lasso"),
-    "regression.comparison": ("anova_lm",),
-    "regression.side_by_side": ("summary_col",),
+    "models.least_squares": ("anova_lm",),
+    "models.side_by_side": ("summary_col",),
     "data.constant": ("add_constant",),
     "loading": ("load",),
 }

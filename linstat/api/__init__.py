@@ -7,7 +7,7 @@ from linstat.data.constant import add_constant
 from linstat.formula import api as formula
 from linstat.loading import load
 from linstat.models.gls import GLS
-from linstat.models.least_squares import OLS, WLS
+from linstat.models.ols import OLS, WLS
 
 __all__ = [
     "GLS",

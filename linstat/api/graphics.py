@@ -6,20 +6,45 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from linstat.api.quantiles import quantiles
 from linstat.arguments import check_positive
-from linstat.exceptions import ArgumentError
-from linstat.inference import choosing
-from linstat.inference.added_variables import added_variables, adjusted_pair
-from linstat.inference.digest import Digest
-from linstat.inference.plot_rows import column_rows, leverage_rows, studentised_rows
-from linstat.inference.quantiles import quantiles
-from linstat.inference.tails import critical
-from linstat.regression.linear import LinearResults
-from linstat.regression.partial_fit import partial_fit
+from linstat.core.block import Block
+from linstat.core.solution import Solution
+from linstat.core.types import Matrix
+from linstat.data.formula.lexing import quoted
+from linstat.data.frames import Columns, as_frame, is_dask
+from linstat.data.sample import Sample
+from linstat.exceptions import ArgumentError, DataError
+from linstat.inference.estimates import Estimates, critical
+from linstat.inference.plotting.added_variables import added_variables, adjusted_pair
+from linstat.inference.plotting.digest import Digest, digest_sample
+from linstat.inference.plotting.residuals import (
+    ResidualRows,
+    resid_name,
+    response_name,
+    studentised_columns,
+    studentised_rows,
+    visible_residuals,
+)
+from linstat.inference.terms import (
+    aliased_error,
+    as_list,
+    check_panels,
+    constant_columns,
+    design_column,
+    named_terms,
+)
+from linstat.models.base import sample_of
+from linstat.models.linear import working_of
+from linstat.models.normal import NormalResults
+from linstat.models.ols import OLS
+from linstat.models.wald import estimates_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -83,10 +108,10 @@ def qqplot(
     >>> qqplot([3.0, 1.0, 2.0]).axes[0].lines[0].get_xydata().round(2).tolist()
     [[-0.67, 1.0], [0.0, 2.0], [0.67, 3.0]]
     """
-    from linstat.report import ported_plots
+    from linstat.api import plots
 
     pairs = quantiles(data, dist, (*distargs, loc, scale), a, fit=fit, line=line)
-    return ported_plots.qq(ax, pairs, plotkwargs)
+    return plots.qq(ax, pairs, plotkwargs)
 
 
 def abline_plot(
@@ -99,7 +124,7 @@ def abline_plot(
     **kwargs: Any,
 ) -> "Figure":
     """Draw ``intercept + slope * x``, or a fit's line, and lines at `horiz` and `vert`."""
-    from linstat.report import ported_plots
+    from linstat.api import plots
 
     span = None
     if model_results is not None:
@@ -108,7 +133,7 @@ def abline_plot(
             raise ArgumentError(
                 "model_results must have just an intercept and a slope. Use fit.plot_fit() instead."
             )
-        constant = choosing.constant_columns(_least_squares(model_results)._rule.basis)
+        constant = constant_columns(working_of(_least_squares(model_results))[1].basis)
         if not constant:
             raise ArgumentError("model_results has no constant, so its coefficients are no line.")
         intercept, slope = params[constant[0]], params[1 - constant[0]]
@@ -118,7 +143,7 @@ def abline_plot(
     line = None if intercept is None or slope is None else (intercept, slope)
     if line is None and (intercept is not None or slope is not None or horiz is vert is None):
         raise ArgumentError("Give intercept and slope, or model_results, horiz or vert.")
-    return ported_plots.abline(ax, line, span, horiz, vert, kwargs)
+    return plots.abline(ax, line, span, horiz, vert, kwargs)
 
 
 def influence_plot(
@@ -144,7 +169,7 @@ def influence_plot(
         raise ArgumentError(f"criterion must be 'cooks' or 'dffits', not {criterion!r}.")
     return residual_plots.influence(
         ax,
-        studentised_rows(fit._sample, fit._rule),
+        studentised_rows(*working_of(fit)),
         _LABELS,
         y="external" if external else "scaled",
         area=area,
@@ -159,11 +184,11 @@ def plot_leverage_resid2(
     results: Any, alpha: float = 0.05, ax: "Axes | None" = None, **kwargs: Any
 ) -> "Figure":
     """Plot leverage against squared standardised residuals, labelled as `influence_plot` is."""
-    from linstat.report import ported_plots
+    from linstat.api import plots
 
     fit = _least_squares(results)
-    rows, cutoff = leverage_rows(fit._sample, fit._rule), float(critical(alpha, np.inf))
-    return ported_plots.leverage_resid2(ax, rows, cutoff, _LABELS, kwargs)
+    rows, cutoff = _leverage_rows(*working_of(fit)), float(critical(alpha, np.inf))
+    return plots.leverage_resid2(ax, rows, cutoff, _LABELS, kwargs)
 
 
 def plot_partregress(
@@ -194,22 +219,22 @@ def plot_partregress(
     >>> plot_partregress("STACKLOSS", "AIRFLOW", ["WATERTEMP"], data).axes[0].get_xlabel()
     'e(AIRFLOW | X)'
     """
-    from linstat.report import ported_plots
+    from linstat.api import plots
 
-    fit, column = partial_fit(endog, exog_i, exog_others, data, eval_env)
-    (plot,) = added_variables(fit._sample, fit._estimates, column, 0.05)
+    fit, column = _partial_fit(endog, exog_i, exog_others, data, eval_env)
+    (plot,) = added_variables(sample_of(fit), estimates_of(fit), column, 0.05)
     count = fit.nobs if fit.nobs <= _FEW_ROWS else _LABELS
     if not isinstance(obs_labels, bool | np.bool_):
-        sample = fit._sample.attach(allow_missing=True, obs_labels=obs_labels)
+        sample = sample_of(fit).attach(allow_missing=True, obs_labels=obs_labels)
         names = sample.rows("obs_labels").extras["obs_labels"][plot.digest.positions]
         plot = replace(plot, digest=replace(plot.digest, rows=plot.digest.rows.set_axis(names)))
     elif not obs_labels:
         count = 0
     styles = kwargs, label_kwargs or {}, title_kwargs or {}
-    figure = ported_plots.partial_regression(ax, plot, count, *styles)
+    figure = plots.partial_regression(ax, plot, count, *styles)
     if not (ret_coords or result_object):
         return figure
-    return PartRegressPlotResult(figure, adjusted_pair(fit._sample, fit._estimates, column))
+    return PartRegressPlotResult(figure, adjusted_pair(sample_of(fit), estimates_of(fit), column))
 
 
 def plot_partregress_grid(
@@ -222,7 +247,7 @@ def plot_partregress_grid(
     from linstat.report.plots import effects as effect_plots
 
     fit = _least_squares(results)
-    plots = added_variables(fit._sample, fit._estimates, _columns(fit, exog_idx, []), 0.05)
+    plots = added_variables(sample_of(fit), estimates_of(fit), _columns(fit, exog_idx, []), 0.05)
     for ax, plot in zip(_panels(fig, len(plots), grid), plots, strict=True):
         figure = effect_plots.added_variable(ax, plot, 0)
     return figure
@@ -230,11 +255,11 @@ def plot_partregress_grid(
 
 def plot_ccpr(results: Any, exog_idx: Any, ax: "Axes | None" = None) -> "Figure":
     """Plot ``coefficient * x + resid`` against the design column x."""
-    from linstat.report import ported_plots
+    from linstat.api import plots
 
     fit = _least_squares(results)
     column, name = _column(fit, exog_idx)
-    return ported_plots.ccpr(ax, _digest(fit, column), name, fit._rule.params()[column])
+    return plots.ccpr(ax, _digest(fit, column), name, working_of(fit)[1].params()[column])
 
 
 def plot_ccpr_grid(
@@ -245,7 +270,7 @@ def plot_ccpr_grid(
 ) -> "Figure":
     """Draw `plot_ccpr` for each design column but the constant, in a `grid` of (rows, columns)."""
     fit = _least_squares(results)
-    columns = _columns(fit, exog_idx, choosing.constant_columns(fit._rule.basis))
+    columns = _columns(fit, exog_idx, constant_columns(working_of(fit)[1].basis))
     for ax, column in zip(_panels(fig, len(columns), grid), columns, strict=True):
         figure = plot_ccpr(fit, column, ax)
     return figure
@@ -263,7 +288,7 @@ def plot_fit(
 
     With `vlines`, each row gets its 95% prediction interval.
     """
-    from linstat.report import ported_plots
+    from linstat.api import plots
 
     fit = _least_squares(results)
     column, name = _column(fit, exog_idx)
@@ -271,28 +296,28 @@ def plot_fit(
     if truth is not None and len(truth) != fit.nobs:
         raise ArgumentError(f"y_true has {len(truth):,} values for {fit.nobs:,} fitted rows.")
     digest = _digest(fit, column, limits=vlines)
-    return ported_plots.fit(ax, digest, name, fit.model.endog_names, truth, kwargs)
+    return plots.fit(ax, digest, name, fit.model.endog_names, truth, kwargs)
 
 
 def plot_regress_exog(results: Any, exog_idx: Any, fig: "Figure | None" = None) -> "Figure":
     """Draw the fit, residuals, added variable and partial residuals of one design column."""
-    from linstat.report import ported_plots
+    from linstat.api import plots
     from linstat.report.plots import effects as effect_plots
     from linstat.report.plots import figures
 
     fit = _least_squares(results)
     column, name = _column(fit, exog_idx)
     digest = _digest(fit, column, limits=True)
-    (plot,) = added_variables(fit._sample, fit._estimates, column, 0.05)
+    (plot,) = added_variables(sample_of(fit), estimates_of(fit), column, 0.05)
     panels = figures.panels(fig, 4)
-    ported_plots.fit(panels[0], digest, name, fit.model.endog_names, None, {})
-    ported_plots.residuals_along(panels[1], digest, name)
+    plots.fit(panels[0], digest, name, fit.model.endog_names, None, {})
+    plots.residuals_along(panels[1], digest, name)
     effect_plots.added_variable(panels[2], plot, 0)
-    return ported_plots.ccpr(panels[3], digest, name, plot.slope)
+    return plots.ccpr(panels[3], digest, name, plot.slope)
 
 
-def _least_squares(results: Any) -> LinearResults:
-    if not isinstance(results, LinearResults):
+def _least_squares(results: Any) -> NormalResults:
+    if not isinstance(results, NormalResults):
         raise ArgumentError(
             f"This plot needs the fit of ols, wls, gls or mle, not {type(results).__name__}. "
             "Every regression's fit has plot_diagnostics()."
@@ -300,24 +325,24 @@ def _least_squares(results: Any) -> LinearResults:
     return results
 
 
-def _column(fit: LinearResults, exog_idx: Any) -> tuple[int, str]:
-    column = choosing.design_column(fit._design, exog_idx)
-    name = str(fit._design.names[column])
-    if np.isnan(fit._rule.params()[column]):
-        raise choosing.aliased_error(name)
+def _column(fit: NormalResults, exog_idx: Any) -> tuple[int, str]:
+    column = design_column(sample_of(fit).design, exog_idx)
+    name = str(sample_of(fit).design.names[column])
+    if np.isnan(working_of(fit)[1].params()[column]):
+        raise aliased_error(name)
     return column, name
 
 
-def _columns(fit: LinearResults, exog_idx: Any, skipped: list[int]) -> list[int]:
+def _columns(fit: NormalResults, exog_idx: Any, skipped: list[int]) -> list[int]:
     if exog_idx is not None:
-        return [_column(fit, each)[0] for each in choosing.as_list(exog_idx)]
-    columns = np.setdiff1d(np.flatnonzero(~np.isnan(fit._rule.params())), skipped)
-    choosing.check_panels(len(columns))
+        return [_column(fit, each)[0] for each in as_list(exog_idx)]
+    columns = np.setdiff1d(np.flatnonzero(~np.isnan(working_of(fit)[1].params())), skipped)
+    check_panels(len(columns))
     return [int(column) for column in columns]
 
 
-def _digest(fit: LinearResults, column: int, *, limits: bool = False) -> Digest:
-    return column_rows(fit._sample, fit._estimates, column, limits=limits)
+def _digest(fit: NormalResults, column: int, *, limits: bool = False) -> Digest:
+    return _column_rows(sample_of(fit), estimates_of(fit), column, limits=limits)
 
 
 def _panels(fig: "Figure | None", count: int, grid: tuple[int, int] | None) -> list["Axes"]:
@@ -326,3 +351,92 @@ def _panels(fig: "Figure | None", count: int, grid: tuple[int, int] | None) -> l
     if grid is not None and (np.shape(grid) != (2,) or min(grid) < 1 or np.prod(grid) < count):
         raise ArgumentError(f"grid must be (rows, columns) with room for {count}, not {grid!r}.")
     return figures.panels(fig, count, 2 if grid is None else grid[1])
+
+
+def _partial_fit(
+    endog: Any, exog_i: Any, others: Any, data: Any, eval_env: int
+) -> tuple[NormalResults, int]:
+    """Return the regression on `others` and `exog_i`, and the design column of the latter."""
+    if isinstance(others, list | tuple) and all(isinstance(each, str) for each in others):
+        others = " + ".join(others) or "1"
+    if data is None and any(isinstance(each, str) for each in (endog, exog_i, others)):
+        raise ArgumentError("Names need data=, the frame that holds those columns.")
+    if isinstance(others, str):
+        return _from_formula(endog, exog_i, others, data, eval_env)
+    endog, exog_i = (
+        Columns(as_frame(data))[each] if isinstance(each, str) else each for each in (endog, exog_i)
+    )
+    return _from_arrays(endog, exog_i, others)
+
+
+def _from_arrays(endog: Any, exog_i: Any, others: Any) -> tuple[NormalResults, int]:
+    given = [others, exog_i] if np.size(others) else [exog_i]
+    if len({len(each) for each in (endog, *given)}) > 1:
+        raise DataError("endog, exog_i and exog_others must have the same number of rows.")
+    labelled = pd.Series | pd.DataFrame
+    index = next((each.index for each in (*given, endog) if isinstance(each, labelled)), None)
+    *rest, focus = (
+        pd.DataFrame(each, None if isinstance(each, labelled) else index) for each in given
+    )
+    if focus.shape[1] != 1:
+        raise ArgumentError(f"exog_i must be one column, not {focus.shape[1]}.")
+    parts = [*(each.add_prefix("other ") for each in rest), focus.rename(columns={0: "x"})]
+    exog = pd.concat(parts, axis=1)
+    return OLS(endog, exog, missing="drop").fit(), exog.shape[1] - 1
+
+
+def _from_formula(
+    endog: Any, exog_i: Any, others: str, data: Any, eval_env: int
+) -> tuple[NormalResults, int]:
+    pieces, frame = [], data if is_dask(data) else as_frame(data)
+    for piece, default in ((endog, "endog"), (exog_i, "exog_i")):
+        if not isinstance(piece, str):
+            name = str(getattr(piece, "name", None) or default)
+            frame = frame.assign(**{name: piece})
+            piece = name if name.isidentifier() else quoted(name)
+        pieces.append(piece)
+    response, focus = pieces
+    # statsmodels counts the plotting function's own frame.
+    depth = max(eval_env - 1, 0)
+    fit = OLS.from_formula(f"{response} ~ {others} + {focus}", frame, eval_env=depth).fit()
+    terms = named_terms(sample_of(fit).design, focus)
+    if len(terms) != 1 or terms[0].stop - terms[0].start != 1:
+        raise ArgumentError(
+            f"exog_i must be one column, and {focus!r} is not. For a factor or a spline, use "
+            "fit.plot_added_variable()."
+        )
+    return fit, terms[0].start + sample_of(fit).design.intercept
+
+
+def _leverage_rows(sample: Sample, solution: Solution) -> ResidualRows:
+    """Digest the same columns for a plot of leverage against ``resid``, which is ranked."""
+    measure, name = partial(studentised_columns, solution), resid_name(sample)
+    digest = digest_sample(sample, measure, [("resid", "leverage")], ["resid"])
+    return ResidualRows(digest, response_name(sample), name, name, rank=solution.rank)
+
+
+def _column_rows(sample: Sample, estimates: Estimates, column: int, *, limits: bool) -> Digest:
+    """Digest ``observed``, ``fitted``, ``resid`` and ``partial`` residuals along a design column.
+
+    The column is ``x``. With `limits`, ``lower`` and ``upper`` bound 95% prediction intervals.
+    """
+    views = [("x", name) for name in ("observed", "fitted", "resid", "partial")]
+    measure = partial(_along_column, estimates, column, limits)
+    return digest_sample(sample, measure, views)
+
+
+def _along_column(
+    estimates: Estimates, column: int, limits: bool, block: Block
+) -> dict[str, Matrix]:
+    solution = estimates.solution
+    predictor = column - solution.basis.intercept
+    x = block.x[:, predictor].copy() if predictor >= 0 else np.ones(len(block))
+    fitted, resid = solution.fitted(block), visible_residuals(solution, block)
+    columns = {"x": x, "observed": block.y, "fitted": fitted, "resid": resid}
+    columns["partial"] = solution.params()[column] * x + resid
+    if limits:
+        mean = estimates.at(fitted, solution.unwhitened(block))
+        noise = estimates.covariance.scale * block.whitener.variances()
+        new = replace(mean, se=np.sqrt(mean.se**2 + noise))
+        columns["lower"], columns["upper"] = new.intervals(0.05).T
+    return columns

@@ -2,8 +2,7 @@
 
 import sys
 
-from linstat.regression.comparison import anova_lm
-from linstat.regression.diagnostics import (
+from linstat.api.diagnostics import (
     OLSInfluence,
     acorr_breusch_godfrey,
     durbin_watson,
@@ -15,6 +14,7 @@ from linstat.regression.diagnostics import (
     omni_normtest,
     variance_inflation_factor,
 )
+from linstat.models.least_squares import anova_lm
 
 __all__ = [
     "OLSInfluence",

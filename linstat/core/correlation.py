@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linstat.core.triangular import cholesky
+from linstat.core.block import block_length
+from linstat.core.small_sample import Satterthwaite
+from linstat.core.triangular import cholesky, invert
 from linstat.core.types import Indices, Matrix
 from linstat.core.whiten import group_sums, take_rows
 
@@ -47,8 +49,10 @@ def exchangeable_profile(columns: Matrix, groups: Indices) -> Profile:
     """Return the profile for correlation rho between any two rows of a group."""
     sizes = np.bincount(groups)
     means = group_sums(columns, groups, len(sizes)) / sizes[:, None]
-    deviations = columns - means[groups]
-    within = deviations.T @ deviations
+    within, step = np.zeros((columns.shape[1],) * 2), block_length(columns.shape[1])
+    for start in range(0, len(groups), step):
+        deviations = columns[start : start + step] - means[groups[start : start + step]]
+        within += deviations.T @ deviations
     distinct, counts = np.unique(sizes, return_counts=True)
     between = np.array([size * means[sizes == size].T @ means[sizes == size] for size in distinct])
 
@@ -60,15 +64,16 @@ def exchangeable_profile(columns: Matrix, groups: Indices) -> Profile:
     return Profile(at, -1 / (sizes.max() - 1))
 
 
-class Estimate(NamedTuple):
+class Correlation(NamedTuple):
     """The best rho, whether it is at the end of its range, and whether any other is as good."""
 
     rho: float
     at_edge: bool
     is_flat: bool
+    uncertainty: Satterthwaite | None
 
 
-def estimate_rho(profile: Profile, nobs: int, *, restricted: bool) -> Estimate:
+def estimate_rho(profile: Profile, nobs: int, *, restricted: bool) -> Correlation:
     """Maximise the likelihood, or the restricted likelihood, over the whole range of rho."""
     from scipy.optimize import minimize_scalar
 
@@ -92,7 +97,7 @@ def estimate_rho(profile: Profile, nobs: int, *, restricted: bool) -> Estimate:
     best = int(peaks[values[peaks].argmin()] if len(peaks) else values.argmin())
     is_flat = bool(np.ptp(middle) < 1e-9 * nobs)
     if abs(_GRID[best]) >= 15:
-        return Estimate(rho_at(_GRID[best]), True, is_flat)
+        return Correlation(rho_at(_GRID[best]), True, is_flat, None)
     bounds = _GRID[best - 1], _GRID[best + 1]
     found = minimize_scalar(deviance, bounds=bounds, method="bounded", options={"xatol": 1e-10})
     # A search on values stops at half the digits; one Newton step on differences adds a few.
@@ -100,4 +105,20 @@ def estimate_rho(profile: Profile, nobs: int, *, restricted: bool) -> Estimate:
     left, centre, right = (deviance(found.x + move) for move in (-step, 0, step))
     bend = left - 2 * centre + right
     correction = step * (left - right) / (2 * bend) if bend > abs(left - right) else 0.0
-    return Estimate(rho_at(found.x + correction), False, is_flat)
+    logit, step = found.x + correction, 1e-3
+    around = [logit - step, logit, logit + step]
+    bend = np.dot([1, -2, 1], [deviance(each) for each in around])
+    grams = [profile.at(rho_at(each))[0] for each in around]
+    uncertainty = _uncertainty(grams, bend, nobs) if bend > 0 else None
+    return Correlation(rho_at(logit), False, is_flat, uncertainty)
+
+
+def _uncertainty(grams: list[Matrix], bend: float, nobs: int) -> Satterthwaite:
+    """Use the cross-products at rho and a step to each side, over which the deviance has `bend`."""
+    lower, middle, upper = (np.linalg.cholesky(gram).T for gram in grams)
+    # Both sets of orthonormal coordinates are triangular in the design's columns.
+    to_fit, identity = invert(middle[:-1, :-1]), np.eye(len(middle) - 1)
+    precision = to_fit.T @ (grams[2] - grams[0])[:-1, :-1] @ to_fit / 2
+    by_rho = np.log(upper[-1, -1] / lower[-1, -1]) * identity - precision
+    by_scale = identity * np.sqrt(2 / (nobs - len(identity)))
+    return Satterthwaite(np.array([by_rho * np.sqrt(2 / bend), by_scale]))

@@ -1,6 +1,6 @@
-"""The CR2 cluster-robust covariance and its degrees of freedom.
+"""Degrees of freedom for each test: of the CR2 covariance, and of estimated variance parameters.
 
-After Bell and McCaffrey (2002) and Pustejovsky and Tipton (2018), with independent errors of
+CR2 follows Bell and McCaffrey (2002) and Pustejovsky and Tipton (2018), with independent errors of
 equal variance as the working model. The hat matrix is H = UV', where U holds the rows in
 orthonormal coordinates and V = WU. A cluster matters only through the cross-products of its
 [U V e], so a long cluster is first shortened to a triangle and nothing n x n is formed.
@@ -8,8 +8,10 @@ orthonormal coordinates and V = WU. A cluster matters only through the cross-pro
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.stored import stored
@@ -54,10 +56,10 @@ class Adjustment:
     middle: Matrix
     dominant: Mask
 
-    def satterthwaite(self, contrasts: Matrix) -> Vector:
+    def separately(self, contrasts: Matrix) -> Vector:
         """Return the degrees of freedom of each row of `contrasts`."""
-        width = len(self.middle)
-        step = max(1, _BATCH_CELLS // ((len(self.dominant) + width) * width))
+        width, rows = len(self._reduced[1]), sum(len(span) * span.shape[1] for span in self.spans)
+        step = max(1, _BATCH_CELLS // ((len(self.dominant) + width) * width + rows))
         df = np.empty(len(contrasts))
         for start in range(0, len(contrasts), step):
             reach, own = self._moments(contrasts[start : start + step, None, :])
@@ -67,12 +69,30 @@ class Adjustment:
                 )
         return df
 
-    def hotelling(self, contrasts: Matrix) -> float:
-        """Return the degrees of freedom of the Wishart law that matches a joint covariance."""
+    def jointly(self, contrasts: Matrix) -> tuple[float, float]:
+        """Return the factor on F, and its degrees of freedom, from the matching Wishart law."""
         values, vectors = np.linalg.eigh(self._moments(contrasts[None])[1][0].sum(axis=0))
         standard = (vectors / np.sqrt(values)).T @ contrasts
         count = len(contrasts)
-        return float(count * (count + 1) / self._variance(*self._moments(standard[None]))[0])
+        wishart = float(count * (count + 1) / self._variance(*self._moments(standard[None]))[0])
+        return (wishart - count + 1) / wishart, wishart - count + 1
+
+    @cached_property
+    def _reduced(self) -> tuple[list[Matrix], Matrix]:
+        """`spans` and `middle`, less the directions that no contrast reaches.
+
+        A dummy for each cluster is such a direction, so it then costs nothing.
+        """
+        pairs = list(zip(self.spans, self.adjusted, strict=True))
+        rank = self.adjusted[0].shape[2]
+        stacked = np.concatenate([adjusted.reshape(-1, rank) for _, adjusted in pairs])
+        values, vectors = np.linalg.eigh(stacked.T @ stacked)
+        kept = vectors[:, values > 1e-14 * values[-1]]
+        if 2 * kept.shape[1] > rank or not kept.size:
+            return self.spans, self.middle
+        if len(self.middle) > rank:
+            kept = block_diag(np.eye(rank), kept)
+        return [span @ kept for span in self.spans], kept.T @ self.middle @ kept
 
     def _moments(self, contrasts: Matrix) -> tuple[Matrix, Matrix]:
         """Return T'AVc, and the covariance of c'V'Ae, by hypothesis and cluster.
@@ -80,19 +100,21 @@ class Adjustment:
         `contrasts` has shape (hypotheses, constraints, rank).
         """
         batch, count, rank = contrasts.shape
-        reaches, squares = [], []
-        for span, adjusted in zip(self.spans, self.adjusted, strict=True):
-            applied = (adjusted @ contrasts.reshape(-1, rank).T).transpose(0, 2, 1)
+        (spans, middle), reaches, squares = self._reduced, [], []
+        for span, adjusted in zip(spans, self.adjusted, strict=True):
+            applied = adjusted.reshape(-1, rank) @ contrasts.reshape(-1, rank).T
+            applied = applied.reshape(*span.shape[:2], -1).transpose(0, 2, 1)
             reaches.append((applied @ span).reshape(len(span), batch, count, -1))
             applied = applied.reshape(len(span), batch, count, -1)
             squares.append(applied @ applied.swapaxes(2, 3))
         reach, own = np.concatenate(reaches).swapaxes(0, 1), np.concatenate(squares).swapaxes(0, 1)
-        return reach, own + reach @ self.middle @ reach.swapaxes(2, 3)
+        return reach, own + reach @ middle @ reach.swapaxes(2, 3)
 
     def _variance(self, reach: Matrix, own: Matrix) -> Vector:
         """Return the summed variance of the entries of each hypothesis's estimated covariance."""
         total = _wishart_terms(own).sum(axis=1)
-        turned = reach @ self.middle
+        middle = self._reduced[1]
+        turned = reach @ middle
         for cluster in np.flatnonzero(self.dominant):
             pairs = _wishart_terms(turned[:, cluster, None] @ reach.swapaxes(2, 3))
             pairs[:, cluster] = 0
@@ -105,8 +127,8 @@ class Adjustment:
         for constraint in range(count):
             products = reach[:, :, constraint].swapaxes(1, 2) @ flat
             products = products.reshape(batch, width, count, width).swapaxes(1, 2)
-            both = self.middle @ (products + products.swapaxes(2, 3))
-            total += np.einsum("btij,btji->b", self.middle @ products, both)
+            both = middle @ (products + products.swapaxes(2, 3))
+            total += np.einsum("btij,btji->b", middle @ products, both)
         return np.asarray(total)
 
 
@@ -128,7 +150,8 @@ def bias_reduced(
     spans, adjusted, dominant = [], [], []
     for members in _by_size(clusters):
         span, residuals = rows[members, :-1], rows[members, -1]
-        own = np.eye(members.shape[1]) + span @ middle @ span.swapaxes(1, 2)
+        pulled = (span.reshape(-1, len(middle)) @ middle).reshape(span.shape)
+        own = np.eye(members.shape[1]) + pulled @ span.swapaxes(1, 2)
         values, vectors = np.linalg.eigh(own)
         values[values <= tolerance] = np.inf
         turned = vectors.swapaxes(1, 2) @ span[:, :, -rank:]
@@ -138,3 +161,32 @@ def bias_reduced(
         spans.append(span)
         dominant.append(values.min(axis=1) < _DOMINANT)
     return meat, Adjustment(spans, adjusted, middle, np.concatenate(dominant))
+
+
+@stored("satterthwaite")
+@dataclass(frozen=True, eq=False)
+class Satterthwaite:
+    """The uncertainty that estimated variance parameters leave in the covariance of the effects.
+
+    Each matrix of `changes` is how that covariance, relative to itself, moves with one standard
+    error of one parameter. The parameters are taken in uncorrelated combinations.
+    """
+
+    changes: Matrix
+
+    def separately(self, contrasts: Matrix) -> Vector:
+        """Return the degrees of freedom of each row of `contrasts`, which has length 1."""
+        moves = np.einsum("kij,ij->ki", contrasts @ self.changes, contrasts)
+        with np.errstate(divide="ignore"):
+            return np.asarray(2 / np.sum(moves**2, axis=0))
+
+    def jointly(self, contrasts: Matrix) -> tuple[float, float]:
+        """Return 1 and the degrees of freedom of the F law with the mean of the summed t**2.
+
+        After Fai and Cornelius (1996), along axes that do not depend on how the test is written.
+        """
+        changes = contrasts @ self.changes @ contrasts.T
+        df = self.separately(np.linalg.eigh(np.sum(changes @ changes, axis=0))[1].T @ contrasts)
+        if df.min() <= 2:
+            return 1.0, float(df.min())
+        return 1.0, float(2 + len(df) / np.sum(1 / (df - 2)))

@@ -35,6 +35,8 @@ class Solution:
         The length of a residual vector that rounding alone would explain.
     origin : Vector or None
         The row q of the point X = 0, if refinement found it better than `root` can give it.
+    absorbed : int
+        The degrees of freedom that were spent in making the rows, as by taking out group means.
     """
 
     basis: Basis
@@ -49,6 +51,7 @@ class Solution:
     nobs: int
     refined: bool = False
     origin: Vector | None = None
+    absorbed: int = 0
 
     @property
     def rank(self) -> int:
@@ -58,7 +61,7 @@ class Solution:
     @property
     def df_resid(self) -> int:
         """The residual degrees of freedom."""
-        return self.nobs - self.rank
+        return self.nobs - self.rank - self.absorbed
 
     @property
     def is_perfect(self) -> bool:
@@ -116,6 +119,10 @@ class Solution:
     def orthonormal(self, z: Matrix) -> Matrix:
         """Return q for rows in working coordinates, column by column in memory."""
         return np.asarray((self.root.T @ z.T).T)
+
+    def unwhitened(self, block: Block) -> Matrix:
+        """Return U, the block's rows in orthonormal coordinates. Then ``H = U U'S^-1``."""
+        return self.orthonormal(self.basis.rows(block.x))
 
     def residuals(self, block: Block, z: Matrix | None = None) -> Vector:
         """Return the response less the prediction; pass `z` if it is at hand."""

@@ -188,10 +188,13 @@ class Exchangeable(Whitener):
         return np.asarray(1 + (self._sizes - 1) * self.rho)
 
     def _power(self, a: Matrix, exponent: float) -> Matrix:
-        means = group_sums(a, self.groups, len(self._sizes)) / by_row(self._sizes, a)
-        between = means * by_row(self._mean_eigenvalues**exponent, a)
-        within = (a - means[self.groups]) * (1 - self.rho) ** exponent
-        return np.asarray(within + between[self.groups])
+        within, between = (1 - self.rho) ** exponent, self._mean_eigenvalues**exponent
+        result = np.empty(a.shape, order="F")
+        # A column at a time, so that the temporaries are not each as large as the design.
+        for source, target in zip(np.atleast_2d(a.T), np.atleast_2d(result.T), strict=True):
+            means = np.bincount(self.groups, source, len(self._sizes)) / self._sizes
+            target[:] = (source - means[self.groups]) * within + (means * between)[self.groups]
+        return result
 
     def whiten(self, a: Matrix) -> Matrix:
         return self._power(a, -0.5)

@@ -1,6 +1,6 @@
 """The formula functions, for ``import linstat.formula.api as smf``."""
 
 from linstat.models.gls import gls
-from linstat.models.least_squares import ols, wls
+from linstat.models.ols import ols, wls
 
 __all__ = ["gls", "ols", "wls"]

@@ -20,8 +20,7 @@ from linstat.core.types import Indices, Matrix, Vector
 from linstat.data.design import Coding, Design, Term
 from linstat.data.frames import listing
 from linstat.exceptions import RankWarning, warn
-from linstat.inference.estimates import Estimates, Wald
-from linstat.inference.hypotheses import warn_untestable
+from linstat.inference.estimates import Estimates, Wald, warn_untestable
 
 
 class Source(NamedTuple):
@@ -212,7 +211,8 @@ def tests_frame(estimates: Estimates, sources: list[Source], test: str) -> pd.Da
         test: [each.fvalue if test == "F" else each.chi2 for each in tests],
         "pvalue": [each.f_pvalue if test == "F" else each.chi2_pvalue for each in tests],
     }
-    if test == "F" and estimates.covariance.kind in ("cluster", "CR2"):
+    covariance = estimates.covariance
+    if test == "F" and (covariance.kind in ("cluster", "CR2") or covariance.adjusts_df):
         columns["df_denom"] = [each.df_denom for each in tests]
     return pd.DataFrame(columns, [line.name for line in sources], dtype=np.float64)
 

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from linstat.core.solution import Solution
 from linstat.core.triangular import column_norms, invert, triangle
 from linstat.core.types import Indices, Vector
 from linstat.data.design import Design
 from linstat.data.frames import listing
+from linstat.exceptions import RankWarning, warn
 
-_NOTABLE_INFLATION = 10
+NOTABLE_INFLATION = 10
 
 
 def working_columns(solution: Solution, start: int, stop: int) -> Indices:
@@ -55,15 +57,38 @@ def collinearity_notes(design: Design, solution: Solution) -> list[str]:
     names = [terms[0][0] for terms in by_source.values()]
     groups = [np.concatenate([columns for _, columns in terms]) for terms in by_source.values()]
     inflation = np.exp(log_inflation(solution, groups) / [len(group) for group in groups])
-    worst = [at for at in np.argsort(-inflation) if inflation[at] > _NOTABLE_INFLATION]
+    worst = [at for at in np.argsort(-inflation) if inflation[at] > NOTABLE_INFLATION]
     if not worst:
         return []
     factors = listing(f"{names[at]} ({_rounded(inflation[at])})" for at in worst)
     return [
         f"The predictors are collinear, with variance inflation factors above "
-        f"{_NOTABLE_INFLATION} for {factors}. The data say little about their separate effects."
+        f"{NOTABLE_INFLATION} for {factors}. The data say little about their separate effects."
     ]
 
 
 def _rounded(inflation: float) -> str:
     return f"{inflation:,.0f}" if inflation < 1e6 else f"{inflation:.1e}"
+
+
+def inflation_table(design: Design, solution: Solution) -> pd.DataFrame:
+    """Return each term's generalised VIF; inf if all its columns are aliased."""
+    aliased = set(solution.basis.aliased.tolist())
+    found = [(term, working_columns(solution, term.start, term.stop)) for term in design.terms]
+    found = [(term, columns) for term, columns in found if len(columns) or term.start in aliased]
+    df = np.array([len(columns) for _, columns in found], dtype=int)
+    logs = np.full(len(df), np.inf)
+    if df.any():
+        logs[df > 0] = log_inflation(solution, [columns for _, columns in found if len(columns)])
+    with np.errstate(over="ignore"):
+        columns = {"vif": np.exp(logs), "df": df, "se_factor": np.exp(logs / np.maximum(2 * df, 1))}
+    return pd.DataFrame(columns, [term.name for term, _ in found])
+
+
+def warn_about_inflation(design: Design, solution: Solution) -> None:
+    """Say when `inflation_table` does not mean what it usually does."""
+    if len(aliased := solution.basis.aliased):
+        names = listing(repr(design.predictors[column]) for column in aliased)
+        warn(f"These factors are those of the model without the aliased {names}.", RankWarning)
+    if not solution.basis.constant:
+        warn("The model has no constant, so these factors are uncentred: they grow with the means.")

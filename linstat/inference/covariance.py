@@ -1,7 +1,10 @@
-"""From the user's ``cov_type`` and ``cov_kwds`` to a covariance."""
+"""From the user's ``cov_type`` and ``cov_kwds`` to a covariance.
+
+A robust one is built from the scores: each working row's q times its residual.
+"""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,16 +12,24 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice, check_count, check_positive
-from linstat.core.small_sample import bias_reduced
+from linstat.core.block import Block
+from linstat.core.small_sample import Satterthwaite, bias_reduced, shorten_clusters
 from linstat.core.solution import Solution
-from linstat.core.types import Vector
+from linstat.core.triangular import column_norms
+from linstat.core.types import EPS, Indices, Matrix, Vector
+from linstat.core.whiten import group_sums
 from linstat.data.frames import is_dask, listing, name_rows
+from linstat.data.rows import Rows
 from linstat.data.sample import Sample
-from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
-from linstat.inference import scores
-from linstat.inference.estimates import Covariance
+from linstat.exceptions import ArgumentError, DataError, LimitError, RankWarning, warn
+from linstat.inference.estimates import Covariance, Estimates
+from linstat.inference.working import WorkingRule, working_rows
 
 FEW_CLUSTERS = 50
+_SINGLE_ROWS = (
+    "Every row is its own cluster, so these are {} errors, and allow for no correlation between "
+    "rows. Give the column that says which rows belong together."
+)
 _LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 _OPTIONS: dict[str, tuple[str, ...]] = {
     "nonrobust": (),
@@ -39,6 +50,31 @@ def classical(solution: Solution) -> Covariance:
     if solution.is_perfect:
         return Covariance("nonrobust", 0.0 if solution.df_resid else np.nan, np.nan, True)
     return Covariance("nonrobust", solution.rss / solution.df_resid, solution.df_resid, True)
+
+
+def covariance_of_fit(
+    sample: Sample,
+    rule: Solution | WorkingRule,
+    cov_type: str = "nonrobust",
+    cov_kwds: Mapping[str, Any] | None = None,
+    use_t: bool | None = None,
+) -> Covariance:
+    """Return a fit's covariance, warning of any coefficient for which it has no variance."""
+    working, solution = working_rows(sample, rule)
+    covariance = estimate_covariance(working, solution, cov_type, cov_kwds, use_t)
+    if covariance.meat is None or covariance.blind is not None or np.isnan(covariance.df):
+        return covariance
+    estimates = Estimates(solution, covariance)
+    if not len(lost := np.flatnonzero(np.isnan(estimates.errors(estimates.coefficient_rows)))):
+        return covariance
+    cause = "a coefficient rests on one row or cluster, or with two ways of clustering"
+    if covariance.settings.get("kernel", "bartlett") != "bartlett":
+        cause = "the kernel is not positive definite; use kernel='bartlett', or fewer lags"
+    message = (
+        f"The robust variance of {listing(repr(sample.design.names[at]) for at in lost)} is zero "
+        f"or negative, so its error is NaN. This happens when {cause}."
+    )
+    return replace(covariance, notes=[*covariance.notes, warn(message, RankWarning)])
 
 
 def estimate_covariance(
@@ -83,8 +119,8 @@ def _checked(cov_type: str, cov_kwds: Mapping[str, Any] | None) -> tuple[str, di
 
 
 def _heteroskedastic(base: Covariance, sample: Sample, solution: Solution) -> Covariance:
-    summed = partial(scores.Squares.of, solution, _LEVERAGE_POWERS[base.kind])
-    squares = sample.reduce(summed, scores.Squares.merge)
+    summed = partial(Squares.of, solution, _LEVERAGE_POWERS[base.kind])
+    squares = sample.reduce(summed, Squares.merge)
     correction = solution.nobs / solution.df_resid if base.kind == "HC1" else 1.0
     notes = [f"Standard errors are robust to heteroskedasticity ({base.kind})."]
     if squares.labels:
@@ -111,7 +147,7 @@ def _autocorrelated(
     weights = np.asarray(weigh(lags), dtype=float)
     if weights.shape != (lags + 1,):
         raise ArgumentError(f"The kernel must give {lags + 1} weights, for lags 0 to {lags}.")
-    series = sample.rows("cov_type='HAC'").gather(partial(scores.scores, solution))
+    series = sample.rows("cov_type='HAC'").gather(partial(scores, solution))
     meat = series.T @ correlate1d(series, np.r_[weights[:0:-1], weights], axis=0, mode="constant")
     corrected = options.get("use_correction", False)
     meat = (meat + meat.T) / 2 * (solution.nobs / solution.df_resid if corrected else 1.0)
@@ -121,7 +157,9 @@ def _autocorrelated(
         f"kernel, {lags} lags), taking the rows used as consecutive in time."
     )
     settings = {"maxlags": int(lags), "kernel": name, "use_correction": corrected}
-    return replace(base, meat=meat, settings=settings, notes=[note])
+    # A flat kernel can cancel a variance exactly, and then only rounding error is left.
+    noise = 64 * EPS * np.abs(weights).sum() * float(column_norms(series).max()) ** 2
+    return replace(base, meat=meat, noise=noise, settings=settings, notes=[note])
 
 
 def _ways(groups: Any) -> dict[str, Any]:
@@ -150,7 +188,7 @@ def _clustered(
     base: Covariance, sample: Sample, solution: Solution, options: dict[str, Any]
 ) -> Covariance:
     ways = _ways(options["groups"])
-    summed = partial(scores.cluster_sums, solution, list(ways))
+    summed = partial(cluster_sums, solution, list(ways))
     cells = sample.attach(**ways).reduce(summed, scores.merge_sums)
     corrected, fewer_df = options.get("use_correction", True), options.get("df_correction", True)
 
@@ -165,7 +203,9 @@ def _clustered(
         meat += meat_of(totals[1]) - meat_of(cells.rows)
     counts = [len(sums) for sums in totals]
     notes = [f"Standard errors are clustered, with {listing(f'{n:,}' for n in counts)} clusters."]
-    if min(counts) < FEW_CLUSTERS:
+    if min(counts) == solution.nobs:
+        notes.append(_SINGLE_ROWS.format("HC1" if corrected else "HC0"))
+    elif min(counts) < FEW_CLUSTERS:
         notes.append(
             f"With only {min(counts)} clusters these tests reject too often. Use cov_type='CR2'"
             f"{' on one way of clustering' * (len(ways) - 1)}, which corrects for that."
@@ -181,7 +221,7 @@ def _bias_reduced(
     ways = _ways(options["groups"])
     if len(ways) > 1:
         raise ArgumentError("CR2 takes one way of clustering. For two, use cov_type='cluster'.")
-    spanned = partial(scores.cluster_spans, solution, "groups")
+    spanned = partial(cluster_spans, solution, "groups")
     spans = sample.attach(**ways).reduce(spanned, scores.merge_spans)
     clusters, distinct = pd.factorize(spans.labels[0])
     count = _check_clusters(len(distinct))
@@ -189,6 +229,136 @@ def _bias_reduced(
     reference = "Satterthwaite degrees of freedom" if base.use_t else "a normal reference"
     note = f"Standard errors are clustered (CR2), with {count:,} clusters and {reference}."
     settings = {"n_groups": [count]}
+    notes = [note] + [_SINGLE_ROWS.format("HC2")] * (count == solution.nobs)
     return replace(
-        base, meat=meat, df=count - 1, adjustment=adjustment, settings=settings, notes=[note]
+        base, meat=meat, df=count - 1, adjustment=adjustment, settings=settings, notes=notes
     )
+
+
+# What a Dask frame may send back, in numbers: 400 MB.
+_MAX_GATHERED = 50_000_000
+
+
+def scores(solution: Solution, block: Block) -> Matrix:
+    """Return the score of each row."""
+    q, residuals = solution.whitened(block)
+    q *= residuals[:, None]
+    return q
+
+
+@dataclass(frozen=True, eq=False)
+class Squares:
+    """The summed outer products of the scores, and the rows of leverage 1 with their labels."""
+
+    meat: Matrix
+    blind: Matrix
+    labels: list[Any]
+
+    @classmethod
+    def of(cls, solution: Solution, power: float, rows: Rows) -> "Squares":
+        """Sum over `rows`, dividing each residual by ``(1 - leverage) ** power``."""
+        meat = np.zeros((solution.rank, solution.rank))
+        blind, labels = [meat[:0]], []
+        for block in rows.blocks():
+            q, residuals = solution.whitened(block)
+            if power:
+                slack = 1 - np.einsum("ij,ij->i", q, q)
+                if len(exact := np.flatnonzero(slack <= solution.leverage_noise)):
+                    blind.append(q[exact])
+                    labels += rows.index[exact + block.start - rows.start].tolist()
+                    slack[exact] = np.inf
+                residuals = residuals / slack**power
+            q *= residuals[:, None]
+            meat += q.T @ q
+        return cls(meat, np.concatenate(blind), labels)
+
+    def merge(self, other: "Squares") -> "Squares":
+        """Return the sums over the rows of both."""
+        blind = np.concatenate([self.blind, other.blind])
+        return Squares(self.meat + other.meat, blind, self.labels + other.labels)
+
+
+def _number(labels: list[Any]) -> tuple[Indices, list[pd.Index]]:
+    """Return a code for each combination of one or two labels, and the combinations."""
+    codes, distinct = pd.factorize(pd.Series(labels[0], copy=False))
+    if len(labels) == 1:
+        return codes, [distinct]
+    inner, (second,) = _number(labels[1:])
+    codes, pairs = pd.factorize(codes * np.int64(len(second)) + inner)
+    return codes, [distinct[pairs // max(len(second), 1)], second[pairs % max(len(second), 1)]]
+
+
+@dataclass(frozen=True, eq=False)
+class ByCluster:
+    """Rows that stand for clusters, and their labels in each way of clustering."""
+
+    rows: Matrix
+    labels: list[pd.Index]
+
+    def joined(self, other: "ByCluster") -> tuple[Matrix, Indices, list[pd.Index]]:
+        """Return the rows of both, the number of each row's cluster, and the clusters' labels."""
+        if self.rows.size + other.rows.size > _MAX_GATHERED:
+            raise LimitError(
+                "There are so many clusters that their sums would take over 400 MB. Use coarser "
+                "clusters, or cov_type='HC1' if most clusters are single rows."
+            )
+        pairs = zip(self.labels, other.labels, strict=True)
+        labels = [pd.Index(np.concatenate([np.asarray(a), np.asarray(b)])) for a, b in pairs]
+        return np.concatenate([self.rows, other.rows]), *_number(labels)
+
+    def totals(self, way: int) -> Matrix:
+        """Return the sums of the rows within the clusters of one way."""
+        codes, (distinct,) = _number([self.labels[way]])
+        return group_sums(self.rows, codes, len(distinct))
+
+
+def cluster_sums(solution: Solution, names: list[str], rows: Rows) -> ByCluster:
+    """Return the summed scores of each cluster, or of each pair of crossed clusters."""
+    codes, labels = _number([rows.extras[name] for name in names])
+    sums = np.zeros((len(labels[0]), solution.rank), order="F")
+    for block in rows.blocks():
+        members = codes[block.start - rows.start :][: len(block)]
+        for total, column in zip(sums.T, scores(solution, block).T, strict=True):
+            np.add.at(total, members, column)
+    return ByCluster(sums, labels)
+
+
+def merge_sums(left: ByCluster, right: ByCluster) -> ByCluster:
+    """Return the sums over the rows of both."""
+    if not len(left.rows) or not len(right.rows):
+        return left if len(left.rows) else right
+    rows, codes, labels = left.joined(right)
+    return ByCluster(group_sums(rows, codes, len(labels[0])), labels)
+
+
+def cluster_spans(solution: Solution, name: str, rows: Rows) -> ByCluster:
+    """Return the shortened [U e], or [U V e] under weights, of each cluster."""
+    return _shortened(rows.gather(partial(_span, solution)), *_number([rows.extras[name]]))
+
+
+def merge_spans(left: ByCluster, right: ByCluster) -> ByCluster:
+    """Return the shortened rows of both."""
+    if not len(left.rows) or not len(right.rows):
+        return left if len(left.rows) else right
+    return _shortened(*left.joined(right))
+
+
+def _shortened(rows: Matrix, codes: Indices, labels: list[pd.Index]) -> ByCluster:
+    rows, owners = shorten_clusters(rows, codes)
+    return ByCluster(rows, [labels[0][owners]])
+
+
+def _span(solution: Solution, block: Block) -> Matrix:
+    q, residuals = solution.whitened(block)
+    if block.weights is None:
+        return np.column_stack([q, residuals])
+    roots = np.sqrt(block.weights)[:, None]
+    return np.column_stack([q / roots, q * roots, residuals[:, None] / roots])
+
+
+def with_uncertainty(covariance: Covariance, uncertainty: Satterthwaite | None) -> Covariance:
+    """Let a classical covariance's tests allow for an estimated correlation within groups."""
+    if uncertainty is None or covariance.kind != "nonrobust":
+        return covariance
+    note = "Tests and intervals have Satterthwaite's degrees of freedom, since rho was estimated."
+    return replace(covariance, adjustment=uncertainty, notes=[note] * covariance.use_t)

@@ -1,18 +1,28 @@
-"""The multivariate normal laws that fits hand to the user."""
+"""The normal laws that fits hand to the user.
 
-from typing import Any
+A `Spread` holds a covariance, often singular, in a form that needs far less than n x n.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.linalg import qr, solve_triangular
 
-from linstat.arguments import check_count, check_probability, random_generator
-from linstat.core.triangular import column_norms
+from linstat.arguments import check_count, check_positive, check_probability, random_generator
+from linstat.core.triangular import column_norms, triangle
 from linstat.core.types import EPS, Matrix, Vector
+from linstat.core.whiten import Whitener
 from linstat.data.frames import listing
+from linstat.data.rows import Rows
+from linstat.data.sample import Sample
 from linstat.derived import derived
-from linstat.exceptions import ArgumentError, LimitError
-from linstat.inference.spreads import Spread
+from linstat.exceptions import ArgumentError, DataError, LimitError
+from linstat.inference.distributions import Spread
+from linstat.inference.estimates import Estimates
 
 MAX_DENSE = 20_000
 
@@ -171,3 +181,191 @@ class Normal:
         padded = np.full((len(self._mean), *values.shape[1:]), np.nan)
         padded[self._defined] = values
         return padded
+
+
+class Spread(Protocol):
+    """A covariance matrix C of some size m."""
+
+    @property
+    def rank(self) -> int:
+        """The rank of C."""
+
+    def deviations(self) -> Vector:
+        """Return the square roots of the diagonal."""
+
+    def dense(self) -> Matrix:
+        """Return C."""
+
+    def draw(self, generator: np.random.Generator, count: int) -> Matrix:
+        """Return `count` columns from N(0, C)."""
+
+    def log_det(self) -> float:
+        """Return the log of the product of the eigenvalues that are not zero."""
+
+    def split(self, columns: Matrix) -> tuple[Vector, Matrix]:
+        """Return each column's squared Mahalanobis length, and its part outside the range of C."""
+
+
+@dataclass(frozen=True, eq=False)
+class Root:
+    """C = AA', where A is `root`, of shape (m, rank) and with independent columns."""
+
+    root: Matrix
+
+    @property
+    def rank(self) -> int:
+        """The rank of C."""
+        return int(self.root.shape[1])
+
+    @cached_property
+    def _decomposed(self) -> tuple[Matrix, Matrix]:
+        # Large rows first and pivoted columns keep QR accurate when the rows' units differ.
+        order = np.argsort(-self.deviations())
+        q, r, _ = qr(self.root[order], mode="economic", pivoting=True)
+        return q[np.argsort(order)], r
+
+    def deviations(self) -> Vector:
+        """Return the square roots of the diagonal."""
+        return column_norms(self.root.T)
+
+    def dense(self) -> Matrix:
+        """Return C."""
+        return np.asarray(self.root @ self.root.T)
+
+    def draw(self, generator: np.random.Generator, count: int) -> Matrix:
+        """Return `count` columns from N(0, C)."""
+        return np.asarray(self.root @ generator.standard_normal((count, self.rank)).T)
+
+    def log_det(self) -> float:
+        """Return the log of the product of the eigenvalues that are not zero."""
+        return 2 * float(np.log(np.abs(self._decomposed[1].diagonal())).sum())
+
+    def split(self, columns: Matrix) -> tuple[Vector, Matrix]:
+        """Return each column's squared Mahalanobis length, and its part outside the range of C."""
+        q, r = self._decomposed
+        inside = q.T @ columns
+        standard = solve_triangular(r, inside, check_finite=False)
+        return np.sum(standard**2, axis=0), (columns - q @ inside) * (self.rank < len(q))
+
+
+@dataclass(frozen=True, eq=False)
+class Projected:
+    """C = scale * L(I - QQ')L', where S = LL' is the whitener's and Q has orthonormal columns."""
+
+    whitener: Whitener
+    q: Matrix
+    scale: float
+
+    @property
+    def rank(self) -> int:
+        """The rank of C."""
+        return int(self.q.shape[0] - self.q.shape[1])
+
+    def deviations(self) -> Vector:
+        """Return the square roots of the diagonal."""
+        explained = np.sum(self.whitener.colour(self.q) ** 2, axis=1)
+        return np.asarray(
+            np.sqrt(self.scale * np.maximum(self.whitener.variances() - explained, 0))
+        )
+
+    def dense(self) -> Matrix:
+        """Return C."""
+        projection = self.q @ -self.q.T
+        projection[np.diag_indices(len(self.q))] += 1
+        dense = self.whitener.colour(self.whitener.colour(projection).T)
+        dense *= self.scale
+        return dense
+
+    def draw(self, generator: np.random.Generator, count: int) -> Matrix:
+        """Return `count` columns from N(0, C)."""
+        white = np.sqrt(self.scale) * generator.standard_normal((count, len(self.q))).T
+        return self.whitener.colour(white - self.q @ (self.q.T @ white))
+
+    def log_det(self) -> float:
+        """Return the log of the product of the eigenvalues that are not zero."""
+        # With N the complement of Q, det(N'AN) = det(A) det(Q'A^-1 Q) for A = L'L.
+        removed = triangle(self.whitener.whiten_transposed(self.q)).diagonal()
+        return float(
+            self.rank * np.log(self.scale) + self.whitener.log_det() + 2 * np.log(removed).sum()
+        )
+
+    def split(self, columns: Matrix) -> tuple[Vector, Matrix]:
+        """Return each column's squared Mahalanobis length, and its part outside the range of C."""
+        white = self.whitener.whiten(columns)
+        outside = self.q @ (self.q.T @ white)
+        return np.sum((white - outside) ** 2, axis=0) / self.scale, self.whitener.colour(outside)
+
+
+class Laws:
+    """The laws at a true `beta` and `sigma2`, each replaced by its estimate where it is None."""
+
+    def __init__(self, sample: Sample, estimates: Estimates, beta: Any, sigma2: Any) -> None:
+        self._sample, self._estimates, self._solution = sample, estimates, estimates.solution
+        self._beta = None if beta is None else self._checked(beta)
+        self._is_estimated = sigma2 is None
+        scale = estimates.covariance.scale
+        self._scale = scale if sigma2 is None else check_positive("sigma2", sigma2)
+
+    def coefficients(self) -> Normal:
+        """Return the law of the estimated coefficients."""
+        basis, mean = self._solution.basis, self._solution.params()
+        if self._beta is not None:
+            # The effect of an aliased column lands on the columns that it is made of.
+            aliased = basis.aliased + basis.intercept
+            absorbed = basis.lift(basis.relations) @ self._beta[aliased]
+            if basis.unit is not None:
+                absorbed += basis.unit * (basis.shift[basis.aliased] @ self._beta[aliased])
+            mean = np.where(np.isnan(mean), np.nan, self._beta + absorbed)
+        root = self._estimates.coefficient_rows[~np.isnan(mean)] @ self._effects_root()
+        design = self._sample.design
+        return Normal(
+            "the coefficients", mean, Root(root), design.index if design.labelled else None
+        )
+
+    def fitted(self) -> Normal:
+        """Return the law of the fitted values."""
+        rows = self._sample.rows("fitted_distribution")
+        root = rows.gather(self._solution.unwhitened) @ self._effects_root()
+        return Normal("the fitted values", self._mean(rows), Root(root), self._index(rows))
+
+    def residuals(self) -> Normal:
+        """Return the law of the residuals."""
+        rows = self._sample.rows("resid_distribution")
+        q = rows.whitener.whiten(rows.gather(self._solution.unwhitened))
+        spread = Projected(rows.whitener, q, self._scale)
+        return Normal("the residuals", np.zeros(len(rows)), spread, self._index(rows))
+
+    def response(self) -> Normal:
+        """Return the law of the response."""
+        rows = self._sample.rows("response_distribution")
+        spread = Projected(rows.whitener, np.empty((len(rows), 0)), self._scale)
+        return Normal("the response", self._mean(rows), spread, self._index(rows))
+
+    def _checked(self, beta: Any) -> Vector:
+        values = by_labels(beta, self._sample.design.index, "beta")
+        values = np.where(np.isnan(values) & np.isnan(self._solution.params()), 0.0, values)
+        if values.ndim != 1 or not np.isfinite(values).all():
+            raise ArgumentError("beta must hold one finite number for each coefficient.")
+        return values
+
+    def _mean(self, rows: Rows) -> Vector:
+        beta, design = self._beta, rows.design
+        if beta is None:
+            return rows.gather(self._solution.fitted)
+        return rows.gather(lambda block: design.with_intercept(block.x) @ beta)
+
+    def _index(self, rows: Rows) -> pd.Index | None:
+        return rows.index if rows.design.labelled else None
+
+    def _effects_root(self) -> Matrix:
+        covariance = self._estimates.covariance
+        if covariance.meat is None or not self._is_estimated:
+            return np.asarray(np.sqrt(self._scale) * np.eye(self._solution.rank))
+        variances, axes = np.linalg.eigh(covariance.meat)
+        noise = 1e-13 * variances[-1]
+        if variances[0] < -noise or covariance.blind is not None:
+            raise DataError(
+                f"The {covariance.kind} covariance of this fit is not that of any distribution: "
+                "it is incomplete or not positive. Pass sigma2=fit.scale for the classical law."
+            )
+        return np.asarray(axes[:, variances > noise] * np.sqrt(variances[variances > noise]))

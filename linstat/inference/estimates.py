@@ -10,19 +10,22 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 from scipy.linalg import solve_triangular
 
-from linstat.core.small_sample import Adjustment
+from linstat.arguments import check_probability
+from linstat.core.small_sample import Adjustment, Satterthwaite
 from linstat.core.solution import Solution
 from linstat.core.triangular import column_norms
-from linstat.core.types import Mask, Matrix, Vector
-from linstat.exceptions import DataError
-from linstat.inference.tails import critical, two_sided
+from linstat.core.types import Indices, Mask, Matrix, Vector
+from linstat.data.design import Design
+from linstat.exceptions import DataError, RankWarning, warn
 from linstat.stored import stored
 
 # A robust variance this far below the largest one is rounding error.
 _UNRESOLVED = 1e-13
+_PAIR_CELLS = 2**19
 
 
 @stored("covariance")
@@ -42,10 +45,12 @@ class Covariance:
         A robust covariance; None for ``scale * I``.
     blind : Matrix or None
         Rows q of leverage 1. A function that depends on one has no robust variance.
-    adjustment : Adjustment or None
-        Gives each CR2 test its own degrees of freedom.
+    adjustment : Adjustment, Satterthwaite or None
+        Gives each test its own degrees of freedom.
     settings : dict
         The options in force, without any values by row.
+    noise : float
+        A variance up to this may be only the rounding error of `meat`.
     """
 
     kind: str
@@ -54,17 +59,19 @@ class Covariance:
     use_t: bool
     meat: Matrix | None = None
     blind: Matrix | None = None
-    adjustment: Adjustment | None = None
+    adjustment: Adjustment | Satterthwaite | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    noise: float = 0.0
 
     @property
     def adjusts_df(self) -> bool:
         """Whether each test has degrees of freedom of its own."""
-        return self.kind == "CR2" and self.use_t and self.meat is not None
+        is_cr2 = self.kind == "CR2" and self.meat is not None
+        return self.use_t and (is_cr2 or isinstance(self.adjustment, Satterthwaite))
 
     def __without_rows__(self) -> "Covariance":
-        return replace(self, adjustment=None)
+        return replace(self, adjustment=None) if isinstance(self.adjustment, Adjustment) else self
 
 
 @stored("linear_estimates")
@@ -88,6 +95,23 @@ class Linear:
         """Return the ends of the ``1 - alpha`` intervals, shape (k, 2)."""
         reach = critical(alpha, self.df) * self.se
         return np.column_stack([self.value - reach, self.value + reach])
+
+    def table(
+        self, index: pd.Index, alpha: float, *, df: bool = False, tests: bool = True
+    ) -> pd.DataFrame:
+        """Return the frame of every family's ``coef_table``."""
+        columns = {"coef": self.value, "se": self.se}
+        if df:
+            columns["df"] = self.df
+        if tests:
+            columns |= {"tvalue": self.statistics(), "pvalue": self.pvalues()}
+        lower, upper = self.intervals(alpha).T
+        return pd.DataFrame(columns | {"ci_lower": lower, "ci_upper": upper}, index.view())
+
+    def conf_int(self, design: Design, alpha: float) -> pd.DataFrame | Matrix:
+        """Return the intervals of a design's coefficients, labelled unless its data were arrays."""
+        ends = self.intervals(alpha)
+        return pd.DataFrame(ends, design.index.view()) if design.labelled else ends
 
 
 class Wald(NamedTuple):
@@ -153,20 +177,36 @@ class Estimates:
 
     def at(self, values: Vector, q: Matrix) -> Linear:
         """Return the functions with these values and rows, with their errors."""
-        covariance, lengths = self.covariance, column_norms(q.T)
-        df = np.full(
-            len(q), covariance.df if covariance.use_t or np.isnan(covariance.df) else np.inf
-        )
-        if covariance.meat is None:
-            se = lengths * np.sqrt(covariance.scale)
-        else:
-            unit = q / np.where(lengths > 0, lengths, 1.0)[:, None]
-            variances = np.einsum("ij,ij->i", unit @ covariance.meat, unit)
-            known = (variances > self._floor) & ~self._is_blind(unit)
-            se = np.where(lengths > 0, lengths * np.sqrt(np.where(known, variances, np.nan)), 0.0)
-            if covariance.adjusts_df:
-                df = np.where(known, self._adjustment.satterthwaite(unit), np.nan)
+        covariance, se = self.covariance, self.errors(q)
+        shared = covariance.df if covariance.use_t or np.isnan(covariance.df) else np.inf
+        df = np.full(len(q), shared)
+        if covariance.adjusts_df:
+            df = np.where(se > 0, self._adjustment.separately(_unit_rows(q)[0]), np.nan)
         return Linear(values, np.where(np.isnan(values), np.nan, se), df)
+
+    def errors(self, q: Matrix) -> Vector:
+        """Return the standard errors of the functions with rows `q`."""
+        if self.covariance.meat is None:
+            return np.asarray(column_norms(q.T) * np.sqrt(self.covariance.scale))
+        unit, lengths = _unit_rows(q)
+        variances = np.einsum("ij,ij->i", unit @ self.covariance.meat, unit)
+        known = (variances > self._floor) & ~self._is_blind(unit)
+        return np.where(lengths > 0, lengths * np.sqrt(np.where(known, variances, np.nan)), 0.0)
+
+    def differences(self, contrasts: Matrix, first: Indices, second: Indices) -> Linear:
+        """Return rows `first` less rows `second` of `contrasts`; NaN where not determined."""
+        basis, parts = self.solution.basis, []
+        z = basis.contrasts(contrasts)
+        q, step = self.solution.orthonormal(z), 1 + _PAIR_CELLS // contrasts.shape[1]
+        for start in range(0, len(first), step):
+            a, b = first[start : start + step], second[start : start + step]
+            values, rows = self.solution.value(z[a] - z[b]), q[a] - q[b]
+            if len(basis.aliased):
+                x = (contrasts[a] - contrasts[b])[:, basis.intercept :]
+                values[~basis.determined(x, z[a] - z[b], column_norms(rows.T))] = np.nan
+            found = self.at(values, rows)
+            parts.append([found.value, found.se, np.where(np.isnan(values), np.nan, found.df)])
+        return Linear(*np.concatenate(parts, axis=1))
 
     def between(self, q: Matrix) -> Matrix:
         """Return the covariance matrix of the functions with rows `q`."""
@@ -191,25 +231,24 @@ class Estimates:
         standard = solve_triangular(r, departures / lengths, trans=1, check_finite=False)
         if covariance.meat is None:
             chi2 = float(standard @ standard / covariance.scale)
-            return Wald(chi2, chi2 / count, count, covariance.df)
-        variances, axes = np.linalg.eigh(directions.T @ covariance.meat @ directions)
-        if variances[0] <= self._floor or self._is_blind(q).any():
-            return undefined
-        chi2 = float(np.sum((standard @ axes) ** 2 / variances))
+        else:
+            variances, axes = np.linalg.eigh(directions.T @ covariance.meat @ directions)
+            if variances[0] <= self._floor or self._is_blind(q).any():
+                return undefined
+            chi2 = float(np.sum((standard @ axes) ** 2 / variances))
         if not covariance.adjusts_df:
             return Wald(chi2, chi2 / count, count, covariance.df)
-        wishart = self._adjustment.hotelling(directions.T)
-        df = wishart - count + 1
-        return Wald(chi2, chi2 / count * df / wishart, count, df) if df > 0 else undefined
+        shrink, df = self._adjustment.jointly(directions.T)
+        return Wald(chi2, chi2 / count * shrink, count, df) if df > 0 else undefined
 
     @cached_property
     def _floor(self) -> float:
         meat = self.covariance.meat
         largest = 0.0 if meat is None else float(np.abs(meat).max(initial=0))
-        return _UNRESOLVED * max(largest, 1e-6 * self.covariance.scale)
+        return max(_UNRESOLVED * max(largest, 1e-6 * self.covariance.scale), self.covariance.noise)
 
     @property
-    def _adjustment(self) -> Adjustment:
+    def _adjustment(self) -> Adjustment | Satterthwaite:
         if self.covariance.adjustment is None:
             raise DataError(
                 "The degrees of freedom of a new CR2 test or interval need the fitted rows, which "
@@ -222,3 +261,43 @@ class Estimates:
         if blind is None:
             return np.zeros(len(q), dtype=bool)
         return np.asarray(np.abs(q @ blind.T).max(axis=1) > 1e-7 * column_norms(q.T))
+
+
+def two_sided(statistics: Vector, df: Vector | float) -> Vector:
+    """Return ``P(|T| > |statistic|)``."""
+    lower = -np.abs(statistics)
+    normal = np.isinf(df)
+    student = special.stdtr(np.where(normal, 1.0, df), lower)
+    return np.asarray(2 * np.where(normal, special.ndtr(lower), student))
+
+
+def critical(alpha: float, df: Vector | float) -> Vector:
+    """Return the number of standard errors in half of a ``1 - alpha`` interval."""
+    tail = check_probability("alpha", alpha) / 2
+    # Rows of a prediction mostly share their degrees of freedom, and this quantile is slow.
+    distinct, places = np.unique(df, return_inverse=True)
+    normal = np.isinf(distinct)
+    student = _student_quantile(np.where(normal, 1.0, distinct), tail)
+    return np.asarray(-np.where(normal, special.ndtri(tail), student)[places].reshape(np.shape(df)))
+
+
+def _student_quantile(df: Vector, tail: float) -> Vector:
+    # Older scipy gives nine digits; one Newton step supplies the rest.
+    t = special.stdtrit(df, tail)
+    log_density = -(df + 1) / 2 * np.log1p(t * t / df) - special.betaln(df / 2, 0.5)
+    return np.asarray(t - (special.stdtr(df, t) - tail) * np.sqrt(df) / np.exp(log_density))
+
+
+def warn_untestable(estimates: Estimates, what: str) -> None:
+    """Say why a test is NaN, unless the fit is perfect and has said so already."""
+    if not np.isnan(estimates.covariance.df):
+        warn(
+            f"The {estimates.covariance.kind} covariance cannot test {what}, so the result is "
+            "NaN. There are too few clusters for that, or it rests on a single row or cluster.",
+            RankWarning,
+        )
+
+
+def _unit_rows(q: Matrix) -> tuple[Matrix, Vector]:
+    lengths = column_norms(q.T)
+    return q / np.where(lengths > 0, lengths, 1.0)[:, None], lengths

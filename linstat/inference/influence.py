@@ -1,4 +1,4 @@
-"""What leaving out each row would do to a least-squares fit, in closed form."""
+"""The hat matrix, and what leaving out each row would do to a fit, in closed form."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -9,14 +9,20 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from linstat.arguments import check_probability
 from linstat.core.block import Block
 from linstat.core.solution import Solution
 from linstat.core.triangular import column_norms
-from linstat.core.types import Matrix, Vector
-from linstat.data.frames import is_dask
+from linstat.core.types import Indices, Matrix, Vector
+from linstat.data.frames import choose_subset, is_dask
+from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.derived import derived
+from linstat.exceptions import ArgumentError
 from linstat.inference.covariance import classical
+from linstat.inference.distributions import check_dense
+from linstat.inference.estimates import two_sided
+from linstat.inference.multiplicity import adjusted_pvalues, method_name
 
 
 class Deletion:
@@ -269,3 +275,75 @@ class Influence:
     def _values(self, name: str, columns: pd.Index | None = None) -> Any:
         values = self._sample.per_row(partial(_measure, self._solution, attrgetter(name)), columns)
         return values if is_dask(values) else np.asarray(values)
+
+
+def leverage(solution: Solution, block: Block) -> Vector:
+    """Return the diagonal of the whitened model's projection."""
+    q = block.whitener.whiten(solution.unwhitened(block))
+    return np.asarray(np.minimum(np.einsum("ij,ij->i", q, q), 1.0))
+
+
+def hat_block(sample: Sample, solution: Solution, rows: Any, columns: Any, what: str) -> Any:
+    """Return the chosen rows and columns of H."""
+    held = sample.rows(what)
+    down, across = _positions(rows, held), _positions(columns, held)
+    check_dense(what, len(down), len(across), "leverage for the diagonal, or hat_block for a part")
+    left, right = np.empty((len(down), solution.rank)), np.empty((len(across), solution.rank))
+    for block in held.blocks():
+        lefts, rights = (
+            (block.start <= at) & (at < block.start + len(block)) for at in (down, across)
+        )
+        if lefts.any() or rights.any():
+            u, whitener = solution.unwhitened(block), block.whitener
+            left[lefts] = u[down[lefts] - block.start]
+            right[rights] = whitener.whiten_transposed(whitener.whiten(u))[
+                across[rights] - block.start
+            ]
+    if not sample.design.labelled:
+        return left @ right.T
+    return pd.DataFrame(left @ right.T, held.index[down], held.index[across], copy=False)
+
+
+def _positions(chosen: Any, rows: Rows) -> Indices:
+    """Read a slice of whole numbers as positions, and anything else as labels or a mask."""
+    everything = np.arange(len(rows))
+    if isinstance(chosen, slice):
+        if all(isinstance(end, int | np.integer | None) for end in (chosen.start, chosen.stop)):
+            return everything[chosen]
+        return choose_subset(chosen, rows.index, "hat_block")
+    chosen = chosen if pd.api.types.is_list_like(chosen) else [chosen]
+    index = rows.index if rows.design.labelled else pd.RangeIndex(len(rows))
+    if pd.api.types.infer_dtype(chosen) == "integer" and not pd.api.types.is_numeric_dtype(index):
+        if np.max(np.abs(np.add(chosen, 0.5))) > len(rows):
+            raise ArgumentError(f"hat_block has only {len(rows):,} rows to choose from.")
+        return everything.take(np.asarray(chosen, dtype=np.intp))
+    return choose_subset(chosen, index, "hat_block")
+
+
+def outlier_test(
+    sample: Sample,
+    solution: Solution,
+    method: str,
+    alpha: float,
+    labels: Any,
+    order: bool,
+    cutoff: float | None,
+) -> Any:
+    """Test each externally studentised residual, allowing for the number of rows."""
+    name = method_name("method", method, tukey=False)
+    check_probability("alpha", alpha)
+    index = sample.rows("outlier_test").index
+    if labels is not None and len(labels) != len(index):
+        raise ArgumentError(f"labels must have an entry for each of the {len(index):,} rows used.")
+    residuals = Influence(sample, solution).resid_studentized_external
+    pvalues = two_sided(residuals, solution.df_resid - 1)
+    table = pd.DataFrame(
+        np.column_stack([residuals, pvalues, adjusted_pvalues(pvalues, name)]),
+        index=index.view() if labels is None else pd.Index(labels),
+        columns=["student_resid", "unadj_p", f"{method}(p)"],
+    )
+    if order:
+        table = table.iloc[np.argsort(-np.abs(residuals), kind="stable")]
+    if cutoff is not None:
+        table = table[table.iloc[:, -1].to_numpy() < cutoff]
+    return table if sample.design.labelled or labels is not None else table.to_numpy(copy=True)

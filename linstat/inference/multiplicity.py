@@ -7,7 +7,9 @@ from scipy import special
 
 from linstat.arguments import check_choice, check_probability
 from linstat.core.types import Vector
-from linstat.inference.tails import critical
+from linstat.inference.estimates import critical
+
+_TAIL_KNOTS = 1000
 
 
 def _sidak(p: Vector, count: Vector | int) -> Vector:
@@ -71,7 +73,17 @@ def pairwise_pvalues(
     """Return the adjusted p-values of all differences between some `means`."""
     if method != "tukey":
         return adjusted_pvalues(pvalues, method)
-    return np.array([tukey_tail(abs(t), means, d) for t, d in zip(statistics, df, strict=True)])
+    sizes, known = np.abs(statistics), np.isfinite(statistics)
+    if known.sum() <= 2 * _TAIL_KNOTS or not np.allclose(df[known], df[known][0], 1e-9, 0):
+        return np.array([tukey_tail(t, means, d) for t, d in zip(sizes, df, strict=True)])
+    from scipy.interpolate import make_interp_spline
+
+    # The log of the tail is smooth, so many pairs can share a few of these integrals.
+    knots = np.linspace(0, np.arcsinh(sizes[known].max()) + 0.1, _TAIL_KNOTS)
+    tails = np.array([tukey_tail(t, means, df[known][0]) for t in np.sinh(knots)])
+    spline = make_interp_spline(knots[tails > 1e-300], np.log(tails[tails > 1e-300]), k=5)
+    logs = np.nan_to_num(spline(np.arcsinh(sizes), extrapolate=False), nan=-np.inf)
+    return np.where(np.isnan(sizes), np.nan, np.minimum(np.exp(logs), 1.0))
 
 
 def pairwise_critical(alpha: float, df: Vector, method: str, means: int) -> Vector:

@@ -14,7 +14,7 @@ from linstat.core.types import Matrix, Vector
 from linstat.data.frames import is_dask
 from linstat.data.new_data import map_new
 from linstat.data.sample import Sample
-from linstat.inference.plotted_rows import plotted_rows
+from linstat.inference.plotting.digest import plotted_rows
 from linstat.stored import stored
 
 _COLUMNS = ["t2", "q", "t2_limit", "q_limit"]

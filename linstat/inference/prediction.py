@@ -14,7 +14,7 @@ from linstat.data.frames import align, is_dask, uncovered_error
 from linstat.data.new_data import map_new, new_frame, read_new, with_weights
 from linstat.data.sample import Sample, label_rows
 from linstat.exceptions import ArgumentError, DataError, warn
-from linstat.inference.tails import critical
+from linstat.inference.estimates import critical
 
 _COLUMNS = ["mean", "var_mean", "var_noise", "df"]
 

@@ -1,13 +1,19 @@
-"""What every regression model, and every regression's results, have in common."""
+"""What every regression model, and every regression's results, have in common.
 
-from collections.abc import Callable
+Whatever a model or a fit has without an underscore is public for good. So other modules reach what
+is inside one through the functions here, such as `sample_of`.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, ClassVar
+from functools import partial, wraps
+from typing import IO, TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from linstat.arguments import check_count
 from linstat.core.block import Block
 from linstat.core.factor import Factor, factorise_arrays
 from linstat.core.rule import Rule
@@ -18,8 +24,38 @@ from linstat.data.frames import plural
 from linstat.data.new_data import map_new
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
-from linstat.regression.plots import ResidualPlots
+from linstat.inference.plotting.residuals import ResidualRows, standardised_rows
+from linstat.report.summary import Facts, summarise
+from linstat.report.tables import Summary
 from linstat.storage import archive
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+M = TypeVar("M")
+P = ParamSpec("P")
+
+Scope = int | Mapping[str, object] | None
+
+
+class FromFormula(Generic[P]):
+    """A class's ``from_formula``, which is its family's lower-case function."""
+
+    def __init__(self, function: Callable[P, object]) -> None:
+        self._function = function
+
+    def __get__(self, instance: object, owner: type[M]) -> Callable[P, M]:
+        @wraps(self._function, assigned=())
+        def from_formula(*args: P.args, **kwargs: P.kwargs) -> M:
+            # The owner may be a user's subclass.
+            model = object.__new__(owner)
+            vars(model).update(vars(self._function(*args, **kwargs)))
+            return model
+
+        name = self._function.__name__
+        from_formula.__doc__ = f"Make the model from a formula, as `linstat.{name}` does."
+        return from_formula
 
 
 class Model(archive.Picklable):
@@ -27,7 +63,11 @@ class Model(archive.Picklable):
 
     _sample: Sample
 
-    _name: ClassVar[str]
+    # For summaries, where it is not the name of the class.
+    _name: ClassVar[str] = ""
+
+    def __init__(self, sample: Sample) -> None:
+        self._hold(sample)
 
     @property
     def formula(self) -> str | None:
@@ -62,18 +102,18 @@ class Model(archive.Picklable):
         return response.name
 
     def __repr__(self) -> str:
-        return f"<{self._name} model of {self._described()}; call .fit()>"
+        return f"<{family_name(self)} model of {described(self)}; call .fit()>"
 
-    def _described(self) -> str:
-        columns = plural(len(self.exog_names), "column")
-        return shorten(self.formula or f"{self.endog_names} on {columns}")
+    def _hold(self, sample: Sample, *settings: Any) -> None:
+        """Check and keep the data and the settings, whether they came by formula or as arrays."""
+        self._sample = sample
 
     def __has_rows__(self) -> bool:
         return self._sample.in_memory
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RegressionResults(ResidualPlots, archive.Saveable):
+class RegressionResults(archive.Saveable):
     """A fitted regression. Values by row are on the frame's index, and lazy for a Dask frame."""
 
     model: Model
@@ -137,17 +177,82 @@ class RegressionResults(ResidualPlots, archive.Saveable):
         """Return a frame with a row for each coefficient."""
         return pd.DataFrame({"coef": self._rule.params()}, index=self._design.index.view())
 
+    def save(self, path: str | os.PathLike[str] | IO[bytes], remove_data: bool = False) -> None:
+        """Write the fit to a file that `linstat.load` opens in this and any later release.
+
+        Parameters
+        ----------
+        path : str, path or binary file
+            Where to write. If saving fails, a file that is already there stays as it was.
+        remove_data : bool
+            Keep no rows. The fit still predicts and prints its summary. The rows of a Dask frame
+            are never saved.
+        """
+        archive.save(self, path, remove_data=remove_data or not self._has_storable_rows())
+
+    def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
+        """Draw `plot_residuals`, `plot_qq`, `plot_scale_location` and a fourth panel.
+
+        For least squares the fourth is `plot_resid_leverage`. For other fits it is the response
+        against the fitted values, where shrinkage shows as a slope above one.
+
+        Parameters
+        ----------
+        labels : int
+            How many of the most extreme rows to label by their index, in each panel.
+        fig : Figure, optional
+            An empty figure, or one with four axes.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
+        >>> [ax.get_title() for ax in fit.plot_diagnostics().axes]
+        ['Residuals against fitted', 'Normal Q-Q', 'Scale-location', 'Residuals against leverage']
+        """
+        from linstat.report.plots import residuals as residual_plots
+
+        return residual_plots.diagnostics(fig, self._residual_rows(labels), labels)
+
+    def plot_residuals(self, *, labels: int = 3, ax: "Axes | None" = None) -> "Figure":
+        """Plot ``sqrt(weight) * resid`` against the fitted values, with a lowess smoother.
+
+        A bend in the smoother points to a missing term. The `labels` largest residuals are named.
+        """
+        from linstat.report.plots import residuals as residual_plots
+
+        return residual_plots.residuals(ax, self._residual_rows(labels), labels)
+
+    def plot_qq(self, *, labels: int = 3, ax: "Axes | None" = None) -> "Figure":
+        """Plot the ordered, scaled residuals against normal quantiles.
+
+        About 95% of normal samples lie wholly inside the envelope. Least squares studentises each
+        residual; other fits divide by the root mean square. The `labels` largest are named.
+        """
+        from linstat.report.plots import residuals as residual_plots
+
+        return residual_plots.qq(ax, self._residual_rows(labels), labels)
+
+    def plot_scale_location(self, *, labels: int = 3, ax: "Axes | None" = None) -> "Figure":
+        """Plot the square root of each scaled residual's size against the fitted values.
+
+        A trend means that the variance changes with the mean. The `labels` largest are named.
+        """
+        from linstat.report.plots import residuals as residual_plots
+
+        return residual_plots.scale_location(ax, self._residual_rows(labels), labels)
+
     def __repr__(self) -> str:
-        name, described = self.model._name, self.model._described()
-        return f"<{name} fit of {described}: {plural(self.nobs, 'row')}; see .summary()>"
+        name, formula = family_name(self.model), described(self.model)
+        return f"<{name} fit of {formula}: {plural(self.nobs, 'row')}; see .summary()>"
 
     @property
     def _sample(self) -> Sample:
-        return self.model._sample
+        return sample_of(self.model)
 
     @property
     def _design(self) -> Design:
-        return self.model._sample.design
+        return self._sample.design
 
     @property
     def _notes(self) -> list[str]:
@@ -167,8 +272,57 @@ class RegressionResults(ResidualPlots, archive.Saveable):
         """Return the function that predicts blocks of `exog`."""
         return self._rule.fitted
 
-    def __has_rows__(self) -> bool:
+    def _summary(
+        self,
+        title: str,
+        facts: Facts,
+        table: pd.DataFrame,
+        notes: Sequence[str] = (),
+        **layout: Any,
+    ) -> Summary:
+        """Return the summary of a coefficient `table`, after the facts and notes of every fit."""
+        shared = [
+            ("Dep. Variable", self.model.endog_names),
+            ("No. Observations", self.nobs),
+            ("Predictors", len(self._design.predictors)),
+        ]
+        return summarise(title, [*shared, *facts], table, [*self._notes, *notes], **layout)
+
+    def _residual_rows(self, labels: int) -> ResidualRows:
+        check_count("labels", labels, 0)
+        return self._digest_residuals()
+
+    def _digest_residuals(self) -> ResidualRows:
+        return standardised_rows(self._sample, self._rule)
+
+    def _has_storable_rows(self) -> bool:
         return self._sample.in_memory
+
+
+Built = TypeVar("Built", bound=Model)
+
+
+def build(cls: type[Built], sample: Sample, *settings: object) -> Built:
+    """Return the model of a prepared sample, without the constructor that reads arrays."""
+    model = object.__new__(cls)
+    model._hold(sample, *settings)
+    return model
+
+
+def sample_of(owner: Model | RegressionResults) -> Sample:
+    """Return the data of a model or a fit."""
+    return owner._sample
+
+
+def family_name(model: Model) -> str:
+    """Return what summaries and errors call the model."""
+    return model._name or type(model).__name__
+
+
+def described(model: Model) -> str:
+    """Return the formula, or the size of the arrays, short enough for one line."""
+    columns = plural(len(model.exog_names), "column")
+    return shorten(model.formula or f"{model.endog_names} on {columns}")
 
 
 def _residuals_and_response(rule: Rule, block: Block) -> Factor:

@@ -1,22 +1,31 @@
 """Bayesian linear regression with a normal prior."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from linstat.arguments import check_choice, check_positive
+from linstat.core.block import Block
 from linstat.core.evidence import log_evidence, maximise_evidence
 from linstat.core.penalty import Problem, rule_with_constant, with_constant
 from linstat.core.posterior import Posterior
 from linstat.core.ridge import Spectrum
+from linstat.core.rule import Rule
 from linstat.core.triangular import column_norms
+from linstat.core.types import Vector
 from linstat.data import prepare
 from linstat.data.sample import Sample
+from linstat.derived import derived
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
-from linstat.models.base import Model
+from linstat.inference.distributions import Normal
+from linstat.inference.estimates import Linear
+from linstat.inference.prediction import Prediction, predict_with_intervals
+from linstat.models.base import FromFormula, Model, RegressionResults, Scope, build
 from linstat.models.penalised.shrinkage import check_problem, is_perfect, named
-from linstat.regression.bayesian_results import BayesResults
+from linstat.report.tables import Summary
 from linstat.stored import stored
 from linstat.tuning.folds import short_factor
 
@@ -37,6 +46,52 @@ _VANISHING = {
 }
 _UNEVEN = 10
 _EXTREME = 1e130
+
+
+def bayes(
+    formula: str,
+    data: Any,
+    prior_sd: float | None = None,
+    sigma2: float | None = None,
+    penalize_intercept: bool = False,
+    *,
+    subset: Any = None,
+    missing: str = "drop",
+    eval_env: Scope = None,
+) -> "Bayes":
+    """Bayesian regression, with errors ``N(0, sigma2)`` and the prior ``b ~ N(0, prior_sd^2 I)``.
+
+    With ``l = sigma2 / prior_sd^2`` the posterior is normal, with mean ``(X'X + l I)^-1 X'y`` and
+    covariance ``sigma2 (X'X + l I)^-1``. There may be more columns than rows.
+
+    Parameters
+    ----------
+    formula : str
+        As for `linstat.ols`. Columns are not scaled, so the prior is in their own units.
+    data : frame
+        A pandas, polars or Dask frame, or a dict of columns.
+    prior_sd, sigma2 : float, optional
+        The prior's standard deviation and the error variance. Those left out are chosen by
+        maximising the marginal likelihood.
+    penalize_intercept : bool
+        Give the intercept the same prior. By default its prior is flat.
+    subset, missing, eval_env
+        As for `linstat.ols`.
+
+    Returns
+    -------
+    Bayes
+
+    Examples
+    --------
+    >>> from linstat import bayes, datasets
+    >>> fit = bayes("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
+    >>> fit.conf_int().loc["flipper_length_mm"].round(1).tolist()
+    [46.7, 52.6]
+    """
+    options = prepare.Options(prepare.check_missing(missing), subset=subset)
+    sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+    return build(Bayes, sample, prior_sd, sigma2, penalize_intercept)
 
 
 @stored("bayes_model")
@@ -66,6 +121,7 @@ class Bayes(Model):
     _penalize_intercept: bool
 
     _name = "Bayes"
+    from_formula = FromFormula(bayes)
 
     def __init__(
         self,
@@ -84,27 +140,7 @@ class Bayes(Model):
         sample = prepare.from_arrays(endog, exog, options, intercept=intercept)
         self._hold(sample, prior_sd, sigma2, penalize_intercept)
 
-    @classmethod
-    def from_formula(
-        cls,
-        formula: str,
-        data: Any,
-        prior_sd: float | None = None,
-        sigma2: float | None = None,
-        penalize_intercept: bool = False,
-        *,
-        subset: Any = None,
-        missing: str = "drop",
-        eval_env: int | Mapping[str, Any] | None = None,
-    ) -> Self:
-        """Make the model from a formula, as `linstat.bayes` does."""
-        options = prepare.Options(prepare.check_missing(missing), subset=subset)
-        sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
-        model = cls.__new__(cls)
-        model._hold(sample, prior_sd, sigma2, penalize_intercept)
-        return model
-
-    def fit(self) -> BayesResults:
+    def fit(self) -> "BayesResults":
         """Return the posterior, after choosing by the evidence any variance that was left out."""
         problem, total, notes = self._problem()
         spectrum = Spectrum.of(problem.x, problem.y)
@@ -197,54 +233,141 @@ class Bayes(Model):
         return best.sigma2, best.prior_sd, notes
 
 
-def bayes(
-    formula: str,
-    data: Any,
-    prior_sd: float | None = None,
-    sigma2: float | None = None,
-    penalize_intercept: bool = False,
-    *,
-    subset: Any = None,
-    missing: str = "drop",
-    eval_env: int | Mapping[str, Any] | None = None,
-) -> Bayes:
-    """Bayesian regression, with errors ``N(0, sigma2)`` and the prior ``b ~ N(0, prior_sd^2 I)``.
-
-    With ``l = sigma2 / prior_sd^2`` the posterior is normal, with mean ``(X'X + l I)^-1 X'y`` and
-    covariance ``sigma2 (X'X + l I)^-1``. There may be more columns than rows.
-
-    Parameters
-    ----------
-    formula : str
-        As for `linstat.ols`. Columns are not scaled, so the prior is in their own units.
-    data : frame
-        A pandas, polars or Dask frame, or a dict of columns.
-    prior_sd, sigma2 : float, optional
-        The prior's standard deviation and the error variance. Those left out are chosen by
-        maximising the marginal likelihood.
-    penalize_intercept : bool
-        Give the intercept the same prior. By default its prior is flat.
-    subset, missing, eval_env
-        As for `linstat.ols`.
-
-    Returns
-    -------
-    Bayes
+@stored("bayes_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class BayesResults(RegressionResults):
+    """A normal posterior. `params` is its mean, which is also its mode (the MAP estimate).
 
     Examples
     --------
     >>> from linstat import bayes, datasets
     >>> fit = bayes("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
-    >>> fit.conf_int().loc["flipper_length_mm"].round(1).tolist()
-    [46.7, 52.6]
+    >>> print(f"{fit.posterior.marginal('flipper_length_mm').sf(50):.2f}")
+    0.41
     """
-    return Bayes.from_formula(
-        formula,
-        data,
-        prior_sd,
-        sigma2,
-        penalize_intercept,
-        subset=subset,
-        missing=missing,
-        eval_env=eval_env,
-    )
+
+    model: Bayes
+    _posterior: Posterior
+    _sigma2: float
+    _log_evidence: float
+    _df_effective: float
+    _squares: tuple[float, float]
+
+    @property
+    def prior_sd(self) -> float:
+        """The prior's standard deviation, as given or as chosen by the evidence."""
+        return self._posterior.unseen
+
+    @property
+    def sigma2(self) -> float:
+        """The error variance, as given or as chosen by the evidence."""
+        return self._sigma2
+
+    @property
+    def log_evidence(self) -> float:
+        """The log marginal likelihood. A flat prior on the intercept counts as density 1."""
+        return self._log_evidence
+
+    @property
+    def df_effective(self) -> float:
+        """``sum(d^2 / (d^2 + l))``: how many directions the data decide, rather than the prior."""
+        return self._df_effective
+
+    @derived
+    def posterior(self) -> Normal:
+        """The joint law of the coefficients, given the data."""
+        index = self._design.index if self._design.labelled else None
+        return Normal(
+            "the coefficients, given the data", self._rule.params(), self._posterior, index
+        )
+
+    @derived
+    def bse(self) -> Any:
+        """The coefficients' posterior standard deviations."""
+        return self.posterior.std
+
+    def conf_int(self, alpha: float = 0.05) -> Any:
+        """Return the central ``1 - alpha`` credible interval of each coefficient."""
+        return self._coefficients.conf_int(self._design, alpha)
+
+    def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return each posterior mean, standard deviation and ``1 - alpha`` credible interval."""
+        return self._coefficients.table(self._design.index, alpha, tests=False)
+
+    def get_prediction(
+        self, exog: Any = None, transform: bool = True, weights: Any = None, row_labels: Any = None
+    ) -> Prediction:
+        """Return the posterior of each row's mean, and the predictive law of its response.
+
+        Parameters
+        ----------
+        exog, transform
+            As for `predict`.
+        weights : column name, Series or array, optional
+            A new row's error has variance ``sigma2 / weight``.
+        row_labels : sequence, optional
+            Labels for the rows of the result.
+
+        Examples
+        --------
+        >>> from linstat import bayes, datasets
+        >>> fit = bayes("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
+        >>> fit.get_prediction({"flipper_length_mm": [200]}).conf_int(obs=True).round(-1)
+        array([[3380., 4930.]])
+        """
+        constant = self._design.intercept and not self._posterior.centring.intercept
+        moments = partial(_moments, self._rule, self._posterior, self.sigma2, constant)
+        return predict_with_intervals(
+            self._sample, moments, exog, transform=transform, weights=weights, row_labels=row_labels
+        )
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the prior, the evidence and the ``1 - alpha`` credible intervals."""
+        facts = [
+            ("Effective Df", self.df_effective),
+            ("prior_sd", f"{self.prior_sd:.6g}"),
+            ("sigma2", f"{self.sigma2:.6g}"),
+            ("Log evidence", self.log_evidence),
+            ("R-squared" if self._design.intercept else "R-squared (uncentered)", self.rsquared),
+        ]
+        table = self.coef_table(alpha)
+        importance = (table["coef"] / table["se"]).to_numpy()
+        table = table.rename(columns={"se": "post. sd"})
+        title = "Bayesian Regression Results"
+        return self._summary(
+            title, facts, table, self._meaning(), alpha=alpha, importance=importance
+        )
+
+    @property
+    def _sums_of_squares(self) -> tuple[float, float]:
+        return self._squares
+
+    @property
+    def _coefficients(self) -> Linear:
+        means = self._rule.params()
+        return Linear(means, np.asarray(self.bse), np.full(len(means), np.inf))
+
+    def _meaning(self) -> list[str]:
+        prior = "each coefficient"
+        if self._posterior.centring.intercept:
+            prior = "each slope, and is flat on the intercept"
+        notes = [
+            "coef is the posterior mean and mode, which minimises RSS/sigma2 + |b|^2/prior_sd^2. "
+            f"The prior is N(0, prior_sd^2) in the data's own units on {prior}.",
+            "The intervals are credible intervals: each holds its coefficient with that "
+            "probability, given the data and this prior.",
+        ]
+        if chosen := [
+            name for name in ("prior_sd", "sigma2") if vars(self.model)[f"_{name}"] is None
+        ]:
+            notes.append(
+                f"Chosen by maximising the evidence, then treated as known: {', '.join(chosen)}."
+            )
+        return notes
+
+
+def _moments(
+    rule: Rule, posterior: Posterior, sigma2: float, constant: bool, block: Block
+) -> tuple[Vector, Vector, float, float]:
+    x = np.insert(block.x, 0, 1.0, axis=1) if constant else block.x
+    return rule.fitted(block), posterior.variances(x), sigma2, np.inf

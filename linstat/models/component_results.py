@@ -15,7 +15,7 @@ from linstat.core.types import Matrix, Vector
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError
 from linstat.inference.outliers import Monitor
-from linstat.inference.plotted_rows import plotted_rows
+from linstat.inference.plotting.digest import plotted_rows
 from linstat.inference.prediction import Prediction, predict_with_intervals
 from linstat.models.base import RegressionResults
 from linstat.report.component_views import OutlierViews

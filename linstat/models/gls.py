@@ -9,22 +9,68 @@ import pandas as pd
 
 from linstat.arguments import check_choice
 from linstat.core import correlation as profiles
+from linstat.core.correlation import Correlation
 from linstat.core.types import Indices
 from linstat.core.whiten import Autoregressive, Exchangeable
+from linstat.data import prepare
 from linstat.data.error_covariance import as_weights, is_matrix, with_dense
 from linstat.data.frames import is_dask
-from linstat.data.sample import MemorySample
+from linstat.data.sample import MemorySample, Sample
 from linstat.derived import CACHE
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
-from linstat.models.least_squares import ALGORITHMS, LinearModel, Scope, options
-from linstat.regression.least_squares_results import LeastSquaresResults
-from linstat.regression.solving import warn_of_degeneracy
+from linstat.inference.covariance import covariance_of_fit, with_uncertainty
+from linstat.inference.working import solve_sample, warn_of_degeneracy
+from linstat.models.base import FromFormula, Scope, build, sample_of
+from linstat.models.least_squares import LeastSquaresResults
+from linstat.models.normal import ALGORITHMS, LinearModel, data_options
 from linstat.stored import stored
 
 _STRUCTURES: dict[str, Any] = {
     "ar1": (Autoregressive, profiles.autoregressive_profile),
     "exchangeable": (Exchangeable, profiles.exchangeable_profile),
 }
+
+
+def gls(
+    formula: str,
+    data: Any,
+    *,
+    subset: Any = None,
+    sigma: Any = None,
+    correlation: str | None = None,
+    groups: Any = None,
+    missing: str = "drop",
+    eval_env: Scope = None,
+) -> "GLS":
+    """Make a generalised least-squares model, whose errors have covariance ``scale * S``.
+
+    Parameters
+    ----------
+    formula, data, subset, missing, eval_env
+        As for `ols`. The data must be in memory.
+    sigma : matrix or vector, optional
+        A known S, or its diagonal, with an entry for each row of `data`. Labels are matched on
+        the index, and a vector may be a column name.
+    correlation : {"ar1", "exchangeable"}, optional
+        Estimate S instead. Two rows of a group have correlation ``rho ** k`` if they are k steps
+        apart in the frame's order, or ``rho`` wherever they are. This takes O(n) memory.
+    groups : column name, Series or array, optional
+        Rows of different groups are uncorrelated.
+
+    Returns
+    -------
+    GLS
+
+    Examples
+    --------
+    >>> from linstat import datasets, gls
+    >>> model = gls("invest ~ value", datasets.load("grunfeld"), correlation="ar1", groups="firm")
+    >>> round(model.fit().rho, 3)
+    0.973
+    """
+    wanted = data_options(missing, subset, _weights(data, sigma, correlation, groups))
+    sample = prepare.from_formula(formula, data, wanted, eval_env=eval_env)
+    return build(GLS, sample, sigma, correlation, groups)
 
 
 @stored("gls_model")
@@ -65,27 +111,10 @@ class GLS(LinearModel):
         subset: Any = None,
     ) -> None:
         weights = _weights(exog, sigma, correlation, groups)
-        self._read_arrays(endog, exog, options(missing, subset, weights), hasconst)
-        self._correlate(sigma, correlation, groups)
+        self._read_arrays(endog, exog, data_options(missing, subset, weights), hasconst)
+        self._hold(self._sample, sigma, correlation, groups)
 
-    @classmethod
-    def from_formula(
-        cls,
-        formula: str,
-        data: Any,
-        *,
-        subset: Any = None,
-        sigma: Any = None,
-        correlation: str | None = None,
-        groups: Any = None,
-        missing: str = "drop",
-        eval_env: Scope = None,
-    ) -> Self:
-        """Make the model from a formula, as `linstat.gls` does."""
-        weights = _weights(data, sigma, correlation, groups)
-        model = cls._of_formula(formula, data, options(missing, subset, weights), eval_env)
-        model._correlate(sigma, correlation, groups)
-        return model
+    from_formula = FromFormula(gls)
 
     def fit(
         self,
@@ -110,15 +139,27 @@ class GLS(LinearModel):
         """
         method = method.lower() if isinstance(method, str) else method
         check_choice("method", method, ("reml", "ml", *(() if self._structure else ALGORITHMS)))
-        model, rho, warnings = self._estimate(method) if self._structure else (self, None, [])
-        warnings += warn_of_degeneracy(model._sample, model._solution)
-        estimation = (None if rho is None else method, rho)
-        return LeastSquaresResults._of(
-            model, model._solution, warnings, cov_type, cov_kwds, use_t, estimation
+        model, found, warnings = self._estimate(method) if self._structure else (self, None, [])
+        sample = sample_of(model)
+        solution = self._solution if found is None else solve_sample(sample)
+        warnings += warn_of_degeneracy(sample, solution)
+        covariance = covariance_of_fit(sample, solution, cov_type, cov_kwds, use_t)
+        if found is None:
+            return LeastSquaresResults(model, solution, warnings, covariance)
+        # With one series, tests keep the residual degrees of freedom, as R's nlme has them.
+        has_groups = np.any(self._groups) and solution.rank == self.rank
+        uncertainty = found.uncertainty if has_groups else None
+        covariance = with_uncertainty(covariance, uncertainty)
+        return LeastSquaresResults(
+            model, solution, warnings, covariance, method, found.rho, uncertainty
         )
 
-    def _correlate(self, sigma: Any, correlation: str | None, groups: Any) -> None:
-        sample, self._structure, self._groups = self._sample, correlation, None
+    @property
+    def _correlation(self) -> tuple[str | None, Indices | None]:
+        return self._structure, self._groups
+
+    def _hold(self, sample: Sample, sigma: Any, correlation: str | None, groups: Any) -> None:
+        self._sample, self._structure, self._groups = sample, correlation, None
         assert isinstance(sample, MemorySample)
         if is_matrix(sigma):
             self._sample = with_dense(sample, sigma)
@@ -128,14 +169,15 @@ class GLS(LinearModel):
         elif correlation is not None:
             self._groups = np.zeros(sample.nobs, dtype=np.intp)
 
-    def _estimate(self, method: str) -> tuple[Self, float, list[str]]:
+    def _estimate(self, method: str) -> tuple[Self, Correlation, list[str]]:
         """Return the model at the best rho, that rho, and the notes about it."""
         rows, groups = self._sample.rows("Estimating a correlation"), self._groups
         sample, start = self._sample, self._solution
         assert isinstance(sample, MemorySample)
         assert groups is not None
         if rows.correlation is not None:
-            return self._at(sample.with_rows(correlation=None))._estimate(method)
+            sample = sample.with_rows(correlation=None)
+            rows, start = sample.rows(), solve_sample(sample)
         if start.is_perfect or start.df_resid < 2 or groups.max() + 1 == len(groups):
             raise DataError(
                 "A correlation cannot be estimated: that needs residuals, and a group with at "
@@ -165,17 +207,17 @@ class GLS(LinearModel):
                 "such a gap as one step apart."
             )
             notes.append(warn(message))
-        return self._at(sample.with_rows(correlation=whitener(found.rho, groups))), found.rho, notes
+        return self._at(sample.with_rows(correlation=whitener(found.rho, groups))), found, notes
 
     def _at(self, sample: MemorySample) -> Self:
         model = copy.copy(self)
         vars(model).pop(CACHE, None)
-        model._sample = sample
+        vars(model)["_sample"] = sample
         return model
 
     def __without_rows__(self) -> Self:
         model = copy.copy(self)
-        model._groups = None
+        vars(model)["_groups"] = None
         return model
 
 
@@ -197,52 +239,3 @@ def _weights(data: Any, sigma: Any, correlation: str | None, groups: Any) -> Any
             "told from the intercept."
         )
     return None if sigma is None or is_matrix(sigma) else as_weights(sigma, data)
-
-
-def gls(
-    formula: str,
-    data: Any,
-    *,
-    subset: Any = None,
-    sigma: Any = None,
-    correlation: str | None = None,
-    groups: Any = None,
-    missing: str = "drop",
-    eval_env: Scope = None,
-) -> GLS:
-    """Make a generalised least-squares model, whose errors have covariance ``scale * S``.
-
-    Parameters
-    ----------
-    formula, data, subset, missing, eval_env
-        As for `ols`. The data must be in memory.
-    sigma : matrix or vector, optional
-        A known S, or its diagonal, with an entry for each row of `data`. Labels are matched on
-        the index, and a vector may be a column name.
-    correlation : {"ar1", "exchangeable"}, optional
-        Estimate S instead. Two rows of a group have correlation ``rho ** k`` if they are k steps
-        apart in the frame's order, or ``rho`` wherever they are. This takes O(n) memory.
-    groups : column name, Series or array, optional
-        Rows of different groups are uncorrelated.
-
-    Returns
-    -------
-    GLS
-
-    Examples
-    --------
-    >>> from linstat import datasets, gls
-    >>> model = gls("invest ~ value", datasets.load("grunfeld"), correlation="ar1", groups="firm")
-    >>> round(model.fit().rho, 3)
-    0.973
-    """
-    return GLS.from_formula(
-        formula,
-        data,
-        subset=subset,
-        sigma=sigma,
-        correlation=correlation,
-        groups=groups,
-        missing=missing,
-        eval_env=eval_env,
-    )

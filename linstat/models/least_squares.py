@@ -1,329 +1,527 @@
-"""Ordinary and weighted least squares."""
+"""The results of ols, wls and gls, and the analysis of variance within and between them."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
-from linstat.arguments import check_choice
+import numpy as np
+import pandas as pd
+
+from linstat.arguments import check_choice, check_positive, check_probability
+from linstat.core.block import Block
+from linstat.core.small_sample import Satterthwaite
 from linstat.core.solution import Solution
 from linstat.core.types import Matrix, Vector
-from linstat.data import prepare
-from linstat.derived import derived
-from linstat.exceptions import ArgumentError, DataError
-from linstat.models.base import Model
-from linstat.regression.least_squares_results import LeastSquaresResults
-from linstat.regression.solving import MAX_COLUMNS, solve_sample, warn_of_degeneracy
+from linstat.derived import derived, kept
+from linstat.exceptions import ArgumentError
+from linstat.inference.anova import anova_table
+from linstat.inference.assumptions import Shape, assumptions_table
+from linstat.inference.auxiliary import checked_lags
+from linstat.inference.comparison import (
+    Compared,
+    FComparison,
+    LRComparison,
+    compare_f,
+    compare_lr,
+    nested_table,
+)
+from linstat.inference.covariance import classical, estimate_covariance, with_uncertainty
+from linstat.inference.estimates import Covariance, Estimates, Wald
+from linstat.models.base import family_name, sample_of
+from linstat.models.linear import working_of
+from linstat.models.normal import NormalResults, correlation_of
+from linstat.models.wald import estimates_of
+from linstat.report.summary import Facts, summarise, with_frames
+from linstat.report.tables import Summary, facts_table
 from linstat.stored import stored
 
-# statsmodels' choices of algorithm. linstat accepts both and picks its own.
-ALGORITHMS = ("pinv", "qr")
-
-Scope = int | Mapping[str, Any] | None
+_TYPES: dict[object, int] = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 
 
-def options(missing: str, subset: Any, weights: Any = None) -> prepare.Options:
-    """Return how least squares wants its data."""
-    return prepare.Options(prepare.check_missing(missing), "", subset, weights, MAX_COLUMNS)
-
-
-class LinearModel(Model):
-    """A model whose coefficients are those of least squares."""
-
-    @property
-    def wexog(self) -> Matrix:
-        """The whitened design matrix."""
-        return self._sample.rows("wexog").whitener.whiten(self.exog)
-
-    @property
-    def wendog(self) -> Vector:
-        """The whitened response."""
-        return self._sample.rows("wendog").whitener.whiten(self.endog)
-
-    @property
-    def rank(self) -> int:
-        """The rank of the design."""
-        return self._solution.rank
-
-    @property
-    def k_constant(self) -> int:
-        """1 if the design spans a constant, else 0."""
-        return self._solution.basis.constant
-
-    @property
-    def df_model(self) -> int:
-        """The rank, not counting a constant."""
-        return self.rank - self.k_constant
-
-    @property
-    def df_resid(self) -> int:
-        """The number of rows less the rank."""
-        return self._solution.df_resid
-
-    @derived
-    def _solution(self) -> Solution:
-        return solve_sample(self._sample)
-
-    def _read_arrays(
-        self, endog: Any, exog: Any, wanted: prepare.Options, hasconst: bool | None
-    ) -> None:
-        self._sample = prepare.from_arrays(endog, exog, wanted, intercept=False)
-        if check_choice("hasconst", hasconst, (None, True, False)) is None:
-            return
-        if hasconst != self.k_constant:
-            raise DataError(
-                f"hasconst={hasconst}, but the columns span {'no' if hasconst else 'a'} constant. "
-                "Leave hasconst out: it is found from the data."
-            )
-
-    @classmethod
-    def _of_formula(cls, formula: str, data: Any, wanted: prepare.Options, eval_env: Scope) -> Self:
-        model = cls.__new__(cls)
-        model._sample = prepare.from_formula(formula, data, wanted, eval_env=eval_env)
-        return model
-
-
-class _Independent(LinearModel):
-    """What OLS and WLS share."""
-
-    def fit(
-        self,
-        method: str = "pinv",
-        cov_type: str = "nonrobust",
-        cov_kwds: Mapping[str, Any] | None = None,
-        use_t: bool | None = None,
-    ) -> LeastSquaresResults:
-        """Minimise the weighted sum of squared residuals.
-
-        Parameters
-        ----------
-        method : {"pinv", "qr"}
-            For ported code. Both give the same answer, by the algorithm that suits the data.
-        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster", "CR2", "fixed scale"}
-            The covariance behind every later error, test and interval.
-        cov_kwds : dict, optional
-            ``groups`` for "cluster" and "CR2": a column name, Series or array, or for "cluster"
-            two of them. ``maxlags`` and ``kernel`` for "HAC", ``scale`` for "fixed scale", and
-            statsmodels' ``use_correction`` and ``df_correction``.
-        use_t : bool, optional
-            Use Student's t. By default True for "nonrobust" and "CR2", and otherwise False.
-
-        Returns
-        -------
-        LeastSquaresResults
-
-        Examples
-        --------
-        >>> from linstat import datasets, ols
-        >>> model = ols("invest ~ value", datasets.load("grunfeld"))
-        >>> model.fit(cov_type="cluster", cov_kwds={"groups": "firm"}).bse.round(3).tolist()
-        [12.266, 0.014]
-        """
-        check_choice("method", method, ALGORITHMS)
-        warnings = warn_of_degeneracy(self._sample, self._solution)
-        return LeastSquaresResults._of(self, self._solution, warnings, cov_type, cov_kwds, use_t)
-
-    def fit_regularized(
-        self,
-        method: str = "elastic_net",
-        alpha: Any = 0.0,
-        L1_wt: float = 1.0,
-        start_params: Any = None,
-        profile_scale: bool = False,
-        refit: bool = False,
-        *,
-        maxiter: int | None = None,
-        cnvrg_tol: float | None = None,
-        zero_tol: float | None = None,
-    ) -> Any:
-        """Fit statsmodels' elastic net, for ported code. New code should use `linstat.elastic_net`.
-
-        It minimises ``RSS / (2n) + alpha * (L1_wt * |b|_1 + (1 - L1_wt) / 2 * |b|_2^2)``.
-        """
-        from linstat.regression.regularized import fit_regularized
-
-        given = (method, alpha, L1_wt, start_params, profile_scale, refit)
-        return fit_regularized(
-            self, *given, maxiter=maxiter, cnvrg_tol=cnvrg_tol, zero_tol=zero_tol
-        )
-
-
-@stored("ols_model")
-class OLS(_Independent):
-    """Ordinary least squares from arrays: ``y = X b + e``, with independent errors of one variance.
-
-    Parameters
-    ----------
-    endog : Series or array
-        The response.
-    exog : frame or array
-        The predictors. No constant is added: see `linstat.add_constant`.
-    missing, subset
-        As for `linstat.ols`.
-    hasconst : bool, optional
-        For ported code. A constant is found from the data, and this must agree.
-
-    Examples
-    --------
-    >>> from linstat import OLS, add_constant
-    >>> OLS([2.1, 3.9, 6.2, 7.8], add_constant([1, 2, 3, 4])).fit().params.round(2)
-    array([0.15, 1.94])
-    """
-
-    _name = "OLS"
-
-    def __init__(
-        self,
-        endog: Any,
-        exog: Any,
-        missing: str = "drop",
-        hasconst: bool | None = None,
-        *,
-        subset: Any = None,
-    ) -> None:
-        self._read_arrays(endog, exog, options(missing, subset), hasconst)
-
-    @classmethod
-    def from_formula(
-        cls,
-        formula: str,
-        data: Any,
-        subset: Any = None,
-        *,
-        missing: str = "drop",
-        eval_env: Scope = None,
-    ) -> Self:
-        """Make the model from a formula, as `linstat.ols` does."""
-        return cls._of_formula(formula, data, options(missing, subset), eval_env)
-
-
-@stored("wls_model")
-class WLS(_Independent):
-    """Weighted least squares from arrays: the error of row i has variance ``scale / weights[i]``.
-
-    Parameters
-    ----------
-    endog, exog, missing, hasconst, subset
-        As for `linstat.OLS`.
-    weights : Series, array or number
-        Inverse variances, up to a factor. Rows of weight zero do not count.
-
-    Examples
-    --------
-    >>> from linstat import WLS, add_constant
-    >>> model = WLS([2.1, 3.9, 6.2, 7.8], add_constant([1, 2, 3, 4]), weights=[1, 2, 1, 4])
-    >>> model.fit().params.round(2)
-    array([0.15, 1.92])
-    """
-
-    _name = "WLS"
-
-    def __init__(
-        self,
-        endog: Any,
-        exog: Any,
-        weights: Any = 1.0,
-        missing: str = "drop",
-        hasconst: bool | None = None,
-        *,
-        subset: Any = None,
-    ) -> None:
-        self._read_arrays(endog, exog, options(missing, subset, _given(weights)), hasconst)
-
-    @classmethod
-    def from_formula(
-        cls,
-        formula: str,
-        data: Any,
-        *,
-        subset: Any = None,
-        weights: Any = 1.0,
-        missing: str = "drop",
-        eval_env: Scope = None,
-    ) -> Self:
-        """Make the model from a formula, as `linstat.wls` does."""
-        return cls._of_formula(formula, data, options(missing, subset, _given(weights)), eval_env)
-
-    @property
-    def weights(self) -> Vector:
-        """The weights of the rows used."""
-        weights = self._sample.rows("weights").weights
-        assert weights is not None
-        return weights.copy()
-
-
-def _given(weights: Any) -> Any:
-    if weights is None:
-        raise ArgumentError(
-            "weights is None. Give a column name, a Series or an array, or use ols."
-        )
-    return weights
-
-
-def ols(
-    formula: str, data: Any, subset: Any = None, *, missing: str = "drop", eval_env: Scope = None
-) -> OLS:
-    """Make an ordinary least-squares model, whose ``fit()`` minimises ``|y - X b|^2``.
-
-    Parameters
-    ----------
-    formula : str
-        Such as ``"y ~ log(x) + g"``. It is run as Python code, so never pass untrusted text.
-    data : pandas, polars or Dask frame, or dict of columns
-        The data. A pandas frame may be edited afterwards without changing the model.
-    subset : boolean mask or index labels, optional
-        The rows to use.
-    missing : {"drop", "raise"}
-        What to do with incomplete rows. The summary counts those that were dropped.
-    eval_env : dict or int, optional
-        Where the formula finds names that are not columns; by default in the calling code.
-
-    Returns
-    -------
-    OLS
+@stored("least_squares_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class LeastSquaresResults(NormalResults):
+    """A least-squares fit: ``params = (X'S^-1 X)^-1 X'S^-1 y``, where Cov(e) is ``scale * S``.
 
     Examples
     --------
     >>> from linstat import datasets, ols
-    >>> fit = ols("body_mass_g ~ flipper_length_mm + species", datasets.load("penguins")).fit()
-    >>> fit.params.round(1)
-    Intercept              -4031.5
-    species[T.Chinstrap]    -206.5
-    species[T.Gentoo]        266.8
-    flipper_length_mm         40.7
-    dtype: float64
+    >>> fit = ols("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
+    >>> fit.coef_table()[["coef", "se"]].round(2)
+                          coef      se
+    Intercept         -5780.83  305.81
+    flipper_length_mm    49.69    1.52
     """
-    return OLS.from_formula(formula, data, subset, missing=missing, eval_env=eval_env)
+
+    # "reml" or "ml" if a correlation was estimated, its value and its uncertainty.
+    _method: str | None = None
+    _rho: float | None = None
+    _uncertainty: Satterthwaite | None = None
+
+    @property
+    def rho(self) -> float:
+        """The estimated correlation of a ``gls`` fit with ``correlation=``."""
+        if self._rho is None:
+            raise AttributeError("Only a gls fit with correlation= has rho.")
+        return self._rho
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood; the restricted one if a correlation was estimated by REML."""
+        if self._method != "reml":
+            return super().llf
+        df, basis = self.df_resid, self._rule.basis
+        determined = np.delete(self._estimates.coefficient_rows, basis.aliased + basis.intercept, 0)
+        fit = -df / 2 * (np.log(2 * np.pi * (self.ssr or np.nan) / df) + 1)
+        return float(fit - self._log_det / 2 + np.linalg.slogdet(determined)[1])
+
+    @property
+    def ess(self) -> float:
+        """The explained sum of squares; centred if the design has a constant."""
+        return 0.0 if self._rule.is_flat else self._rule.ess
+
+    @kept
+    def centered_tss(self) -> float:
+        """The sum of squares of the response about its mean."""
+        if self.k_constant:
+            return self.ssr + self.ess
+        return float(np.sum(self._sample.factor().centred[:, -1] ** 2))
+
+    @kept
+    def uncentered_tss(self) -> float:
+        """The sum of squares of the response about zero."""
+        return float(np.sum(self._sample.factor().uncentred[:, -1] ** 2))
+
+    @property
+    def rsquared(self) -> float:
+        """The share of the total sum of squares that is explained; uncentred with no constant."""
+        return _ratio(self.ess, self.ess + self.ssr)
+
+    @property
+    def rsquared_adj(self) -> float:
+        """``1 - mse_resid / mse_total``."""
+        return 1 - _ratio(self.mse_resid, self.mse_total)
+
+    @property
+    def mse_model(self) -> float:
+        """``ess / df_model``."""
+        return _ratio(self.ess, self.df_model)
+
+    @property
+    def mse_resid(self) -> float:
+        """``ssr / df_resid``."""
+        return _ratio(self.ssr, self.df_resid)
+
+    @property
+    def mse_total(self) -> float:
+        """The total sum of squares over its degrees of freedom."""
+        return _ratio(self.ess + self.ssr, self.df_model + self.df_resid)
+
+    @property
+    def fvalue(self) -> float:
+        """The F statistic of all coefficients but the constant, under the fit's covariance."""
+        return self._overall.fvalue
+
+    @property
+    def f_pvalue(self) -> float:
+        """The p-value of `fvalue`."""
+        return self._overall.f_pvalue
+
+    @kept
+    def condition_number(self) -> float:
+        """The ratio of the whitened design's extreme singular values. It depends on the units."""
+        if self.aliased:
+            return np.inf
+        inverse = self._estimates.coefficient_rows
+        return float(np.linalg.norm(self._design_triangle(), 2) * np.linalg.norm(inverse, 2))
+
+    @derived
+    def eigenvals(self) -> Vector:
+        """The eigenvalues of ``X'S^-1 X``, largest first."""
+        roots = np.linalg.svd(self._design_triangle(), compute_uv=False)[: self._rule.rank]
+        return np.pad(roots**2, (0, len(self._design.names) - len(roots)))
+
+    @derived
+    def normalized_cov_params(self) -> Any:
+        """``(X'S^-1 X)^-1``."""
+        rows = self._estimates.coefficient_rows
+        return self._design.label(self._by_coefficient(rows @ rows.T))
+
+    @derived
+    def wresid(self) -> Any:
+        """The whitened residuals, whose squares sum to `ssr`."""
+        return self._sample.per_row(partial(_whitened_residuals, self._rule))
+
+    @property
+    def resid_pearson(self) -> Any:
+        """`wresid` over the square root of `scale`."""
+        return self.wresid / np.sqrt(self.scale or np.nan)
+
+    @derived
+    def HC0_se(self) -> Any:
+        """White's standard errors, whatever the fit's own covariance is."""
+        return self._robust_errors("HC0")
+
+    @derived
+    def HC1_se(self) -> Any:
+        """`HC0_se` times ``sqrt(n / (n - rank))``."""
+        return self._robust_errors("HC1")
+
+    @derived
+    def HC2_se(self) -> Any:
+        """Robust standard errors with each squared residual divided by ``1 - h``."""
+        return self._robust_errors("HC2")
+
+    @derived
+    def HC3_se(self) -> Any:
+        """Robust standard errors with each squared residual divided by ``(1 - h)**2``."""
+        return self._robust_errors("HC3")
+
+    @derived
+    def cov_HC0(self) -> Matrix:
+        """The covariance behind `HC0_se`, as an array."""
+        return self._robust_matrix("HC0")
+
+    @derived
+    def cov_HC1(self) -> Matrix:
+        """The covariance behind `HC1_se`, as an array."""
+        return self._robust_matrix("HC1")
+
+    @derived
+    def cov_HC2(self) -> Matrix:
+        """The covariance behind `HC2_se`, as an array."""
+        return self._robust_matrix("HC2")
+
+    @derived
+    def cov_HC3(self) -> Matrix:
+        """The covariance behind `HC3_se`, as an array."""
+        return self._robust_matrix("HC3")
+
+    def summary(
+        self,
+        yname: str | None = None,
+        xname: Sequence[str] | None = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+        slim: bool = False,
+    ) -> Summary:
+        """Return the tables of the fit, the coefficients and the residuals, with notes.
+
+        Parameters
+        ----------
+        yname, xname, title : optional
+            Other names for the response, the coefficients and the whole.
+        alpha : float
+            The intervals have level ``1 - alpha``.
+        slim : bool
+            Leave out the table of the residuals.
+
+        Returns
+        -------
+        Summary
+            Text in a terminal and HTML in a notebook; see ``as_latex`` and ``as_markdown`` too.
+        """
+        table, notes = self.coef_table(alpha), self._notes
+        if xname is not None:
+            if isinstance(xname, str) or len(xname) != len(table):
+                raise ArgumentError(
+                    f"xname must list {len(table)} names, one for each coefficient."
+                )
+            table.index = pd.Index(xname)
+        if self.df_model and np.isnan(self.fvalue) and not self._rule.is_perfect:
+            notes.append(
+                f"The {self.cov_type} covariance cannot test all {self.df_model:,} coefficients "
+                "together, so there is no F-statistic."
+            )
+        if self._method == "reml":
+            notes.append(
+                "The likelihood, AIC and BIC are restricted (REML). They compare only fits with "
+                "the same formula; to compare formulas, fit with method='ml'."
+            )
+        title = title or f"{family_name(self.model)} Regression Results"
+        after = [] if slim else [facts_table(self._residual_facts())]
+        facts = self._facts(yname)
+        return summarise(
+            title, facts, table, notes, alpha=alpha, statistic=self._statistic, after=after
+        )
+
+    def summary2(
+        self,
+        yname: str | None = None,
+        xname: Sequence[str] | None = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+        float_format: str | None = None,
+    ) -> Summary:
+        """Return `summary` with frames as its ``tables``, under summary2's headings.
+
+        `float_format`, such as ``"%.2f"``, is how the table of coefficients is printed.
+        """
+        return with_frames(self.summary(yname, xname, title, alpha), float_format)
+
+    def anova(self, typ: int | str = 1) -> pd.DataFrame:
+        """Return the analysis of variance of type 1, 2 or 3. See `linstat.anova_lm`.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("body_mass_g ~ species * sex", datasets.load("penguins")).fit()
+        >>> fit.anova(3)["df"].tolist()
+        [1.0, 2.0, 1.0, 2.0, 327.0]
+        """
+        return anova_lm(self, typ=typ)
+
+    def compare_f_test(self, restricted: NormalResults) -> FComparison:
+        """Return F, its p-value and the number of restrictions, against a nested smaller fit.
+
+        ``F = (restricted.ssr - ssr) / (df_diff * scale)``, or the Wald test of the same
+        restrictions if this fit's covariance is robust.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> firms = datasets.load("grunfeld")
+        >>> small, large = (ols(f"invest ~ {x}", firms).fit() for x in ("value", "value + firm"))
+        >>> large.compare_f_test(small).df_diff
+        10
+        """
+        return compare_f(_compared(self), _compared(check_fit(restricted, "compare_f_test")))
+
+    def compare_lr_test(
+        self, restricted: NormalResults, large_sample: bool = False
+    ) -> LRComparison:
+        """Return ``2 (llf - restricted.llf)``, its chi-squared p-value and its degrees of freedom.
+
+        A ``gls`` fit with a correlation needs ``method="ml"``. Against ``ols`` this tests rho = 0.
+
+        Examples
+        --------
+        >>> from linstat import datasets, gls, ols
+        >>> firms = datasets.load("grunfeld")
+        >>> fit = gls("invest ~ value", firms, correlation="ar1", groups="firm").fit("ml")
+        >>> fit.compare_lr_test(ols("invest ~ value", firms).fit()).df_diff
+        1
+        """
+        if large_sample:
+            raise ArgumentError(
+                "large_sample=True is not offered. For a comparison that allows for unequal "
+                "variances, fit with cov_type='HC3' and use compare_f_test."
+            )
+        other = check_fit(restricted, "compare_lr_test")
+        if "reml" in (getattr(fit, "_method", None) for fit in (self, other)):
+            raise ArgumentError(
+                "A restricted (REML) likelihood changes its meaning with the formula, so it gives "
+                "no likelihood-ratio test. Fit with method='ml'."
+            )
+        full, part = _compared(self), _compared(other)
+        df = self._parameter_count - other.model.rank - (part.correlation is not None)
+        return compare_lr(full, part, self.llf - other.llf, df)
+
+    def check_assumptions(self, alpha: float = 0.05, nlags: int | None = None) -> pd.DataFrame:
+        """Test linearity, constant variance, independence, normality and collinearity.
+
+        The tests are the classical ones, on the whitened residuals in the order of the rows.
+
+        Parameters
+        ----------
+        alpha : float
+            An assumption is "doubtful" if its test has a p-value below this.
+        nlags : int, optional
+            Lags in the Breusch-Godfrey test; by default a fifth of the rows, up to 10.
+
+        Returns
+        -------
+        DataFrame
+            A row for each test: ``assumption``, ``statistic``, ``pvalue``, ``verdict``, ``advice``.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("invest ~ value + capital", datasets.load("grunfeld")).fit()
+        >>> fit.check_assumptions().loc["Breusch-Pagan", ["verdict", "advice"]].tolist()
+        ['doubtful', "use cov_type='HC3', or wls"]
+        """
+        alpha, lags = check_probability("alpha", alpha), checked_lags(nlags, self.nobs)
+        return assumptions_table(self._sample, self._rule, self._shape, self.cov_type, alpha, lags)
+
+    @property
+    def _parameter_count(self) -> int:
+        return self._rule.rank + (self._rho is not None)
+
+    @property
+    def _overall(self) -> Wald:
+        return Wald(*self._overall_parts)
+
+    @kept
+    def _overall_parts(self) -> tuple[float, float, int, float]:
+        covariance, count = self._covariance, self.df_model
+        if covariance.meat is None and not covariance.adjusts_df:
+            chi2 = _ratio(self.ess, self.scale) if count else np.nan
+            return chi2, _ratio(chi2, count), count, covariance.df
+        tested = np.eye(self._rule.rank)[self.k_constant :]
+        return (*self._estimates.wald(tested @ self._estimates.effects, tested),)
+
+    @kept
+    def _shape(self) -> dict[str, float]:
+        """Skewness, kurtosis, Durbin-Watson and normality tests of the whitened residuals."""
+        if self._rule.is_perfect:
+            return Shape.of(np.empty(0)).statistics()
+        shape = self._sample.reduce_blocks(partial(Shape.of_residuals, self._rule), Shape.merge)
+        return shape.statistics()
+
+    def _design_triangle(self) -> Matrix:
+        """Return a small matrix with the cross-products of the whitened design."""
+        factor = self._sample.factor()
+        return factor.about(0 * factor.shift)[:, 1 - self._design.intercept : -1]
+
+    def _robust(self, kind: str) -> Estimates:
+        covariance = estimate_covariance(self._sample, self._rule, kind, None, None)
+        return Estimates(self._rule, covariance)
+
+    def _robust_errors(self, kind: str) -> Any:
+        return self._design.label(self._robust(kind).coefficients().se)
+
+    def _robust_matrix(self, kind: str) -> Matrix:
+        estimates = self._robust(kind)
+        return self._by_coefficient(estimates.between(estimates.coefficient_rows))
+
+    def _facts(self, yname: str | None) -> Facts:
+        centring = "" if self.k_constant else " (uncentered)"
+        left: list[tuple[str, object]] = [
+            ("Dep. Variable", yname or self.model.endog_names),
+            ("Model", family_name(self.model)),
+            ("Method", "Least Squares" if self._method is None else self._method.upper()),
+            ("No. Observations", self.nobs),
+            ("Df Residuals", self.df_resid),
+            ("Df Model", self.df_model),
+            ("Covariance Type", self.cov_type),
+            ("Residual Std. Error", self.scale**0.5),
+        ]
+        right: list[tuple[str, object]] = [
+            (f"R-squared{centring}", self.rsquared),
+            (f"Adj. R-squared{centring}", self.rsquared_adj),
+            ("F-statistic", self.fvalue),
+            ("Prob (F-statistic)", self.f_pvalue),
+            ("Log-Likelihood", self.llf),
+            ("AIC", self.aic),
+            ("BIC", self.bic),
+            ("", "") if self._rho is None else ("Correlation (rho)", self._rho),
+        ]
+        return left + right
+
+    def _residual_facts(self) -> Facts:
+        shape = self._shape
+        return [
+            ("Omnibus", shape["omnibus"]),
+            ("Prob(Omnibus)", shape["omnibus_pvalue"]),
+            ("Skew", shape["skew"]),
+            ("Kurtosis", shape["kurtosis"]),
+            ("Durbin-Watson", shape["durbin_watson"]),
+            ("Jarque-Bera (JB)", shape["jarque_bera"]),
+            ("Prob(JB)", shape["jarque_bera_pvalue"]),
+            ("Cond. No.", self.condition_number),
+        ]
+
+    def _other_covariance(
+        self, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
+    ) -> Covariance:
+        other = super()._other_covariance(cov_type, cov_kwds, use_t)
+        return with_uncertainty(other, self._uncertainty)
 
 
-def wls(
-    formula: str,
-    data: Any,
-    *,
-    subset: Any = None,
-    weights: Any = 1.0,
-    missing: str = "drop",
-    eval_env: Scope = None,
-) -> WLS:
-    """Make a weighted least-squares model, whose ``fit()`` minimises ``sum(w * (y - X b)^2)``.
+def anova_lm(
+    *fits: NormalResults,
+    typ: int | str = 1,
+    test: str = "F",
+    scale: float | None = None,
+    robust: str | None = None,
+) -> pd.DataFrame:
+    """Return the analysis of variance of one fit, or compare nested fits.
+
+    A term's sum of squares is the fall in RSS when it is added to a smaller model. Its F is that
+    over ``df * scale``, or under a robust covariance the Wald test of the same hypothesis.
 
     Parameters
     ----------
-    formula, data, subset, missing, eval_env
-        As for `ols`.
-    weights : column name, Series or array
-        Inverse variances, up to a factor; they are not counts of repeated rows. A Series is
-        matched on its index. Rows of weight zero do not count.
+    *fits : results of ols, wls or gls
+        One fit, or several from the smallest to the largest, on the same rows.
+    typ : {1, 2, 3, "I", "II", "III"}
+        Type I adds terms in written order, with interactions last. Type II adds each after all
+        that do not contain it. Type III tests each averaged with equal weights over the other
+        factors, whatever their coding.
+    test : {"F", "Chisq"}
+        The reference law.
+    scale : float, optional
+        The error variance; by default that of the largest fit.
+    robust : {"hc0", "hc1", "hc2", "hc3"}, optional
+        A covariance to use in place of the fit's own.
 
     Returns
     -------
-    WLS
+    DataFrame
+        With statsmodels' columns, and ``df_denom`` if the errors are clustered.
 
     Examples
     --------
-    >>> from linstat import datasets, wls
-    >>> firms = datasets.load("grunfeld")
-    >>> wls("invest ~ value", firms, weights=1 / firms["value"]).fit().params.round(3).tolist()
-    [2.812, 0.132]
+    >>> from linstat import anova_lm, datasets, ols
+    >>> fit = ols("body_mass_g ~ species * sex", datasets.load("penguins")).fit()
+    >>> anova_lm(fit, typ=2)[["df", "F"]].round(1)
+                    df      F
+    species        2.0  749.0
+    sex            1.0  387.5
+    species:sex    2.0    8.8
+    Residual     327.0    NaN
     """
-    return WLS.from_formula(
-        formula, data, subset=subset, weights=weights, missing=missing, eval_env=eval_env
-    )
+    number = _TYPES[check_choice("typ", typ, _TYPES)]
+    check_choice("test", test, ("F", "Chisq"))
+    if not fits:
+        raise ArgumentError("anova_lm needs a fit, or several nested ones.")
+    for fit in fits:
+        check_fit(fit, "anova_lm")
+    estimates = _tested_estimates(fits[-1], scale, robust)
+    if len(fits) == 1:
+        return anova_table(sample_of(fits[0]).design, estimates, number, test)
+    if number != 1:
+        raise ArgumentError(f"typ={typ!r} is for one fit. Several are compared in turn, as type I.")
+    return nested_table([_compared(fit) for fit in fits], estimates, test)
+
+
+def check_fit(fit: object, caller: str) -> NormalResults:
+    """Return `fit` if it is the results of least squares."""
+    if not isinstance(fit, NormalResults):
+        advice = " Call .fit() first." if hasattr(fit, "fit") else ""
+        advice = " Give an option by its name, as typ=2." if isinstance(fit, int | str) else advice
+        raise ArgumentError(
+            f"{caller} takes fits of ols, wls or gls, not {type(fit).__name__}.{advice}"
+        )
+
+    return fit
+
+
+def _compared(fit: NormalResults) -> Compared:
+    return Compared(sample_of(fit), estimates_of(fit), *correlation_of(fit.model))
+
+
+def _tested_estimates(fit: NormalResults, scale: float | None, robust: str | None) -> Estimates:
+    sample, solution = working_of(fit)
+    covariance = estimates_of(fit).covariance
+    if robust is not None:
+        kind = check_choice("robust", str(robust).lower(), ("hc0", "hc1", "hc2", "hc3"))
+        covariance = estimate_covariance(sample, solution, kind, None, True)
+    elif covariance.kind == "nonrobust":
+        # An F test needs the unbiased variance, where mle reports RSS / n.
+        covariance = replace(classical(solution), adjustment=covariance.adjustment)
+    if scale is not None:
+        if covariance.meat is not None:
+            raise ArgumentError("scale has no part in a test under a robust covariance.")
+        covariance = replace(covariance, scale=check_positive("scale", scale))
+    return Estimates(solution, covariance)
+
+
+def _whitened_residuals(solution: Solution, block: Block) -> Vector:
+    return block.whitener.whiten(solution.residuals(block))
+
+
+def _ratio(numerator: float, denominator: float) -> float:
+    return numerator / denominator if denominator else np.nan

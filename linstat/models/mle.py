@@ -1,29 +1,56 @@
 """The normal linear model fitted by maximum likelihood."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from linstat.arguments import check_positive
 from linstat.core.types import Matrix, Vector
+from linstat.data import prepare
 from linstat.exceptions import ArgumentError
 from linstat.inference.covariance import classical
 from linstat.inference.distributions import by_labels
-from linstat.inference.estimates import Estimates
-from linstat.inference.tails import critical
-from linstat.models.least_squares import LinearModel, Scope, options
-from linstat.regression.linear_plots import LinearPlots
-from linstat.regression.solving import warn_of_degeneracy
+from linstat.inference.estimates import critical
+from linstat.inference.working import warn_of_degeneracy
+from linstat.models.base import FromFormula, Scope, build
+from linstat.models.normal import LinearModel, NormalResults, data_options
+from linstat.report.summary import headings, summarise
+from linstat.report.tables import Summary, Table
 from linstat.stored import stored
 
-if TYPE_CHECKING:
-    from linstat.report.tables import Summary
+
+def mle(
+    formula: str, data: Any, subset: Any = None, *, missing: str = "drop", eval_env: Scope = None
+) -> "MLE":
+    """Make a normal linear model, whose ``fit()`` maximises the likelihood.
+
+    That is ``-log L = n/2 log(2 pi scale) + RSS(b) / (2 scale)``.
+
+    Parameters
+    ----------
+    formula, data, subset, missing, eval_env
+        As for `ols`.
+
+    Returns
+    -------
+    MLE
+
+    Examples
+    --------
+    >>> from linstat import datasets, mle
+    >>> fit = mle("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
+    >>> round(fit.llf, 2), round(fit.model.loglike(fit.params), 2)
+    (-2528.43, -2528.43)
+    """
+    wanted = data_options(missing, subset)
+    return build(MLE, prepare.from_formula(formula, data, wanted, eval_env=eval_env))
 
 
 @stored("mle_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class MLEResults(LinearPlots):
+class MLEResults(NormalResults):
     """A maximum-likelihood fit. Errors come from the Fisher information, and intervals are normal.
 
     Examples
@@ -44,11 +71,33 @@ class MLEResults(LinearPlots):
         factor = float(np.exp(critical(alpha, np.inf) * self.scale_se / (self.scale or np.nan)))
         return self.scale / factor, self.scale * factor
 
-    def summary(self, alpha: float = 0.05) -> "Summary":
+    def summary(self, alpha: float = 0.05) -> Summary:
         """Return the tables of the fit, the coefficients and the variance, with notes."""
-        from linstat.regression.summaries import likelihood_summary
-
-        return likelihood_summary(self, alpha)
+        facts = [
+            ("Dep. Variable", self.model.endog_names),
+            ("Method", "Maximum Likelihood"),
+            ("No. Observations", self.nobs),
+            ("Df Model", self.df_model),
+            ("R-squared", self.rsquared),
+            ("Log-Likelihood", self.llf),
+            ("AIC", self.aic),
+            ("BIC", self.bic),
+        ]
+        method = (
+            "Minimised n/2 log(2 pi scale) + RSS/(2 scale), so the error variance is RSS/n. "
+            "Errors come from the Fisher information and intervals are normal, which suits large "
+            "samples; ols gives exact ones."
+        )
+        variance = pd.DataFrame(
+            [[self.scale, self.scale_se, *self.scale_conf_int(alpha)]],
+            index=["Error variance"],
+            columns=["estimate", "se", "ci_lower", "ci_upper"],
+        )
+        after = [Table(variance.rename(columns=headings(alpha)))]
+        table, notes = self.coef_table(alpha), [method, *self._notes]
+        return summarise(
+            "MLE Regression Results", facts, table, notes, alpha=alpha, statistic="z", after=after
+        )
 
 
 @stored("mle_model")
@@ -74,29 +123,7 @@ class MLE(LinearModel):
 
     _name = "MLE"
 
-    def __init__(
-        self,
-        endog: Any,
-        exog: Any,
-        missing: str = "drop",
-        hasconst: bool | None = None,
-        *,
-        subset: Any = None,
-    ) -> None:
-        self._read_arrays(endog, exog, options(missing, subset), hasconst)
-
-    @classmethod
-    def from_formula(
-        cls,
-        formula: str,
-        data: Any,
-        subset: Any = None,
-        *,
-        missing: str = "drop",
-        eval_env: Scope = None,
-    ) -> Self:
-        """Make the model from a formula, as `linstat.mle` does."""
-        return cls._of_formula(formula, data, options(missing, subset), eval_env)
+    from_formula = FromFormula(mle)
 
     def fit(self) -> MLEResults:
         """Return the least-squares coefficients with the variance ``RSS / n``."""
@@ -105,8 +132,7 @@ class MLE(LinearModel):
         unbiased = classical(solution)
         scale = unbiased.scale * solution.df_resid / solution.nobs
         covariance = replace(unbiased, scale=scale, use_t=False)
-        coefficients = Estimates(solution, covariance).coefficients()
-        return MLEResults(self, solution, warnings, covariance, coefficients)
+        return MLEResults(self, solution, warnings, covariance)
 
     def loglike(self, params: Any, scale: float | None = None) -> float:
         """Return ``-n/2 log(2 pi scale) - RSS(params) / (2 scale)``."""
@@ -151,29 +177,3 @@ class MLE(LinearModel):
             residuals @ residuals / self.nobs if scale is None else check_positive("scale", scale)
         )
         return x, residuals, float(variance) or np.nan, is_parameter
-
-
-def mle(
-    formula: str, data: Any, subset: Any = None, *, missing: str = "drop", eval_env: Scope = None
-) -> MLE:
-    """Make a normal linear model, whose ``fit()`` maximises the likelihood.
-
-    That is ``-log L = n/2 log(2 pi scale) + RSS(b) / (2 scale)``.
-
-    Parameters
-    ----------
-    formula, data, subset, missing, eval_env
-        As for `ols`.
-
-    Returns
-    -------
-    MLE
-
-    Examples
-    --------
-    >>> from linstat import datasets, mle
-    >>> fit = mle("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
-    >>> round(fit.llf, 2), round(fit.model.loglike(fit.params), 2)
-    (-2528.43, -2528.43)
-    """
-    return MLE.from_formula(formula, data, subset, missing=missing, eval_env=eval_env)

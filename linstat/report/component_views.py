@@ -13,7 +13,7 @@ from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError
 from linstat.inference.outliers import Monitor
-from linstat.inference.plotted_rows import plotted_rows
+from linstat.inference.plotting.digest import plotted_rows
 from linstat.inference.projection import (
     Projection,
     chosen_scores,

@@ -1,7 +1,7 @@
 """Tables and summaries, as text, HTML, LaTeX, Markdown and CSV."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -106,6 +106,10 @@ class _Facts(Table):
         sides = zip_longest(pairs[:half], pairs[half:], fillvalue=["", ""])
         rows = [[*left, *right] for left, right in sides]
         return Grid(cells.format_label(self.title), None, rows, ["left", "right"] * 2)
+
+
+def _grid_of(table: Table | pd.DataFrame) -> Grid:
+    return (table if isinstance(table, Table) else Table(table))._grid()
 
 
 def facts_table(pairs: Sequence[tuple[str, object]], title: str | None = None) -> Table:
@@ -219,7 +223,7 @@ class Summary:
         return cells.format_label(self.title)
 
     def _grids(self) -> list[Grid]:
-        return [(each if isinstance(each, Table) else Table(each))._grid() for each in self.tables]
+        return [_grid_of(table) for table in self.tables]
 
     def _numbered_notes(self) -> list[str]:
         return [
@@ -241,3 +245,23 @@ class SideBySide(Summary):
         first, *others = super()._grids()
         align = ["left"] + ["starred"] * (len(first.align) - 1)
         return [replace(first, align=align, footer=self._footer), *others]
+
+
+class FramedSummary(Summary):
+    """A summary whose `tables` are frames of numbers, and which prints as the plain one does."""
+
+    def __init__(
+        self, plain: Summary, tables: list[pd.DataFrame], number: Callable[[float], str] | None
+    ) -> None:
+        super().__init__(plain.title, tables, plain.notes)
+        self._number = number
+
+    def _grids(self) -> list[Grid]:
+        return [_grid_of(self._shown(table)) for table in self.tables]
+
+    def _shown(self, table: Table | pd.DataFrame) -> Table | pd.DataFrame:
+        if isinstance(table, Table):
+            return table
+        if list(table.columns) == ["value"]:
+            return facts_table([(str(name), value) for name, value in table["value"].items()])
+        return table if self._number is None else table.map(self._number)

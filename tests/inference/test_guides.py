@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from statsmodels.nonparametric.smoothers_lowess import lowess as reference_lowess
 
-from linstat.inference.guides import lowess, normal_envelope, normal_scores
+from linstat.inference.plotting.guides import lowess, normal_envelope, normal_scores
 
 
 @pytest.mark.parametrize(("count", "tolerance"), [(60, 1e-9), (1500, 5e-3)])

@@ -5,7 +5,7 @@ Run: python tests/reference/calibrate_envelope.py
 
 import numpy as np
 
-from linstat.inference.guides import rank_bounds
+from linstat.inference.plotting.guides import rank_bounds
 
 
 def width_for(count, batches, rng):

@@ -7,7 +7,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 from linstat import OLS, ConvergenceWarning, DataWarning, LinstatError, ols, wls
-from linstat.regression.regularized import fit_regularized
+from linstat.models.penalised.regularized import fit_regularized
 
 FORMULA = "y ~ a + b + c"
 rng = np.random.default_rng(0)

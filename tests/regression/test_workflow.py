@@ -4,7 +4,7 @@ import pytest
 from scipy import stats as laws
 
 from linstat import ArgumentError, DataError, DataWarning, RankWarning, gls, ols, wls
-from linstat.regression import diagnostics
+from linstat.api import diagnostics
 from tests.regression.workflow_cases import CR2, DATA, GAP, R, close
 
 PLAIN = "y ~ a + x + z"

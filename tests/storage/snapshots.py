@@ -200,7 +200,7 @@ def write_json(path, content):
 
 
 def main():
-    from linstat.storage.archive import FORMAT_VERSION
+    from linstat.stored import FORMAT_VERSION
 
     warnings.simplefilter("ignore")
     folder = HERE / "released" / f"format{FORMAT_VERSION}"

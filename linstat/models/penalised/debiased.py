@@ -11,6 +11,7 @@ from linstat.core.penalty import Problem
 from linstat.core.types import Vector
 from linstat.exceptions import RankWarning, warn
 from linstat.inference.estimates import Linear
+from linstat.models.base import Model, described
 from linstat.models.penalised.base import PenalisedResults
 from linstat.models.penalised.shrinkage import interval_headings, is_perfect, named, summarise
 from linstat.report.progress import progress_bar
@@ -59,6 +60,11 @@ class DebiasedResults(archive.Saveable):
     _estimates: Linear
     _sigma: float
     _notes: list[str]
+
+    @property
+    def model(self) -> Model:
+        """The lasso model."""
+        return self._fit.model
 
     @property
     def params(self) -> Any:
@@ -114,7 +120,7 @@ class DebiasedResults(archive.Saveable):
         return self._fit.__has_rows__()
 
     def __repr__(self) -> str:
-        return f"<Debiased lasso of {self._fit.model._described()}; see .summary()>"
+        return f"<Debiased lasso of {described(self._fit.model)}; see .summary()>"
 
 
 def correct(

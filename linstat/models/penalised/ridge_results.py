@@ -13,8 +13,7 @@ from linstat.core.triangular import column_norms
 from linstat.core.types import Matrix, Vector
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError
-from linstat.inference.distributions import Normal, by_labels, check_dense
-from linstat.inference.spreads import Root
+from linstat.inference.distributions import Normal, Root, by_labels, check_dense
 from linstat.models.penalised.base import PenalisedResults
 from linstat.models.penalised.shrinkage import summarise
 from linstat.stored import stored

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from linstat.core.types import Vector
-from linstat.inference.digest import SAMPLE_SIZE, Digest
-from linstat.inference.guides import lowess
+from linstat.inference.plotting.digest import SAMPLE_SIZE, Digest
+from linstat.inference.plotting.guides import lowess
 from linstat.report.plots import figures
 
 _REMARK_WIDTH = 72

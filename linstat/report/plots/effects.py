@@ -13,9 +13,9 @@ from matplotlib.patches import Patch
 from linstat.core.types import Matrix, Vector
 from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError
-from linstat.inference.added_variables import AddedVariable
-from linstat.inference.effects import Curve, Effect
-from linstat.inference.guides import lowess
+from linstat.inference.plotting.added_variables import AddedVariable
+from linstat.inference.plotting.effects import Curve, Effect
+from linstat.inference.plotting.guides import lowess
 from linstat.report import cells
 from linstat.report.plots import clouds, figures
 

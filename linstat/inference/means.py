@@ -1,4 +1,4 @@
-"""The rows of the design at which adjusted means are predicted, as in R's emmeans.
+"""Adjusted means and their differences, on a reference grid as in R's emmeans.
 
 Each column of the frame is an axis: a factor has its levels, a number that takes only two values
 has both, and any other number has its mean. The grid of all axes is never formed, because each
@@ -20,17 +20,20 @@ from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.anova import coding_matrix, column_places
+from linstat.inference.estimates import Estimates
+from linstat.inference.hypotheses import explained, separately
+from linstat.inference.multiplicity import pairwise_critical, pairwise_pvalues
 
 
 @dataclass(frozen=True)
-class _Totals:
+class _ColumnTotals:
     """The sum of each numeric variable and column, and up to three values of each column."""
 
     variables: Vector
     columns: dict[str, tuple[float, frozenset[float]]]
 
     @classmethod
-    def of(cls, rows: Rows) -> "_Totals":
+    def of(cls, rows: Rows) -> "_ColumnTotals":
         columns = {}
         for name in rows.design.columns:
             column = rows.column(name)
@@ -43,18 +46,18 @@ class _Totals:
                 columns[name] = float(values.sum()), frozenset(map(float, few))
         return cls(rows.numbers.sum(axis=0), columns)
 
-    def merge(self, other: "_Totals") -> "_Totals":
+    def merge(self, other: "_ColumnTotals") -> "_ColumnTotals":
         columns = {
             name: (total + theirs[0], frozenset(list(few | theirs[1])[:3]))
             for name, (total, few) in self.columns.items()
             if (theirs := other.columns.get(name)) is not None
         }
-        return _Totals(self.variables + other.variables, columns)
+        return _ColumnTotals(self.variables + other.variables, columns)
 
 
 def typical_values(sample: Sample) -> tuple[dict[str, list[float]], Vector]:
     """Return the axis of each numeric column, and the mean of each numeric variable."""
-    totals = sample.reduce(_Totals.of, _Totals.merge)
+    totals = sample.reduce(_ColumnTotals.of, _ColumnTotals.merge)
     axes = {
         name: sorted(few) if len(few) <= 2 else [total / sample.nobs]
         for name, (total, few) in totals.columns.items()
@@ -74,7 +77,7 @@ def _own_column(variable: Variable) -> str | None:
     return None
 
 
-class Grid:
+class ReferenceGrid:
     """The axes for the means of some `factors`, with the user's `at` in place of the defaults."""
 
     def __init__(
@@ -207,3 +210,49 @@ class Grid:
                 "other values with at=."
             )
         return numbers.astype(np.float64)
+
+
+def means_table(estimates: Estimates, grid: ReferenceGrid, alpha: float) -> pd.DataFrame:
+    """Return the mean of each cell with its interval."""
+    contrasts, index = grid.contrasts(), grid.index
+    means = separately(estimates, contrasts, estimates.determined(contrasts), index.tolist())
+    lower, upper = means.intervals(alpha).T
+    columns = {"mean": means.value, "se": means.se, "df": means.df}
+    return pd.DataFrame(columns | {"ci_lower": lower, "ci_upper": upper}, index)
+
+
+def differences_table(
+    estimates: Estimates, grid: ReferenceGrid, by: int, method: str, alpha: float
+) -> pd.DataFrame:
+    """Return each mean less each later one, within the cells of the first `by` factors."""
+    contrasts, cells = grid.contrasts(), grid.index.to_frame(index=False)
+    size = len(cells.iloc[:, by:].drop_duplicates())
+    if size < 2:
+        raise ArgumentError("Differences need at least two levels.")
+    first, second = np.triu_indices(size, 1)
+    names = [
+        " ".join(f"{value:.15g}" if isinstance(value, float) else str(value) for value in cell)
+        for cell in cells.iloc[:size, by:].itertuples(index=False)
+    ]
+    labels = [f"{names[a]} - {names[b]}" for a, b in zip(first, second, strict=True)]
+    tables = []
+    for start in range(0, len(cells), size):
+        found = estimates.differences(contrasts[start : start + size], first, second)
+        known = ~np.isnan(explained(estimates, found, labels).value)
+        means = max(len(np.union1d(first[known], second[known])), 2)
+        statistics = found.statistics()
+        reach = found.se * pairwise_critical(alpha, found.df, method, means)
+        columns = {
+            "difference": found.value,
+            "se": found.se,
+            "df": found.df,
+            "tvalue": statistics,
+            "pvalue": pairwise_pvalues(statistics, found.pvalues(), found.df, method, means),
+            "ci_lower": found.value - reach,
+            "ci_upper": found.value + reach,
+        }
+        keys = cells.iloc[[start] * len(labels), :by].copy()
+        keys.insert(by, "contrast", labels, allow_duplicates=True)
+        index = pd.MultiIndex.from_frame(keys) if by else pd.Index(labels, name="contrast")
+        tables.append(pd.DataFrame(columns, index))
+    return pd.concat(tables)

@@ -9,7 +9,7 @@ from linstat.arguments import check_choice
 from linstat.core.types import Vector
 from linstat.data.frames import is_dask
 from linstat.exceptions import ArgumentError, DataError
-from linstat.inference.digest import SAMPLE_SIZE
+from linstat.inference.plotting.digest import SAMPLE_SIZE
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,17 @@ from linstat.core.triangular import column_norms
 from linstat.core.types import Indices, Matrix, Vector
 from linstat.data.design import Design
 from linstat.data.sample import Sample
-from linstat.inference import choosing
-from linstat.inference.digest import Digest
 from linstat.inference.estimates import Estimates
-from linstat.inference.plot_rows import digest_sample, response_name
+from linstat.inference.plotting.digest import Digest, digest_sample
+from linstat.inference.plotting.residuals import response_name
+from linstat.inference.terms import (
+    aliased_error,
+    as_list,
+    check_panels,
+    constant_columns,
+    design_column,
+    named_terms,
+)
 
 
 @dataclass(frozen=True)
@@ -72,39 +79,31 @@ def added_variables(
     return plots
 
 
-def adjusted_pair(sample: Sample, estimates: Estimates, column: int) -> tuple[Any, Any]:
-    """Return the two coordinates of every row in the plot of one design column."""
-    solution = estimates.solution
-    direction = _direction(np.ones(1), estimates.coefficient_rows[[column]])
-    x = sample.per_row(partial(_along, solution, direction))
-    return x, solution.params()[column] * x + sample.per_row(solution.residuals)
-
-
 def _groups(design: Design, solution: Solution, chosen: Any) -> list[tuple[str, Indices]]:
     """Return names, each with the places of its coefficients that are not aliased."""
     known = np.flatnonzero(~np.isnan(solution.params()))
     if chosen is None:
-        known = np.setdiff1d(known, choosing.constant_columns(solution.basis))
+        known = np.setdiff1d(known, constant_columns(solution.basis))
         asked = [_coefficients(design, term.name) for term in design.terms]
     else:
-        asked = [_coefficients(design, each) for each in choosing.as_list(chosen)]
+        asked = [_coefficients(design, each) for each in as_list(chosen)]
     groups = [(name, np.intersect1d(places, known)) for name, places in asked]
     if chosen is None:
         groups = [(name, places) for name, places in groups if len(places)]
-        choosing.check_panels(len(groups))
+        check_panels(len(groups))
     for name, places in groups:
         if not len(places):
-            raise choosing.aliased_error(name)
+            raise aliased_error(name)
     return groups
 
 
 def _coefficients(design: Design, chosen: Any) -> tuple[str, Indices]:
-    if terms := choosing.named_terms(design, chosen):
+    if terms := named_terms(design, chosen):
         places = np.concatenate([np.arange(term.start, term.stop) for term in terms])
         name = terms[0].name if len(terms) == 1 else chosen
         name = str(design.predictors[places[0]]) if len(places) == 1 else name
         return name, places + design.intercept
-    place = choosing.design_column(design, chosen)
+    place = design_column(design, chosen)
     return str(design.names[place]), np.array([place])
 
 
@@ -128,3 +127,11 @@ def _measure(
     for number, x in enumerate(directions.T @ q.T):
         columns |= {f"x{number}": x, f"y{number}": slopes[number] * x + columns["resid"]}
     return columns
+
+
+def adjusted_pair(sample: Sample, estimates: Estimates, column: int) -> tuple[Any, Any]:
+    """Return the two coordinates of every row in the plot of one design column."""
+    solution = estimates.solution
+    direction = _direction(np.ones(1), estimates.coefficient_rows[[column]])
+    x = sample.per_row(partial(_along, solution, direction))
+    return x, solution.params()[column] * x + sample.per_row(solution.residuals)

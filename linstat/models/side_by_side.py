@@ -1,26 +1,27 @@
 """Several fits in one table."""
 
+import itertools
 import math
-import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from linstat.data.design import Design, Term
 from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError, warn
-from linstat.inference.choosing import columns_of, named_terms
-from linstat.models.base import RegressionResults
+from linstat.inference.terms import columns_of, named_terms
+from linstat.models.base import RegressionResults, family_name, sample_of
 from linstat.models.penalised.debiased import DebiasedResults
+from linstat.models.wald import WaldResults, estimates_of
 from linstat.report.cells import format_label
+from linstat.report.summary import Format, formatter
 from linstat.report.tables import SideBySide, Summary
 
 _STAR_LEVELS = (0.1, 0.05, 0.01)
-
-Format = Callable[[float], str]
 
 
 def summary_col(
@@ -87,6 +88,14 @@ def summary_col(
     """
     columns = _columns(results, _names("model_names", model_names))
     number, absorbed = formatter(float_format), _names("fixed_effects", fixed_effects)
+    if strays := [name for name in absorbed if not any(each.absorbs(name) for each in columns)]:
+        known = dict.fromkeys(
+            name for each in columns for name in each.design.columns if each.absorbs(name)
+        )
+        raise ArgumentError(
+            f"fixed_effects names {listing(map(repr, strays))}, which is a factor in none of the "
+            f"fits. Their factors are {listing(map(repr, known)) or 'none'}."
+        )
     shown = _coefficients(
         columns, absorbed, _names("regressor_order", regressor_order), drop_omitted
     )
@@ -100,34 +109,35 @@ def summary_col(
     }
     if include_r2:
         footer |= _r_squared(columns, number)
-    extra, counts = _information(columns, info_dict), [str(each.base.nobs) for each in columns]
+    extra, counts = _information(columns, info_dict), [str(each.fit.model.nobs) for each in columns]
     if counts not in [[text.replace(",", "") for text in row] for row in extra.values()]:
         footer["N"] = counts
     footer |= extra
     labels, texts = zip(*rows, *footer.items(), strict=True)
     headings = [each.name for each in columns]
     frame = pd.DataFrame(list(texts), pd.Index(labels, tupleize_cols=False), headings, dtype=object)
-    return SideBySide(frame, len(footer), _notes(columns, stars, include_r2))
+    return SideBySide(frame, len(footer), _notes(columns, shown, stars, include_r2))
 
 
 @dataclass(frozen=True)
 class _Column:
-    """One fit. `base` is the fit itself, or the lasso that it was debiased from."""
+    """One fit, and those of its coefficients that depend on which columns are aliased."""
 
     name: str
     fit: Any
-    base: RegressionResults
     table: dict[Any, dict[str, float]]
+    arbitrary: list[Any]
 
     @property
     def design(self) -> Design:
-        return self.base._design
+        return sample_of(self.fit.model).design
 
     def cells(self, name: Any, number: Format, stars: bool) -> tuple[str, str]:
         if (row := self.table.get(name)) is None:
             return "", ""
         if math.isnan(row["coef"]):
             return "aliased", ""
+        stars = stars and name not in self.arbitrary
         marks = "*" * sum(stars and row.get("pvalue", 1) < level for level in _STAR_LEVELS)
         return number(row["coef"]) + marks, f"({number(row['se'])})" if "se" in row else ""
 
@@ -152,14 +162,17 @@ def _columns(results: Any, names: list[Any]) -> list[_Column]:
     if isinstance(results, Mapping):
         results, names = list(results.values()), names or list(results)
     fits = list(results) if pd.api.types.is_list_like(results) else [results]
-    bases = [fit._fit if isinstance(fit, DebiasedResults) else fit for fit in fits]
-    strays = [type(base).__name__ for base in bases if not isinstance(base, RegressionResults)]
+    strays = [
+        type(fit).__name__
+        for fit in fits
+        if not isinstance(fit, RegressionResults | DebiasedResults)
+    ]
     if strays or not fits:
         raise ArgumentError(
             f"summary_col needs fitted linstat regressions, and got {listing(strays) or 'none'}. "
             "Pass a list of what .fit() returns."
         )
-    names = [format_label(name) for name in names] or [base.model.endog_names for base in bases]
+    names = [format_label(name) for name in names] or [fit.model.endog_names for fit in fits]
     if len(names) != len(fits):
         raise ArgumentError(f"model_names has {len(names)} names for {len(fits)} fits.")
     if len(set(names)) < len(names):
@@ -168,26 +181,23 @@ def _columns(results: Any, names: list[Any]) -> list[_Column]:
             seen[name] += 1
             names[place] = f"{name} {'I' * seen[name]}"
     return [
-        _Column(name, fit, base, fit.coef_table().to_dict("index"))
-        for name, fit, base in zip(names, fits, bases, strict=True)
+        _Column(name, fit, fit.coef_table().to_dict("index"), _arbitrary(fit))
+        for name, fit in zip(names, fits, strict=True)
     ]
+
+
+def _arbitrary(fit: object) -> list[Any]:
+    if not isinstance(fit, WaldResults) or not fit.aliased:
+        return []
+    names = fit.model.exog_names
+    determined = estimates_of(fit).determined(np.eye(len(names)))
+    return [name for name in itertools.compress(names, ~determined) if name not in fit.aliased]
 
 
 def _names(what: str, given: Any) -> list[Any]:
     if given is None or pd.api.types.is_list_like(given):
         return [] if given is None else list(given)
     raise ArgumentError(f"{what} must be a list, such as [{given!r}].")
-
-
-def formatter(float_format: Any) -> Format:
-    """Return the function that writes a number as `float_format` asks."""
-    if float_format is None:
-        return lambda value: f"{value:.3e}" if 0 < abs(value) < 5e-5 else f"{value:z.4f}"
-    if not isinstance(float_format, str) or not re.fullmatch(
-        r"([^%]|%%)*%[-+ #0]*\d{0,2}(\.\d{1,2})?[eEfFgG]([^%]|%%)*", float_format
-    ):
-        raise ArgumentError(f"float_format must be like '%.4f' or '%.3g', not {float_format!r}.")
-    return lambda value: float_format % value
 
 
 def _coefficients(
@@ -222,7 +232,7 @@ def _information(columns: list[_Column], info_dict: Any) -> dict[str, list[str]]
         raise ArgumentError("info_dict must be a dict, such as {'AIC': lambda fit: fit.aic}.")
     rows: dict[str, list[str]] = {}
     for place, each in enumerate(columns):
-        own = (info_dict or {}).get(type(each.base.model).__name__)
+        own = (info_dict or {}).get(type(each.fit.model).__name__)
         for label, compute in (own if isinstance(own, Mapping) else info_dict or {}).items():
             if isinstance(compute, Mapping):
                 continue
@@ -236,13 +246,13 @@ def _information(columns: list[_Column], info_dict: Any) -> dict[str, list[str]]
     return rows
 
 
-def _notes(columns: list[_Column], stars: bool, include_r2: bool) -> list[str]:
+def _notes(columns: list[_Column], shown: list[Any], stars: bool, include_r2: bool) -> list[str]:
     notes = ["Standard errors in parentheses."] * any(each.has("se") for each in columns)
     if stars:
         notes.append("* p<.1, ** p<.05, *** p<.01")
     sharing: dict[str, list[str]] = {}
     for each in columns:
-        for caveat in _caveats(each, stars, include_r2):
+        for caveat in _caveats(each, shown, stars, include_r2):
             sharing.setdefault(caveat, []).append(each.name)
     for caveat, names in sharing.items():
         which = "All fits" if len(names) == len(columns) > 1 else listing(names, len(names))
@@ -250,10 +260,10 @@ def _notes(columns: list[_Column], stars: bool, include_r2: bool) -> list[str]:
     return notes
 
 
-def _caveats(column: _Column, stars: bool, include_r2: bool) -> Iterable[str]:
+def _caveats(column: _Column, shown: list[Any], stars: bool, include_r2: bool) -> Iterable[str]:
     """Yield what sets a fit's numbers apart from those of ordinary least squares."""
-    fit, family = column.fit, column.base.model._name
-    if fit is not column.base:
+    fit, family = column.fit, family_name(column.fit.model)
+    if isinstance(fit, DebiasedResults):
         yield f"debiased {family}"
     elif not column.has("se"):
         yield f"{family}, which has no standard errors"
@@ -264,5 +274,10 @@ def _caveats(column: _Column, stars: bool, include_r2: bool) -> Iterable[str]:
     if (kind := getattr(fit, "cov_type", "nonrobust")) != "nonrobust":
         counts = listing(f"{count:,}" for count in fit.cov_kwds.get("n_groups", ()))
         yield f"{kind} standard errors" + f", {counts} clusters" * bool(counts)
+    if arbitrary := [str(name) for name in column.arbitrary if name in shown]:
+        yield (
+            f"not identified, since the value depends on which aliased column is left out: "
+            f"{listing(arbitrary)}"
+        )
     if include_r2 and not getattr(fit, "k_constant", column.design.intercept):
         yield "no constant, so R-squared is uncentred"

@@ -13,6 +13,7 @@ from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError, ConvergenceWarning, warn
 from linstat.inference.distributions import by_labels
 from linstat.models.base import Model, RegressionResults
+from linstat.models.normal import LinearModel
 from linstat.models.penalised import sparse_path
 from linstat.models.penalised.shrinkage import check_problem, is_perfect, summarise
 from linstat.stored import stored
@@ -20,7 +21,6 @@ from linstat.tuning.folds import short_factor
 from linstat.tuning.penalties import describe_penalty, read_l1_ratio
 
 if TYPE_CHECKING:
-    from linstat.models.least_squares import LinearModel
     from linstat.report.tables import Summary
 
 _MAX_ROUNDS = 1000
@@ -64,7 +64,7 @@ class RegularizedResults(RegressionResults):
 
 
 def fit_regularized(
-    model: "LinearModel",
+    model: LinearModel,
     method: str = "elastic_net",
     alpha: Any = 0.0,
     L1_wt: float = 1.0,

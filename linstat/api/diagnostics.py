@@ -17,13 +17,16 @@ from linstat.data.frames import is_dask
 from linstat.data.sample import MemorySample
 from linstat.exceptions import ArgumentError, DataError, LimitError
 from linstat.inference import auxiliary
+from linstat.inference.assumptions import Shape
 from linstat.inference.auxiliary import Auxiliary, LMTest
+from linstat.inference.hypotheses import WaldTest, wald_result
 from linstat.inference.influence import Influence
-from linstat.inference.shape import Shape
-from linstat.models.least_squares import OLS
-from linstat.regression.comparison import check_fit
-from linstat.regression.contrasts import WaldTest, wald_result
-from linstat.regression.solving import MAX_COLUMNS
+from linstat.inference.working import MAX_COLUMNS
+from linstat.models.base import sample_of
+from linstat.models.least_squares import check_fit
+from linstat.models.linear import working_of
+from linstat.models.normal import NormalResults
+from linstat.models.ols import OLS
 
 
 def het_breuschpagan(resid: Any, exog_het: Any, robust: bool = True) -> LMTest:
@@ -182,7 +185,7 @@ def omni_normtest(resids: Any, axis: int = 0) -> tuple[Any, ...]:
 
 
 def acorr_breusch_godfrey(
-    res: Any, nlags: int | None = None, *, result_object: bool | None = None
+    res: NormalResults, nlags: int | None = None, *, result_object: bool | None = None
 ) -> LMTest:
     """Test for serial correlation: ``n R^2`` of the residuals on the design and their own lags.
 
@@ -204,13 +207,14 @@ def acorr_breusch_godfrey(
     """
     check_fit(res, "acorr_breusch_godfrey")
     lags = auxiliary.checked_lags(nlags, res.nobs)
-    if res._rule.is_perfect:
+    sample, solution = working_of(res)
+    if solution.is_perfect:
         return LMTest(np.nan, np.nan, np.nan, np.nan)
-    return auxiliary.serial_test(res._sample, res._rule, lags).lagrange()
+    return auxiliary.serial_test(sample, solution, lags).lagrange()
 
 
 def linear_reset(
-    res: Any,
+    res: NormalResults,
     power: int | Sequence[int] = 3,
     test_type: str = "fitted",
     use_f: bool = False,
@@ -240,7 +244,7 @@ def linear_reset(
     2
     """
     check_fit(res, "linear_reset")
-    sample, solution = res._sample, res._rule
+    sample, solution = working_of(res)
     given = power if isinstance(power, Sequence | np.ndarray) else None
     powers = range(2, check_count("power", power, 2) + 1) if given is None else given
     powers = sorted({check_count("power", each, 2) for each in powers})
@@ -292,7 +296,7 @@ def variance_inflation_factor(exog: Any, exog_idx: int, *, standardize: bool = T
     return np.inf if solution.is_perfect else 1 + solution.ess / solution.rss
 
 
-def OLSInfluence(results: Any) -> Influence:
+def OLSInfluence(results: NormalResults) -> Influence:
     """Return ``results.get_influence()``.
 
     Examples
@@ -302,7 +306,7 @@ def OLSInfluence(results: Any) -> Influence:
     <Influence of 220 rows; see .summary_frame()>
     """
     check_fit(results, "OLSInfluence")
-    return Influence(results._sample, results._rule)
+    return Influence(*working_of(results))
 
 
 def _numbers(values: Any, what: str) -> Matrix:
@@ -353,9 +357,9 @@ def _shape(resids: Any, axis: int, names: list[str]) -> tuple[Any, ...]:
     )
 
 
-def _raised_columns(res: Any, test_type: str, powers: list[int]) -> tuple[Vector, Matrix]:
+def _raised_columns(res: NormalResults, test_type: str, powers: list[int]) -> tuple[Vector, Matrix]:
     """Return the centre and the weights that turn the predictors into the columns to raise."""
-    x = res._sample.rows(f"test_type={test_type!r}").block().x
+    x = sample_of(res).rows(f"test_type={test_type!r}").block().x
     low, high = x.min(axis=0), x.max(axis=0)
     if test_type == "exog":
         many = ~((x == low) | (x == high)).all(axis=0)

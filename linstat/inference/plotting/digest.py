@@ -11,14 +11,18 @@ Each choice takes the rows of least key, and a row's key is a hash of its positi
 is therefore repeatable, and the same however the rows are cut into blocks or merged.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from linstat.core.types import Indices, Mask, Vector
+from linstat.core.block import Block
+from linstat.core.types import Indices, Mask, Matrix, Vector
+from linstat.data.rows import Rows
+from linstat.data.sample import Sample
 
 SAMPLE_SIZE = 10_000
 EXTREMES = 50
@@ -199,3 +203,55 @@ def _tops_of_bins(values: Vector, counts: Indices) -> tuple[Vector, Indices]:
     bins = (values + 0.0).view(np.int64) >> 45  # Adding zero turns -0.0 into 0.0.
     tops = np.flatnonzero(np.append(bins[1:] != bins[:-1], True))
     return values[tops], np.diff(np.cumsum(counts)[tops], prepend=0)
+
+
+def plotted_rows(
+    sample: Sample, function: Callable[[Block], Matrix], columns: Sequence[str], color: Any = None
+) -> tuple[pd.DataFrame, pd.Series | None]:
+    """Return one or two `columns` of what `function` gives, and `color` for the same rows.
+
+    `color` is a column name, a Series or an array. Without it the frame has the rows' labels.
+    """
+    if color is not None:
+        sample = sample.attach(allow_missing=True, color=color)
+    digest = sample.reduce(partial(_digest, function, list(columns)), Digest.merge, ordered=True)
+    if color is None:
+        return digest.rows, None
+    name = color if isinstance(color, str) else getattr(color, "name", None)
+    return digest.rows, pd.Series(digest.rows.index, name=name)
+
+
+def _digest(function: Callable[[Block], Matrix], columns: list[str], rows: Rows) -> Digest:
+    values = dict(zip(columns, rows.gather(function).T, strict=True))
+    # A digest keeps only numbers and labels, so colours travel as the labels.
+    labels = pd.Index(rows.extras.get("color", rows.index), tupleize_cols=False)
+    return Digest.of(values, labels, rows.start + np.arange(len(rows)), [(columns[0], columns[-1])])
+
+
+Measure = Callable[[Block], Mapping[str, Vector]]
+Views = Sequence[tuple[str, str]]
+
+
+def digest_sample(
+    sample: Sample, measure: Measure, views: Views, ranked: Sequence[str] = ()
+) -> Digest:
+    """Digest the columns that `measure` gives for each block."""
+    require_rows(sample)
+    function = partial(digest_rows, measure, views, ranked)
+    return sample.reduce(function, Digest.merge, ordered=True)
+
+
+def digest_rows(
+    measure: Measure, views: Views, ranked: Sequence[str], rows: Rows, **more: Vector
+) -> Digest:
+    """Digest one partition, with any `more` columns that are already at hand."""
+    parts = [measure(block) for block in rows.blocks()]
+    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    positions = rows.start + np.arange(len(rows))
+    return Digest.of(columns | more, rows.index, positions, views, ranked)
+
+
+def require_rows(sample: Sample) -> None:
+    """Raise if the fit was saved without its rows."""
+    if not sample.is_lazy:
+        sample.rows("This plot")

@@ -1,6 +1,5 @@
 """What the residual and influence plots show, gathered in one pass over the rows."""
 
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,15 +9,9 @@ from linstat.core.block import Block
 from linstat.core.rule import Rule
 from linstat.core.solution import Solution
 from linstat.core.types import EPS, Matrix, Vector
-from linstat.data.rows import Rows
 from linstat.data.sample import Sample
-from linstat.inference.digest import Digest, OrderStatistics
-from linstat.inference.estimates import Estimates
-from linstat.inference.hat import unwhitened
 from linstat.inference.influence import Deletion
-
-Measure = Callable[[Block], Mapping[str, Vector]]
-Views = Sequence[tuple[str, str]]
+from linstat.inference.plotting.digest import Digest, OrderStatistics, digest_sample
 
 _RESIDUAL_VIEWS = [("fitted", "resid"), ("fitted", "root")]
 _INFLUENCE_VIEWS = [("pull", "scaled"), ("pull", "external"), ("order", "leverage")]
@@ -50,57 +43,15 @@ def standardised_rows(sample: Sample, rule: Rule) -> ResidualRows:
         rows = digest.rows.assign(resid=0.0, scaled=np.nan, root=np.nan)
         digest = replace(digest, rows=rows, ranked={"scaled": OrderStatistics.of(np.empty(0))})
     name = "Standardised residual"
-    return ResidualRows(digest, response_name(sample), _resid_name(sample), name, scale or 1.0)
+    return ResidualRows(digest, response_name(sample), resid_name(sample), name, scale or 1.0)
 
 
 def studentised_rows(sample: Sample, solution: Solution) -> ResidualRows:
     """Digest a least-squares fit's residuals, and the measures of `Deletion` under their names."""
     views = [*_RESIDUAL_VIEWS, *_INFLUENCE_VIEWS]
-    digest = digest_sample(sample, partial(_studentised, solution), views, ["scaled"])
-    names = response_name(sample), _resid_name(sample), "Studentised residual"
+    digest = digest_sample(sample, partial(studentised_columns, solution), views, ["scaled"])
+    names = response_name(sample), resid_name(sample), "Studentised residual"
     return ResidualRows(digest, *names, rank=solution.rank)
-
-
-def leverage_rows(sample: Sample, solution: Solution) -> ResidualRows:
-    """Digest the same columns for a plot of leverage against ``resid``, which is ranked."""
-    measure, name = partial(_studentised, solution), _resid_name(sample)
-    digest = digest_sample(sample, measure, [("resid", "leverage")], ["resid"])
-    return ResidualRows(digest, response_name(sample), name, name, rank=solution.rank)
-
-
-def column_rows(sample: Sample, estimates: Estimates, column: int, *, limits: bool) -> Digest:
-    """Digest ``observed``, ``fitted``, ``resid`` and ``partial`` residuals along a design column.
-
-    The column is ``x``. With `limits`, ``lower`` and ``upper`` bound 95% prediction intervals.
-    """
-    views = [("x", name) for name in ("observed", "fitted", "resid", "partial")]
-    measure = partial(_along_column, estimates, column, limits)
-    return digest_sample(sample, measure, views)
-
-
-def digest_sample(
-    sample: Sample, measure: Measure, views: Views, ranked: Sequence[str] = ()
-) -> Digest:
-    """Digest the columns that `measure` gives for each block."""
-    require_rows(sample)
-    function = partial(digest_rows, measure, views, ranked)
-    return sample.reduce(function, Digest.merge, ordered=True)
-
-
-def digest_rows(
-    measure: Measure, views: Views, ranked: Sequence[str], rows: Rows, **more: Vector
-) -> Digest:
-    """Digest one partition, with any `more` columns that are already at hand."""
-    parts = [measure(block) for block in rows.blocks()]
-    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    positions = rows.start + np.arange(len(rows))
-    return Digest.of(columns | more, rows.index, positions, views, ranked)
-
-
-def require_rows(sample: Sample) -> None:
-    """Raise if the fit was saved without its rows."""
-    if not sample.is_lazy:
-        sample.rows("This plot")
 
 
 def response_name(sample: Sample) -> str:
@@ -114,7 +65,8 @@ def visible_residuals(solution: Solution, block: Block) -> Vector:
     return np.zeros(len(block)) if solution.is_perfect else solution.residuals(block)
 
 
-def _resid_name(sample: Sample) -> str:
+def resid_name(sample: Sample) -> str:
+    """Return the label of an axis of residuals."""
     varies = sample.weighted or (
         sample.in_memory and bool(np.ptp(sample.rows().whitener.variances()) > 1e-12)
     )
@@ -139,24 +91,8 @@ def _standardised(rule: Rule, block: Block) -> dict[str, Matrix]:
     }
 
 
-def _along_column(
-    estimates: Estimates, column: int, limits: bool, block: Block
-) -> dict[str, Matrix]:
-    solution = estimates.solution
-    predictor = column - solution.basis.intercept
-    x = block.x[:, predictor].copy() if predictor >= 0 else np.ones(len(block))
-    fitted, resid = solution.fitted(block), visible_residuals(solution, block)
-    columns = {"x": x, "observed": block.y, "fitted": fitted, "resid": resid}
-    columns["partial"] = solution.params()[column] * x + resid
-    if limits:
-        mean = estimates.at(fitted, unwhitened(solution, block))
-        noise = estimates.covariance.scale * block.whitener.variances()
-        new = replace(mean, se=np.sqrt(mean.se**2 + noise))
-        columns["lower"], columns["upper"] = new.intervals(0.05).T
-    return columns
-
-
-def _studentised(solution: Solution, block: Block) -> dict[str, Matrix]:
+def studentised_columns(solution: Solution, block: Block) -> dict[str, Matrix]:
+    """Return the residuals and the measures of `Deletion` under their names."""
     deletion = Deletion(solution, block)
     with np.errstate(invalid="ignore"):
         dffits = deletion.dffits

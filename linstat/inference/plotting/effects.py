@@ -5,24 +5,146 @@ point is the curve at its row plus its residual.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from linstat.core.types import Mask, Matrix, Vector
+from linstat.core.block import Block
+from linstat.core.solution import Solution
+from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data.columns import as_floats
-from linstat.data.design import Design
+from linstat.data.design import Design, Variable
 from linstat.data.frames import listing
 from linstat.data.new_data import read_new
+from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, LimitError
-from linstat.inference import choosing
-from linstat.inference.cases import Cases, row_by_row
-from linstat.inference.digest import Digest
 from linstat.inference.estimates import Estimates, Linear
-from linstat.inference.plot_rows import response_name
+from linstat.inference.plotting.digest import Digest, digest_rows, require_rows
+from linstat.inference.plotting.residuals import response_name, visible_residuals
+from linstat.inference.terms import (
+    as_list,
+    check_panels,
+    columns_of,
+    constant_columns,
+    design_column,
+    named_terms,
+    term_holding,
+)
+
+
+def row_by_row(design: Design) -> Design:
+    """Return the design with each variable that depends on other rows as a column of its own.
+
+    ``I(x - x.mean())`` cannot be evaluated again on a grid, but its fitted values can be varied.
+    """
+    return replace(design, variables=[_row_by_row(variable) for variable in design.variables])
+
+
+@dataclass(frozen=True)
+class Cases:
+    """`values` has the frame's columns for the rows of `digest`, in the same order.
+
+    The digest has ``resid``, the ``variance`` of each error at unit scale, and a number that
+    places each row along every column that is to be plotted.
+    """
+
+    design: Design
+    digest: Digest
+    values: pd.DataFrame
+
+    @classmethod
+    def of(cls, sample: Sample, design: Design, solution: Solution, plotted: list[str]) -> Self:
+        """Read the rows once, keeping the outline of the residuals along the `plotted` columns."""
+        require_rows(sample)
+        read = partial(cls._of_rows, design, solution, plotted)
+        return sample.reduce(read, cls._merge, ordered=True)
+
+    def is_discrete(self, name: str) -> bool:
+        """Tell whether a column's values are categories, as those of ``C(x)`` are."""
+        column = self.values[name]
+        most = max((len(each.levels or ()) for each in _factors(self.design, name)), default=0)
+        return column.dtype.kind not in "iuf" or column.nunique() <= most
+
+    def levels(self, name: str) -> tuple[Indices, pd.Series]:
+        """Return the level of each row, and the levels in the model's order."""
+        column = self.values[name]
+        codes = pd.factorize(column, sort=True, use_na_sentinel=False)[0]
+        first = np.unique(codes, return_index=True)[1]
+        order = np.argsort(self.digest[_place(name)][first], kind="stable")
+        return np.argsort(order)[codes], column.iloc[first[order]]
+
+    def grid(self, name: str, rows: Any, size: int) -> Vector:
+        """Return values that span a numeric column in some of the rows."""
+        seen = np.unique(as_floats(self.values[name])[rows])
+        seen = seen[np.isfinite(seen)]
+        if _factors(self.design, name) or len(seen) < 2:
+            # A value between these might fall in a category that the fit never saw.
+            return np.asarray(seen[:: 1 + len(seen) // (5 * size)])
+        return np.asarray(np.linspace(seen[0], seen[-1], size))
+
+    def typical(self) -> pd.DataFrame:
+        """Return one row of the median of each number and the commonest of each category."""
+        sampled, row = self.values[self.digest.sampled], {}
+        for name, column in sampled.items():
+            if column.dtype.kind in "iuf" and not _factors(self.design, name):
+                row[name] = [column.median()]
+            else:
+                row[name] = column.mode(dropna=False).array[:1]
+        return pd.DataFrame(row)
+
+    @classmethod
+    def _of_rows(cls, design: Design, solution: Solution, plotted: list[str], rows: Rows) -> Self:
+        rows = replace(rows, design=design)
+        places = {_place(name): _positions_along(rows, name) for name in plotted if len(rows)}
+        views = [(place, "resid") for place in places]
+        digest = digest_rows(partial(_measure, solution), views, (), rows, **places)
+        kept = digest.positions - rows.start
+        values = {name: rows.column(name).array[kept] for name in design.columns}
+        return cls(design, digest, pd.DataFrame(values, index=digest.positions))
+
+    def _merge(self, other: Self) -> Self:
+        if not (self.digest.nobs and other.digest.nobs):
+            return self if self.digest.nobs else other
+        digest = self.digest.merge(other.digest)
+        values = pd.concat([self.values, other.values]).loc[digest.positions]
+        return type(self)(self.design, digest, values)
+
+
+def _row_by_row(variable: Variable) -> Variable:
+    if variable.expression is None or (variable.expression.row_wise and variable.columns):
+        return variable
+    if variable.width > 1:
+        raise DataError(
+            f"{variable.name!r} depends on other rows, so its curve cannot be drawn. Use bs, cr "
+            "or poly, which remember the fitted rows, or use plot_added_variable."
+        )
+    return replace(variable, column=variable.name, expression=None)
+
+
+def _factors(design: Design, name: str) -> list[Variable]:
+    return [each for each in design.variables if each.levels is not None and name in each.columns]
+
+
+def _place(name: str) -> str:
+    return f"along {name}"
+
+
+def _positions_along(rows: Rows, name: str) -> Vector:
+    column = rows.column(name)
+    if column.dtype.kind in "biuf":
+        return as_floats(column)
+    factors = _factors(rows.design, name)
+    return rows.codes[factors[0].slot].astype(np.float64) if factors else np.zeros(len(rows))
+
+
+def _measure(solution: Solution, block: Block) -> dict[str, Vector]:
+    variance = np.broadcast_to(block.whitener.variances(), len(block))
+    return {"resid": visible_residuals(solution, block), "variance": variance}
+
 
 MOST_CURVES = 8
 _GRID_SIZE = 200
@@ -70,11 +192,11 @@ def effects(
     design = row_by_row(sample.design)
     by = None if by is None else _frame_column(design, by)
     if chosen is None:
-        constant = [design.names[at] for at in choosing.constant_columns(estimates.solution.basis)]
+        constant = [design.names[at] for at in constant_columns(estimates.solution.basis)]
         names = [name for name in design.columns if name not in (by, *map(str, constant))]
-        choosing.check_panels(len(names))
+        check_panels(len(names))
     else:
-        names = [_frame_column(design, each) for each in choosing.as_list(chosen)]
+        names = [_frame_column(design, each) for each in as_list(chosen)]
     if by in names:
         raise ArgumentError(
             f"by={by!r} is the column being plotted. Name another, or leave it out."
@@ -156,10 +278,8 @@ class _Tracer:
         known = np.asarray(np.isfinite(rows).all(axis=1))
         rows[~known] = 0
         # Aliased columns that stay still are left out of the model, as they are in the summary.
-        aliased = [
-            choosing.term_holding(design, at) for at in self.estimates.solution.basis.aliased
-        ]
-        if any(changes.keys() & choosing.columns_of(design, term) for term in aliased):
+        aliased = [term_holding(design, at) for at in self.estimates.solution.basis.aliased]
+        if any(changes.keys() & columns_of(design, term) for term in aliased):
             known &= self.estimates.determined(rows)
             if len(np.unique(rows[known], axis=0)) < 2:
                 known[:] = False
@@ -178,7 +298,7 @@ class _Tracer:
 
     def _held(self, moving: list[str]) -> dict[str, Any]:
         design = self.cases.design
-        made_from = [choosing.columns_of(design, term) for term in design.terms]
+        made_from = [columns_of(design, term) for term in design.terms]
         # Centring removes every column but those that share a term with the moving one.
         felt = {
             name for each in made_from if not self.centred or moving[0] in each for name in each
@@ -204,11 +324,11 @@ def _frame_column(design: Design, chosen: Any) -> str:
     """Return the frame's column that a name of a column, a term or a coefficient stands for."""
     if isinstance(chosen, str) and chosen in design.columns:
         return chosen
-    terms = choosing.named_terms(design, chosen)
+    terms = named_terms(design, chosen)
     if not terms:
-        place = choosing.design_column(design, chosen) - design.intercept
-        terms = [choosing.term_holding(design, place)] if place >= 0 else []
-    columns = choosing.columns_of(design, terms[0]) if terms else []
+        place = design_column(design, chosen) - design.intercept
+        terms = [term_holding(design, place)] if place >= 0 else []
+    columns = columns_of(design, terms[0]) if terms else []
     if len(columns) != 1:
         raise ArgumentError(
             f"{chosen!r} is not made from exactly one column, so it has no axis to be plotted "

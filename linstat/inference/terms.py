@@ -1,4 +1,4 @@
-"""Reading which predictors the user wants plotted."""
+"""Finding the terms and coefficients that the user names."""
 
 from numbers import Integral
 from typing import Any

@@ -1,17 +1,23 @@
-"""Whether one least-squares fit is a restriction of another, and in which directions."""
+"""Comparing nested fits: whether one restricts another, in which directions, and the tests."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from scipy import special
 
 from linstat.core.block import block_length
 from linstat.core.solution import Solution
-from linstat.core.types import Matrix
+from linstat.core.types import Indices, Matrix
 from linstat.data.frames import name_rows
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
-from linstat.exceptions import DataError
-from linstat.inference.anova import along, directions
+from linstat.exceptions import DataError, warn
+from linstat.inference.anova import along, directions, source, tests_frame
 from linstat.inference.estimates import Estimates
-from linstat.inference.hat import unwhitened
 
 NOT_NESTED = (
     "The fits are not nested: the smaller one has a column that the larger one cannot make. "
@@ -71,8 +77,8 @@ def _by_rows(rows: Rows, full: Solution, others: Rows, restricted: Solution) -> 
     step = block_length(len(rows.design.predictors)) if rows.correlation is None else len(rows)
     for start in range(0, len(rows), step):
         block = rows.block(start, start + step)
-        q = block.whitener.whiten(unwhitened(restricted, others.block(start, start + step)))
-        inside += block.whitener.whiten(unwhitened(full, block)).T @ q
+        q = block.whitener.whiten(restricted.unwhitened(others.block(start, start + step)))
+        inside += block.whitener.whiten(full.unwhitened(block)).T @ q
         lengths += np.einsum("ij,ij->j", q, q)
     lost = 1 - np.einsum("ij,ij->j", inside, inside) / lengths
     if (lost > 10 * (full.leverage_noise + restricted.leverage_noise)).any():
@@ -111,3 +117,92 @@ def between(wider: Matrix, narrower: Matrix) -> Matrix:
     if (np.einsum("ij,ij->j", overlap, overlap) < 1 - 1e-9).any():
         raise DataError(NOT_NESTED)
     return np.asarray(np.linalg.qr(overlap, mode="complete")[0].T[len(narrower) :] @ wider)
+
+
+class FComparison(NamedTuple):
+    """The F test of a restricted fit."""
+
+    statistic: float
+    pvalue: float
+    df_diff: int
+
+
+class LRComparison(NamedTuple):
+    """The likelihood-ratio test of a restricted fit."""
+
+    statistic: float
+    pvalue: float
+    df_diff: int
+
+
+@dataclass(frozen=True, eq=False)
+class Compared:
+    """A least-squares fit, and the `correlation` within `groups` if it estimated one."""
+
+    sample: Sample
+    estimates: Estimates
+    correlation: str | None = None
+    groups: Indices | None = None
+
+    @property
+    def ssr(self) -> float:
+        """The residual sum of squares; zero if it is only rounding error."""
+        solution = self.estimates.solution
+        return 0.0 if solution.is_perfect else solution.rss
+
+
+def compare_f(full: Compared, restricted: Compared) -> FComparison:
+    """Return the Wald test, under the covariance of `full`, of what `restricted` leaves out."""
+    line = nested_table([restricted, full], full.estimates, "F").iloc[1]
+    return FComparison(float(line["F"]), float(line["Pr(>F)"]), _some(int(line["df_diff"])))
+
+
+def compare_lr(full: Compared, restricted: Compared, gain: float, df: int) -> LRComparison:
+    """Test a `gain` in log-likelihood from `df` more parameters, if the fits are nested."""
+    sample = restricted.sample
+    is_plain = not sample.weighted and sample.in_memory and sample.rows().correlation is None
+    _removed(full, restricted, tests_rho=is_plain and full.correlation is not None)
+    _some(df)
+    if {fit.estimates.covariance.kind for fit in (full, restricted)} != {"nonrobust"}:
+        warn(
+            "The likelihood-ratio test ignores cov_type, and holds only if the classical errors "
+            "do. compare_f_test uses the robust covariance."
+        )
+    statistic = float(np.maximum(2 * gain, 0.0))
+    return LRComparison(statistic, float(special.chdtrc(df, statistic)), df)
+
+
+def _some(df: int) -> int:
+    if not df:
+        raise DataError("The two fits are the same model, so there is no restriction to test.")
+    return df
+
+
+def _removed(full: Compared, restricted: Compared, *, tests_rho: bool = False) -> Matrix:
+    """Return the directions that `restricted` lacks. Each fit may have estimated its own rho."""
+    estimated = full.correlation is not None and full.correlation == restricted.correlation
+    same_groups = np.array_equal(np.asarray(full.groups), np.asarray(restricted.groups))
+    solution, alike = restricted.estimates.solution, tests_rho or (estimated and same_groups)
+    return removed_directions(
+        full.sample, full.estimates, restricted.sample, solution, same_errors=not alike
+    )
+
+
+def nested_table(fits: Sequence[Compared], estimates: Estimates, test: str) -> pd.DataFrame:
+    """Return the test of what each fit adds to the one before, under the largest one's errors."""
+    largest = fits[-1]
+    removed = [_removed(largest, fit) for fit in fits[:-1]]
+    removed.append(np.empty((0, estimates.solution.rank)))
+    if any(len(wider) < len(narrower) for wider, narrower in itertools.pairwise(removed)):
+        raise DataError("Give the fits in order, from the fewest coefficients to the most.")
+    sources = [
+        source(estimates, f"what fit {number} adds", between(*pair))
+        for number, pair in enumerate(itertools.pairwise(removed), 1)
+    ]
+    table = tests_frame(estimates, sources, test).set_axis(range(1, len(fits)))
+    table = table.reindex(range(len(fits))).fillna({"df": 0.0})
+    # With an estimated correlation, sums of squares compare only at the largest fit's rho.
+    at_one_rho = largest.ssr + table["sum_sq"][::-1].cumsum().shift(fill_value=0.0)[::-1]
+    table.insert(0, "ssr", at_one_rho if largest.correlation else [fit.ssr for fit in fits])
+    table.insert(0, "df_resid", [float(fit.estimates.solution.df_resid) for fit in fits])
+    return table.rename(columns={"df": "df_diff", "sum_sq": "ss_diff", "pvalue": f"Pr(>{test})"})

@@ -12,12 +12,12 @@ from matplotlib.cbook import normalize_kwargs
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from linstat.api.quantiles import Quantiles
 from linstat.core.types import Vector
 from linstat.data.frames import plural
-from linstat.inference.added_variables import AddedVariable
-from linstat.inference.digest import Digest
-from linstat.inference.plot_rows import ResidualRows
-from linstat.inference.quantiles import Quantiles
+from linstat.inference.plotting.added_variables import AddedVariable
+from linstat.inference.plotting.digest import Digest
+from linstat.inference.plotting.residuals import ResidualRows
 from linstat.report.plots import clouds, figures
 from linstat.report.plots.residuals import high_leverage
 

@@ -1,0 +1,1 @@
+"""What each plot shows, gathered in one pass over the rows."""

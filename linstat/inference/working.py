@@ -1,0 +1,155 @@
+"""Working rows: the rows on which a fit is least squares, and that solution.
+
+For least squares they are the data. Another estimator says how a block of the data becomes a
+block of working rows. Sandwiches, leverage, influence and Wald tests then read a `WorkingSample`
+as they read any other, in memory or on Dask.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from linstat.core.block import Block
+from linstat.core.refine import refine
+from linstat.core.solution import Solution, solve
+from linstat.core.triangular import column_norms
+from linstat.core.types import Matrix, Vector
+from linstat.core.whiten import Whitener
+from linstat.data.frames import listing, plural
+from linstat.data.rows import Rows
+from linstat.data.sample import Sample
+from linstat.exceptions import DataError, RankWarning, warn
+
+T = TypeVar("T")
+Step = Callable[[Block], Block]
+
+MAX_COLUMNS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class WorkingRule(ABC):
+    """The rule of a fit whose coefficients are the `solution` of its `working` rows."""
+
+    solution: Solution
+
+    @abstractmethod
+    def working(self, block: Block) -> Block:
+        """Return the same rows with their working predictors, response and weights."""
+
+    def fitted(self, block: Block) -> Vector:
+        """Return the prediction for each row of the data."""
+        return self.solution.fitted(block)
+
+    def residuals(self, block: Block) -> Vector:
+        """Return the response less the prediction."""
+        return np.asarray(block.y - self.fitted(block))
+
+    def params(self) -> Vector:
+        """Return a coefficient for each column of the design."""
+        return self.solution.params()
+
+
+class WorkingSample(Sample):
+    """The blocks of a sample after a `step`, which is taken anew at each reading."""
+
+    def __init__(self, source: Sample, step: Step) -> None:
+        self._source, self._step = source, step
+        shared = "design nobs notes weighted weight_column in_memory is_lazy".split()
+        vars(self).update({name: getattr(source, name) for name in shared})
+
+    def rows(self, purpose: str = "This") -> Rows:
+        """Return all rows."""
+        return _stepped(self._step, self._source.rows(purpose))
+
+    def reduce(
+        self, function: Callable[[Rows], T], merge: Callable[[T, T], T], *, ordered: bool = False
+    ) -> T:
+        """Map over the partitions and merge neighbours."""
+        stepped = partial(_after, partial(_stepped, self._step), function)
+        return self._source.reduce(stepped, merge, ordered=ordered)
+
+    def per_row(
+        self,
+        function: Callable[[Block], Matrix],
+        columns: Sequence[Any] | pd.Index | None = None,
+        name: str | None = None,
+    ) -> Any:
+        """Return what `function` gives for each block."""
+        return self._source.per_row(partial(_after, self._step, function), columns, name)
+
+    def attach(self, *, allow_missing: bool = False, **values: Any) -> "WorkingSample":
+        """Return a sample whose blocks carry `values` in their `extras`."""
+        return WorkingSample(self._source.attach(allow_missing=allow_missing, **values), self._step)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _WorkingRows(Rows):
+    step: Step
+
+    @property
+    def whitener(self) -> Whitener:
+        return self.block().whitener
+
+    def block(self, start: int = 0, stop: int | None = None) -> Block:
+        return self.step(super().block(start, stop))
+
+
+def _stepped(step: Step, rows: Rows) -> Rows:
+    held = {each.name: getattr(rows, each.name) for each in fields(Rows)}
+    if isinstance(rows, _WorkingRows):
+        step = partial(_after, rows.step, step)
+    return _WorkingRows(**held, step=step)
+
+
+def _after(first: Callable[[Any], Any], second: Callable[[Any], T], value: object) -> T:
+    return second(first(value))
+
+
+def working_rows(sample: Sample, rule: Solution | WorkingRule) -> tuple[Sample, Solution]:
+    """Return the rows on which a fit is least squares, and their solution."""
+    if isinstance(rule, Solution):
+        return sample, rule
+    return WorkingSample(sample, rule.working), rule.solution
+
+
+def solve_sample(sample: Sample) -> Solution:
+    """Return the refined solution."""
+    factor = sample.factor()
+    with np.errstate(all="ignore"):
+        lengths = column_norms(factor.r[:, 1:]) + np.abs(factor.shift) * factor.r[0, 0]
+    if not (usable := (lengths < 1e150) & ((lengths > 1e-150) | (lengths == 0))).all():
+        assert sample.design.response is not None
+        name = [*sample.design.predictors, sample.design.response.name][int(usable.argmin())]
+        raise DataError(
+            f"{name!r} is so large or so small that its squares do not fit in float64. Change "
+            "its units."
+        )
+    solution = solve(factor, sample.design.intercept)
+    return refine(solution, sample.reduce_blocks, in_memory=sample.in_memory)
+
+
+def warn_of_degeneracy(sample: Sample, solution: Solution) -> list[str]:
+    """Warn of aliased columns and of a fit that leaves no error to estimate."""
+    messages = []
+    if len(aliased := solution.basis.aliased):
+        names = listing(repr(sample.design.predictors[column]) for column in aliased)
+        verb = "is a linear combination" if len(aliased) == 1 else "are linear combinations"
+        messages.append(
+            f"The design has rank {solution.rank:,}, with {len(sample.design.names):,} columns: "
+            f"{names} {verb} of earlier columns in the rows used. Aliased columns are left out, "
+            "and their coefficients are NaN."
+        )
+    if solution.is_perfect:
+        if not solution.df_resid:
+            cause = f"With {plural(solution.nobs, 'row')} there are no residual degrees of freedom"
+        elif solution.is_flat:
+            cause = "The response is constant"
+        else:
+            cause = "The fit is perfect, up to rounding error"
+        messages.append(f"{cause}, so tests and intervals are undefined and are NaN.")
+    return [warn(message, RankWarning) for message in messages]

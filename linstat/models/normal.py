@@ -1,0 +1,170 @@
+"""The normal linear model, which least squares and maximum likelihood share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linstat.arguments import check_choice
+from linstat.core.solution import Solution
+from linstat.core.types import Indices, Matrix, Vector
+from linstat.data import prepare
+from linstat.data.rows import Rows
+from linstat.derived import derived, kept
+from linstat.exceptions import DataError
+from linstat.inference.distributions import Laws, Normal
+from linstat.inference.working import MAX_COLUMNS, solve_sample
+from linstat.models.base import Model
+from linstat.models.linear import LinearResults
+
+# statsmodels' choices of algorithm. linstat accepts both and picks its own.
+ALGORITHMS = ("pinv", "qr")
+
+
+def data_options(missing: str, subset: Any, weights: Any = None) -> prepare.Options:
+    """Return how least squares wants its data."""
+    return prepare.Options(prepare.check_missing(missing), "", subset, weights, MAX_COLUMNS)
+
+
+class LinearModel(Model):
+    """A model whose coefficients are those of least squares."""
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        missing: str = "drop",
+        hasconst: bool | None = None,
+        *,
+        subset: Any = None,
+    ) -> None:
+        self._read_arrays(endog, exog, data_options(missing, subset), hasconst)
+
+    @property
+    def wexog(self) -> Matrix:
+        """The whitened design matrix."""
+        return self._sample.rows("wexog").whitener.whiten(self.exog)
+
+    @property
+    def wendog(self) -> Vector:
+        """The whitened response."""
+        return self._sample.rows("wendog").whitener.whiten(self.endog)
+
+    @property
+    def rank(self) -> int:
+        """The rank of the design."""
+        return self._solution.rank
+
+    @property
+    def k_constant(self) -> int:
+        """1 if the design spans a constant, else 0."""
+        return self._solution.basis.constant
+
+    @property
+    def df_model(self) -> int:
+        """The rank, not counting a constant."""
+        return self.rank - self.k_constant
+
+    @property
+    def df_resid(self) -> int:
+        """The number of rows less the rank."""
+        return self._solution.df_resid
+
+    @derived
+    def _solution(self) -> Solution:
+        return solve_sample(self._sample)
+
+    def _read_arrays(
+        self, endog: Any, exog: Any, wanted: prepare.Options, hasconst: bool | None
+    ) -> None:
+        self._sample = prepare.from_arrays(endog, exog, wanted, intercept=False)
+        if check_choice("hasconst", hasconst, (None, True, False)) is None:
+            return
+        if hasconst != self.k_constant:
+            raise DataError(
+                f"hasconst={hasconst}, but the columns span {'no' if hasconst else 'a'} constant. "
+                "Leave hasconst out: it is found from the data."
+            )
+
+    @property
+    def _correlation(self) -> tuple[str | None, Indices | None]:
+        return None, None
+
+
+def correlation_of(model: LinearModel) -> tuple[str | None, Indices | None]:
+    """Return the kind of correlation that a model estimates, if any, and its groups."""
+    return model._correlation
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NormalResults(LinearResults):
+    """A least-squares solution, with its likelihood and its sampling laws under normal errors."""
+
+    model: LinearModel
+    _rule: Solution
+
+    @property
+    def ssr(self) -> float:
+        """The weighted sum of squared residuals, RSS."""
+        return 0.0 if self._rule.is_perfect else self._rule.rss
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, ``-n/2 (log(2 pi RSS / n) + 1) - log(det S) / 2``."""
+        n = self.nobs
+        return float(
+            -n / 2 * (np.log(2 * np.pi * (self.ssr or np.nan) / n) + 1) - self._log_det / 2
+        )
+
+    @property
+    def aic(self) -> float:
+        """``-2 llf + 2 k``. As in statsmodels, k does not count the error variance."""
+        return -2 * self.llf + 2 * self._parameter_count
+
+    @property
+    def bic(self) -> float:
+        """``-2 llf + k log(n)``, with the k of `aic`."""
+        return float(-2 * self.llf + np.log(self.nobs) * self._parameter_count)
+
+    def fitted_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
+        """Return the law of the fitted values, ``N(X beta, sigma2 HS)``.
+
+        The arguments are those of `coef_distribution`.
+        """
+        return Laws(self._sample, self._estimates, beta, sigma2).fitted()
+
+    def resid_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
+        """Return the law of the residuals, ``N(0, sigma2 (I - H) S)``, whatever `beta` is."""
+        return Laws(self._sample, self._estimates, beta, sigma2).residuals()
+
+    def response_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
+        """Return the law of the response, ``N(X beta, sigma2 S)``."""
+        return Laws(self._sample, self._estimates, beta, sigma2).response()
+
+    @property
+    def _notes(self) -> list[str]:
+        uncentred = (
+            "The model has no constant, so R-squared is uncentred: it compares the fit with "
+            "predicting zero, and not with predicting the mean."
+        )
+        return super()._notes + [uncentred] * (not self.k_constant)
+
+    @property
+    def _sums_of_squares(self) -> tuple[float, float]:
+        return self.ssr, self.ssr + (0.0 if self._rule.is_flat else self._rule.ess)
+
+    @property
+    def _parameter_count(self) -> int:
+        return self._rule.rank
+
+    @kept
+    def _log_det(self) -> float:
+        """The log determinant of the errors' covariance at unit scale."""
+        sample = self._sample
+        return (
+            sample.reduce(_log_det, float.__add__) if sample.weighted or sample.in_memory else 0.0
+        )
+
+
+def _log_det(rows: Rows) -> float:
+    return float(rows.whitener.log_det())

@@ -1,0 +1,466 @@
+"""What estimates with a covariance give: the coefficient table, tests and adjusted means."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linstat.arguments import check_choice
+from linstat.core.block import Block
+from linstat.core.rule import Rule
+from linstat.core.solution import Solution
+from linstat.core.triangular import column_norms
+from linstat.core.types import Matrix, Vector
+from linstat.data.frames import is_dask, plural
+from linstat.derived import derived, kept
+from linstat.exceptions import ArgumentError, RankWarning, warn
+from linstat.inference import hypotheses
+from linstat.inference.collinearity import collinearity_notes
+from linstat.inference.distributions import Laws, Normal, by_labels
+from linstat.inference.estimates import Covariance, Estimates, Linear
+from linstat.inference.hypotheses import PairwiseTests, TermTests, TTest, WaldTest
+from linstat.inference.means import ReferenceGrid, differences_table, means_table, typical_values
+from linstat.inference.multiplicity import method_name
+from linstat.inference.terms import constant_columns
+from linstat.inference.working import WorkingRule
+from linstat.models.base import RegressionResults, family_name
+from linstat.report.tables import Summary
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WaldResults(RegressionResults):
+    """A fit whose errors, tests and intervals follow from its covariance and degrees of freedom."""
+
+    _rule: Solution | WorkingRule
+    _covariance: Covariance
+
+    @derived
+    def bse(self) -> Any:
+        """The standard errors of the coefficients."""
+        errors = self._estimates.errors(self._estimates.coefficient_rows)
+        return self._design.label(np.where(np.isnan(self._rule.params()), np.nan, errors))
+
+    @derived
+    def tvalues(self) -> Any:
+        """Each coefficient over its standard error."""
+        return self._design.label(self._coefficients.statistics())
+
+    @derived
+    def pvalues(self) -> Any:
+        """The two-sided p-value of each coefficient."""
+        return self._design.label(self._coefficients.pvalues())
+
+    @property
+    def aliased(self) -> list[Any]:
+        """The columns that are combinations of earlier ones, and whose coefficients are NaN."""
+        return [self._design.predictors[column] for column in self._solution.basis.aliased]
+
+    @property
+    def use_t(self) -> bool:
+        """Whether tests and intervals use Student's t, or else the normal law."""
+        return self._covariance.use_t
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of covariance behind every error, test and interval."""
+        return self._covariance.kind
+
+    @property
+    def cov_kwds(self) -> dict[str, Any]:
+        """The settings of that covariance."""
+        return dict(self._covariance.settings)
+
+    @property
+    def df_resid_inference(self) -> float:
+        """The degrees of freedom of t and F tests; with clusters, one less than their number."""
+        return self._covariance.df
+
+    @property
+    def df_resid(self) -> int:
+        """The number of rows less the rank of the design."""
+        return self._solution.df_resid
+
+    @property
+    def df_model(self) -> int:
+        """The rank of the design, not counting a constant."""
+        return self._solution.rank - self.k_constant
+
+    @property
+    def k_constant(self) -> int:
+        """1 if the design spans a constant, as an intercept or otherwise; else 0."""
+        return self._solution.basis.constant
+
+    def conf_int(self, alpha: float = 0.05) -> Any:
+        """Return the ``1 - alpha`` confidence interval of each coefficient, in columns 0 and 1."""
+        return self._coefficients.conf_int(self._design, alpha)
+
+    def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return each coefficient with its error, test and ``1 - alpha`` interval."""
+        return self._coefficients.table(self._design.index, alpha, df=self._covariance.adjusts_df)
+
+    def cov_params(self, r_matrix: Any = None, column: Any = None) -> Any:
+        """Return the covariance of the coefficients, or of ``r_matrix @ params``.
+
+        `column` picks some coefficients by name or position.
+        """
+        if r_matrix is not None:
+            if column is not None:
+                raise ArgumentError("Give r_matrix or column, not both.")
+            contrasts = np.atleast_2d(by_labels(r_matrix, self._design.index, "r_matrix"))
+            known = self._estimates.answerable(contrasts)
+            matrix = self._estimates.between(self._estimates.functions(contrasts)[1])
+            return np.where(known & known[:, None], matrix, np.nan)
+        matrix = self._by_coefficient(self._estimates.between(self._estimates.coefficient_rows))
+        if column is None:
+            return self._design.label(matrix)
+        names = self._design.names
+        try:
+            at = [names.index(c) if c in names else range(len(names))[c] for c in np.ravel(column)]
+        except (IndexError, TypeError):
+            raise ArgumentError(
+                f"column={column!r} does not name or number coefficients."
+            ) from None
+        return matrix[np.ix_(at, at)] if np.ndim(column) else matrix[at[0], at[0]]
+
+    def coef_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
+        """Return the law of the coefficients, ``N(beta, sigma2 (X'S^-1 X)^-1)``.
+
+        Parameters
+        ----------
+        beta : Series, dict or array, optional
+            The true coefficients; by default their estimates.
+        sigma2 : float, optional
+            The true error variance. Without it the covariance is `cov_params`, robust or not.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("body_mass_g ~ sex", datasets.load("penguins")).fit()
+        >>> fit.coef_distribution(beta=[4000, 0], sigma2=700**2).interval(0.95).round()
+                      lower   upper
+        Intercept    3893.0  4107.0
+        sex[T.male]  -150.0   150.0
+        """
+        return Laws(self._sample, self._estimates, beta, sigma2).coefficients()
+
+    def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> TTest:
+        """Test each constraint ``r @ params = q`` by itself, with ``t = (r @ params - q) / se``.
+
+        Parameters
+        ----------
+        r_matrix : str, list of str, dict, array or tuple
+            Text such as ``"x = 1, g[T.b] = 2 * g[T.c]"``, a dict of null values by name, a matrix
+            R with a column for each coefficient, or a pair ``(R, q)``.
+        cov_p : array, optional
+            A covariance of the coefficients to use in place of the fit's.
+        use_t : bool, optional
+            Use Student's t, or else the normal law; by default as the fit does.
+
+        Returns
+        -------
+        TTest
+            With ``effect``, ``sd``, ``tvalue``, ``pvalue``, ``conf_int`` and ``summary_frame``.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("body_mass_g ~ species", datasets.load("penguins")).fit()
+        >>> fit.t_test("species[T.Gentoo] - species[T.Chinstrap] = 1000").tvalue.round(2)
+        array([[4.91]])
+        """
+        return hypotheses.t_test(self._design, self._estimates, r_matrix, cov_p, use_t)
+
+    def f_test(self, r_matrix: Any, cov_p: Any = None, invcov: Any = None) -> WaldTest:
+        """Return `wald_test` in its F form.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("invest ~ value + capital", datasets.load("grunfeld")).fit()
+        >>> fit.f_test("value = capital")
+        <F test: F=..., df_denom=217, df_num=1>
+        """
+        return hypotheses.wald_test(
+            self._design, self._estimates, r_matrix, cov_p, invcov, use_f=True
+        )
+
+    def wald_test(
+        self,
+        r_matrix: Any,
+        cov_p: Any = None,
+        invcov: Any = None,
+        use_f: bool | None = None,
+        df_constraints: int | None = None,
+        scalar: bool = True,
+    ) -> WaldTest:
+        """Test constraints together: ``W = d' (R cov_params R')^-1 d``, with ``d = R params - q``.
+
+        Parameters
+        ----------
+        r_matrix, cov_p
+            As for `t_test`.
+        invcov : array, optional
+            The inverse of the covariance of d.
+        use_f : bool, optional
+            Refer ``W / df_num`` to F, or else W to chi-squared; by default F if the fit uses t.
+            Under CR2 the F form is the approximate Hotelling test, clubSandwich's "HTZ".
+        df_constraints : int, optional
+            The degrees of freedom, in place of the number of independent constraints.
+        scalar : bool
+            If False, the statistic is a 1 x 1 array.
+
+        Returns
+        -------
+        WaldTest
+            With ``statistic``, ``pvalue``, ``df_num`` and ``df_denom``.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("invest ~ value + capital", datasets.load("grunfeld")).fit(cov_type="HC3")
+        >>> fit.wald_test("value = 0.1, capital = 0.2").distribution
+        'chi2'
+        """
+        return hypotheses.wald_test(
+            self._design, self._estimates, r_matrix, cov_p, invcov, use_f, df_constraints, scalar
+        )
+
+    def wald_test_terms(
+        self,
+        skip_single: bool = False,
+        extra_constraints: Sequence[tuple[str, Any]] | None = None,
+        combine_terms: Sequence[str] | None = None,
+        scalar: bool = True,
+    ) -> TermTests:
+        """Test that all the coefficients of each term are zero.
+
+        For a term inside an interaction this depends on the coding; `anova` does not.
+
+        Parameters
+        ----------
+        skip_single : bool
+            Leave out the terms that have one column.
+        extra_constraints : list of (name, constraints), optional
+            Further tests, as for `wald_test`.
+        combine_terms : list of str, optional
+            For each, also test together all terms that have it in their name.
+        scalar : bool
+            For ported code. The table always holds plain numbers.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("body_mass_g ~ species + sex", datasets.load("penguins")).fit()
+        >>> fit.wald_test_terms().table["df_constraint"].to_dict()
+        {'Intercept': 1, 'species': 2, 'sex': 1}
+        """
+        return hypotheses.wald_test_terms(
+            self._design, self._estimates, skip_single, extra_constraints, combine_terms
+        )
+
+    def t_test_pairwise(
+        self,
+        term_name: str,
+        method: str | Sequence[str] = "hs",
+        alpha: float = 0.05,
+        factor_labels: Sequence[str] | None = None,
+    ) -> PairwiseTests:
+        """Test all differences between the coefficients of a factor's levels.
+
+        If the factor is in an interaction, these are its effects where the other columns are
+        zero; `adjusted_differences` averages over them instead.
+
+        Parameters
+        ----------
+        term_name : str
+            The factor.
+        method : str or list of str
+            Adjustments of the p-values, as for `adjusted_differences`. "hs" is Holm-Sidak.
+        alpha : float
+            The level of the tests. As in statsmodels, the intervals are unadjusted 95% ones.
+        factor_labels : list of str, optional
+            Other names for the levels.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("body_mass_g ~ species", datasets.load("penguins")).fit()
+        >>> fit.t_test_pairwise("species").result_frame["reject-hs"].to_dict()
+        {'Chinstrap-Adelie': False, 'Gentoo-Adelie': True, 'Gentoo-Chinstrap': True}
+        """
+        return hypotheses.t_test_pairwise(
+            self._design, self._estimates, term_name, method, alpha, factor_labels
+        )
+
+    def adjusted_means(
+        self,
+        factor: str | Sequence[str],
+        *,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Return the predicted mean at each level of a factor, as R's emmeans does.
+
+        Predictions are averaged with equal weights over the levels of the other factors, and of
+        numeric columns that take two values. Other numeric columns are held at their means.
+
+        Parameters
+        ----------
+        factor : str or list of str
+            A factor, or several for a row in each of their cells.
+        at : dict, optional
+            Values of columns, to use in place of their mean or their levels.
+        alpha : float
+            The intervals have level ``1 - alpha``.
+
+        Returns
+        -------
+        DataFrame
+            ``mean``, ``se``, ``df``, ``ci_lower`` and ``ci_upper``, on the scale of the formula's
+            left side. A mean that needs an empty cell is NaN, with a warning.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("body_mass_g ~ species * sex", datasets.load("penguins")).fit()
+        >>> fit.adjusted_means("species")["mean"].round().tolist()
+        [3706.0, 3733.0, 5082.0]
+        """
+        grid = ReferenceGrid(self._design, self._typical_values, _listed(factor), at)
+        return means_table(self._estimates, grid, alpha)
+
+    def adjusted_differences(
+        self,
+        factor: str | Sequence[str],
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        adjust: str = "tukey",
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Return all pairwise differences of `adjusted_means`, allowing for their number.
+
+        Parameters
+        ----------
+        factor, at, alpha
+            As for `adjusted_means`.
+        by : str or list of str, optional
+            Compare within each level of these factors, each as a family of its own.
+        adjust : str
+            "tukey", "holm", "bonferroni", "sidak", "holm-sidak", "simes-hochberg", "hommel",
+            "fdr_bh", "fdr_by" or "none". A stepwise method gets Bonferroni's intervals.
+
+        Returns
+        -------
+        DataFrame
+            ``difference``, ``se``, ``df``, ``tvalue``, and the adjusted ``pvalue``, ``ci_lower``
+            and ``ci_upper``.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("body_mass_g ~ species * sex", datasets.load("penguins")).fit()
+        >>> fit.adjusted_differences("species")["pvalue"].round(2).to_dict()
+        {'Adelie - Chinstrap': 0.82, 'Adelie - Gentoo': 0.0, 'Chinstrap - Gentoo': 0.0}
+        """
+        method = method_name("adjust", adjust, tukey=True)
+        grid = ReferenceGrid(self._design, self._typical_values, _listed(by) + _listed(factor), at)
+        return differences_table(self._estimates, grid, len(_listed(by)), method, alpha)
+
+    def plot_coefficients(
+        self, alpha: float = 0.05, *, intercept: bool = False, ax: "Axes | None" = None
+    ) -> "Figure":
+        """Plot each coefficient with its ``1 - alpha`` confidence interval.
+
+        The constant, which usually dwarfs the rest, is drawn only with `intercept` or if alone.
+        """
+        from linstat.report.plots import effects as effect_plots
+
+        ends, places = self._coefficients.intervals(alpha), np.arange(len(self._design.names))
+        if not check_choice("intercept", intercept, (False, True)) and len(places) > 1:
+            places = np.setdiff1d(places, constant_columns(self._solution.basis))
+        names, values = self._design.index[places].tolist(), self._coefficients.value[places]
+        return effect_plots.coefficients(ax, names, values, ends[places], alpha)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the coefficients with their ``1 - alpha`` intervals, and notes on the fit."""
+        title, facts = f"{family_name(self.model)} Results", [("Covariance Type", self.cov_type)]
+        return self._summary(
+            title, facts, self.coef_table(alpha), alpha=alpha, statistic=self._statistic
+        )
+
+    @property
+    def _solution(self) -> Solution:
+        return self._rule if isinstance(self._rule, Solution) else self._rule.solution
+
+    @derived
+    def _estimates(self) -> Estimates:
+        return Estimates(self._solution, self._covariance)
+
+    @kept
+    def _coefficients(self) -> Linear:
+        return self._estimates.at(self._rule.params(), self._estimates.coefficient_rows)
+
+    @property
+    def _statistic(self) -> str:
+        return "t" if self.use_t else "z"
+
+    @property
+    def _notes(self) -> list[str]:
+        collinear = collinearity_notes(self._design, self._solution)
+        return [*super()._notes, *self._covariance.notes, *collinear]
+
+    @kept
+    def _typical_values(self) -> tuple[dict[str, list[float]], Vector]:
+        return typical_values(self._sample)
+
+    def _by_coefficient(self, matrix: Matrix) -> Matrix:
+        """Put NaN in the rows and columns of aliased coefficients."""
+        aliased = self._solution.basis.aliased + self._design.intercept
+        matrix[aliased] = matrix[:, aliased] = np.nan
+        return matrix
+
+    def _predictor(self, exog: Any) -> Callable[[Block], Vector]:
+        if exog is None or not self.aliased:
+            return self._rule.fitted
+        if is_dask(exog):
+            message = "The fit has aliased columns, so rows that it does not determine get NaN."
+            warn(message, RankWarning)
+        return partial(_predict_where_determined, self._rule, self._solution, is_dask(exog))
+
+
+def estimates_of(fit: WaldResults) -> Estimates:
+    """Return a fit's solution with its covariance."""
+    return fit._estimates
+
+
+def _predict_where_determined(
+    rule: Rule, solution: Solution, is_lazy: bool, block: Block
+) -> Vector:
+    z = solution.basis.rows(block.x)
+    determined = solution.basis.determined(block.x, z, column_norms(solution.orthonormal(z).T))
+    fitted = rule.fitted(block)
+    if is_lazy:
+        # A warning raised on a worker might never reach the user.
+        return np.where(determined, fitted, np.nan)
+    if not determined.all():
+        warn(
+            "The fitted rows do not determine the prediction for "
+            f"{plural(int(np.sum(~determined)), 'new row')}: it would change with the choice of "
+            "which aliased column to leave out.",
+            RankWarning,
+        )
+    return fitted
+
+
+def _listed(names: Any) -> list[Any]:
+    if names is None:
+        return []
+    return list(names) if pd.api.types.is_list_like(names) else [names]

@@ -1,1 +1,0 @@
-"""Regression models and their results."""
