@@ -18,9 +18,11 @@ from linstat.inference.collinearity import (
     NOTABLE_INFLATION,
     inflation_table,
 )
+from linstat.inference.null_laws import NullResiduals, jarque_bera_statistics, unequal_variance
 
 # White's test has a column for each product of two predictors.
 MOST_PRODUCTS = 300
+_LEAST_P = 1e-300
 _HETEROSKEDASTIC = ("HC0", "HC1", "HC2", "HC3", "HAC", "cluster", "CR2")
 
 
@@ -28,7 +30,52 @@ class _Unabridged(pd.DataFrame):  # type: ignore[misc]
     """A frame that prints whole, since pandas would hide the verdicts in a narrow terminal."""
 
     def __repr__(self) -> str:
-        return str(self.to_string(float_format="{:.4g}".format, na_rep=""))
+        return str(self.to_string(float_format=_number, na_rep=""))
+
+
+def _number(value: float) -> str:
+    return f"{'<' * (value == _LEAST_P)}{value:.4g}"
+
+
+class _Checks:
+    """The tests whose chi-squared laws may not suit the design, each as a statistic and p-value."""
+
+    def __init__(self, sample: Sample, solution: Solution, lags: int) -> None:
+        self._sample, self._solution, self._lags = sample, solution, lags
+        n, rank = solution.nobs, solution.rank + solution.absorbed
+        # Each coefficient can bias a correlation of residuals by 1 / n.
+        self._is_large = n > 400 and lags * rank**2 < 0.3 * n
+        width = max(solution.rank, min(MOST_PRODUCTS, solution.rank**2 // 2))
+        is_drawn = not (self._is_large or solution.absorbed) and NullResiduals.fit_in_memory(
+            n, width
+        )
+        self._null = NullResiduals(sample, solution) if is_drawn else None
+
+    def variance(self, columns: str) -> tuple[float, float]:
+        test = auxiliary.variance_test(self._sample, self._solution, columns)
+        statistic, pvalue = test.lagrange()[:2]
+        if self._null is None:
+            return statistic, pvalue if test.df**1.5 < 0.2 * self._solution.nobs else np.nan
+        x = self._null.gather(partial(auxiliary.variance_columns, self._solution, columns))
+        basis = test.solution.unwhitened(Block(x, np.empty(0)))[:, 1:]
+        return statistic, self._null.pvalue(partial(unequal_variance, basis), test.df, pvalue)
+
+    def serial(self) -> tuple[float, float]:
+        sample, solution, lags = self._sample, self._solution, self._lags
+        statistic, pvalue = auxiliary.serial_test(sample, solution, lags).lagrange()[:2]
+        if self._null is not None:
+            return statistic, self._null.pvalue(partial(self._null.serial, lags), lags, pvalue)
+        if self._is_large:
+            return statistic, pvalue
+        # Independent errors give a Durbin-Watson near 2 unless neighbouring rows are alike.
+        bias = auxiliary.durbin_watson_moments(sample, solution)[0] / 2 - 1
+        crowding = 1 - solution.df_resid / solution.nobs
+        return statistic, pvalue if lags * (solution.nobs * bias**2 + crowding) < 0.6 else np.nan
+
+    def normality(self, statistic: float, pvalue: float) -> tuple[float, float]:
+        if self._null is None:
+            return statistic, pvalue
+        return statistic, self._null.pvalue(jarque_bera_statistics, 2, pvalue)
 
 
 def assumptions_table(
@@ -43,17 +90,16 @@ def assumptions_table(
     width = len(solution.basis.columns)
     is_narrow = width * (width + 3) / 2 <= min(MOST_PRODUCTS, solution.nobs - 2)
     reset = pagan = white = watson = godfrey = (np.nan, np.nan)
+    normal = shape["jarque_bera"], shape["jarque_bera_pvalue"]
     if not solution.is_perfect:
         powers = partial(auxiliary.fitted_powers, solution, (2, 3))
         test = auxiliary.addition_test(sample, solution, powers)
         reset = test.fvalue, test.f_pvalue
-        pagan, white = (
-            auxiliary.variance_test(sample, solution, columns).lagrange()[:2]
-            for columns in ("predictors", "products" if is_narrow else "fitted")
-        )
+        checks = _Checks(sample, solution, lags)
+        pagan, white = map(checks.variance, ("predictors", "products" if is_narrow else "fitted"))
         steps = shape["durbin_watson"]
         watson = steps, auxiliary.durbin_watson_pvalue(sample, solution, steps)
-        godfrey = auxiliary.serial_test(sample, solution, lags).lagrange()[:2]
+        godfrey, normal = checks.serial(), checks.normality(*normal)
     spread = f"use cov_type='HC3', or {'other weights' if sample.weighted else 'wls'}"
     serial = "if rows are in order, use HAC, CR2 or gls"
     if cov_type in _HETEROSKEDASTIC:
@@ -68,15 +114,15 @@ def assumptions_table(
         "White" if is_narrow else "White (fitted values)": ("constant variance", *white, spread),
         "Durbin-Watson": ("uncorrelated errors", *watson, serial),
         "Breusch-Godfrey": ("uncorrelated errors", *godfrey, serial),
-        "Jarque-Bera": (
-            "normal errors",
-            shape["jarque_bera"],
-            shape["jarque_bera_pvalue"],
-            "see plot_qq; prediction intervals suffer most",
-        ),
+        "Jarque-Bera": ("normal errors", *normal, "see plot_qq; prediction intervals suffer most"),
     }
     rows = {
-        name: (assumption, statistic, pvalue, *_verdict(pvalue, pvalue < alpha, advice))
+        name: (
+            assumption,
+            statistic,
+            max(pvalue, _LEAST_P),
+            *_verdict(pvalue, pvalue < alpha, advice),
+        )
         for name, (assumption, statistic, pvalue, advice) in tests.items()
     }
     factors = inflation_table(sample.design, solution)["se_factor"] ** 2

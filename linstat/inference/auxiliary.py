@@ -89,16 +89,21 @@ def variance_test(sample: Sample, solution: Solution, columns: str) -> Auxiliary
     return Auxiliary.of(factor, 0, intercept=True)
 
 
-def _squares(solution: Solution, columns: str, block: Block) -> Factor:
+def variance_columns(solution: Solution, columns: str, block: Block) -> Matrix:
+    """Return the columns that `variance_test` regresses on."""
     basis = solution.basis
-    x = basis.kept(block.x)
-    if columns == "products":
-        spread = column_norms(solution.r[:, basis.constant :]) / np.sqrt(solution.nobs)
-        x = with_products(x, basis.shift[basis.columns], spread)
-    elif columns == "fitted":
-        x = _standard_fit(solution, block, centred=True) ** np.array([1, 2])
+    if columns == "fitted":
+        return np.asarray(_standard_fit(solution, block, centred=True) ** np.array([1, 2]))
+    if columns == "predictors":
+        return basis.kept(block.x)
+    spread = column_norms(solution.r[:, basis.constant :]) / np.sqrt(solution.nobs)
+    return with_products(basis.kept(block.x), basis.shift[basis.columns], spread)
+
+
+def _squares(solution: Solution, columns: str, block: Block) -> Factor:
     residuals = block.whitener.whiten(solution.residuals(block))
-    return factorise_arrays(x, residuals**2 / (solution.rss / solution.nobs))
+    squares = residuals**2 / (solution.rss / solution.nobs)
+    return factorise_arrays(variance_columns(solution, columns, block), squares)
 
 
 def _standard_fit(solution: Solution, block: Block, *, centred: bool) -> Matrix:
@@ -217,16 +222,19 @@ class _Steps:
         )
 
 
-def durbin_watson_pvalue(sample: Sample, solution: Solution, statistic: float) -> float:
-    """Return the two-sided p-value under a normal law with the statistic's exact two moments."""
+def durbin_watson_moments(sample: Sample, solution: Solution) -> tuple[float, float]:
+    """Return the exact mean and variance of the statistic under independent normal errors."""
     n, df = solution.nobs, solution.df_resid
-    if df < 2:
-        return np.nan
     steps = sample.reduce_blocks(partial(_Steps.of_block, solution), _Steps.merge)
     ends = np.sum(np.diff(steps.head, axis=0) ** 2) + np.sum(np.diff(steps.tail, axis=0) ** 2)
     trace = 2 * (n - 1) - np.trace(steps.first)
     squares = 2 * (3 * n - 4) - 2 * (steps.second + ends) + np.sum(steps.first**2)
-    variance = 2 * (squares - trace**2 / df) / (df * (df + 2))
-    if variance < 1e-12 / n:
+    return float(trace / df), float(2 * (squares - trace**2 / df) / (df * (df + 2)))
+
+
+def durbin_watson_pvalue(sample: Sample, solution: Solution, statistic: float) -> float:
+    """Return the two-sided p-value under a normal law with the statistic's exact two moments."""
+    mean, variance = durbin_watson_moments(sample, solution)
+    if solution.df_resid < 2 or variance < 1e-12 / solution.nobs:
         return np.nan
-    return float(2 * special.ndtr(-abs(statistic - trace / df) / np.sqrt(variance)))
+    return float(2 * special.ndtr(-abs(statistic - mean) / np.sqrt(variance)))

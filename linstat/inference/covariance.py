@@ -189,7 +189,7 @@ def _clustered(
 ) -> Covariance:
     ways = _ways(options["groups"])
     summed = partial(cluster_sums, solution, list(ways))
-    cells = sample.attach(**ways).reduce(summed, scores.merge_sums)
+    cells = sample.attach(**ways).reduce(summed, merge_sums)
     corrected, fewer_df = options.get("use_correction", True), options.get("df_correction", True)
 
     def meat_of(sums: Any) -> Any:
@@ -222,7 +222,7 @@ def _bias_reduced(
     if len(ways) > 1:
         raise ArgumentError("CR2 takes one way of clustering. For two, use cov_type='cluster'.")
     spanned = partial(cluster_spans, solution, "groups")
-    spans = sample.attach(**ways).reduce(spanned, scores.merge_spans)
+    spans = sample.attach(**ways).reduce(spanned, merge_spans)
     clusters, distinct = pd.factorize(spans.labels[0])
     count = _check_clusters(len(distinct))
     meat, adjustment = bias_reduced(spans.rows, clusters, solution.rank, solution.leverage_noise)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -278,9 +277,11 @@ class PairwiseTests:
     _levels: Matrix
     contrast_labels: list[str]
 
-    @cached_property
+    @property
     def contrasts(self) -> Matrix:
         """The weights of the coefficients in each difference."""
+        if "contrasts" in vars(self):  # An old pickle holds them whole.
+            return np.array(vars(self)["contrasts"])
         first, second = np.triu_indices(len(self._levels), 1)
         return np.asarray(self._levels[second] - self._levels[first])
 

@@ -7,6 +7,7 @@ term can be averaged over the few axes that it reads.
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,9 @@ from linstat.inference.anova import coding_matrix, column_places
 from linstat.inference.estimates import Estimates
 from linstat.inference.hypotheses import explained, separately
 from linstat.inference.multiplicity import pairwise_critical, pairwise_pvalues
+
+# The axis of each numeric column, and the mean of each numeric variable.
+Typical = tuple[dict[str, list[float]], Vector]
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class _ColumnTotals:
         return _ColumnTotals(self.variables + other.variables, columns)
 
 
-def typical_values(sample: Sample) -> tuple[dict[str, list[float]], Vector]:
+def typical_values(sample: Sample) -> Typical:
     """Return the axis of each numeric column, and the mean of each numeric variable."""
     totals = sample.reduce(_ColumnTotals.of, _ColumnTotals.merge)
     axes = {
@@ -83,7 +87,7 @@ class ReferenceGrid:
     def __init__(
         self,
         design: Design,
-        typical: tuple[dict[str, list[float]], Vector],
+        typical: Typical,
         factors: list[Any],
         at: Mapping[str, Any] | None,
     ) -> None:
@@ -136,10 +140,15 @@ class ReferenceGrid:
         return np.hstack(parts)
 
     def _place_computed_factor(self, variable: Variable, named: list[Any]) -> None:
-        """Average over its levels, unless columns that other variables read decide its value."""
+        """Let it follow its columns, as ``I(x > 5)`` does, or else average over its levels."""
         others = {c for v in self._design.variables if v is not variable for c in v.columns}
-        follows = others & set(variable.columns) and self._reads(variable)
-        if variable.name in named or not (follows or set(named) & set(self._reads(variable))):
+        reads = self._reads(variable)
+        follows = bool(reads) and bool((others | set(named)) & set(reads))
+        if reads and not follows and not variable.name.startswith("C("):
+            with suppress(DataError):
+                self._values(variable, self._frame(self._places(reads)))
+                follows = True
+        if variable.name in named or not follows:
             self._own[variable.name] = variable.name
             self._axes[variable.name] = list(variable.levels or [])
 
@@ -169,11 +178,14 @@ class ReferenceGrid:
             zip(axes, np.indices(shape).reshape(len(axes), np.prod(shape, dtype=int)), strict=True)
         )
 
-    def _columns(self, term: Term, places: dict[str, Any]) -> Matrix:
-        frame = pd.DataFrame(
+    def _frame(self, places: dict[str, Any]) -> pd.DataFrame:
+        return pd.DataFrame(
             {a: pd.Series(self._axes[a]).take(at).to_numpy() for a, at in places.items()},
             index=None if places else [0],
         )
+
+    def _columns(self, term: Term, places: dict[str, Any]) -> Matrix:
+        frame = self._frame(places)
         values = {v: self._values(self._design.variables[v], frame) for v in term.variables}
         blocks = [np.empty((len(frame), 0))]
         for product in term.products:

@@ -4,11 +4,10 @@ Whatever a model or a fit has without an underscore is public for good. So other
 is inside one through the functions here, such as `sample_of`.
 """
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, wraps
-from typing import IO, TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -177,19 +176,6 @@ class RegressionResults(archive.Saveable):
         """Return a frame with a row for each coefficient."""
         return pd.DataFrame({"coef": self._rule.params()}, index=self._design.index.view())
 
-    def save(self, path: str | os.PathLike[str] | IO[bytes], remove_data: bool = False) -> None:
-        """Write the fit to a file that `linstat.load` opens in this and any later release.
-
-        Parameters
-        ----------
-        path : str, path or binary file
-            Where to write. If saving fails, a file that is already there stays as it was.
-        remove_data : bool
-            Keep no rows. The fit still predicts and prints its summary. The rows of a Dask frame
-            are never saved.
-        """
-        archive.save(self, path, remove_data=remove_data or not self._has_storable_rows())
-
     def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
         """Draw `plot_residuals`, `plot_qq`, `plot_scale_location` and a fourth panel.
 
@@ -295,7 +281,7 @@ class RegressionResults(archive.Saveable):
     def _digest_residuals(self) -> ResidualRows:
         return standardised_rows(self._sample, self._rule)
 
-    def _has_storable_rows(self) -> bool:
+    def __has_rows__(self) -> bool:
         return self._sample.in_memory
 
 

@@ -322,6 +322,8 @@ class LeastSquaresResults(NormalResults):
         """Test linearity, constant variance, independence, normality and collinearity.
 
         The tests are the classical ones, on the whitened residuals in the order of the rows.
+        Where a test's chi-squared law does not suit the design, as in a small factorial, its
+        p-value is simulated on that design.
 
         Parameters
         ----------

@@ -18,6 +18,7 @@ from linstat.inference.covariance import covariance_of_fit
 from linstat.inference.estimates import Covariance, Estimates
 from linstat.inference.influence import Influence, hat_block, leverage, outlier_test
 from linstat.inference.plotting.added_variables import added_variables
+from linstat.inference.plotting.digest import require_rows
 from linstat.inference.plotting.effects import effects
 from linstat.inference.plotting.residuals import ResidualRows, studentised_rows
 from linstat.inference.prediction import Prediction, predict_with_intervals
@@ -262,8 +263,8 @@ class LinearResults(WaldResults):
         """Plot the partial residuals ``f(x) - mean f(x) + resid`` against a column x of the frame.
 
         The component f sums every term made from x. A smoother that strays from it suggests
-        another shape. Columns that interact with x are held as in `plot_fit`, whose arguments
-        these are.
+        another shape. Columns that interact with x are held at their median or commonest level.
+        The arguments are those of `plot_fit`.
 
         Examples
         --------
@@ -275,7 +276,7 @@ class LinearResults(WaldResults):
         from linstat.report.plots import effects as effect_plots
 
         _check(alpha, labels)
-        plots = effects(self._sample, self._estimates, variable, alpha, centred=True)
+        plots = effects(self._sample, self._estimates, variable, alpha)
         draw = partial(effect_plots.component_residual, labels=labels, alpha=alpha)
         return effect_plots.draw_each(draw, plots, ax, fig)
 
@@ -291,8 +292,9 @@ class LinearResults(WaldResults):
     ) -> "Figure":
         """Plot the fitted mean along a column of the frame, with the bands of `get_prediction`.
 
-        Other columns are held at their median or commonest level. Each point is the curve plus
-        that row's residual, which is the response itself if no column is held.
+        Along a number, other columns are held at their median or commonest level. A factor gets
+        its `adjusted_means`. Each point is the curve plus that row's residual, which is the
+        response itself if the model has no other column.
 
         Parameters
         ----------
@@ -318,7 +320,9 @@ class LinearResults(WaldResults):
         from linstat.report.plots import effects as effect_plots
 
         _check(alpha, labels)
-        plots = effects(self._sample, self._estimates, variable, alpha, by=by)
+        require_rows(self._sample)
+        typical = self._typical_values
+        plots = effects(self._sample, self._estimates, variable, alpha, by=by, typical=typical)
         draw = partial(effect_plots.fit, labels=labels, alpha=alpha)
         return effect_plots.draw_each(draw, plots, ax, fig)
 

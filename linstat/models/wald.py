@@ -22,7 +22,13 @@ from linstat.inference.collinearity import collinearity_notes
 from linstat.inference.distributions import Laws, Normal, by_labels
 from linstat.inference.estimates import Covariance, Estimates, Linear
 from linstat.inference.hypotheses import PairwiseTests, TermTests, TTest, WaldTest
-from linstat.inference.means import ReferenceGrid, differences_table, means_table, typical_values
+from linstat.inference.means import (
+    ReferenceGrid,
+    Typical,
+    differences_table,
+    means_table,
+    typical_values,
+)
 from linstat.inference.multiplicity import method_name
 from linstat.inference.terms import constant_columns
 from linstat.inference.working import WorkingRule
@@ -418,7 +424,7 @@ class WaldResults(RegressionResults):
         return [*super()._notes, *self._covariance.notes, *collinear]
 
     @kept
-    def _typical_values(self) -> tuple[dict[str, list[float]], Vector]:
+    def _typical_values(self) -> Typical:
         return typical_values(self._sample)
 
     def _by_coefficient(self, matrix: Matrix) -> Matrix:

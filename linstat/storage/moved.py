@@ -9,11 +9,21 @@ from types import ModuleType
 # Old module, then old name, then the new module and name. All paths are within linstat.
 Homes = dict[str, dict[str, str]]
 
+
+def _in(module: str, names: str) -> dict[str, str]:
+    return {name: f"{module}.{name}" for name in names.split()}
+
+
 # Modules that are gone. A package that is gone is listed too, with no names.
 GONE: Homes = {
     # The data layer.
     "data.expressions": {"Expression": "data.formula.expressions.Expression"},
     # Regressions, inference and reports.
+    "inference.spreads": _in("inference.distributions", "Projected Root"),
+    "regression": {},
+    "regression.comparison": _in("inference.comparison", "FComparison LRComparison"),
+    "regression.contrasts": _in("inference.hypotheses", "PairwiseTests TTest TermTests WaldTest"),
+    "regression.summaries": {"_Frames": "report.tables.FramedSummary"},
 }
 
 # Names that left a module which still exists. It sets ``__getattr__ = forwarding(__name__)``.

@@ -23,6 +23,7 @@ from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, LimitError
 from linstat.inference.estimates import Estimates, Linear
+from linstat.inference.means import ReferenceGrid, Typical
 from linstat.inference.plotting.digest import Digest, digest_rows, require_rows
 from linstat.inference.plotting.residuals import response_name, visible_residuals
 from linstat.inference.terms import (
@@ -186,9 +187,13 @@ def effects(
     alpha: float,
     *,
     by: Any = None,
-    centred: bool = False,
+    typical: Typical | None = None,
 ) -> list[Effect]:
-    """Return the effect of each column `chosen`, or of all; about its mean if `centred`."""
+    """Return the effect of each column `chosen`, or of all.
+
+    With the `typical` values of a reference grid it is the fitted mean, and for a factor the
+    adjusted means. Without them it is taken about its own mean.
+    """
     design = row_by_row(sample.design)
     by = None if by is None else _frame_column(design, by)
     if chosen is None:
@@ -202,8 +207,13 @@ def effects(
             f"by={by!r} is the column being plotted. Name another, or leave it out."
         )
     cases = Cases.of(sample, design, estimates.solution, names if by is None else [*names, by])
-    tracer = _Tracer(cases, cases.typical(), estimates, by, centred)
-    traced = {name: tracer.effect(name, response_name(sample), alpha) for name in names}
+    tracer = _Tracer(cases, cases.typical(), estimates, by, typical is None)
+    traced = {
+        name: replace(tracer, grid=_grid(sample.design, typical, cases, name, by)).effect(
+            name, response_name(sample), alpha
+        )
+        for name in names
+    }
     drawn = [effect for effect in traced.values() if np.isfinite(effect.digest["y"]).any()]
     if lost := [name for name in traced if name not in [effect.name for effect in drawn]]:
         if chosen is not None or not drawn:
@@ -224,6 +234,7 @@ class _Tracer:
     estimates: Estimates
     by: str | None
     centred: bool
+    grid: ReferenceGrid | None = None
 
     def effect(self, name: str, response: str, alpha: float) -> Effect:
         cases, digest = self.cases, self.cases.digest
@@ -255,6 +266,8 @@ class _Tracer:
         points = replace(digest, rows=pd.DataFrame(columns, digest.rows.index, dtype=np.float64))
         names = None if levels is None else levels.tolist()
         held, remarks = self._held(moving), self._remarks(known)
+        if self.grid is not None and held:
+            held, remarks = {}, [f"adjusted for {listing(map(str, held))}", *remarks]
         return Effect(name, response, self.by, names, points, curves, held, remarks)
 
     def _groups(self) -> tuple[Any, pd.Series]:
@@ -270,6 +283,11 @@ class _Tracer:
 
     def _design_rows(self, changes: dict[str, Any]) -> tuple[Matrix, Mask]:
         """Return rows of the design, and say at which of them the fit is determined."""
+        if self.grid is not None:
+            cells = pd.MultiIndex.from_frame(self.grid.index.to_frame())
+            places = cells.get_indexer(pd.MultiIndex.from_arrays(list(changes.values())))
+            rows = self.grid.contrasts()
+            return rows[places], self.estimates.determined(rows)[places] & (places >= 0)
         design, count = self.cases.design, len(next(iter(changes.values())))
         frame = self.typical.take(np.zeros(count, np.intp)).reset_index(drop=True)
         for name, values in changes.items():
@@ -336,3 +354,18 @@ def _frame_column(design: Design, chosen: Any) -> str:
             "plot_added_variable."
         )
     return columns[0]
+
+
+def _grid(
+    design: Design, typical: Typical | None, cases: Cases, name: str, by: str | None
+) -> ReferenceGrid | None:
+    """Return the grid of a factor's adjusted means, if it has them."""
+    if typical is None or not cases.is_discrete(name):
+        return None
+    moving = [name] if by is None else [name, by]
+    try:
+        return ReferenceGrid(
+            design, typical, moving, {each: cases.levels(each)[1].tolist() for each in moving}
+        )
+    except ArgumentError:
+        return None

@@ -1,7 +1,15 @@
 """Migrations of least-squares, likelihood and Bayesian fits."""
 
+from linstat.derived import UNAVAILABLE
 from linstat.storage.records import Tree
 
 
 def from_format_1(tree: Tree) -> None:
     """Bring the records of format 1 to format 2."""
+    tree.add_field("solution", "absorbed", 0)
+    tree.add_field("covariance", "noise", 0.0)
+    tree.add_field("least_squares_results", "_uncertainty", None)
+    fits = ("least_squares_results", "mle_results")
+    tree.add_kept(fits, "_coefficients", lambda fit: fit.fields["_coefficients"])
+    tree.drop_field(fits, "_coefficients")
+    tree.add_kept("mle_results", "_typical_values", UNAVAILABLE)
