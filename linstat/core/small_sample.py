@@ -180,6 +180,11 @@ class Satterthwaite:
         with np.errstate(divide="ignore"):
             return np.asarray(2 / np.sum(moves**2, axis=0))
 
+    def least(self) -> float:
+        """Return the degrees of freedom along the axis whose variance is least certain."""
+        axes = np.linalg.eigh(np.sum(self.changes @ self.changes, axis=0))[1]
+        return float(self.separately(axes.T).min(initial=np.inf))
+
     def jointly(self, contrasts: Matrix) -> tuple[float, float]:
         """Return 1 and the degrees of freedom of the F law with the mean of the summed t**2.
 

@@ -34,7 +34,7 @@ class _Unabridged(pd.DataFrame):  # type: ignore[misc]
 
 
 def _number(value: float) -> str:
-    return f"{'<' * (value == _LEAST_P)}{value:.4g}"
+    return f"{'<' if value == _LEAST_P else ''}{value:.4g}"
 
 
 class _Checks:

@@ -10,6 +10,7 @@ import pandas as pd
 from linstat.arguments import check_choice
 from linstat.core import correlation as profiles
 from linstat.core.correlation import Correlation
+from linstat.core.solution import Solution
 from linstat.core.types import Indices
 from linstat.core.whiten import Autoregressive, Exchangeable
 from linstat.data import prepare
@@ -146,9 +147,7 @@ class GLS(LinearModel):
         covariance = covariance_of_fit(sample, solution, cov_type, cov_kwds, use_t)
         if found is None:
             return LeastSquaresResults(model, solution, warnings, covariance)
-        # With one series, tests keep the residual degrees of freedom, as R's nlme has them.
-        has_groups = np.any(self._groups) and solution.rank == self.rank
-        uncertainty = found.uncertainty if has_groups else None
+        uncertainty = found.uncertainty if self._rests_on_groups(found, solution) else None
         covariance = with_uncertainty(covariance, uncertainty)
         return LeastSquaresResults(
             model, solution, warnings, covariance, method, found.rho, uncertainty
@@ -208,6 +207,12 @@ class GLS(LinearModel):
             )
             notes.append(warn(message))
         return self._at(sample.with_rows(correlation=whitener(found.rho, groups))), found, notes
+
+    def _rests_on_groups(self, found: Correlation, solution: Solution) -> bool:
+        """Tell whether the residual degrees of freedom, which nlme uses, would flatter a test."""
+        if found.uncertainty is None or not np.any(self._groups) or solution.rank != self.rank:
+            return False
+        return 2 * found.uncertainty.least() < solution.df_resid
 
     def _at(self, sample: MemorySample) -> Self:
         model = copy.copy(self)

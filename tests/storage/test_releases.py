@@ -50,7 +50,8 @@ def differences(found, expected, path=""):
 
 
 def unchanged(path, found):
-    corrected = CORRECTED.get(path.name.split(".")[0], ())
+    # On designs as small as these, its p-values are now simulated.
+    corrected = ["check_assumptions", *CORRECTED.get(path.name.split(".")[0], ())]
     expected = {name: value for name, value in RECORDED[path.name].items() if name not in corrected}
     assert expected
     return list(differences(found, expected))
