@@ -18,7 +18,7 @@ from linstat.core.types import Matrix, Vector
 from linstat.data.sample import Sample
 
 # The textbook p-value is kept where a 5% test that uses it has a size in this range.
-_HONEST_SIZES = (0.031, 0.072)
+_HONEST_SIZES = (0.036, 0.07)
 _MOST_CELLS = 30_000_000
 _BATCH_CELLS = 2**19
 

@@ -19,7 +19,8 @@ from linstat.data.frames import is_dask
 from linstat.data.sample import MemorySample, Sample
 from linstat.derived import CACHE
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
-from linstat.inference.covariance import covariance_of_fit, with_uncertainty
+from linstat.inference.covariance import classical, covariance_of_fit, with_uncertainty
+from linstat.inference.estimates import Estimates, critical, two_sided
 from linstat.inference.working import solve_sample, warn_of_degeneracy
 from linstat.models.base import FromFormula, Scope, build, sample_of
 from linstat.models.least_squares import LeastSquaresResults
@@ -212,7 +213,11 @@ class GLS(LinearModel):
         """Tell whether the residual degrees of freedom, which nlme uses, would flatter a test."""
         if found.uncertainty is None or not np.any(self._groups) or solution.rank != self.rank:
             return False
-        return 2 * found.uncertainty.least() < solution.df_resid
+        covariance = with_uncertainty(classical(solution), found.uncertainty)
+        df = Estimates(solution, covariance).coefficients().df
+        # The size of a 5% test in the worst direction, which is often that of the adjusted means.
+        size = two_sided(critical(0.05, solution.df_resid), found.uncertainty.least())
+        return bool((2 * df < solution.df_resid).any() or size > 0.075)
 
     def _at(self, sample: MemorySample) -> Self:
         model = copy.copy(self)

@@ -103,7 +103,7 @@ def test_adjusted_means_do_not_depend_on_the_coding(crossed):
 
 def test_variables_made_from_a_factor_follow_its_level():
     fit = ols("y ~ a + I(x * (a == 'q')) + I(x > 3) + I(z > 0)", DATA).fit()
-    grid = pd.DataFrame({"a": list("ppqqrr"), "x": DATA["x"].mean(), "z": [-1, 1] * 3})
+    grid = pd.DataFrame({"a": list("ppqqrr"), "x": DATA["x"].mean(), "z": DATA["z"].mean()})
     close(fit.adjusted_means("a")["mean"], fit.predict(grid).groupby(grid["a"]).mean())
     assert fit.adjusted_means("I(z > 0)").index.tolist() == [False, True]
 

@@ -267,7 +267,7 @@ class _Tracer:
         names = None if levels is None else levels.tolist()
         held, remarks = self._held(moving), self._remarks(known)
         if self.grid is not None and held:
-            held, remarks = {}, [f"adjusted for {listing(map(str, held))}", *remarks]
+            held, remarks = {}, [f"means adjusted for {listing(held, 3)}", *remarks]
         return Effect(name, response, self.by, names, points, curves, held, remarks)
 
     def _groups(self) -> tuple[Any, pd.Series]:
