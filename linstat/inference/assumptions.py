@@ -26,7 +26,7 @@ _LEAST_P = 1e-300
 _HETEROSKEDASTIC = ("HC0", "HC1", "HC2", "HC3", "HAC", "cluster", "CR2")
 
 
-class _Unabridged(pd.DataFrame):  # type: ignore[misc]
+class _Unabridged(pd.DataFrame):
     """A frame that prints whole, since pandas would hide the verdicts in a narrow terminal."""
 
     def __repr__(self) -> str:

@@ -44,7 +44,7 @@ def by_labels(values: Any, index: pd.Index, what: str) -> Matrix:
         labels = values.axes[-1]
         if not (labels.is_unique and index.is_unique and set(labels) == set(index)):
             raise ArgumentError(f"{what} must have the labels {listing(map(repr, index))}.")
-        values = values.reindex(index, axis=values.ndim - 1)
+        values = values.loc[index] if isinstance(values, pd.Series) else values[index]
     try:
         array = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError):

@@ -64,7 +64,7 @@ def separately(estimates: Estimates, contrasts: Matrix, known: Mask, labels: lis
     return explained(estimates, estimates.at(np.where(known, values, np.nan), q), labels)
 
 
-def explained(estimates: Estimates, found: Linear, labels: Sequence[object]) -> Linear:
+def explained(estimates: Estimates, found: Linear, labels: list[Any]) -> Linear:
     """Return `found`, after saying why any of its values or errors is NaN."""
     if len(lost := np.flatnonzero(np.isnan(found.value))):
         warn(
@@ -225,7 +225,9 @@ def wald_result(test: Wald, use_f: bool, df: int | None = None, *, scalar: bool 
     else:
         statistic, pvalue = test.chi2, special.chdtrc(df, test.chi2)
     shaped = statistic if scalar else np.array([[statistic]])
-    return WaldTest(shaped, pvalue, "F" if use_f else "chi2", df, test.df_denom if use_f else df)
+    return WaldTest(
+        shaped, np.float64(pvalue), "F" if use_f else "chi2", df, test.df_denom if use_f else df
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -34,7 +34,8 @@ class Prediction:
     """
 
     def __init__(self, table: Any) -> None:
-        self._table = pd.DataFrame(table, columns=_COLUMNS) if type(table) is np.ndarray else table
+        is_bare = type(table) is np.ndarray
+        self._table: Any = pd.DataFrame(table, columns=_COLUMNS) if is_bare else table
 
     @property
     def predicted_mean(self) -> Any:

@@ -198,7 +198,7 @@ class LeastSquaresResults(NormalResults):
         """The covariance behind `HC3_se`, as an array."""
         return self._robust_matrix("HC3")
 
-    def summary(
+    def summary(  # type: ignore[override]
         self,
         yname: str | None = None,
         xname: Sequence[str] | None = None,
@@ -315,7 +315,7 @@ class LeastSquaresResults(NormalResults):
                 "no likelihood-ratio test. Fit with method='ml'."
             )
         full, part = _compared(self), _compared(other)
-        df = self._parameter_count - other.model.rank - (part.correlation is not None)
+        df = self._parameter_count - part.estimates.solution.rank - (part.correlation is not None)
         return compare_lr(full, part, self.llf - other.llf, df)
 
     def check_assumptions(self, alpha: float = 0.05, nlags: int | None = None) -> pd.DataFrame:

@@ -99,7 +99,7 @@ class _Facts(Table):
 
     def _grid(self) -> Grid:
         pairs = [
-            [f"{cells.format_label(name)}:" if name else "", cells.format_fact(name, value)]
+            [f"{cells.format_label(name)}:" if name else "", cells.format_fact(str(name), value)]
             for name, value in self.frame["value"].items()
         ]
         half = (len(pairs) + 1) // 2

@@ -1,4 +1,4 @@
-"""Print how often check_assumptions doubts healthy errors: python -m tests.reference.check_sizes."""
+"""How often check_assumptions doubts healthy errors: python -m tests.reference.check_sizes."""
 
 import numpy as np
 import pandas as pd

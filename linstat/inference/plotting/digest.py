@@ -136,7 +136,7 @@ class Digest:
     def _thinned(self) -> Self:
         if len(self.rows) <= SAMPLE_SIZE:
             return self
-        keep = self._kept(self.views, self.rows.columns)
+        keep = self._kept(self.views, list(self.rows.columns))
         return type(self)(self.rows[keep], self.positions[keep], self.nobs, self.views, self.ranked)
 
     def _kept(self, views: Sequence[tuple[str, str]], names: Sequence[str]) -> Mask:

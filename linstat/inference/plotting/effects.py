@@ -91,7 +91,7 @@ class Cases:
         """Return one row of the median of each number and the commonest of each category."""
         sampled, row = self.values[self.digest.sampled], {}
         for name, column in sampled.items():
-            if column.dtype.kind in "iuf" and not _factors(self.design, name):
+            if column.dtype.kind in "iuf" and not _factors(self.design, str(name)):
                 row[name] = [column.median()]
             else:
                 row[name] = column.mode(dropna=False).array[:1]
