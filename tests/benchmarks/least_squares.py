@@ -121,6 +121,19 @@ SOURCES = {
 }
 CLUSTERED = {"cov_kwds": {"groups": "firm"}}
 
+
+def small_clusters(count):
+    return numeric(10 * count, 2).assign(firm=np.arange(10 * count) // 10)
+
+
+def cr2_with_dummies(data):
+    return linstat.ols("y ~ x0 + x1 + C(firm)", data).fit(cov_type="CR2", **CLUSTERED).pvalues
+
+
+def pairs(data):
+    return linstat.ols("y ~ C(firm)", data).fit().adjusted_differences("firm")["pvalue"]
+
+
 WORKLOADS = [
     *(
         Workload(
@@ -186,10 +199,19 @@ WORKLOADS = [
         scales=(0.1, 1),
     ),
     *(
+        Workload(name.format(count), lambda scale, count=count: small_clusters(count), run)
+        for name, run, counts in [
+            ("CR2 with a dummy for each of {} clusters", cr2_with_dummies, (400, 800)),
+            ("All differences of {} adjusted means", pairs, (50, 500)),
+        ]
+        for count in counts
+    ),
+    *(
         Workload(f"{name}, 1e6 x 20", make, pvalues("", family, model), scales=(0.3, 3))
         for name, family, model, make in [
             ("WLS", "wls", {"weights": "w"}, lambda s: firms(s).eval("w = 1 + firm % 7")),
             ("GLS with AR(1) by group", "gls", {"correlation": "ar1", "groups": "firm"}, firms),
+            ("Exchangeable GLS", "gls", {"correlation": "exchangeable", "groups": "firm"}, firms),
             ("MLE", "mle", {}, firms),
         ]
     ),
