@@ -3,10 +3,21 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from linstat.core.types import Matrix, Vector
+from linstat.core.types import Indices, Matrix, Vector
 from linstat.core.whiten import Weights, Whitener
+
+
+class PartBlock(NamedTuple):
+    """A part of the formula in a block's rows.
+
+    `x` has its columns, shape (m, q), with that of a random intercept first. `groups` has each
+    row's group, shape (m,), and is empty if the part has no groups.
+    """
+
+    x: Matrix
+    groups: Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +29,7 @@ class Block:
     x : Matrix
         The predictors, shape (m, p), without the intercept's column.
     y : Vector
-        The response, shape (m,). Empty where the model or the new data have none.
+        The response, shape (m,), or (m, k) for several. Empty where the rows have none.
     weights : Vector or None
         Inverse variances, shape (m,).
     start : int
@@ -27,6 +38,10 @@ class Block:
         Further values by row, such as cluster labels.
     correlation : Whitener or None
         Set when errors are correlated. The block then holds every row.
+    offset : Vector or None
+        The sum of the offsets and the log of the exposure, shape (m,). It is not taken from `y`.
+    parts : Mapping
+        The parts that were read, by role: "absorbed", "instruments" or "random".
     """
 
     x: Matrix
@@ -35,6 +50,8 @@ class Block:
     start: int = 0
     extras: Mapping[str, Any] = field(default_factory=dict)
     correlation: Whitener | None = None
+    offset: Vector | None = None
+    parts: Mapping[str, list[PartBlock]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.x)

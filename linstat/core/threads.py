@@ -6,9 +6,9 @@ matrices, turning from one to the other costs several times the work.
 
 import functools
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,7 +17,6 @@ import scipy.linalg
 
 # Below this range BLAS uses one thread anyway; above it, its threads repay the competition.
 _FEWEST_CELLS, _MOST_CELLS = 2_000, 400_000
-_LIMITING = threading.Lock()
 # Fewer cells do not repay starting threads, and a few threads fill the memory bus.
 _THREADED_CELLS, _MOST_THREADS = 2_000_000, 4
 
@@ -78,14 +77,8 @@ def _libraries(package_file: str | None) -> Any:
     return loaded.select(filepath=[path for path in paths if path.startswith(home)])
 
 
-@contextmanager
-def _one_thread(libraries: Any) -> Iterator[None]:
-    # The limit is global, so only one caller at a time may set and restore it.
-    if not _LIMITING.acquire(blocking=False):
-        yield
-        return
-    try:
-        with libraries.limit(limits=1):
-            yield
-    finally:
-        _LIMITING.release()
+def _one_thread(libraries: Any) -> AbstractContextManager[None]:
+    # The limit is the whole process's. Set by one thread only, it is always restored in order.
+    is_main = threading.current_thread() is threading.main_thread()
+    limit: AbstractContextManager[None] = libraries.limit(limits=1) if is_main else nullcontext()
+    return limit

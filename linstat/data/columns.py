@@ -23,13 +23,17 @@ _MOST_DOSES = 12
 _TIMES = ("datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period")
 
 
-def plain(column: pd.Series) -> pd.Series:
+def plain(column: pd.Series, *, narrow: bool = False) -> pd.Series:
     """Return numbers and booleans in their simplest dtype; text, categories and times as they are.
 
-    Integers and booleans with gaps become ``Int64`` and ``boolean``, to keep their labels.
+    Integers and booleans with gaps become ``Int64`` and ``boolean``, to keep their labels. With
+    `narrow`, float32 stays so: as float64 its 0.6 would be greater than 0.6.
     """
     dtype = column.dtype
     if dtype.kind == "f":
+        own = getattr(dtype, "numpy_dtype", dtype)
+        if narrow and own in (np.float32, np.float16):
+            return _like(column, as_floats(column).astype(own))
         return column if dtype == np.float64 else _like(column, as_floats(column))
     if dtype.kind == "c":
         raise DataError(f"{column.name!r} holds complex numbers. Use its real part or modulus.")
@@ -39,6 +43,9 @@ def plain(column: pd.Series) -> pd.Series:
         return _from_objects(column) if dtype.kind == "O" else column
     if dtype.kind in "biu":
         return _whole(column, dtype.kind)
+    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
+        arrow: Any = column.array
+        return _like(column, arrow.__arrow_array__().to_pandas().array)
     if isinstance(dtype, pd.ArrowDtype | pd.SparseDtype) and dtype.kind in "OV":
         return _from_objects(column.astype(object))
     return column

@@ -10,14 +10,16 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from linstat.core.threads import map_in_threads
-from linstat.core.types import Indices, Mask, Matrix
+from linstat.core.types import Indices, Mask, Matrix, Vector
 
 _PIECE_CELLS = 2**18
 # Rows turned from row-major at a time; more would leave the cache before their last column.
 _TURNED_ROWS = 600
+# The squares of larger values, and of values below its inverse, do not fit in float64.
+LARGEST = 1e150
 
 
-class Source(NamedTuple):
+class Strip(NamedTuple):
     """Columns of floats, which fill the matrix from column `slot` on."""
 
     slot: int
@@ -32,7 +34,7 @@ class Source(NamedTuple):
 class Copier:
     """Finds the cells that are not finite, and then copies the rows that the caller keeps."""
 
-    def __init__(self, sources: list[Source], count: int, width: int) -> None:
+    def __init__(self, sources: list[Strip], count: int, width: int) -> None:
         self._count, self._width, self._cells = count, width, count * width
         self._own: Matrix | None = None
         if self._cells <= _PIECE_CELLS:
@@ -42,24 +44,29 @@ class Copier:
         elif any(abs(source.values.strides[0]) > 8 for source in sources):
             self._own = self._turned(_rejoined(sources))
         if self._own is not None:
-            sources = [Source(0, self._own)]
+            sources = [Strip(0, self._own)]
         step = max(1, _PIECE_CELLS // max(count, 1))
         self._pieces = [
-            Source(slot + start, values[:, start : start + step])
+            Strip(slot + start, values[:, start : start + step])
             for slot, values in sources
             for start in range(0, values.shape[1], step)
         ]
 
     def flaws(self) -> tuple[dict[int, Mask], dict[int, Mask]]:
-        """Return which rows are NaN and which are infinite, by slot, for slots that have any."""
-        missing, infinite = {}, {}
+        """Return which rows are NaN and which pass `LARGEST`, by slot, for slots that have any."""
+        missing, huge = {}, {}
         for found in map_in_threads(_flaws, self._pieces, self._cells):
-            for slot, is_nan, is_infinite in found:
+            for slot, is_nan, is_huge in found:
                 if is_nan.any():
                     missing[slot] = is_nan
-                if is_infinite.any():
-                    infinite[slot] = is_infinite
-        return missing, infinite
+                if is_huge.any():
+                    huge[slot] = is_huge
+        return missing, huge
+
+    def column(self, slot: int) -> Vector:
+        """Return one slot's values in all rows, before they are copied."""
+        (piece,) = [each for each in self._pieces if each.slot <= slot < each.slots.stop]
+        return piece.values[:, slot - piece.slot]
 
     def copy(self, kept: Indices | None) -> Matrix:
         """Return the `kept` rows, or all, in memory that nothing else shares. Call it once."""
@@ -70,7 +77,7 @@ class Copier:
             np.empty((count, self._width), order="F") if self._own is None else self._own[:count]
         )
 
-        def move(piece: Source) -> None:
+        def move(piece: Strip) -> None:
             target = numbers[:, piece.slots]
             if kept is None:
                 target[:] = piece.values
@@ -83,7 +90,7 @@ class Copier:
         map_in_threads(move, self._pieces, self._cells)
         return numbers
 
-    def _turned(self, sources: list[Source]) -> Matrix:
+    def _turned(self, sources: list[Strip]) -> Matrix:
         numbers = np.empty((self._count, self._width), order="F")
         step = _TURNED_ROWS * (10 if self._count > 40 * _TURNED_ROWS else 1)
 
@@ -98,18 +105,19 @@ class Copier:
         return numbers
 
 
-def _flaws(piece: Source) -> list[tuple[int, Mask, Mask]]:
+def _flaws(piece: Strip) -> list[tuple[int, Mask, Mask]]:
     with np.errstate(all="ignore"):
-        suspects = np.flatnonzero(~np.isfinite(piece.values.sum(axis=0))).tolist()
+        squares = np.einsum("ij,ij->j", piece.values, piece.values)
+        suspects = np.flatnonzero(~(squares < LARGEST**2)).tolist()
     return [
-        (piece.slot + at, np.isnan(piece.values[:, at]), np.isinf(piece.values[:, at]))
+        (piece.slot + at, np.isnan(piece.values[:, at]), np.abs(piece.values[:, at]) > LARGEST)
         for at in suspects
     ]
 
 
-def _rejoined(sources: list[Source]) -> list[Source]:
+def _rejoined(sources: list[Strip]) -> list[Strip]:
     """Join neighbouring columns of one row-major array, which pandas hands out one by one."""
-    runs: list[list[Source]] = []
+    runs: list[list[Strip]] = []
     for source in sources:
         if runs and _is_next_column(runs[-1][-1], source):
             runs[-1].append(source)
@@ -120,11 +128,11 @@ def _rejoined(sources: list[Source]) -> list[Source]:
         slot, values = run[0]
         if len(run) > 1:
             values = as_strided(values, (len(values), len(run)), (values.strides[0], 8))
-        joined.append(Source(slot, values))
+        joined.append(Strip(slot, values))
     return joined
 
 
-def _is_next_column(left: Source, right: Source) -> bool:
+def _is_next_column(left: Strip, right: Strip) -> bool:
     a, b = left.values, right.values
     return (
         right.slot == left.slot + 1

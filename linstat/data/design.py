@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,8 @@ import pandas as pd
 from linstat.core.types import Indices, Matrix
 from linstat.data.formula.expressions import Expression
 from linstat.stored import stored
+
+Role: TypeAlias = Literal["offset", "absorbed", "instruments", "random"]
 
 
 @stored("variable")
@@ -35,6 +37,11 @@ class Variable:
         if self.expression is not None:
             return self.expression.columns
         return () if self.column is None else (self.column,)
+
+    @property
+    def row_wise(self) -> bool:
+        """Whether a row's value is the same beside any other rows."""
+        return self.expression is None or self.expression.row_wise
 
 
 @stored("coding")
@@ -69,6 +76,45 @@ class Term:
     products: list[list[Coding]]
 
 
+@stored("grouping")
+@dataclass(eq=False)
+class Grouping:
+    """Variables whose values name each row's group. A group's code is its place in `levels`.
+
+    The levels are sorted and all have rows. For several variables they are a MultiIndex.
+    """
+
+    name: str
+    variables: list[Variable]
+    levels: pd.Index
+
+
+@stored("part")
+@dataclass(eq=False)
+class Part:
+    """What a formula has besides responses and predictors: further columns, groups, or both.
+
+    An offset has one column, instruments have several, an absorbed effect has only a grouping, and
+    a random term has both. The effects of ``(x || g)`` are not `correlated`.
+    """
+
+    role: Role
+    name: str
+    design: "Design"
+    grouping: Grouping | None = None
+    correlated: bool = True
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The variables of its columns, and then those of its groups."""
+        return self.design.variables + (self.grouping.variables if self.grouping else [])
+
+    @property
+    def levels(self) -> pd.Index:
+        """The groups, if it has any."""
+        return self.grouping.levels if self.grouping else pd.Index([])
+
+
 @stored("design")
 @dataclass(eq=False)
 class Design:
@@ -76,6 +122,8 @@ class Design:
 
     `coded_terms` is None if each variable is one numeric column and a term by itself, in order.
     `formula` is None for arrays and whole tables; `labelled` is False if results should be arrays.
+    A response with `response_levels` is 1 at the second of them. `endogenous` has places among
+    `predictors`, and `dotted` the frame's columns that are predictors only through ``.``.
     """
 
     formula: str | None
@@ -85,6 +133,20 @@ class Design:
     intercept: bool
     predictors: list[Any]
     labelled: bool = True
+    further_responses: tuple[Variable, ...] = ()
+    response_levels: list[Any] | None = None
+    parts: tuple[Part, ...] = ()
+    endogenous: tuple[int, ...] = ()
+    dotted: tuple[str, ...] = ()
+
+    @property
+    def responses(self) -> list[Variable]:
+        """Every response, from `response` on."""
+        return [] if self.response is None else [self.response, *self.further_responses]
+
+    def parts_of(self, role: Role) -> list[Part]:
+        """Return the parts that have one role, in the order in which blocks carry them."""
+        return [part for part in self.parts if part.role == role]
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -108,8 +170,8 @@ class Design:
 
     @property
     def inputs(self) -> list[Variable]:
-        """The variables and then the response, in the order of their slots."""
-        return self.variables if self.response is None else [*self.variables, self.response]
+        """The variables and then the responses, in the order of their slots."""
+        return self.variables + self.responses
 
     @property
     def columns(self) -> list[str]:

@@ -9,7 +9,7 @@ from linstat.core.triangular import cholesky
 from linstat.core.types import EPS, Indices
 from linstat.core.whiten import Dense
 from linstat.data.columns import as_floats
-from linstat.data.frames import Columns, as_array, as_frame
+from linstat.data.frames import Columns, as_array
 from linstat.data.sample import MemorySample
 from linstat.exceptions import DataError
 
@@ -32,7 +32,7 @@ def _numbers(sigma: Any) -> Any:
 
 def as_weights(sigma: Any, data: Any) -> Any:
     """Return the inverses of a vector of variances, keeping its index."""
-    sigma = Columns(as_frame(data))[sigma] if isinstance(sigma, str) else sigma
+    sigma = Columns(data)[sigma] if isinstance(sigma, str) else sigma
     variances = _numbers(sigma)
     if np.any(variances <= 0) or np.any(np.isinf(variances)):
         raise DataError("sigma holds variances, which must be finite and above zero.")

@@ -29,32 +29,55 @@ def is_labelled(data: object) -> bool:
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    """Return a pandas frame of a frame, a polars frame, a dict or a record array."""
+    """Return a pandas frame of a frame, a Series, a polars frame, a dict or a record array."""
     if isinstance(data, pd.DataFrame):
         return data
-    if isinstance(data, pd.Series):
+    if isinstance(data := as_pandas_series(data), pd.Series):
         return data.to_frame()
-    if _is_polars(data) and hasattr(data, "iter_columns"):
+    if _is_polars_frame(data):
         return pd.DataFrame({column.name: _from_polars(column) for column in data.iter_columns()})
-    if isinstance(data, Mapping) or getattr(getattr(data, "dtype", None), "names", None):
-        try:
-            return pd.DataFrame(dict(data) if isinstance(data, Mapping) else data)
-        except (ValueError, TypeError) as error:
-            raise DataError(f"The data do not form a table: {error}.") from None
-    raise ArgumentError(
-        "data must be a pandas, polars or Dask frame, or a dict of columns, not "
-        f"{type(data).__name__}."
-    )
+    if isinstance(data, Mapping):
+        data = {k: _from_polars(v) if _is_polars_series(v) else v for k, v in data.items()}
+    elif not getattr(getattr(data, "dtype", None), "names", None):
+        raise ArgumentError(
+            "data must be a pandas, polars or Dask frame, or a dict of columns, not "
+            f"{type(data).__name__}."
+        )
+    try:
+        return pd.DataFrame(data)
+    except (ValueError, TypeError) as error:
+        raise DataError(f"The data do not form a table: {error}.") from None
+
+
+def as_pandas_series(values: Any) -> Any:
+    """Return a polars Series as one of pandas, and anything else as it is."""
+    if not _is_polars_series(values):
+        return values
+    return pd.Series(_from_polars(values), name=values.name or None, copy=False)
+
+
+def _is_polars_frame(data: object) -> bool:
+    return _is_polars(data) and hasattr(data, "iter_columns")
+
+
+def _is_polars_series(data: object) -> bool:
+    return _is_polars(data) and hasattr(type(data), "dtype")
 
 
 def _from_polars(column: Any) -> Any:
-    if hasattr(column.dtype, "categories") and type(column.dtype).__name__ == "Enum":
-        return pd.Categorical(column.to_list(), categories=list(column.dtype.categories))
-    if column.dtype.is_integer() and column.null_count():
-        return pd.array(column.to_list(), dtype="Int64")
-    values = column.to_numpy()
-    # Structs and arrays come as matrices, and are no obstacle unless the model uses them.
-    return values if values.ndim == 1 else pd.Series(column.to_list(), dtype=object)
+    """Return an array that means what the column does. polars' own way needs pyarrow."""
+    dtype, kind = column.dtype, type(column.dtype).__name__
+    if kind == "Enum":
+        return pd.Categorical(column.to_list(), categories=list(dtype.categories), ordered=True)
+    if kind == "Categorical":
+        return pd.Categorical(column.to_list())
+    if dtype.is_nested() or kind.endswith("Int128"):
+        return np.fromiter(column.to_list(), dtype=object, count=len(column))
+    if dtype.is_integer() and column.null_count():
+        return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
+    if zone := getattr(dtype, "time_zone", None):
+        return pd.DatetimeIndex(column.to_numpy()).tz_localize("UTC").tz_convert(zone).array
+    return column.to_numpy()
 
 
 def as_array(values: Any, what: str) -> Any:
@@ -70,11 +93,20 @@ def as_array(values: Any, what: str) -> Any:
 
 
 class Columns:
-    """The columns of a frame, looked up by the text of their labels."""
+    """The columns of a table, looked up by the text of their labels.
 
-    def __init__(self, frame: pd.DataFrame) -> None:
-        self.frame = frame
-        self.labels = frame.columns.tolist()
+    A polars column is converted only when it is asked for, so `frame` then has only an index.
+    """
+
+    def __init__(self, data: Any) -> None:
+        self._polars = data if _is_polars_frame(data) else None
+        self._converted: dict[str, pd.Series] = {}
+        self.frame = (
+            as_frame(data) if self._polars is None else pd.DataFrame(index=range(len(data)))
+        )
+        self.labels: list[Any] = (
+            self.frame.columns.tolist() if self._polars is None else data.columns
+        )
         self.names = list(map(str, self.labels))
         self.positions = dict(zip(self.names, range(len(self.names)), strict=True))
         self._repeated: set[str] = set()
@@ -85,7 +117,31 @@ class Columns:
         return name in self.positions
 
     def __getitem__(self, name: str) -> pd.Series:
-        return self.frame[self.labels[self.position(name)]]
+        label = self.labels[self.position(name)]
+        if name not in self._converted:
+            self._converted[name] = (
+                self.frame[label]
+                if self._polars is None
+                else pd.Series(_from_polars(self._polars[label]), self.frame.index, name=label)
+            )
+        return self._converted[name]
+
+    def take(self, rows: Indices) -> "Columns":
+        """Return the columns in some of the rows."""
+        if self._polars is None:
+            return Columns(self.frame.iloc[rows])
+        taken = Columns(self._polars[rows])
+        taken.frame = self.frame.iloc[rows]
+        return taken
+
+    def snapshot(self) -> object:
+        """Return the table, sharing its memory but safe from columns being replaced."""
+        return self.frame.copy(deep=False) if self._polars is None else self._polars.clone()
+
+    def kinds(self) -> list[str]:
+        """Return numpy's kind of each column, or "O" if it has none that is known yet."""
+        dtypes = self.frame.dtypes.tolist() or [None] * len(self.names)
+        return [dtype.kind if isinstance(dtype, np.dtype) else "O" for dtype in dtypes]
 
     def position(self, name: str) -> int:
         """Return where the one column of this name is."""
@@ -141,8 +197,8 @@ class Columns:
                     )
         if any(_fold(column) == target for column in self.names):
             return ""
-        head = self.frame.iloc[:20, :200]
-        cells = " ; ".join(map(str, [*head.to_numpy().ravel(), *head.index]))
+        head = self.frame.iloc[:20, :200] if self._polars is None else self._polars[:20, :200]
+        cells = " ; ".join(map(str, [*head.to_numpy().ravel(), *self.frame.index[:20]]))
         in_cells = target in map(_fold, re.split(r"[;,\t|()']", cells))
         unnamed = sum(column.startswith("Unnamed: ") for column in self.names)
         if in_cells or unnamed > max(1, len(self.names) / 2):
@@ -190,6 +246,8 @@ def align(
     wanted = index if chosen is None else index[chosen]
     if is_dask(values):
         raise DataError(f"{what} is a Dask collection but the data are not. Call .compute() on it.")
+    if _is_polars(values):
+        values, by_label = as_frame(values), False
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if not isinstance(values, pd.Series):
@@ -202,6 +260,8 @@ def align(
         if array.ndim != 1:
             raise DataError(f"{what} must have one value for each row, not shape {array.shape}.")
         values, by_label = pd.Series(array, copy=False), False
+    if by_label and values.index.nlevels > 1:
+        values = values.set_axis(_levels_like(index, values.index, what))
     if by_label and not values.index.equals(index) and not values.index.equals(wanted):
         if not (values.index.is_unique and index.is_unique):
             raise DataError(
@@ -220,6 +280,20 @@ def align(
     return values.set_axis(wanted), None
 
 
+def _levels_like(index: pd.Index, labels: pd.Index, what: str) -> pd.Index:
+    """Return `labels` with their levels in the order that those of the same names have."""
+    ours, theirs = list(index.names), list(labels.names)
+    moved = [n for at, n in enumerate(theirs) if n in ours and ours[at : at + 1] != [n]]
+    if not isinstance(labels, pd.MultiIndex) or not set(moved) - {None}:
+        return labels
+    if len(ours) != len(set(ours)) or len(ours) != len(theirs) or set(ours) != set(theirs):
+        raise DataError(
+            f"{what} cannot be aligned with the data: its index has the levels {theirs}, and "
+            f"theirs has {ours}. Give it the frame's index, or pass an array in row order."
+        )
+    return labels.reorder_levels([theirs.index(name) for name in ours])
+
+
 def uncovered_error(what: str, labels: pd.Index) -> DataError:
     """Return the error for rows that a Series has no label for."""
     return DataError(
@@ -232,6 +306,10 @@ def choose_subset(subset: Any, index: pd.Index, what: str = "subset") -> Indices
     """Return the positions that a boolean mask or a list of index labels picks."""
     if isinstance(subset, slice):
         return np.asarray(pd.Series(np.arange(len(index)), index=index).loc[subset])
+    if _is_polars_series(subset):
+        subset = as_pandas_series(subset).array
+    elif isinstance(subset, pd.MultiIndex):
+        subset = _levels_like(index, subset, what)
     if not pd.api.types.is_list_like(subset) or getattr(subset, "ndim", 1) > 1:
         raise ArgumentError(
             f"{what} must be a boolean mask, such as data.x > 0, or index labels, not "

@@ -1,11 +1,12 @@
 """The levels of a categorical variable: counting, ordering and checking them."""
 
 import re
+import threading
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,53 +14,85 @@ import pandas as pd
 from linstat.core.types import Indices
 from linstat.data.columns import refuse_numbers_as_text
 from linstat.data.frames import listing
-from linstat.exceptions import DataError, FormulaError, LimitError, warn
+from linstat.exceptions import DataError, FormulaError, LimitError
 
 MAX_LEVELS = 5_000
+# An index builds its hash table on first use, which is not safe from two threads at once.
+_LOOKING_UP = threading.Lock()
 _INVISIBLE = re.compile(r"[\x00-\x08\xad\u200b-\u200f\u2060\ufeff]")
 
 
 @dataclass(frozen=True)
 class Census:
-    """The rows at each level, the order a Categorical declares, and whether it is bare text."""
+    """The rows at each level, and whether they are bare text.
+
+    `orders` has each order that a Categorical declares, and whether it calls itself ordered.
+    `had_others` is set if there were other levels before any row was dropped.
+    """
 
     counts: Counter[Any]
-    declared: list[Any] | None
+    orders: dict[tuple[Any, ...], bool]
     is_text: bool
+    had_others: bool
 
     def merge(self, other: "Census") -> "Census":
         """Return the census of both sets of rows."""
-        if not self.counts or not other.counts:
-            return self if self.counts else other
-        declared = self.declared if self.declared == other.declared else None
         counts = self.counts if len(self.counts) > MAX_LEVELS else self.counts + other.counts
-        return Census(counts, declared, self.is_text or other.is_text)
+        is_text, had_others = self.is_text or other.is_text, self.had_others or other.had_others
+        return Census(counts, self.orders | other.orders, is_text, had_others)
+
+    def order(self, name: str) -> list[Any]:
+        """Return the order of the levels, on which partitions need not agree."""
+        if not self.orders:
+            return _sorted(list(self.counts))
+        longest = max(self.orders, key=len)
+        if all(_follows(order, longest) for order in self.orders):
+            declared = list(longest)
+        elif any(self.orders.values()):
+            raise DataError(
+                f"The partitions declare different orders for the categories of {name!r}. Give "
+                "one with .cat.set_categories([...], ordered=True) or levels=."
+            )
+        else:
+            declared = list(dict.fromkeys(level for order in self.orders for level in order))
+            if all(list(order) == _sorted(list(order)) for order in self.orders):
+                declared = _sorted(declared)
+        listed = set(declared)
+        return declared + _sorted([level for level in self.counts if level not in listed])
+
+
+def _follows(order: tuple[Any, ...], longer: tuple[Any, ...]) -> bool:
+    rest = iter(longer)
+    return all(level in rest for level in order)
 
 
 @dataclass(frozen=True)
 class Coded:
-    """A categorical column as positions in `values`, with -1 for a gap."""
+    """A categorical column as positions in `values`, with -1 for a gap.
+
+    `ordered` is None unless a Categorical declares the values.
+    """
 
     codes: Indices
     values: pd.Index
-    declared: bool
+    ordered: bool | None
     is_text: bool
 
     @classmethod
     def of(cls, name: str, column: pd.Series, *, is_text: bool) -> "Coded":
         """Code a column."""
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            return cls(column.array.codes, column.array.categories, True, False)
+        if isinstance(array := column.array, pd.Categorical):
+            return cls(array.codes, array.categories, bool(array.ordered), False)
         try:
             codes, values = pd.factorize(column)
-            return cls(codes, values, False, is_text)
+            return cls(codes, values, None, is_text)
         except TypeError as error:
             raise DataError(f"{name!r} holds values that cannot be levels: {error}.") from None
 
     def take(self, rows: Indices | None) -> "Coded":
         """Return the chosen rows."""
         codes = self.codes if rows is None else self.codes[rows]
-        return Coded(codes, self.values, self.declared, self.is_text)
+        return Coded(codes, self.values, self.ordered, self.is_text)
 
     def _present(self) -> tuple[Indices, Indices]:
         counts = np.bincount(self.codes, minlength=len(self.values))
@@ -70,9 +103,8 @@ class Coded:
         present, counts = self._present()
         present = present[: MAX_LEVELS + 1]
         by_level = dict(zip(_python(self.values[present]), counts[present].tolist(), strict=True))
-        return Census(
-            Counter(by_level), _python(self.values) if self.declared else None, self.is_text
-        )
+        orders = {} if self.ordered is None else {tuple(_python(self.values)): self.ordered}
+        return Census(Counter(by_level), orders, self.is_text, len(self.values) > len(present))
 
     def recode(self, name: str, levels: list[Any]) -> Indices:
         """Return the rows as positions in `levels`."""
@@ -89,6 +121,59 @@ class Coded:
         return table[self.codes]
 
 
+class Groups(NamedTuple):
+    """Each row's place among sorted `levels`, which all have rows and may be millions."""
+
+    codes: Indices
+    levels: pd.Index
+
+    @classmethod
+    def of(cls, variables: list[Coded]) -> "Groups":
+        """Return the groups that the combinations of some variables without gaps make."""
+        each = []
+        for coded in variables:
+            present = np.flatnonzero(np.bincount(coded.codes, minlength=len(coded.values)))
+            present = present[_sorting(coded.values[present])]
+            places = np.zeros(len(coded.values), dtype=np.intp)
+            places[present] = np.arange(len(present))
+            each.append(cls(places[coded.codes], coded.values[present]))
+        if len(each) == 1:
+            return each[0]
+        codes, keys = each[0].codes, np.empty(0)
+        for other in each[1:]:
+            codes, keys = pd.factorize(codes * len(other.levels) + other.codes, sort=True)
+        examples = np.empty(len(keys), dtype=np.intp)
+        examples[codes] = np.arange(len(codes))
+        levels = [groups.levels[groups.codes[examples]] for groups in each]
+        return cls(codes, pd.MultiIndex.from_arrays(levels))
+
+    def recode(self, name: str, levels: pd.Index, *, allow_new: bool) -> Indices:
+        """Return the rows as places in `levels`, with -1 for a new group if that is allowed."""
+        if levels is self.levels or not len(self.codes):
+            return self.codes
+        with _LOOKING_UP:
+            places = levels.get_indexer(self.levels)
+        if not allow_new and (places < 0).any():
+            raise DataError(
+                f"{name!r} has the level {listing(map(repr, _python(self.levels[places < 0])), 3)}"
+                ", which the fitted rows do not have, so its effect is unknown."
+            )
+        return places[self.codes]
+
+
+def merge_levels(left: pd.Index, right: pd.Index) -> pd.Index:
+    """Return the sorted levels of two sets of `Groups`."""
+    both: pd.Index = left.append(right).unique()
+    return both[_sorting(both)]
+
+
+def _sorting(values: pd.Index) -> Indices:
+    try:
+        return values.argsort()
+    except TypeError:
+        return np.argsort([repr(value) for value in values])
+
+
 def _python(values: pd.Index) -> list[Any]:
     """Return levels as Python's own scalars, which print the same under every numpy."""
     return [
@@ -96,8 +181,11 @@ def _python(values: pd.Index) -> list[Any]:
     ]
 
 
-def choose_levels(name: str, census: Census, given: Any) -> tuple[list[Any], list[str]]:
-    """Return the levels that have rows, in order, and the warnings given about them."""
+def choose_levels(name: str, census: Census, given: Any, gaps: str) -> tuple[list[Any], list[str]]:
+    """Return the levels that have rows, in order, and warnings to give about them.
+
+    `gaps` says which gaps may have cost the variable some levels.
+    """
     if census.is_text:
         refuse_numbers_as_text(name, census.counts)
     if len(census.counts) > MAX_LEVELS:
@@ -105,14 +193,13 @@ def choose_levels(name: str, census: Census, given: Any) -> tuple[list[Any], lis
             f"{name!r} has more than {MAX_LEVELS:,} levels, the limit for one factor. If it is an "
             "identifier, leave it out; otherwise merge rare levels."
         )
-    order = census.declared if given is None else _given_order(name, given, census)
-    levels = (
-        _sorted(list(census.counts)) if order is None else [v for v in order if v in census.counts]
-    )
+    order = census.order(name) if given is None else _given_order(name, given, census)
+    levels = [level for level in order if level in census.counts]
     if len(levels) < 2:
         raise DataError(
             f"{name!r} has only one level, {levels[0]!r}, in the rows used, so it has no effect "
-            "to estimate. Leave it out of the formula."
+            "to estimate. "
+            + (f"{gaps} Fill those gaps, or leave out a term." if gaps else "Leave it out.")
         )
     return levels, _look_alikes(name, levels)
 
@@ -153,4 +240,4 @@ def _look_alikes(name: str, levels: list[Any]) -> list[str]:
         )
     if "" in groups:
         notes.append(f"{name!r} has a blank level, which counts as a level and not as missing.")
-    return [warn(note) for note in notes]
+    return notes

@@ -1,7 +1,8 @@
 """New rows for a fitted design: one row out for each row in, with NaN where one is incomplete."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,83 @@ import pandas as pd
 
 from linstat.core.block import Block
 from linstat.core.types import Indices, Matrix
-from linstat.data.design import Design, Variable
-from linstat.data.formula.coding import code_terms
-from linstat.data.frames import Columns, as_array, as_frame, is_dask, is_labelled, listing
+from linstat.data import partitions
+from linstat.data.design import Design, Role, Variable
+from linstat.data.formula.coding import Terms, code_terms
+from linstat.data.frames import (
+    Columns,
+    align,
+    as_array,
+    as_frame,
+    is_dask,
+    is_labelled,
+    listing,
+    uncovered_error,
+)
 from linstat.data.reading import Request, read_table
 from linstat.data.rows import Rows
 from linstat.data.sample import label_rows
-from linstat.exceptions import DataError, warn
+from linstat.data.survey import depends_on_other_rows
+from linstat.exceptions import ArgumentError, DataError, warn
+
+_NO_CONSTANT = (
+    " add_constant adds nothing if a column looks constant, as each does in one row: pass it "
+    'has_constant="add".'
+)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What new rows are to carry besides their predictors.
+
+    Attributes
+    ----------
+    roles : collection
+        The parts to read. The new rows need no columns for the others.
+    new_groups : bool
+        Give a group that the fit did not have the code -1, rather than raise an error.
+    offset, exposure : column name, Series, array or number
+        These stand in for the ones that the model was given.
+    response : bool
+        Read the responses too.
+    """
+
+    roles: Collection[Role] = ("offset", "absorbed")
+    new_groups: bool = False
+    offset: object = None
+    exposure: object = None
+    response: bool = False
+
+    @property
+    def by_row(self) -> dict[str, object]:
+        """The offset and exposure, where they are given."""
+        given = {"offset": self.offset, "exposure": self.exposure}
+        return {what: values for what, values in given.items() if values is not None}
+
+    def request(self, design: Design, *, keep_gaps: bool, transform: bool) -> Request:
+        """Return the request that reads rows exactly as the fitted ones were."""
+        design, given = design if transform else _untransformed(design), self.by_row
+        parts = []
+        for part in design.parts:
+            if part.role == "offset" and (values := given.pop(part.name, None)) is not None:
+                name = values if isinstance(values, str) else None
+                variables = [Variable(name or part.name, name)]
+                part = replace(part, design=replace(part.design, variables=variables))
+            elif (
+                part.role == "offset" and part.role in self.roles and not part.variables[0].columns
+            ):
+                raise DataError(
+                    f"The model's {part.name} was given as values, so new rows need theirs: pass "
+                    f"{part.name}=. One given as a column's name is read from the new rows."
+                )
+            parts.append(part)
+        for what in given:
+            raise ArgumentError(f"The model was given no {what}=, so new rows cannot have one.")
+        design = replace(design, parts=tuple(parts)) if self.by_row else design
+        return Request(design, keep_gaps, self.response, self.roles)
+
+
+_USUAL = Wanted()
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,35 +109,46 @@ class NewRows:
 
 
 def read_new(
-    design: Design, data: Any, *, keep_gaps: bool = False, transform: bool = True
+    design: Design,
+    data: Any,
+    *,
+    keep_gaps: bool = False,
+    transform: bool = True,
+    wanted: Wanted = _USUAL,
 ) -> NewRows:
     """Read new rows that are in memory. Without `transform` they are the design's own columns."""
-    if not transform:
-        design = _untransformed(design)
-    labelled = is_labelled(data) or _is_records(data)
-    columns = Columns(new_frame(design, data))
-    for variable in design.variables:
-        if variable.expression is not None and not variable.expression.row_wise:
+    request = wanted.request(design, keep_gaps=keep_gaps, transform=transform)
+    design, labelled = request.design, is_labelled(data) or _is_records(data)
+    columns = Columns(_new_table(design, data))
+    index = columns.frame.index
+    if design.formula is None and "const" not in columns and "const" in design.columns:
+        raise columns.not_found("const", _NO_CONSTANT.strip())
+    for variable in request.variables:
+        if not variable.row_wise:
             warn(
                 f"{variable.name} depends on other rows, so on new data it is not what it was in "
                 "the fit. Use center(x), standardize(x) or another transform that remembers the "
                 "fitted rows, or compute the column beforehand."
             )
-    table = read_table(request_for(design, response=False, keep_gaps=keep_gaps), columns)
-    for variable, width in zip(design.variables, table.widths, strict=True):
-        if width and width != variable.width:
-            raise DataError(
-                f"{variable.name!r} had {variable.width} columns in the fit but has {width} on "
-                "the new data."
-            )
-    table.tally.warn_undefined("The result there is NaN.")
-    return NewRows(Rows.of(design, table), columns.frame.index, table.kept, labelled)
-
-
-def request_for(design: Design, *, response: bool, keep_gaps: bool) -> Request:
-    """Return the request that reads rows exactly as the fitted ones were."""
-    variables = design.inputs if response else design.variables
-    return Request(variables, [variable.levels is None for variable in variables], keep_gaps)
+    given = {}
+    for what, values in wanted.by_row.items():
+        if not isinstance(values, str):
+            values = np.full(len(index), values) if np.isscalar(values) else values
+            given[what], uncovered = align(values, index, None, what, by_label=labelled)
+            if uncovered is not None and uncovered.any():
+                raise uncovered_error(what, index[uncovered])
+    reading = read_table(request, columns, given)
+    designs = [design, *(part.design for part in request.parts(design))]
+    for each, section in zip(designs, reading.sections, strict=True):
+        for variable, width in zip(each.inputs, section.widths, strict=False):
+            if width and width != variable.width:
+                raise DataError(
+                    f"{variable.name!r} had {variable.width} columns in the fit but has {width} "
+                    "on the new data."
+                )
+    reading.tally.warn_undefined("The result there is NaN.")
+    rows = Rows.of(design, reading, new_groups=wanted.new_groups)
+    return NewRows(rows, index, reading.kept, labelled)
 
 
 def map_new(
@@ -79,27 +161,33 @@ def map_new(
     keep_gaps: bool = False,
     transform: bool = True,
     weights: str | None = None,
+    wanted: Wanted = _USUAL,
 ) -> Any:
     """Return what `function` gives for each new row, as `Sample.per_row` does for fitted rows.
 
     With `keep_gaps`, blocks hold NaN cells rather than leaving such rows out. `weights` names a
     column for the blocks to carry.
     """
-    if is_dask(data):
-        from linstat.data import partitions
+    read = partial(read_new, design, keep_gaps=keep_gaps, transform=transform, wanted=wanted)
 
-        def on_partition(frame: pd.DataFrame) -> Any:
-            options: dict[str, Any] = {"keep_gaps": keep_gaps, "transform": transform}
-            return map_new(design, frame, function, columns, name, weights=weights, **options)
+    def in_memory(table: object) -> pd.Series | pd.DataFrame | Matrix:
+        new = read(table)
+        if weights is not None:
+            new = with_weights(new, Columns(_new_table(design, table))[weights])
+        values = new.gather(function)
+        return label_rows(values, new.index, columns, name) if new.labelled else values
 
-        needed = (design if transform else _untransformed(design)).columns
-        needed += [] if weights is None else [weights]
-        return partitions.map_new(design, data, on_partition, columns, name, needed)
-    new = read_new(design, data, keep_gaps=keep_gaps, transform=transform)
-    if weights is not None:
-        new = with_weights(new, Columns(new_frame(design, data))[weights])
-    values = new.gather(function)
-    return label_rows(values, new.index, columns, name) if new.labelled else values
+    if not is_dask(data):
+        return in_memory(data)
+    request = wanted.request(design, keep_gaps=keep_gaps, transform=transform)
+    for variable in request.variables:
+        if not variable.row_wise:
+            raise depends_on_other_rows(variable.name)
+    for what, values in wanted.by_row.items():
+        if not np.isscalar(values):
+            raise DataError(f"With a Dask frame, give {what} as the name of a column.")
+    needed = request.columns + ([] if weights is None else [weights])
+    return partitions.map_new(data, in_memory, columns, name, needed)
 
 
 def with_weights(new: NewRows, weights: pd.Series) -> NewRows:
@@ -118,8 +206,12 @@ def _is_records(data: Any) -> bool:
     return isinstance(data, list) and bool(data) and isinstance(data[0], Mapping)
 
 
-def new_frame(design: Design, data: Any) -> pd.DataFrame:
+def new_frame(design: Design, data: object) -> pd.DataFrame:
     """Return new data as a frame. A dict of scalars, or a row of a frame, is one row."""
+    return as_frame(_new_table(design, data))
+
+
+def _new_table(design: Design, data: Any) -> object:
     needed = design.columns
     if isinstance(data, pd.Series):
         if needed and set(needed) <= set(map(str, data.index)):
@@ -130,10 +222,10 @@ def new_frame(design: Design, data: Any) -> pd.DataFrame:
     elif _is_records(data):
         return pd.DataFrame(data)
     if is_labelled(data):
-        frame = as_frame(data)
         is_positional = design.formula is None and not design.labelled
-        if not is_positional or (set(needed) - {"const"}) & set(map(str, frame.columns)):
-            return frame
+        if not is_positional or (set(needed) - {"const"}) & set(Columns(data).names):
+            return data
+        frame = as_frame(data)
         return _by_position(needed, frame.to_numpy()).set_axis(frame.index)
     if design.formula is not None:
         raise DataError(
@@ -147,9 +239,10 @@ def _by_position(names: list[str], array: Matrix) -> pd.DataFrame:
     if array.ndim < 2:
         array = array.reshape((-1, 1) if len(names) == 1 else (1, -1))
     if array.ndim != 2 or array.shape[1] != len(names):
+        lacks_one = "const" in names and array.shape[-1] == len(names) - 1
         raise DataError(
             f"The new data have shape {array.shape}, but the model has {len(names)} columns: "
-            f"{listing(names)}."
+            f"{listing(names)}.{_NO_CONSTANT * lacks_one}"
         )
     return pd.DataFrame(array, columns=pd.Index(names, dtype=object), copy=False)
 
@@ -159,6 +252,6 @@ def _untransformed(design: Design) -> Design:
     variables = [
         Variable(str(name), str(name), slot=slot) for slot, name in enumerate(design.names)
     ]
-    kept: list[tuple[int, ...]] = [(n,) for n in range(design.intercept, len(variables))]
+    kept: Terms = [(n,) for n in range(design.intercept, len(variables))]
     terms, _ = code_terms(variables, kept, design.intercept, {}, len(variables))
-    return Design(None, None, variables, terms, design.intercept, design.predictors, labelled=False)
+    return replace(design, formula=None, variables=variables, coded_terms=terms, labelled=False)

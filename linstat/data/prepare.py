@@ -1,16 +1,16 @@
 """The three ways in: a formula and a frame, a response and a matrix, or one table."""
 
-import gc
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice
+from linstat.core.types import Mask, Matrix
+from linstat.data import partitions
 from linstat.data.columns import plain, refuse_text_column
-from linstat.data.design import Variable
+from linstat.data.formula.coding import refuse_width
 from linstat.data.formula.outline import Options, Outline, outline_formula, outline_table
 from linstat.data.formula.scope import caller_scope
 from linstat.data.frames import (
@@ -18,15 +18,16 @@ from linstat.data.frames import (
     align,
     as_array,
     as_frame,
+    as_pandas_series,
     choose_subset,
     is_dask,
     is_labelled,
     listing,
     uncovered_error,
 )
-from linstat.data.reading import Request, read_table
+from linstat.data.reading import read_table
 from linstat.data.rows import Rows
-from linstat.data.sample import MemorySample, Sample
+from linstat.data.sample import MemorySample, Sample, warn_if_dotted
 from linstat.exceptions import ArgumentError, DataError, warn
 
 __all__ = ["Options", "check_missing", "from_arrays", "from_formula", "from_table"]
@@ -46,52 +47,42 @@ def from_formula(
     eval_env: int | Mapping[str, Any] | None = None,
 ) -> Sample:
     """Prepare a formula's data. Without a response there is no intercept and no factor."""
-    scope = caller_scope(eval_env)
-    if is_dask(data):
-        from linstat.data import partitions
-
-        columns = partitions.columns_of(data)
-        outline = outline_formula(formula, columns, scope, has_response=has_response)
-        return partitions.prepare(outline, data, options)
     if isinstance(data, str) and not isinstance(formula, str):
         raise ArgumentError("The formula comes first and the data second.")
-    columns = Columns(as_frame(data))
-    with _without_collections(columns):
-        outline = outline_formula(formula, columns, scope, has_response=has_response)
-        return _read(outline, columns, options)
+    columns = partitions.columns_of(data) if is_dask(data) else Columns(data)
+    scope = caller_scope(eval_env)
+    outline = outline_formula(formula, columns, scope, options, has_response=has_response)
+    if is_dask(data):
+        return partitions.prepare(outline, data, options, {})
+    return _read(outline, columns, options, {})
 
 
 def from_arrays(endog: Any, exog: Any, options: Options, *, intercept: bool) -> Sample:
-    """Prepare a response and a matrix or frame of numeric predictors."""
+    """Prepare the responses and a matrix or frame of numeric predictors."""
     if isinstance(endog, str):
         raise ArgumentError(
             "For a formula use the lower-case function, or the class's from_formula."
         )
-    name = _response_name(endog)
+    names, values = _responses(endog)
+    given = {f"endog {number}": each for number, each in enumerate(values)}
     if is_dask(exog):
-        from linstat.data import partitions
-
-        outline = outline_table(
-            partitions.columns_of(exog), Variable(name), intercept=intercept, labelled=True
-        )
-        return partitions.prepare(outline, exog, options, endog)
-    frame = _as_table(exog, "exog", name_constant=True)
+        columns = partitions.columns_of(exog)
+        outline = outline_table(columns, names, options, intercept=intercept, labelled=True)
+        return partitions.prepare(outline, exog, options, given)
+    frame = _as_table(exog, "exog", options, name_constant=True)
     by_label = isinstance(exog, pd.DataFrame | pd.Series)
     has_index = isinstance(endog, pd.DataFrame | pd.Series)
     if has_index and not by_label and len(endog) == len(frame):
         frame = frame.set_axis(endog.index)
-    if np.ndim(endog) == 2 and np.shape(endog)[1] > 1:
-        raise DataError(f"endog has {np.shape(endog)[1]} columns. Fit one response at a time.")
-    response, uncovered = align(endog, frame.index, None, "endog", by_label=by_label)
-    if uncovered is not None and uncovered.any():
-        raise uncovered_error("endog", frame.index[uncovered])
-    if len(endog) != len(frame):
-        raise DataError(f"endog has {len(endog):,} values, but exog has {len(frame):,} rows.")
-    columns = Columns(frame)
-    labelled = is_labelled(exog) or has_index
-    with _without_collections(columns):
-        outline = outline_table(columns, Variable(name), intercept=intercept, labelled=labelled)
-        return _read(outline, columns, options, response)
+    columns, labelled = Columns(frame), is_labelled(exog) or has_index
+    outline = outline_table(columns, names, options, intercept=intercept, labelled=labelled)
+    for key, each in given.items():
+        given[key], uncovered = align(each, frame.index, None, "endog", by_label=by_label)
+        if uncovered is not None and uncovered.any():
+            raise uncovered_error("endog", frame.index[uncovered])
+        if len(each) != len(frame):
+            raise DataError(f"endog has {len(each):,} values, but exog has {len(frame):,} rows.")
+    return _read(outline, columns, options, given)
 
 
 def from_table(data: Any, frame: Any, options: Options) -> Sample:
@@ -107,39 +98,33 @@ def from_table(data: Any, frame: Any, options: Options) -> Sample:
     if frame is not None:
         raise ArgumentError("Pass one table, or a formula and then its frame.")
     if is_dask(data):
-        from linstat.data import partitions
-
-        outline = outline_table(partitions.columns_of(data), None, intercept=False, labelled=True)
-        return partitions.prepare(outline, data, options)
-    columns = Columns(_as_table(data, "data", name_constant=False))
-    with _without_collections(columns):
-        outline = outline_table(columns, None, intercept=False, labelled=is_labelled(data))
-        return _read(outline, columns, options)
+        columns = partitions.columns_of(data)
+        outline = outline_table(columns, [], options, intercept=False, labelled=True)
+        return partitions.prepare(outline, data, options, {})
+    columns = Columns(_as_table(data, "data", options, name_constant=False))
+    outline = outline_table(columns, [], options, intercept=False, labelled=is_labelled(data))
+    return _read(outline, columns, options, {})
 
 
-@contextmanager
-def _without_collections(columns: Columns) -> Iterator[None]:
-    """Pause the garbage collector, which a few objects for each of many columns would keep busy."""
-    pause = len(columns.names) > 1000 and gc.isenabled()
-    if pause:
-        gc.disable()
-    try:
-        yield
-    finally:
-        if pause:
-            gc.enable()
+def _responses(endog: Any) -> tuple[list[str], list[Any]]:
+    """Return the name and the values of each column of `endog`."""
+    if not is_labelled(endog) and not is_dask(endog) and np.ndim(endog) == 2:
+        array = as_array(endog, "endog")
+        names = [f"y{number + 1}" for number in range(array.shape[1])]
+        names = ["y"] if len(names) == 1 else names
+        names = endog.design_info.column_names if hasattr(endog, "design_info") else names
+        values = list(array.T)
+    elif getattr(endog, "ndim", 1) == 2 or hasattr(endog, "iter_columns"):
+        names, values = list(map(str, endog.columns)), [endog[label] for label in endog.columns]
+    else:
+        name = getattr(as_pandas_series(endog), "name", None)
+        names, values = ["y" if name is None else str(name)], [endog]
+    if not names:
+        raise DataError("endog has no columns.")
+    return names, values
 
 
-def _response_name(endog: Any) -> str:
-    if isinstance(endog, pd.DataFrame) and endog.shape[1]:
-        return str(endog.columns[0])
-    name = getattr(endog, "name", None)
-    if name is None and hasattr(endog, "design_info"):
-        name = endog.design_info.column_names[0]
-    return "y" if name is None else str(name)
-
-
-def _as_table(data: Any, what: str, *, name_constant: bool) -> pd.DataFrame:
+def _as_table(data: Any, what: str, options: Options, *, name_constant: bool) -> pd.DataFrame:
     """Return a frame, naming an array's columns x1, x2, ... and const as statsmodels does."""
     if isinstance(data, pd.Series):
         frame = data.to_frame("x1" if data.name is None else data.name)
@@ -152,6 +137,8 @@ def _as_table(data: Any, what: str, *, name_constant: bool) -> pd.DataFrame:
                 f"{what} must be a table of rows and columns, not of shape {array.shape}."
             )
         array = array[:, None] if array.ndim == 1 else array
+        if array.shape[1] > options.max_columns:
+            refuse_width(f"x{options.max_columns + 1}", array.shape[1], options.max_columns)
         names = [f"x{number}" for number in range(1, array.shape[1] + 1)]
         if hasattr(data, "design_info"):
             names = data.design_info.column_names
@@ -163,7 +150,7 @@ def _as_table(data: Any, what: str, *, name_constant: bool) -> pd.DataFrame:
     return frame
 
 
-def constant_column(array: Any) -> int | None:
+def constant_column(array: Matrix) -> int | None:
     """Return the position of the first column that holds one value other than zero."""
     if not len(array) or array.dtype.kind not in "biuf":
         return None
@@ -175,8 +162,8 @@ def constant_column(array: Any) -> int | None:
 
 def _refuse_text(outline: Outline, columns: Columns) -> None:
     """Name all the columns of text at once. For a single one, reading says more."""
-    used = {variable.column for variable in outline.variables}
-    kinds = [dtype.kind for dtype in columns.frame.dtypes.tolist()]
+    used = {variable.column for variable in outline.draft.variables}
+    kinds = columns.kinds()
     suspects = [
         n for n, kind in zip(columns.names, kinds, strict=True) if kind in "OU" and n in used
     ]
@@ -191,9 +178,9 @@ def _refuse_text(outline: Outline, columns: Columns) -> None:
 
 
 def _read(
-    outline: Outline, everything: Columns, options: Options, response: pd.Series | None = None
+    outline: Outline, everything: Columns, options: Options, given: dict[str, pd.Series]
 ) -> MemorySample:
-    frame, columns, chosen = everything.frame, everything, None
+    index, columns, chosen = everything.frame.index, everything, None
     if everything.look_shifted():
         outline.notes.append(
             warn(
@@ -205,47 +192,47 @@ def _read(
     if outline.numeric:
         _refuse_text(outline, everything)
     if options.subset is not None:
-        chosen = choose_subset(options.subset, frame.index)
-        columns = Columns(frame.iloc[chosen])
-        response = None if response is None else response.iloc[chosen]
-    weights, uncovered = options.weights, None
-    if isinstance(weights, str):
-        weights = columns[weights]
-    elif weights is not None:
-        given = np.full(len(frame), weights) if np.isscalar(weights) else weights
-        weights, uncovered = align(given, frame.index, chosen, "weights", by_label=outline.labelled)
-        # Weights taken from an earlier fit lack its dropped rows, which is no misalignment.
-        weights = (
-            weights.rename("weights")
-            if uncovered is None
-            else weights.rename("weights").mask(uncovered, 1)
-        )
-    request = Request(
-        outline.inputs, outline.kinds, options.missing == "keep", whole=True, probe=True
-    )
-    table = read_table(request, columns, response, weights)
-    if uncovered is not None:
-        needed = uncovered if table.kept is None else uncovered[table.kept]
-        if needed.any():
-            raise uncovered_error("weights", table.index[needed])
-    table.tally.check(options.missing, options.missing_advice)
-    for number in table.mixes_rows:
-        if (expression := outline.inputs[number].expression) is not None:
+        chosen = choose_subset(options.subset, index)
+        columns = everything.take(chosen)
+        given = {key: values.iloc[chosen] for key, values in given.items()}
+    uncovered: dict[str, Mask] = {}
+    for what, values in options.by_row.items():
+        if isinstance(values, str):
+            given[what] = columns[values]
+            continue
+        if what == "weights":
+            outline.notes += warn_if_dotted(outline.draft, values, what, everything.snapshot())
+        values = np.full(len(index), values) if np.isscalar(values) else values
+        aligned, lacking = align(values, index, chosen, what, by_label=outline.draft.labelled)
+        given[what] = aligned.rename(what)
+        if lacking is not None:
+            # Values taken from an earlier fit lack its dropped rows, which is no misalignment.
+            given[what], uncovered[what] = given[what].mask(lacking, 1), lacking
+    request = outline.request(options, whole=True)
+    reading = read_table(request, columns, given)
+    for what, lacking in uncovered.items():
+        if (needed := lacking if reading.kept is None else lacking[reading.kept]).any():
+            raise uncovered_error(what, reading.index[needed])
+    reading.tally.check(options.missing, options.missing_advice)
+    for number in reading.mixes_rows:
+        if (expression := request.variables[number].expression) is not None:
             expression.row_wise = False
-    censuses = [coded.census() for coded in table.coded]
-    design = outline.design(table.widths, censuses, columns, options.max_columns, whole=True)
-    positions = table.kept
+    findings = [section.finding() for section in reading.sections]
+    design, notes = outline.design(
+        findings, reading.tally, columns, options.max_columns, whole=True
+    )
+    positions = reading.kept
     if chosen is not None:
         positions = chosen if positions is None else chosen[positions]
     sample = MemorySample(
         design=design,
-        nobs=table.tally.used,
-        notes=table.tally.notes() + outline.notes,
-        weighted=weights is not None,
+        nobs=reading.tally.used,
+        notes=reading.tally.notes() + notes + reading.totals.notes(),
+        weighted=options.weights is not None,
         weight_column=options.weights if isinstance(options.weights, str) else None,
-        held=Rows.of(design, table, columns),
-        frame_index=table.index if positions is None else frame.index.copy(),
+        held=Rows.of(design, reading, columns),
+        frame_index=reading.index if positions is None else index.copy(),
         positions=positions,
     )
-    sample.remember(frame)
+    sample.remember(everything.snapshot())
     return sample

@@ -1,23 +1,26 @@
-"""Reading a frame's rows into one compact table of numbers and codes."""
+"""Reading a frame's rows into one compact table of numbers and codes, under one mask."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data.columns import as_floats, is_text, is_time, plain, refuse_text_column, time_error
-from linstat.data.copying import Copier, Source
-from linstat.data.design import Variable
+from linstat.data.copying import Copier, Strip
+from linstat.data.design import Design, Part, Role, Variable
 from linstat.data.formula.expressions import Evaluated
-from linstat.data.frames import Columns, name_rows
-from linstat.data.levels import Coded
-from linstat.data.tally import Tally
-from linstat.exceptions import DataError
+from linstat.data.frames import Columns, listing, name_rows, plural
+from linstat.data.levels import Census, Coded, Groups, merge_levels
+from linstat.data.totals import Totals
+from linstat.exceptions import DataError, warn
+
+# What a variable must be. An "outcome" is numbers, or else levels that get a column of numbers.
+Kind: TypeAlias = Literal["numbers", "levels", "any", "outcome"]
 
 # With this many short columns, pandas' cost per column outweighs that of one more copy.
 _MANY_COLUMNS, _SHORT = 32, 20_000
@@ -25,35 +28,184 @@ _MANY_COLUMNS, _SHORT = 32, 20_000
 
 @dataclass(frozen=True)
 class Request:
-    """What to read.
+    """What to read of a design: its responses or not, and the parts in `roles`, or else all.
 
-    `numeric` says for each variable whether it must be numeric (True), must be categorical
-    (False), or is whatever its values are (None). With `keep_gaps`, rows keep their NaN cells.
+    For a draft, `unsettled` is the kind of its predictors, a `binary` response may have levels,
+    and the rows are the `whole` data or a partition. With `keep_gaps`, rows keep their NaN cells.
     """
 
-    variables: list[Variable]
-    numeric: list[bool | None]
+    design: Design
     keep_gaps: bool = False
+    response: bool = True
+    roles: Collection[Role] | None = None
+    unsettled: Kind | None = None
+    binary: bool = False
     whole: bool = False
-    probe: bool = False
+
+    def parts(self, design: Design) -> list[Part]:
+        """Return the parts to read, of the draft or of the design that it became."""
+        return [part for part in design.parts if self.roles is None or part.role in self.roles]
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Every variable, in the order of reading."""
+        main = self.design.inputs if self.response else self.design.variables
+        return main + [v for part in self.parts(self.design) for v in part.variables]
+
+    @property
+    def columns(self) -> list[str]:
+        """The frame's columns that they read."""
+        return [name for variable in self.variables for name in variable.columns]
+
+    def plan(self) -> tuple[list[Kind], dict[int, str]]:
+        """Return each variable's kind, and by number the name under which it may be given."""
+        design = self.design
+        kinds, keys = self._kinds(design), {}
+        for number in range(len(design.responses) * self.response):
+            keys[len(kinds)] = f"endog {number}"
+            has_levels = design.response_levels or (self.binary and not design.further_responses)
+            kinds.append("outcome" if has_levels else "numbers")
+        for part in self.parts(design):
+            if part.role == "offset":
+                keys[len(kinds)] = part.name
+                kinds.append("numbers")
+            else:
+                kinds += self._kinds(part.design)
+                kinds += ["levels"] * len(part.grouping.variables if part.grouping else ())
+        return kinds, keys
+
+    def _kinds(self, design: Design) -> list[Kind]:
+        if self.unsettled:
+            return [self.unsettled] * len(design.variables)
+        return ["numbers" if v.levels is None else "levels" for v in design.variables]
 
 
-@dataclass(eq=False)
-class Table:
-    """The usable rows. `widths` is 0 for a factor, and `kept` is None if all rows are usable.
+@dataclass(frozen=True)
+class Tally:
+    """Row counts. `missing` is by column; `undefined` by the term that had no value."""
 
-    Of the variables, by number, the `probed` might depend on other rows and `mixes_rows` do.
-    """
+    total: int
+    used: int
+    zero_weights: int
+    missing: Counter[str]
+    undefined: Counter[str]
+
+    def merge(self, other: "Tally") -> "Tally":
+        """Return the tally of both sets of rows."""
+        return Tally(
+            self.total + other.total,
+            self.used + other.used,
+            self.zero_weights + other.zero_weights,
+            self.missing + other.missing,
+            self.undefined + other.undefined,
+        )
+
+    def check(self, missing: str, advice: str = "") -> None:
+        """Raise if no row is left, or if there are gaps and `missing` is "raise"."""
+        if not self.total:
+            raise DataError("The data have no rows.")
+        if self.used == self.total and not self.missing and not self.undefined:
+            return
+        gaps = self.missing + self.undefined
+        if empty := [name for name, count in gaps.items() if count == self.total]:
+            raise DataError(
+                f"Every value of {listing(map(repr, empty))} is missing or undefined. Leave it "
+                "out, or check how the data were read."
+            )
+        if gaps and missing == "raise":
+            advice = advice or "Fill the gaps, or pass missing='drop' to leave those rows out."
+            raise DataError(f"Values are missing in {_by_column(gaps)}. {advice}")
+        if not self.used and self.zero_weights:
+            raise DataError("All weights are zero, so no row counts.")
+        if not self.used:
+            raise DataError(f"No row is complete: values are missing in {_by_column(gaps)}.")
+
+    def blame(self, besides: str | None = None) -> str:
+        """Say how many rows were dropped for gaps and where, unless only `besides` has any."""
+        dropped, gaps = self.total - self.used - self.zero_weights, self.missing + self.undefined
+        if not dropped or not gaps.keys() - {besides}:
+            return ""
+        return (
+            f"{dropped:,} of {plural(self.total, 'row')} {'was' if dropped == 1 else 'were'} "
+            f"dropped for missing values in {_by_column(gaps)}."
+        )
+
+    def notes(self) -> list[str]:
+        """Say what was dropped, warning if that is most rows, and of terms that were undefined."""
+        notes = []
+        if dropped := self.total - self.used - self.zero_weights:
+            notes.append(warn(self.blame()) if dropped > self.total / 2 else self.blame())
+        if self.zero_weights:
+            notes.append(f"Not counted, for zero weight: {plural(self.zero_weights, 'row')}.")
+        return notes + self.warn_undefined("Those rows count as missing.")
+
+    def warn_undefined(self, consequence: str) -> list[str]:
+        """Warn of each term that had no value although its columns did."""
+        return [
+            warn(
+                f"{name} is undefined in {plural(count, 'row')}, as when a value lies outside "
+                f"a function's domain. {consequence}"
+            )
+            for name, count in self.undefined.items()
+        ]
+
+
+def _by_column(counts: Counter[str]) -> str:
+    return listing((f"{name} ({count:,})" for name, count in counts.most_common()), 10)
+
+
+class Finding(NamedTuple):
+    """What a design needs to know of a `Section`, in a form that partitions can merge."""
+
+    widths: list[int]
+    censuses: dict[int, Census]
+    groups: pd.Index | None
+
+    def merge(self, other: "Finding", variables: list[Variable]) -> "Finding":
+        """Return the finding in both sets of rows."""
+        for at, (ours, theirs) in enumerate(zip(self.widths, other.widths, strict=True)):
+            if ours != theirs or (at in self.censuses) != (at in other.censuses):
+                raise DataError(
+                    f"{variables[at].name!r} is not of one kind in all partitions, as when some "
+                    "hold numbers and others text. Give the column one type with astype."
+                )
+        censuses = {at: census.merge(other.censuses[at]) for at, census in self.censuses.items()}
+        if self.groups is None or other.groups is None:
+            return Finding(self.widths, censuses, None)
+        return Finding(self.widths, censuses, merge_levels(self.groups, other.groups))
+
+
+class Section(NamedTuple):
+    """The values of a design's inputs, or a part's. `widths` is 0 for a factor."""
 
     numbers: Matrix
     widths: list[int]
-    coded: list[Coded]
+    coded: dict[int, Coded]
+    groups: Groups | None
+
+    def finding(self) -> Finding:
+        """Count the levels."""
+        censuses = {number: coded.census() for number, coded in self.coded.items()}
+        return Finding(self.widths, censuses, None if self.groups is None else self.groups.levels)
+
+
+@dataclass(eq=False)
+class Reading:
+    """The usable rows: the main section and one for each part. `kept` is None if all are usable.
+
+    Of the request's variables, by number, the `probed` might depend on other rows and
+    `mixes_rows` do. Those two and `totals` are found only for a draft.
+    """
+
+    request: Request
+    sections: list[Section]
     weights: Vector | None
     index: pd.Index
     kept: Indices | None
     tally: Tally
     probed: list[int]
     mixes_rows: list[int]
+    totals: Totals
 
 
 @dataclass
@@ -85,19 +237,20 @@ class _Gaps:
         return np.logical_or.reduce(masks) if masks else None
 
 
-def read_table(
-    request: Request,
-    columns: Columns,
-    response: pd.Series | None = None,
-    weights: pd.Series | None = None,
-) -> Table:
-    """Evaluate the variables and drop unusable rows. `response` serves one that names no column."""
+def read_table(request: Request, columns: Columns, given: Mapping[str, pd.Series]) -> Reading:
+    """Evaluate the variables and drop unusable rows.
+
+    `given` has values that are no columns: "weights", "offset", "exposure", "endog 0" and so on.
+    """
     index, gaps = columns.frame.index, _Gaps()
-    bulk = _bulk_columns(request, columns)
-    sources: list[Source] = []
-    widths, coded, probed, mixes_rows, bulk_slots = [], [], [], [], []
+    variables, (kinds, keys) = request.variables, request.plan()
+    bulk = _bulk_columns(variables, kinds, keys, columns)
+    strips: list[Strip] = []
+    widths, probed, mixes_rows, bulk_slots = [], [], [], []
+    coded: dict[int, Coded] = {}
+    raw: dict[str, Vector] = {}
     slot = 0
-    for number, variable in enumerate(request.variables):
+    for number, variable in enumerate(variables):
         if number in bulk:
             bulk_slots.append(slot)
             widths.append(1)
@@ -105,33 +258,41 @@ def read_table(
             continue
         if (expression := variable.expression) is not None:
             result = expression.evaluate(columns, whole=request.whole)
-            if request.probe and result.opaque:
+            if request.unsettled and result.opaque:
                 probed.append(number)
                 if not expression.is_row_wise(columns, result):
                     mixes_rows.append(number)
-            gaps.add_term(variable.name, result, expression.sources(columns))
-            values = _interpret(variable, request.numeric[number], result.values, columns)
+            sources = expression.sources(columns)
+            gaps.add_term(variable.name, result, sources)
+            if request.unsettled:
+                raw |= {name: as_floats(v) for name, v in sources.items() if v.dtype.kind in "iuf"}
+            values = _interpret(variable, kinds[number], result.values, columns)
             if result.gaps is not None and not isinstance(values, Coded):
                 values = np.where(result.gaps[:, None], np.nan, values)
         else:
-            column = response if variable.column is None else columns[variable.column]
-            values = _interpret(variable, request.numeric[number], plain(column), columns)
+            key = keys.get(number, "")
+            column = given[key] if key in given else columns[variable.column or ""]
+            values = _interpret(variable, kinds[number], plain(column), columns)
             if isinstance(values, Coded):
                 gaps.add(variable.name, values.codes < 0)
+            else:
+                raw[variable.name] = values[:, 0]
         if isinstance(values, Coded):
-            coded.append(values)
-            widths.append(0)
-        else:
-            sources.append(Source(slot, values))
-            widths.append(values.shape[1])
-            slot += values.shape[1]
+            coded[number] = values
+            values = np.zeros((len(index), int(kinds[number] == "outcome")))
+        if width := values.shape[1]:
+            strips.append(Strip(slot, values))
+        widths.append(width)
+        slot += width
     if bulk:
         block = columns.frame.iloc[:, list(bulk.values())].to_numpy(np.float64)
         starts = [0, *(np.flatnonzero(np.diff(bulk_slots) > 1) + 1).tolist(), len(bulk)]
-        sources += [Source(bulk_slots[a], block[:, a:b]) for a, b in pairwise(starts)]
-    weight_values = None if weights is None else _check_weights(weights, gaps)
-    copier = Copier(sorted(sources, key=lambda source: source.slot), len(index), slot)
-    kept = _usable_rows(request, copier, widths, index, gaps, weight_values)
+        strips += [Strip(bulk_slots[a], block[:, a:b]) for a, b in pairwise(starts)]
+        raw = {variables[at].name: v for at, v in zip(bulk, block.T[:2], strict=False)} | raw
+    weights = _check_weights(given["weights"], gaps) if "weights" in given else None
+    copier = Copier(sorted(strips, key=lambda strip: strip.slot), len(index), slot)
+    kept = _usable_rows(request, copier, widths, index, gaps, weights)
+    totals = Totals.of(raw if request.unsettled else {}, index, kept)
     numbers = copier.copy(kept)
     incomplete = None if request.keep_gaps else gaps.any()
     tally = Tally(
@@ -143,63 +304,96 @@ def read_table(
         missing=Counter({name: int(mask.sum()) for name, mask in gaps.missing.items()}),
         undefined=Counter({name: int(mask.sum()) for name, mask in gaps.undefined.items()}),
     )
-    if weight_values is not None:
-        weight_values = weight_values.copy() if kept is None else weight_values[kept]
+    if weights is not None:
+        weights = weights.copy() if kept is None else weights[kept]
     index = index.copy() if kept is None else index[kept]
-    coded = [values.take(kept) for values in coded]
-    return Table(numbers, widths, coded, weight_values, index, kept, tally, probed, mixes_rows)
+    sections = _sections(request, numbers, widths, {at: c.take(kept) for at, c in coded.items()})
+    return Reading(request, sections, weights, index, kept, tally, probed, mixes_rows, totals)
 
 
-def _bulk_columns(request: Request, columns: Columns) -> dict[int, int]:
+def _sections(
+    request: Request, numbers: Matrix, widths: list[int], coded: dict[int, Coded]
+) -> list[Section]:
+    """Share out what was read between the design and its parts."""
+    parts = request.parts(request.design)
+    main = len(widths) - sum(len(part.variables) for part in parts)
+    counts = [(main, main), *((len(p.design.variables), len(p.variables)) for p in parts)]
+    sections, first, slot = [], 0, 0
+    for own, every in counts:
+        width = sum(widths[first : first + own])
+        factors = {at - first: values for at, values in coded.items() if 0 <= at - first < own}
+        keys = [coded[at] for at in range(first + own, first + every)]
+        groups = Groups.of(keys) if keys else None
+        part = numbers[:, slot : slot + width]
+        sections.append(Section(part, widths[first : first + own], factors, groups))
+        first, slot = first + every, slot + width
+    return sections
+
+
+def _bulk_columns(
+    variables: list[Variable], kinds: list[Kind], keys: Collection[int], columns: Columns
+) -> dict[int, int]:
     """Return the frame positions of plain numeric variables, if it pays to fetch them at once."""
-    if len(request.variables) <= _MANY_COLUMNS or len(columns.frame) > _SHORT:
+    if len(variables) <= _MANY_COLUMNS or len(columns.frame) > _SHORT:
         return {}
-    is_plain = [
-        isinstance(dtype, np.dtype) and dtype.kind in "iuf"
-        for dtype in columns.frame.dtypes.tolist()
-    ]
+    dtypes = columns.kinds()
     return {
         number: position
-        # The last is often a response kept elsewhere; without it pandas can give a view.
-        for number, variable in enumerate(request.variables[:-1])
+        # The response is often kept elsewhere; without it pandas can give a view.
+        for number, variable in enumerate(variables)
         if variable.column is not None
-        and request.numeric[number] is not False
-        and is_plain[position := columns.position(variable.column)]
+        and number not in keys
+        and kinds[number] != "levels"
+        and dtypes[position := columns.position(variable.column)] in "iuf"
     }
 
 
-def _interpret(variable: Variable, numeric: bool | None, values: Any, columns: Columns) -> Any:
+def unsquarable_error(name: str) -> DataError:
+    """Return the error for values beyond `copying.LARGEST`, or all within its inverse."""
+    return DataError(
+        f"{name!r} is so large or so small that its squares do not fit in float64. Change its "
+        "units."
+    )
+
+
+def _interpret(
+    variable: Variable, kind: Kind, values: pd.Series | Matrix, columns: Columns
+) -> Matrix | Coded:
     """Return a variable's values as a matrix of floats, or coded as levels."""
     declared = variable.expression is not None and variable.expression.is_factor
     if not isinstance(values, pd.Series):
-        if declared or numeric is False:
+        if declared or kind == "levels":
             raise DataError(f"{variable.name!r} must be one column to serve as a factor.")
         return values
-    kind = values.dtype.kind
-    if not declared and numeric is not False and (kind in "iuf" or (numeric and kind == "b")):
-        return as_floats(values)[:, None]
-    if not declared and is_time(values) and numeric is not False:
-        raise time_error(variable.name)
-    if not numeric:
+    is_number = values.dtype.kind in ("iuf" if kind == "any" else "biuf")
+    if kind == "levels" or (kind != "numbers" and (declared or not (is_number or is_time(values)))):
         from_text = variable.expression is None or any(
             is_text(plain(columns[name])) for name in variable.columns
         )
         return Coded.of(
             variable.name, values, is_text=from_text and is_text(values) and not declared
         )
+    return _numbers(variable.name, values, declared=declared)
+
+
+def _numbers(name: str, values: pd.Series, *, declared: bool = False) -> Matrix:
+    if not declared and values.dtype.kind in "biuf":
+        return as_floats(values)[:, None]
+    if not declared and is_time(values):
+        raise time_error(name)
     present = values.dropna()
     if not len(present):
         return np.full((len(values), 1), np.nan)
-    refuse_text_column(variable.name, values)
+    refuse_text_column(name, values)
     raise DataError(
-        f"{variable.name!r} must be numeric here, but it holds categories or text such as "
+        f"{name!r} must be numeric here, but it holds categories or text such as "
         f"{present.iloc[:1].tolist()[0]!r}. Convert it to numbers or leave it out."
     )
 
 
 def _check_weights(weights: pd.Series, gaps: _Gaps) -> Vector:
     name = "weights" if weights.name is None else str(weights.name)
-    values = _interpret(Variable(name), True, plain(weights), Columns(pd.DataFrame()))[:, 0]
+    values = _numbers(name, plain(weights))[:, 0]
     for problem, rows in (("negative", values < 0), ("infinite", np.isinf(values))):
         if rows.any():
             raise DataError(
@@ -219,23 +413,26 @@ def _usable_rows(
     weights: Vector | None,
 ) -> Indices | None:
     """Return the rows to keep, or None for all. Gaps are recorded, and infinities refused."""
-    missing, infinite = copier.flaws()
-    owners = np.repeat(np.arange(len(widths)), widths).tolist() if missing or infinite else []
+    missing, huge = copier.flaws()
+    owners = np.repeat(np.arange(len(widths)), widths).tolist() if missing or huge else []
+    variables = request.variables if owners else []
     unusable = [] if weights is None or weights.all() else [weights == 0]
     for slot, rows in missing.items():
-        if (variable := request.variables[owners[slot]]).expression is None:
+        if (variable := variables[owners[slot]]).expression is None:
             gaps.add(variable.name, rows)
         elif not request.keep_gaps:
             unusable.append(rows)
     if not request.keep_gaps and (incomplete := gaps.any()) is not None:
         unusable.append(incomplete)
     usable = ~np.logical_or.reduce(unusable) if unusable else None
-    for slot, rows in infinite.items():
-        if (used := rows if usable is None else rows & usable).any():
-            variable = request.variables[owners[slot]]
+    for slot, rows in huge.items():
+        variable, rows = variables[owners[slot]], rows if usable is None else rows & usable
+        if (used := rows & np.isinf(copier.column(slot))).any():
             cause = "" if variable.expression is None else ", as from log(0) or a division by zero"
             raise DataError(
                 f"{variable.name!r} is infinite in {name_rows(index[used])}{cause}. Correct those "
                 "values, or set them to NaN to drop the rows."
             )
+        if rows.any():
+            raise unsquarable_error(variable.name)
     return None if usable is None else np.flatnonzero(usable)

@@ -1,21 +1,46 @@
 """Rows that are in memory: a pandas frame's, or one partition of a Dask frame's."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from linstat.core.block import Block, block_length
+from linstat.core.block import Block, PartBlock, block_length
 from linstat.core.factor import Factor, factorise
-from linstat.core.types import Indices, Matrix, Vector
+from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.core.whiten import Whitener
 from linstat.data.columns import plain
-from linstat.data.design import Design
-from linstat.data.frames import Columns
-from linstat.data.reading import Table
+from linstat.data.design import Design, Part, Role, Variable
+from linstat.data.frames import Columns, name_rows
+from linstat.data.reading import Reading, Section
+from linstat.exceptions import DataError
 from linstat.stored import stored
+
+
+@stored("part_rows")
+@dataclass(frozen=True, eq=False)
+class PartRows:
+    """The variables of one part, and its `groups`, which are empty if it has none."""
+
+    part: Part
+    numbers: Matrix
+    codes: list[Indices]
+    groups: Indices
+
+    def take(self, which: Indices | slice) -> "PartRows":
+        """Return some of the rows."""
+        groups = self.groups[which] if self.part.grouping else self.groups
+        return PartRows(
+            self.part, _take(self.numbers, which), [c[which] for c in self.codes], groups
+        )
+
+    def block(self) -> PartBlock:
+        """Return the part's columns and groups."""
+        design = self.part.design
+        x = design.fill(self.numbers, self.codes)
+        return PartBlock(design.with_intercept(x) if design.intercept else x, self.groups)
 
 
 @stored("rows")
@@ -26,7 +51,7 @@ class Rows:
     Attributes
     ----------
     numbers : Matrix
-        The numeric variables, column-major, with the response last if `has_response`.
+        The numeric variables, column-major, with the responses last if `has_response`.
     codes : list of Indices
         The level of each categorical variable.
     sources : dict
@@ -35,6 +60,10 @@ class Rows:
         Further arrays by row, which blocks carry along.
     start : int
         Position of the first row among all rows used.
+    offset : Vector or None
+        The sum of the design's offsets.
+    parts : tuple of PartRows
+        Those of its other parts that were read.
     """
 
     design: Design
@@ -47,23 +76,92 @@ class Rows:
     extras: dict[str, Any] = field(default_factory=dict)
     start: int = 0
     correlation: Whitener | None = None
+    offset: Vector | None = None
+    parts: tuple[PartRows, ...] = ()
 
     @classmethod
-    def of(cls, design: Design, table: Table, columns: Columns | None = None) -> "Rows":
-        """Code a table's levels as the design does. With `columns`, keep the raw sources too."""
-        factors = [variable for variable in design.variables if variable.levels is not None]
-        codes = [
-            coded.recode(variable.name, variable.levels or [])
-            for variable, coded in zip(factors, table.coded, strict=True)
-        ]
+    def of(
+        cls,
+        design: Design,
+        reading: Reading,
+        columns: Columns | None = None,
+        *,
+        new_groups: bool = False,
+    ) -> "Rows":
+        """Code what was read as the design does. With `columns`, keep the raw sources too."""
+        main, request = reading.sections[0], reading.request
+        codes = _codes(design, main)
+        if (outcome := main.coded.get(len(design.variables))) is not None:
+            name = design.responses[0].name
+            main.numbers[:, -1] = outcome.recode(name, design.response_levels or [])
+        elif request.response and design.response_levels and len(main.numbers):
+            raise DataError(f"The response must have the levels {design.response_levels}.")
         sources = {}
         computed = [variable for variable in design.variables if variable.expression is not None]
         for name in {name: None for variable in computed for name in variable.columns}:
             if columns is not None:
-                values = plain(columns[name]).array
-                sources[name] = values.copy() if table.kept is None else values.take(table.kept)
-        has_response = len(table.widths) > len(design.variables)
-        return cls(design, table.numbers, codes, table.index, has_response, table.weights, sources)
+                values = plain(columns[name], narrow=True).array
+                sources[name] = values.copy() if reading.kept is None else values[reading.kept]
+        parts, offset = [], None
+        for part, section in zip(request.parts(design), reading.sections[1:], strict=True):
+            if part.role == "offset":
+                term = _offset_term(part, section.numbers[:, 0], reading.index)
+                offset = term if offset is None else offset + term
+                continue
+            groups: Indices = np.empty(0, dtype=np.intp)
+            if section.groups is not None:
+                groups = section.groups.recode(part.name, part.levels, allow_new=new_groups)
+            parts.append(PartRows(part, section.numbers, _codes(part.design, section), groups))
+        has_response = request.response and design.response is not None
+        fields = design, main.numbers, codes, reading.index, has_response, reading.weights, sources
+        return cls(*fields, offset=offset, parts=tuple(parts))
+
+    @classmethod
+    def empty(cls, design: Design, frame: pd.DataFrame, *, weighted: bool) -> "Rows":
+        """Return the rows of an empty frame, on which no formula can be relied on to run."""
+        none = np.empty(0, dtype=np.intp)
+
+        def table(inputs: list[Variable]) -> tuple[Matrix, list[Indices]]:
+            width = sum(variable.width for variable in inputs if variable.levels is None)
+            return np.empty((0, width)), [none for variable in inputs if variable.levels]
+
+        others = [part for part in design.parts if part.role != "offset"]
+        return cls(
+            design,
+            *table(design.inputs),
+            frame.index,
+            design.response is not None,
+            np.empty(0) if weighted else None,
+            {str(name): column.array for name, column in frame.items()},
+            offset=np.empty(0) if design.parts_of("offset") else None,
+            parts=tuple(PartRows(part, *table(part.design.inputs), none) for part in others),
+        )
+
+    def take(self, which: Indices | slice) -> "Rows":
+        """Return some of the rows, with everything that they carry. Errors must be independent."""
+        return replace(
+            self,
+            numbers=_take(self.numbers, which),
+            codes=[codes[which] for codes in self.codes],
+            index=self.index[which],
+            weights=None if self.weights is None else self.weights[which],
+            sources={name: values[which] for name, values in self.sources.items()},
+            extras={name: values[which] for name, values in self.extras.items()},
+            offset=None if self.offset is None else self.offset[which],
+            parts=tuple(part.take(which) for part in self.parts),
+        )
+
+    def groups(self, role: Role) -> list[Indices]:
+        """Return the group codes of each part in `role`."""
+        return [each.groups for each in self.parts if each.part.role == role]
+
+    @property
+    def y(self) -> Vector:
+        """The response, shape (n,), or (n, k) for several; empty if there is none."""
+        if not self.has_response:
+            return np.empty(0)
+        further = len(self.design.further_responses)
+        return self.numbers[:, -1 - further :] if further else self.numbers[:, -1]
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -76,14 +174,18 @@ class Rows:
     def block(self, start: int = 0, stop: int | None = None) -> Block:
         """Return the rows from `start` to `stop`: by default all, as one dense matrix."""
         part = slice(start, stop)
-        numbers = self.numbers[part]
+        parts: dict[str, list[PartBlock]] = {}
+        for each in self.parts:
+            parts.setdefault(each.part.role, []).append(each.take(part).block())
         return Block(
-            x=self.design.fill(numbers, [codes[part] for codes in self.codes]),
-            y=numbers[:, -1] if self.has_response else np.empty(0),
+            x=self.design.fill(self.numbers[part], [codes[part] for codes in self.codes]),
+            y=self.y[part],
             weights=None if self.weights is None else self.weights[part],
             start=self.start + start,
             extras={name: values[part] for name, values in self.extras.items()},
             correlation=self.correlation,
+            offset=None if self.offset is None else self.offset[part],
+            parts=parts,
         )
 
     def blocks(self) -> Iterator[Block]:
@@ -97,8 +199,14 @@ class Rows:
         return self.design.fill(self.numbers[positions], [codes[positions] for codes in self.codes])
 
     def factor(self) -> Factor:
-        """Return the factor of ``[1 X y]``."""
-        return factorise(self.blocks, len(self.design.predictors) + self.has_response, len(self))
+        """Return the factor of ``[1 X y]``, with every response but no offset or part."""
+        responses = len(self.design.responses) * self.has_response
+        blocks = self.blocks if responses < 2 else self._joined_blocks
+        return factorise(blocks, len(self.design.predictors) + responses, len(self))
+
+    def _joined_blocks(self) -> Iterator[Block]:
+        for block in self.blocks():
+            yield replace(block, x=np.vstack([block.x.T, block.y.T]).T, y=np.empty(0))
 
     def gather(self, function: Callable[[Block], Matrix]) -> Matrix:
         """Return the rows that `function` gives for each block, stacked in a new array."""
@@ -121,3 +229,47 @@ class Rows:
         levels = pd.Index(variable.levels, tupleize_cols=False)
         values = pd.Categorical.from_codes(self.codes[variable.slot], levels)
         return pd.Series(values, index=self.index, name=name)
+
+
+@dataclass(frozen=True, eq=False)
+class Narrowing:
+    """Leaves out the rows that `keep` rejects, and renumbers the groups that `design` still has."""
+
+    keep: Callable[[Rows], Mask]
+    design: Design
+    present: list[Mask]
+
+    def apply(self, rows: Rows) -> tuple[Rows, Indices]:
+        """Return the remaining rows, and where they were."""
+        kept = np.flatnonzero(self.keep(rows))
+        rows = rows.take(kept)
+        own = [part for part in self.design.parts if part.role != "offset"]
+        parts = tuple(
+            replace(old, part=part, groups=(np.cumsum(present) - 1)[old.groups])
+            for old, part, present in zip(rows.parts, own, self.present, strict=True)
+        )
+        return replace(rows, design=self.design, parts=parts), kept
+
+
+def _take(numbers: Matrix, which: Indices | slice) -> Matrix:
+    return numbers[which] if isinstance(which, slice) else numbers.T.take(which, axis=1).T
+
+
+def _codes(design: Design, section: Section) -> list[Indices]:
+    variables = design.variables
+    return [
+        coded.recode(variables[at].name, variables[at].levels or [])
+        for at, coded in section.coded.items()
+        if at < len(variables)
+    ]
+
+
+def _offset_term(part: Part, values: Vector, index: pd.Index) -> Vector:
+    if part.name != "exposure":
+        return values
+    if (wrong := values <= 0).any():
+        raise DataError(
+            f"An exposure must be positive, but {part.variables[0].name!r} is not in "
+            f"{name_rows(index[wrong])}. Leave out rows that had no exposure."
+        )
+    return np.log(values)

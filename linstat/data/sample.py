@@ -1,21 +1,25 @@
 """A model's data, wherever it is. Every estimator reads it through this one interface."""
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from linstat.core.block import Block
 from linstat.core.factor import Factor
-from linstat.core.types import Indices, Matrix
+from linstat.core.types import Indices, Mask, Matrix, Vector
+from linstat.data.copying import LARGEST
 from linstat.data.design import Design
-from linstat.data.frames import Columns, align, name_rows, uncovered_error
-from linstat.data.rows import Rows
+from linstat.data.formula.lexing import quoted
+from linstat.data.frames import Columns, align, as_pandas_series, name_rows, plural, uncovered_error
+from linstat.data.reading import unsquarable_error
+from linstat.data.rows import Narrowing, Rows
 from linstat.derived import derived
-from linstat.exceptions import DataError
+from linstat.exceptions import DataError, warn
 from linstat.stored import stored
 
 T = TypeVar("T")
@@ -91,7 +95,48 @@ class Sample:
 
     @derived
     def _factor(self) -> Factor:
+        factor = self._read_factor()
+        # Reading refuses huge values, but products, weights and tiny values show only here.
+        with np.errstate(all="ignore"):
+            sizes = np.abs(factor.r[:, 1:]).max(axis=0) + np.abs(factor.shift) * factor.r[0, 0]
+        if not (usable := (sizes < LARGEST) & ((sizes > 1 / LARGEST) | (sizes == 0))).all():
+            names = [*self.design.predictors, *(each.name for each in self.design.responses)]
+            raise unsquarable_error(names[int(usable.argmin())])
+        return factor
+
+    def _read_factor(self) -> Factor:
         return self.reduce(Rows.factor, Factor.merge)
+
+    def narrow(self, keep: Callable[[Rows], Mask], reason: str) -> Self:
+        """Return the sample of the rows that `keep` marks, in one pass; itself if that is all.
+
+        Groups that lose all their rows leave the design, and the others are numbered afresh. A
+        note counts the rows dropped, and ends with the `reason`, such as "as singletons".
+        """
+        count, sums, *present = self.reduce(functools.partial(_survivors, keep), _add_each)
+        if (dropped := self.nobs - int(count)) == 0:
+            return self
+        if not count:
+            raise DataError(f"No row is left: all {self.nobs:,} were dropped {reason}.")
+        masks, parts = iter(present), []
+        for part in self.design.parts:
+            mask = None if part.role == "offset" else next(masks)
+            if part.grouping is not None and mask is not None:
+                part = replace(part, grouping=replace(part.grouping, levels=part.levels[mask]))
+            parts.append(part)
+        step = Narrowing(keep, replace(self.design, parts=tuple(parts)), present)
+        narrowed = self._narrowed(step, sums)
+        note = f"{plural(dropped, 'row')} {'was' if dropped == 1 else 'were'} dropped {reason}."
+        narrowed.design, narrowed.nobs, narrowed.notes = (
+            step.design,
+            int(count),
+            [*self.notes, note],
+        )
+        return narrowed
+
+    def _narrowed(self, step: Narrowing, sums: Vector) -> Self:
+        """Return a copy that gives the rows left by `step`, whose checksum is `sums`."""
+        return copy.copy(self)
 
     def attach(self, *, allow_missing: bool = False, **values: Any) -> "Sample":
         """Return a sample whose blocks carry `values` in their `extras`.
@@ -126,27 +171,37 @@ class MemorySample(Sample):
 
     def __post_init__(self) -> None:
         # The frame's other columns can be named as clusters or colours, but are never saved.
-        self._frame: pd.DataFrame | None = None
+        self._frame: object = None
 
-    def remember(self, frame: pd.DataFrame) -> None:
+    def remember(self, frame: object) -> None:
         """Keep the frame's columns within reach of `attach`."""
-        self._frame = frame.copy(deep=False)
+        self._frame = frame
 
     def rows(self, purpose: str = "This") -> Rows:
         """Return all rows."""
         return self.held
 
-    def with_rows(self, **changes: Any) -> "MemorySample":
+    def with_rows(self, **changes: Any) -> Self:
         """Return a sample whose rows have other `weights`, `extras` or `correlation`."""
         held = replace(self.held, **changes)
-        sample = replace(self, held=held, weighted=held.weights is not None)
-        sample._frame = getattr(self, "_frame", None)
+        return self._replace(held=held, weighted=held.weights is not None)
+
+    def _narrowed(self, step: Narrowing, sums: Vector) -> Self:
+        held, kept = step.apply(self.held)
+        positions = kept if self.positions is None else self.positions[kept]
+        return self._replace(held=held, positions=positions)
+
+    def _replace(self, **changes: Any) -> Self:
+        sample = replace(self, **changes)
+        sample.remember(getattr(self, "_frame", None))
         return sample
 
     def values(self, values: Any, what: str, *, allow_missing: bool = False) -> pd.Series:
         """Return a column name, a Series or an array as a Series over the rows used."""
+        frame = getattr(self, "_frame", None)
+        if not allow_missing:
+            warn_if_dotted(self.design, values, what, frame)
         if isinstance(values, str):
-            frame = getattr(self, "_frame", None)
             if frame is not None:
                 values = Columns(frame)[values].array
             elif values in self.design.columns:
@@ -178,6 +233,50 @@ class MemorySample(Sample):
             for what, given in values.items()
         }
         return self.with_rows(extras=self.held.extras | extras)
+
+
+def warn_if_dotted(design: Design, values: object, what: str, frame: object = None) -> list[str]:
+    """Warn if `values` name, or are, a column of `frame` that ``.`` made a predictor."""
+    name = values if isinstance(values, str) else getattr(values, "name", None)
+    if not isinstance(name, str) or name not in design.dotted:
+        return []
+    if not isinstance(values, str) and not (
+        frame is not None and Columns(frame)[name].equals(as_pandas_series(values))
+    ):
+        return []
+    return [
+        warn(
+            f"The column {name!r} is given as {what}, and the dot in the formula makes it a "
+            f"predictor too. Write . - {quoted(name)} to leave it out, or . + {quoted(name)} to "
+            "keep it."
+        )
+    ]
+
+
+def checksum(numbers: Matrix, *, skip_last: bool) -> Vector:
+    """Return the sum of the last numeric variable and of its size, to know the rows again.
+
+    A response's levels have no numbers when the rows are first read, so they need `skip_last`.
+    """
+    last = np.nan_to_num((numbers[:, :-1] if skip_last else numbers)[:, -1:])
+    return np.array([last.sum(), np.abs(last).sum()])
+
+
+def _survivors(keep: Callable[[Rows], Mask], rows: Rows) -> list[Vector]:
+    """Return the count and checksum of the rows to keep, and which groups of each part have any."""
+    kept = np.flatnonzero(keep(rows))
+    found = [
+        np.array(len(kept)),
+        checksum(rows.numbers[kept, -2:], skip_last=bool(rows.design.response_levels)),
+    ]
+    for each in rows.parts:
+        groups = each.groups[kept] if each.part.grouping else each.groups
+        found.append(np.bincount(groups, minlength=len(each.part.levels)) > 0)
+    return found
+
+
+def _add_each(left: list[Vector], right: list[Vector]) -> list[Vector]:
+    return list(map(np.add, left, right))
 
 
 def refuse_gaps(values: pd.Series, what: str) -> None:

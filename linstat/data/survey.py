@@ -1,29 +1,25 @@
 """What the first passes over a Dask frame learn: transforms' states, levels and row counts."""
 
-import copy
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linstat.core.factor import Factor
-from linstat.core.types import Matrix, Vector
+from linstat.core.types import Vector
 from linstat.data.design import Variable
 from linstat.data.formula.expressions import Expression
-from linstat.data.formula.interpreter import Unlearned
+from linstat.data.formula.interpreter import Lesson, Unlearned
 from linstat.data.formula.outline import Options, Outline
-from linstat.data.formula.transforms import Transform
 from linstat.data.frames import Columns
-from linstat.data.levels import Census
-from linstat.data.reading import Request, read_table
+from linstat.data.reading import Finding, Tally, read_table
 from linstat.data.rows import Rows
-from linstat.data.tally import Tally
+from linstat.data.sample import checksum
+from linstat.data.totals import Totals
 from linstat.exceptions import DataError, LinstatError
 
-# The names under which values that are not columns travel with the frame.
-RESPONSE, WEIGHTS, SUBSET = "__linstat_response__", "__linstat_weights__", "__linstat_subset__"
+_RIDER = "__linstat_{}__"
 
 
 @dataclass(frozen=True)
@@ -48,54 +44,46 @@ class Witnesses:
         return Witnesses(self.expression, self.expression.telling_rows(both))
 
 
-def checksum(numbers: Matrix) -> Vector:
-    """Return the sum of the last numeric variable and of its size, to know the rows again."""
-    last = np.nan_to_num(numbers[:, -1:])
-    return np.array([last.sum(), np.abs(last).sum()])
-
-
 @dataclass(frozen=True)
 class Survey:
-    """The findings in some partitions.
+    """The findings in some partitions, and the size and checksum of each.
 
-    While a transform has no state there are only `lessons`: by variable and place in its code,
-    the transform, its options and the partitions' summaries. `widths` is None until a usable row
-    is seen. The `factor` is found at once if no variable has levels to wait for.
+    While a transform has no state there are only `lessons`, by variable and transform. `findings`
+    is empty until a usable row is seen. The `factor` is found at once if no variable has levels to
+    wait for.
     """
 
-    sizes: list[int]
+    sizes: list[int] = field(default_factory=lambda: [0])
+    checksums: list[Vector] = field(default_factory=lambda: [np.zeros(2)])
     tally: Tally = field(default_factory=lambda: Tally(0, 0, 0, Counter(), Counter()))
-    lessons: dict[tuple[int, str], tuple[Transform, Any, list[Any]]] = field(default_factory=dict)
-    widths: list[tuple[str, int]] | None = None
-    censuses: list[Census] = field(default_factory=list)
+    totals: Totals = field(default_factory=lambda: Totals(0, {}, []))
+    lessons: dict[tuple[int, str], Lesson] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
     factor: Factor | None = None
     witnesses: dict[int, Witnesses] = field(default_factory=dict)
-    checksum: Vector = field(default_factory=lambda: np.zeros(2))
 
-    def merge(self, other: "Survey") -> "Survey":
-        """Return the findings in the partitions of both."""
+    def merge(self, other: "Survey", inputs: list[list[Variable]]) -> "Survey":
+        """Return the findings in the partitions of both. `inputs` has those of each finding."""
         lessons = self.lessons | other.lessons
         for key in self.lessons.keys() & other.lessons.keys():
-            lessons[key] = (*lessons[key][:2], self.lessons[key][2] + other.lessons[key][2])
-        found = self if other.widths is None else other
-        if self.widths is not None and other.widths is not None:
-            for (name, width), (_, theirs) in zip(self.widths, other.widths, strict=True):
-                if width != theirs:
-                    raise DataError(
-                        f"{name!r} is not of one kind in all partitions, as when some hold numbers "
-                        "and others text. Give the column one type with astype."
-                    )
-            censuses = list(map(Census.merge, self.censuses, other.censuses))
+            summaries = self.lessons[key].summaries + other.lessons[key].summaries
+            lessons[key] = lessons[key]._replace(summaries=summaries)
+        found = other if other.findings else self
+        if self.findings and other.findings:
+            findings = list(map(Finding.merge, self.findings, other.findings, inputs))
             factor = self.factor and other.factor and self.factor.merge(other.factor)
             witnesses = self.witnesses | other.witnesses
             for number in self.witnesses.keys() & other.witnesses.keys():
                 witnesses[number] = self.witnesses[number].merge(other.witnesses[number])
-            sums = self.checksum + other.checksum
-            found = replace(
-                found, censuses=censuses, factor=factor, witnesses=witnesses, checksum=sums
-            )
-        tally = self.tally.merge(other.tally)
-        return replace(found, sizes=self.sizes + other.sizes, tally=tally, lessons=lessons)
+            found = replace(found, findings=findings, factor=factor, witnesses=witnesses)
+        return replace(
+            found,
+            sizes=self.sizes + other.sizes,
+            checksums=self.checksums + other.checksums,
+            tally=self.tally.merge(other.tally),
+            totals=self.totals.merge(other.totals),
+            lessons=lessons,
+        )
 
     def teach(self, variables: list[Variable]) -> None:
         """Give each waiting transform its state."""
@@ -110,15 +98,18 @@ class Survey:
                 raise DataError(f"Cannot evaluate {variable.name!r}: {error}.") from None
 
 
-def chosen_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    """Return the rows of a partition that are in the subset."""
-    return frame[frame[SUBSET].to_numpy(dtype=bool, na_value=False)] if SUBSET in frame else frame
+def rider(what: str) -> str:
+    """Return the name under which values that are no column travel with the frame."""
+    return _RIDER.format(what)
 
 
-def riders(frame: pd.DataFrame, weight_name: str) -> tuple[pd.Series | None, pd.Series | None]:
-    """Return the response and the weights that travel with a partition, if they do."""
-    weights = frame[WEIGHTS].rename(weight_name) if WEIGHTS in frame else None
-    return frame.get(RESPONSE), weights
+def unpack(frame: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, pd.Series]]:
+    """Return the rows of a partition that are in the subset, and the values that ride with them."""
+    if rider("subset") in frame:
+        frame = frame[frame[rider("subset")].to_numpy(dtype=bool, na_value=False)]
+    start, end = _RIDER.split("{}")
+    names = [name for name in map(str, frame.columns) if name.startswith(start)]
+    return frame, {name[len(start) : -len(end)]: frame[name] for name in names}
 
 
 def depends_on_other_rows(name: str) -> DataError:
@@ -131,45 +122,42 @@ def depends_on_other_rows(name: str) -> DataError:
 
 def survey(outline: Outline, options: Options, frame: pd.DataFrame, _: int) -> Survey:
     """Return the findings in one partition. `options.weights` is the name of the weights."""
-    if not len(frame := chosen_rows(frame)):
-        return Survey([0])
-    columns = Columns(frame)
-    request = Request(outline.inputs, outline.kinds, options.missing == "keep", probe=True)
+    frame, given = unpack(frame)
+    if not len(frame):
+        return Survey()
+    if "weights" in given:
+        given["weights"] = given["weights"].rename(str(options.weights))
+    columns, request = Columns(frame), outline.request(options, whole=False)
+    variables = request.variables
     try:
-        table = read_table(request, columns, *riders(frame, options.weights))
+        reading = read_table(request, columns, given)
     except Unlearned:
-        return Survey([0], lessons=_lessons(outline.inputs, columns))
-    if table.mixes_rows:
-        raise depends_on_other_rows(outline.inputs[table.mixes_rows[0]].name)
-    if not table.tally.used:
-        return Survey([0], table.tally)
-    factor = None
-    if not table.coded and not request.keep_gaps:
-        # Making a design settles its variables, which other threads are reading.
-        variables, response = list(map(copy.copy, outline.variables)), copy.copy(outline.response)
-        own = replace(outline, variables=variables, response=response)
-        design = own.design(table.widths, [], columns, options.max_columns, whole=False)
-        factor = Rows.of(design, table).factor()
-    widths = list(zip([variable.name for variable in outline.inputs], table.widths, strict=True))
-    censuses = [coded.census() for coded in table.coded]
+        return Survey(lessons=_lessons(variables, columns))
+    if reading.mixes_rows:
+        raise depends_on_other_rows(variables[reading.mixes_rows[0]].name)
+    tally, totals = reading.tally, reading.totals.portable()
+    if not tally.used:
+        return Survey(tally=tally, totals=totals)
+    findings, factor = [section.finding() for section in reading.sections], None
+    has_levels = len(outline.draft.variables) in findings[0].censuses
+    sums = checksum(reading.sections[0].numbers, skip_last=has_levels)
+    if not any(finding.censuses for finding in findings) and not request.keep_gaps:
+        design = outline.design(findings, tally, columns, options.max_columns, whole=False)[0]
+        factor = Rows.of(design, reading).factor()
     witnesses = {
         number: Witnesses(expression, expression.telling_rows(columns))
-        for number in table.probed
-        if (expression := outline.inputs[number].expression) is not None
+        for number in reading.probed
+        if (expression := variables[number].expression) is not None
     }
-    sums = checksum(table.numbers)
-    return Survey([table.tally.used], table.tally, {}, widths, censuses, factor, witnesses, sums)
+    return Survey([tally.used], [sums], tally, totals, {}, findings, factor, witnesses)
 
 
-def _lessons(
-    variables: list[Variable], columns: Columns
-) -> dict[tuple[int, str], tuple[Transform, Any, list[Any]]]:
+def _lessons(variables: list[Variable], columns: Columns) -> dict[tuple[int, str], Lesson]:
     lessons = {}
     for number, variable in enumerate(variables):
         try:
             if variable.expression is not None:
                 variable.expression.evaluate(columns)
         except Unlearned as unlearned:
-            key, transform, options, summary = unlearned.contribution
-            lessons[number, key] = transform, options, [] if summary is None else [summary]
+            lessons[number, unlearned.key] = unlearned.lesson
     return lessons

@@ -60,7 +60,8 @@ def test_an_infinity_is_refused_only_in_a_row_that_is_used(shape, layout):
 
 def test_finite_values_whose_sum_overflows_are_no_gaps():
     data = table(SHAPES[0], "column-major", [(0, 0, 1e308), (1, 0, 1e308)])
-    assert linstat.ols("y ~ .", data).nobs == len(data)
+    with pytest.raises(linstat.DataError, match="squares do not fit"):
+        linstat.ols("y ~ .", data)
 
 
 @pytest.mark.skipif(not threadpool_info(), reason="This BLAS does not report its threads.")

@@ -1,9 +1,10 @@
 """Turning terms into columns: their order, their contrasts and their names, as patsy has them."""
 
+import heapq
 import itertools
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import patsy
@@ -11,18 +12,24 @@ from patsy.contrasts import code_contrast_matrix
 
 from linstat.data.design import Coding, Term, Variable
 from linstat.data.formula.lexing import shorten
-from linstat.data.formula.redundancy import choose_codings
 from linstat.exceptions import FormulaError, LimitError
+
+# Each term is the places of its variables in a list.
+Terms: TypeAlias = list[tuple[int, ...]]
 
 
 def code_terms(
     variables: list[Variable],
-    terms: list[tuple[int, ...]],
+    terms: Terms,
     intercept: bool,
-    contrasts: Mapping[int, Any],
+    contrasts: Mapping[int, object],
     max_columns: int,
+    beside: Sequence[list[Variable]] = (),
 ) -> tuple[list[Term], list[str]]:
-    """Return the terms in column order, and the names of their columns."""
+    """Return the terms in column order, and the names of their columns.
+
+    What the terms `beside` these span is left out, as it is for earlier terms.
+    """
     categorical = {number for number, variable in enumerate(variables) if variable.levels}
     # patsy groups terms by their numeric variables, and puts low orders first within a group.
     groups: dict[frozenset[int], list[int]] = {frozenset(): []}
@@ -33,23 +40,74 @@ def code_terms(
         coder.check_size(terms)
     for numeric, members in groups.items():
         covered: set[frozenset[int]] = {frozenset()} if intercept and not numeric else set()
+        for other in beside:
+            if {v.name for v in other if not v.levels} == {variables[at].name for at in numeric}:
+                names = {variable.name for variable in other}
+                _choose_codings([at for at in categorical if variables[at].name in names], covered)
         if len(members) == 1 and numeric and len(terms[members[0]]) == 1:
             coder.add_numeric(terms[members[0]], members[0])
             continue
         for written in sorted(members, key=lambda written: len(terms[written])):
             factors = [number for number in terms[written] if number in categorical]
-            coder.add(terms[written], written, choose_codings(factors, covered))
+            coder.add(terms[written], written, _choose_codings(factors, covered))
     return coder.terms, coder.names
 
 
+def _choose_codings(factors: Sequence[int], covered: set[frozenset[int]]) -> list[dict[int, bool]]:
+    """Return a term's products, each saying which factors it codes in full; extend `covered`.
+
+    ``a:b`` spans ``1 + a- + b- + a-:b-``, where ``a-`` is coded without its reference level. The
+    parts that earlier terms span are left out, and the rest are joined where they can be:
+    ``b- + a-:b-`` is ``a:b-``. This makes patsy's choices in patsy's order, but by look-up, since
+    its search takes minutes for a dozen factors.
+    """
+    subsets = [
+        frozenset(subset)
+        for size in range(len(factors) + 1)
+        for subset in itertools.combinations(factors, size)
+    ]
+    # A part is its reduced factors and its full ones.
+    parts = {at: (s, frozenset[int]()) for at, s in enumerate(subsets) if s not in covered}
+    covered.update(subsets)
+    places = {part: at for at, part in parts.items()}
+    pending = list(parts)
+    while pending:
+        if (at := heapq.heappop(pending)) not in parts:
+            continue
+        reduced, full = parts[at]
+        longer = [(places.get((reduced | {f}, full), -1), f) for f in factors if f not in reduced]
+        if not (later := [pair for pair in longer if pair[0] > at]):
+            continue
+        target, factor = min(later)
+        del places[parts.pop(at)], places[parts[target]]
+        full |= {factor}
+        parts[target], places[reduced, full] = (reduced, full), target
+        # The joined part may now join a longer one, or take in a shorter one.
+        for part in [(reduced, full), *((reduced - {f}, full) for f in reduced)]:
+            if part in places:
+                heapq.heappush(pending, places[part])
+    return [dict.fromkeys(r, False) | dict.fromkeys(f, True) for r, f in parts.values()]
+
+
+def refuse_width(term: str, columns: int, limit: int) -> NoReturn:
+    """Raise the error for a design that is too wide."""
+    raise LimitError(
+        f"With the term {shorten(term)!r} the design has at least {columns:,} columns, and the "
+        f"limit is {limit:,}. Merge rare levels, absorb a factor with y ~ x | group, or drop "
+        "terms; ridge, lasso and pls take more numeric columns."
+    )
+
+
 class _Coder:
-    def __init__(self, variables: list[Variable], contrasts: Mapping[int, Any], limit: int) -> None:
+    def __init__(
+        self, variables: list[Variable], contrasts: Mapping[int, object], limit: int
+    ) -> None:
         self._variables, self._contrasts, self._limit = variables, contrasts, limit
         self._codings: dict[tuple[int, bool], tuple[Coding, list[str]]] = {}
         self.terms: list[Term] = []
         self.names: list[str] = []
 
-    def check_size(self, terms: list[tuple[int, ...]]) -> None:
+    def check_size(self, terms: Terms) -> None:
         """Refuse a design that is sure to be too wide, before any of it is coded."""
         fewest = 0
         for term in terms:
@@ -86,11 +144,7 @@ class _Coder:
 
     def _check(self, term: tuple[int, ...], columns: int) -> None:
         if columns > self._limit:
-            raise LimitError(
-                f"With the term {shorten(self._name(term))!r} the design has at least "
-                f"{columns:,} columns, and the limit is {self._limit:,}. Merge rare levels or "
-                "drop terms; ridge, lasso and pls take more numeric columns."
-            )
+            refuse_width(self._name(term), columns, self._limit)
 
     def _numeric_names(self, variable: Variable) -> list[str]:
         if variable.width == 1:

@@ -1,8 +1,8 @@
 """A variable that is computed from columns, such as ``log(x)`` or ``C(g, Sum)``."""
 
 import ast
+import contextlib
 import copy
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -17,14 +17,15 @@ from linstat.data.formula.interpreter import CaretError, Interpreter, Unlearned,
 from linstat.data.formula.lexing import shorten
 from linstat.data.formula.scope import ABSENT, LIBRARY, SPECIAL_CALLS, from_caller
 from linstat.data.formula.terms import caret_error, parse_expression
-from linstat.data.frames import Columns
+from linstat.data.frames import Columns, listing
 from linstat.exceptions import DataError, FormulaError, LinstatError
 from linstat.stored import stored
 
+_ORDER = "order of {}"
 _FROM_R = {
     "factor": "Write C(x) for a factor.",
-    "offset": "Subtract an offset from the response: I(y - x) ~ ...",
-    "cbind": "Fit one response at a time.",
+    "offset": "An offset is a term of its own, added with +.",
+    "cbind": "It can stand only alone, on the left of the formula.",
     "c": "Write a list as [1, 2].",
     "pi": "Write np.pi.",
     "TRUE": "Write True.",
@@ -55,7 +56,8 @@ class Expression:
     constants : dict
         The caller's functions and values that it names, as they were at the fit.
     states : dict
-        What each transform learned, by its position in the text.
+        What each transform learned, numbered as they are written, and the order of the categories
+        of each ordered column.
     row_wise : bool
         False if a row's value depends on other rows.
     """
@@ -81,7 +83,11 @@ class Expression:
 
     def sources(self, columns: Columns) -> dict[str, pd.Series]:
         """Return the columns that the code reads."""
-        return {name: plain(columns[name]) for name in self.columns}
+        sources = {name: plain(columns[name], narrow=True) for name in self.columns}
+        for name, column in sources.items():
+            if (order := self.states.get(_ORDER.format(name))) is not None:
+                sources[name] = _in_order(name, column, order)
+        return sources
 
     def is_row_wise(self, columns: Columns, full: Evaluated) -> bool:
         """Tell whether some telling rows keep their values when evaluated without the others."""
@@ -92,13 +98,25 @@ class Expression:
         for chosen in [rows[::-1], *([row] for row in rows)]:
             few = {name: column.iloc[chosen] for name, column in sources.items()}
             try:
-                with warnings.catch_warnings(action="ignore"):
-                    alone = self._run(few, index[chosen], whole=False)
+                alone = self._run_apart(few, index[chosen])
             except LinstatError:
                 return False
             if not _agree(alone, full, chosen):
                 return False
         return True
+
+    def _run_apart(self, sources: dict[str, pd.Series], index: pd.Index) -> Evaluated:
+        """Run on rows that declare only their own categories, as new rows may."""
+        apart = {
+            name: column.cat.remove_unused_categories()
+            for name, column in sources.items()
+            if _categories(column) and _ORDER.format(name) not in self.states
+        }
+        if apart:
+            # Code that fails without the other categories cannot be wrong in silence.
+            with contextlib.suppress(LinstatError):
+                return self._run(sources | apart, index, whole=False)
+        return self._run(sources, index, whole=False)
 
     def telling_rows(self, columns: Columns) -> pd.DataFrame:
         """Return the few rows, of the columns read, that best show a dependence on other rows."""
@@ -138,7 +156,39 @@ class Expression:
 
 def compile_expression(text: str, columns: Columns, scope: Mapping[str, Any]) -> Expression:
     """Find what each name in `text` means. A factor's contrast and levels are not its business."""
-    return _compile(text, parse_expression(text), columns, scope, as_data=True)
+    tree = parse_expression(text)
+    expression, factor = _compile(text, tree, columns, scope, as_data=True), _factor_call(tree)
+    if factor is None or not isinstance(factor.args[0], ast.Name):
+        for name in expression.columns:
+            dtype = _categories(columns[name])
+            # Dask has a placeholder for categories that it does not know yet.
+            if (
+                dtype is not None
+                and dtype.ordered
+                and "__UNKNOWN_CATEGORIES__" not in dtype.categories
+            ):
+                expression.states[_ORDER.format(name)] = dtype.categories
+    return expression
+
+
+def _categories(column: pd.Series) -> pd.CategoricalDtype | None:
+    dtype = plain(column).dtype if isinstance(column.dtype, pd.ArrowDtype) else column.dtype
+    return dtype if isinstance(dtype, pd.CategoricalDtype) else None
+
+
+def _in_order(name: str, column: pd.Series, order: pd.Index) -> pd.Series:
+    """Return a column with the ordered categories that it had in the fit."""
+    if (dtype := _categories(column)) and dtype.ordered and dtype.categories.equals(order):
+        return column
+    codes, values = pd.factorize(column)
+    places = dict(zip(order, range(len(order)), strict=True))
+    if unseen := [value for value in values if value not in places]:
+        raise DataError(
+            f"{name!r} has the level {listing(map(repr, unseen), 3)}, which the fitted rows do not "
+            f"have. Their levels are {listing(map(repr, order), 8)}."
+        )
+    codes = np.array([*map(places.get, values), -1])[codes]
+    return pd.Series(pd.Categorical.from_codes(codes, order, ordered=True), column.index, name=name)
 
 
 def factor_options(

@@ -6,6 +6,7 @@ passes on unless it is one that deals with gaps itself (``fillna``) or moves row
 """
 
 import ast
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.typing import Expanding, ExponentialMovingWindow, Rolling, SeriesGroupBy
 
 from linstat.core.types import Mask
 from linstat.data.columns import as_floats, incomplete_rows, is_text, plain
@@ -45,6 +47,13 @@ _EXACT: dict[type, Callable[..., Any]] = {
     ast.GtE: operator.ge,
 }
 _CONDITIONALS = frozenset({"where", "mask"})
+# These compare values with the user's numbers, so they see a column in its own precision.
+_COMPARISONS = frozenset(
+    """eq ne lt le gt ge between isin map replace cut digitize equal not_equal less less_equal
+    greater greater_equal""".split()
+)
+_MOVERS = frozenset({"fillna", "ffill", "bfill", "shift"})
+_WINDOWS = (Expanding, ExponentialMovingWindow, Rolling, SeriesGroupBy)
 _OWN_GAPS = frozenset(
     """fillna ffill bfill interpolate combine_first nan_to_num isna isnull notna notnull isnan
     isfinite fmax fmin nansum nanmean nanmax nanmin shift diff pct_change roll rolling expanding
@@ -63,11 +72,19 @@ class CaretError(Exception):
     """``^`` was applied to numbers."""
 
 
+class Lesson(NamedTuple):
+    """A transform, its options, and the summaries of the rows that it is to learn from."""
+
+    transform: Transform
+    options: dict[str, Any]
+    summaries: list[Any]
+
+
 class Unlearned(Exception):
     """A transform has no state yet. Carries what these rows contribute to it."""
 
-    def __init__(self, key: str, transform: Transform, options: Any, summary: Any) -> None:
-        self.contribution = key, transform, options, summary
+    def __init__(self, key: str, lesson: Lesson) -> None:
+        self.key, self.lesson = key, lesson
 
 
 def names_a_module(name: str, attribute: str | None, constants: Mapping[str, Any]) -> bool:
@@ -80,8 +97,9 @@ class Interpreter:
     """One evaluation over some rows.
 
     With `whole` set, the rows are all there are, and transforms add what they learn to `states`.
-    Afterwards `opaque` says whether the code did anything that might mix rows, and `undefined`
-    marks rows where it made a gap out of values that had none.
+    Afterwards `opaque` says whether the code did more than arithmetic, comparisons, ufuncs and
+    transforms, so that only a trial can tell if it mixes rows. `undefined` marks rows
+    where it made a gap out of values that had none.
     """
 
     def __init__(
@@ -95,6 +113,7 @@ class Interpreter:
     ) -> None:
         self._columns, self._index, self._constants = columns, index, constants
         self._states, self._whole = states, whole
+        self._transforms = itertools.count()
         self.opaque = not columns
         self.undefined: Mask | None = None
 
@@ -116,6 +135,7 @@ class Interpreter:
             case ast.Attribute(ast.Name(name), attr) if names_a_module(name, attr, self._constants):
                 return Traced(getattr(self._constant(name), attr))
             case ast.Attribute(owner, attr):
+                self.opaque = True
                 parent = self.visit(owner)
                 return self._result(getattr(parent.value, attr), [parent])
             case ast.Subscript(owner, key):
@@ -170,24 +190,37 @@ class Interpreter:
             return self._special(node.func.id, node, exact)
         name, function, owner = self._callee(node.func)
         _refuse_overwriting(name, function, node)
+        transform = as_transform(function)
+        # Numbered before those inside its arguments, which is the order in which they are written.
+        key = "" if transform is None else f"transform {next(self._transforms)}"
         conditional = name in _CONDITIONALS or name == "select"
         keeps_types = conditional or name.startswith("logical_") or name == "Categorical"
+        compares = name in _COMPARISONS
         parts = [
-            self.visit(arg, exact=keeps_types and (at == 0 or not conditional))
+            self.visit(arg, exact=compares or (keeps_types and (at == 0 or not conditional)))
             for at, arg in enumerate(node.args)
         ]
         named = {str(keyword.arg): self.visit(keyword.value) for keyword in node.keywords}
-        if (transform := as_transform(function)) is not None:
-            return self._transform(transform, f"{node.col_offset}", parts, named)
-        self.opaque |= not (isinstance(function, np.ufunc) or function is abs)
-        own_gaps = _handles_gaps(name, owner.value) or _mentions_gaps(function)
+        if transform is not None:
+            return self._transform(transform, key, parts, named)
+        self.opaque |= not _is_row_wise(function)
+        own_gaps = _handles_gaps(name, owner.value)
         inherited = [*parts, *named.values(), owner]
         if own_gaps or name in _CONDITIONALS:
             inherited = parts[:1] if conditional else []
             parts = [*inherited, *(Traced(_shown(part)) for part in parts[len(inherited) :])]
-        elif not keeps_types and name not in ("any", "all"):
+        elif not keeps_types and not compares and name not in ("any", "all"):
             parts = [Traced(_as_number(part), part.gaps) for part in parts]
         value = function(*(part.value for part in parts), **{k: v.value for k, v in named.items()})
+        is_callers = isinstance(node.func, ast.Name) and name in self._constants
+        if (
+            is_callers
+            and self._is_rows(value)
+            and (gaps := _union(p.gaps for p in inherited)) is not None
+        ):
+            unhandled = _unhandled_gaps(function, parts, named, value, gaps)
+            if unhandled is None or (unhandled != gaps).any():
+                return self._result(value, [Traced(None, unhandled)], own_gaps=True)
         return self._result(value, inherited, own_gaps=own_gaps or conditional)
 
     def _callee(self, node: ast.expr) -> tuple[str, Any, Traced]:
@@ -198,16 +231,14 @@ class Interpreter:
             case ast.Attribute(ast.Name(name), attr) if names_a_module(name, attr, self._constants):
                 return attr, getattr(self._constant(name), attr), Traced(None)
             case ast.Attribute(source, attr):
-                owner = self.visit(source, exact=attr in _OWN_GAPS or attr == "astype")
+                owner = self.visit(source, exact=attr in _OWN_GAPS | _COMPARISONS | {"astype"})
                 receiver = owner.value
                 if _handles_gaps(attr, receiver) or attr in _CONDITIONALS:
-                    is_flag = _kind(receiver) == "b" and attr in (
-                        "fillna",
-                        "ffill",
-                        "bfill",
-                        "shift",
-                    )
-                    receiver = _flags(owner) if is_flag else _shown(owner)
+                    is_flag = _kind(receiver) == "b" and attr in _MOVERS
+                    shown = _flags(owner) if is_flag else _shown(owner)
+                    # These only move values, which a comparison may then want as they were.
+                    keeps = _kind(receiver) == "f" and attr in _MOVERS | {"replace"}
+                    receiver = shown.astype(receiver.dtype) if keeps else shown
                 return attr, getattr(receiver, attr), owner
         return "", self.visit(node).value, Traced(None)
 
@@ -240,7 +271,7 @@ class Interpreter:
         if key not in self._states:
             summary = transform.summarise(x, options, whole=self._whole) if count else None
             if not self._whole:
-                raise Unlearned(key, transform, options, summary)
+                raise Unlearned(key, Lesson(transform, options, [summary] if count else []))
             if not count:
                 raise ValueError("every value it was given is missing")
             self._states[key] = transform.learn([summary], options)
@@ -263,19 +294,20 @@ class Interpreter:
         return self._result(eval(code, {**names, "__builtins__": {}}), list(columns.values()))
 
     def _is_rows(self, value: Any) -> bool:
-        return getattr(value, "ndim", 0) in (1, 2) and len(value) == len(self._index)
+        shape = getattr(value, "shape", ()) if not isinstance(value, _WINDOWS) else ()
+        return isinstance(shape, tuple) and len(shape) in (1, 2) and shape[0] == len(self._index)
 
     def _result(self, value: Any, inputs: list[Traced], *, own_gaps: bool = False) -> Traced:
         """Attach to `value` its own gaps and those of its inputs."""
         inherited = _union(part.gaps for part in inputs)
         if not self._is_rows(value):
             # An accessor such as x.str still stands for the rows; a number or a summary does not.
-            is_summary = pd.api.types.is_scalar(value) or hasattr(value, "shape")
+            is_summary = pd.api.types.is_scalar(value) or hasattr(type(value), "shape")
             return Traced(value, None if is_summary else inherited)
         if isinstance(value, pd.Series | pd.DataFrame) and not value.index.equals(self._index):
             return Traced(value)
         if isinstance(value, pd.Series):
-            value = plain(value)
+            value = plain(value, narrow=True)
         missing = incomplete_rows(value)
         if not missing.any():
             return Traced(value, inherited)
@@ -361,11 +393,47 @@ def _refuse_overwriting(name: str, function: Any, call: ast.Call) -> None:
 
 def _handles_gaps(name: str, owner: Any) -> bool:
     # A column's replace can fill gaps, but that of x.str cannot.
-    return name in _OWN_GAPS or (name == "replace" and _kind(owner) not in ("", "b"))
+    is_window = isinstance(owner, _WINDOWS)
+    return is_window or name in _OWN_GAPS or (name == "replace" and _kind(owner) not in ("", "b"))
 
 
-def _mentions_gaps(function: Any) -> bool:
-    """Tell whether the caller's own function calls one of those that deal with gaps."""
-    home = str(getattr(function, "__module__", "")).partition(".")[0]
-    names = getattr(getattr(function, "__code__", None), "co_names", ())
-    return home not in ("pandas", "numpy", "scipy") and not _OWN_GAPS.isdisjoint(names)
+def _is_row_wise(function: object) -> bool:
+    """Tell the few functions that need no trial to show that they keep rows apart."""
+    return function is abs or (isinstance(function, np.ufunc) and function.signature is None)
+
+
+def _filled(part: Traced, number: float) -> Any:
+    """Return the value with something that is no gap, and like no other value, in its gaps."""
+    if part.gaps is None or not isinstance(value := _shown(part), pd.Series):
+        return _shown(part)
+    if value.dtype.kind == "f":
+        return value.mask(part.gaps, number)
+    return value.astype(object).mask(part.gaps, f"\0{number}")
+
+
+def _unhandled_gaps(
+    function: Callable[..., Any],
+    parts: list[Traced],
+    named: dict[str, Traced],
+    value: Any,
+    gaps: Mask,
+) -> Mask | None:
+    """Find by trial the gaps that the caller's function took for values; None if it moves them.
+
+    ``v > 3`` gives a gap what it gives a very low number, and ``v.fillna(0)`` does not.
+    """
+    missing, unhandled = incomplete_rows(value), gaps & incomplete_rows(value)
+    for number in (-1e100, 1e100):
+        try:
+            other = function(
+                *(_filled(part, number) for part in parts),
+                **{name: _filled(part, number) for name, part in named.items()},
+            )
+            pair = [pd.DataFrame(np.asarray(each)) for each in (value, other)]
+            same = np.asarray(pair[0].eq(pair[1]).all(axis=1))
+        except Exception:
+            return gaps
+        if (missing & ~gaps & ~incomplete_rows(other)).any():
+            return None
+        unhandled |= gaps & same
+    return unhandled

@@ -12,8 +12,11 @@ from linstat.exceptions import FormulaError, LimitError
 MAX_DEPTH = 50
 DOT = "_linstat_dot_"
 
+STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+
 _PIECE = re.compile(
-    r"""(?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
+    rf"(?P<string>{STRING}) | (?P<formatted>(?:[fF][rR]?|[rR][fF])(?:{STRING}))"
+    r"""
       | `(?P<quoted>[^`]*)`
       | (?P<word>(?:\w|[^\x00-\x7f\s])+)
       | (?P<dot>(?<![\w)\]`'".\x80-\U0010ffff])\.(?![\w.\x80-\U0010ffff]))
@@ -37,8 +40,11 @@ class Protected:
         return _PLACEHOLDER.sub(lambda match: self.written.get(match[0], match[0]), code)
 
 
-def protect(text: str) -> Protected:
-    """Replace the awkward names in `text`, and check how deeply it nests."""
+def protect(text: str, *, f_strings: bool = False) -> Protected:
+    """Replace the awkward names in `text`, and check how deeply it nests.
+
+    patsy needs `f_strings` replaced too: since Python 3.12 it would put spaces inside them.
+    """
     names: dict[str, str] = {}
     written = {DOT: "."}
     depth = 0
@@ -46,9 +52,10 @@ def protect(text: str) -> Protected:
     def replace(match: re.Match[str]) -> str:
         nonlocal depth
         piece, kind = match[0], match.lastgroup
-        if kind == "quoted" or (kind == "word" and not piece.isascii()):
+        is_awkward = (kind == "word" and not piece.isascii()) or (kind == "formatted" and f_strings)
+        if kind == "quoted" or is_awkward:
             placeholder = f"_linstat_{len(names)}_"
-            names[placeholder], written[placeholder] = match[kind], piece
+            names[placeholder], written[placeholder] = match[kind or 0], piece
             return f" {placeholder} " if kind == "quoted" else placeholder
         if piece == "`":
             raise FormulaError(f"A backtick in {shorten(text)!r} is never closed.")

@@ -1,110 +1,213 @@
 """A model's variables and terms before any row is read, and the design that they become."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
 
 import pandas as pd
 
-from linstat.data.design import Design, Variable
-from linstat.data.formula.coding import code_terms
+from linstat.data.design import Design, Grouping, Part, Role, Variable
+from linstat.data.formula.coding import Terms, code_terms, refuse_width
 from linstat.data.formula.expressions import (
     compile_expression,
     factor_options,
     outside_variable_error,
 )
-from linstat.data.formula.lexing import quoted, shorten
-from linstat.data.formula.terms import MAX_TERMS, Atom, Expansion, parse
+from linstat.data.formula.lexing import protect, quoted, shorten
+from linstat.data.formula.sections import Sections, cut, split
+from linstat.data.formula.terms import MAX_TERMS, Atom, Expansion, Sum
 from linstat.data.frames import Columns, listing
-from linstat.data.levels import Census, choose_levels
+from linstat.data.levels import choose_levels
+from linstat.data.reading import Finding, Request, Tally
 from linstat.exceptions import ArgumentError, DataError, FormulaError, warn
+
+Feature: TypeAlias = Role | Literal["responses", "counts", "binary"]
+
+_TAKERS: dict[Feature, str] = {
+    "offset": "an offset, which this model does not take. glm and poisson do; in least squares, "
+    "subtract it from the response, as in I(y - x) ~ z",
+    "absorbed": "absorbed effects after |, which this model does not take. ols, wls, poisson and "
+    "iv do; here, write C(group). For a logical or, write I(a | b)",
+    "instruments": "instruments, which this model does not take. Use iv",
+    "random": "a random term, and this model fits no random effects. Use lmer, or C(group) for "
+    "fixed effects. For a logical or, write I(a | b)",
+    "responses": "several responses, which this model does not take. ols, ridge, pcr and pls do, "
+    "and a binomial glm takes cbind(successes, failures). Write I(a + b) for their sum",
+}
+# Coding may widen a design past this many columns only while it has few cells.
+_CODED_COLUMNS, _CODED_CELLS = 20_000, 50_000_000
 
 
 @dataclass(frozen=True)
 class Options:
     """How a model family wants its data.
 
-    `missing` is "drop", "raise" or "keep", and `missing_advice` ends the error of "raise".
+    Attributes
+    ----------
+    missing : {"drop", "raise", "keep"}
+        `missing_advice` ends the error of "raise".
+    weights, offset, exposure : column name, Series, array or number
+    takes : collection
+        What the formula may have besides one numeric response and predictors: a part's role,
+        several "responses", the "counts" of ``cbind(a, b)``, or a "binary" response of two levels.
+    reserved : sequence
+        Further arguments, such as groups. ``.`` leaves out those that are names of columns.
     """
 
     missing: str = "drop"
     missing_advice: str = ""
-    subset: Any = None
-    weights: Any = None
+    subset: object = None
+    weights: object = None
     max_columns: int = 5 * MAX_TERMS
+    takes: Collection[Feature] = ()
+    offset: object = None
+    exposure: object = None
+    reserved: Sequence[object] = ()
+
+    @property
+    def by_row(self) -> dict[str, object]:
+        """The weights, offset and exposure, where they are given."""
+        given = {"weights": self.weights, "offset": self.offset, "exposure": self.exposure}
+        return {what: values for what, values in given.items() if values is not None}
+
+    def require(self, feature: Feature) -> None:
+        """Raise, naming the models that do, unless this one takes `feature`."""
+        if feature not in self.takes:
+            raise FormulaError(f"The model was given {_TAKERS[feature]}.")
 
 
 @dataclass
 class Outline:
-    """`terms` index `variables`. With `numeric`, categories are refused and booleans are 0/1."""
+    """A `draft` of the design, which has variables but no levels or columns yet.
 
-    formula: str | None
-    response: Variable | None
-    variables: list[Variable]
-    terms: list[tuple[int, ...]]
-    intercept: bool
+    `terms` has the predictors' terms, of which the last `endogenous` are so, and then those of each
+    part. With `numeric`, categories are refused and booleans are 0/1.
+    """
+
+    draft: Design
+    terms: list[Terms]
     numeric: bool
-    scope: Mapping[str, Any] = field(default_factory=dict)
-    labels: list[Any] | None = None
-    labelled: bool = True
+    scope: Mapping[str, object] = field(default_factory=dict)
+    endogenous: int = 0
     notes: list[str] = field(default_factory=list)
 
-    @property
-    def inputs(self) -> list[Variable]:
-        """The variables and then the response."""
-        return self.variables if self.response is None else [*self.variables, self.response]
-
-    @property
-    def kinds(self) -> list[bool | None]:
-        """For each input, True if it must be numeric."""
-        kinds: list[bool | None] = [self.numeric or None] * len(self.variables)
-        return kinds if self.response is None else [*kinds, True]
+    def request(self, options: Options, *, whole: bool) -> Request:
+        """Return the request that reads the rows for the first time."""
+        return Request(
+            self.draft,
+            keep_gaps=options.missing == "keep",
+            unsettled="numbers" if self.numeric else "any",
+            binary="binary" in options.takes,
+            whole=whole,
+        )
 
     def design(
         self,
-        widths: Sequence[int],
-        censuses: Sequence[Census],
+        findings: Sequence[Finding],
+        tally: Tally,
         columns: Columns,
-        max_columns: int,
+        limit: int,
         *,
         whole: bool,
+    ) -> tuple[Design, list[str]]:
+        """Settle kinds and levels from what was read, code the terms, and return any warnings."""
+        self._refuse_response_as_predictor()
+        room = max(_CODED_COLUMNS, _CODED_CELLS // tally.used) + 4 * sum(findings[0].widths)
+        settler = _Settler(self.scope, columns, tally, min(limit, room), whole)
+        design = settler.settle(self.draft, self.terms[0], findings[0])
+        exogenous = len(self.terms[0]) - self.endogenous
+        parts = []
+        for part, terms, found in zip(design.parts, self.terms[1:], findings[1:], strict=True):
+            beside = []
+            if part.role == "instruments":
+                known = [[design.variables[at] for at in t] for t in self.terms[0][:exogenous]]
+                beside = known + [[]] * design.intercept
+            settled = replace(part, design=settler.settle(part.design, terms, found, beside))
+            if part.role == "offset" and len(settled.design.names) > 1:
+                raise FormulaError(f"{part.name} must be one column.")
+            if part.grouping is not None and found.groups is not None:
+                settled.grouping = replace(part.grouping, levels=found.groups)
+            parts.append(settled)
+        design.parts = tuple(parts)
+        if self.endogenous:
+            marked = [term for term in design.terms if term.written >= exogenous]
+            design.endogenous = tuple(at for t in marked for at in range(t.start, t.stop))
+        return design, self.notes + settler.notes
+
+    def _refuse_response_as_predictor(self) -> None:
+        draft = self.draft
+        if draft.formula is None:
+            return
+        others = [v for part in draft.parts if part.role != "offset" for v in part.variables]
+        for response in draft.responses:
+            # A lag of the response is a fair predictor, and so is x in I(y - x) ~ x.
+            is_own = len(response.columns) == 1 and response.row_wise
+            own = response.columns[0] if is_own else None
+            for variable in draft.variables + others:
+                if variable.name == response.name or (
+                    own in variable.columns and variable.row_wise
+                ):
+                    raise FormulaError(
+                        f"The response {response.name!r} is on both sides of the formula, in "
+                        f"{variable.name!r}. Remove it from the right-hand side."
+                    )
+
+
+@dataclass
+class _Settler:
+    """Makes designs of drafts, which it leaves as they are, since other threads read them."""
+
+    scope: Mapping[str, object]
+    columns: Columns
+    tally: Tally
+    limit: int
+    whole: bool
+    notes: list[str] = field(default_factory=list)
+
+    def settle(
+        self, draft: Design, terms: Terms, found: Finding, beside: Sequence[list[Variable]] = ()
     ) -> Design:
-        """Settle each variable's kind and levels from what was read, and code the terms."""
-        contrasts, slot, factors = {}, 0, 0
-        for number, (variable, width) in enumerate(zip(self.inputs, widths, strict=True)):
-            if width:
-                variable.width, variable.slot = width, slot
-                slot += width
-                continue
-            options = {}
-            if variable.expression is not None:
-                options = factor_options(variable.name, columns, self.scope, whole=whole)
-            variable.levels, notes = choose_levels(
-                variable.name, censuses[factors], options.get("levels")
+        """Return the design, coded so as not to repeat what the terms `beside` it span."""
+        inputs, contrasts, slot = [], {}, 0
+        count, response_levels = len(draft.variables), None
+        for number, (variable, width) in enumerate(zip(draft.inputs, found.widths, strict=True)):
+            if number in found.censuses:
+                levels, contrast = self._levels(variable, found, number, draft.dotted)
+                if number < count:
+                    inputs.append(replace(variable, levels=levels, slot=len(contrasts)))
+                    contrasts[number] = contrast
+                    continue
+                response_levels = _two_levels(variable.name, levels)
+            if number >= count and width > 1:
+                raise FormulaError(
+                    f"{variable.name!r} makes several responses. Name each one, as in a + b ~ x."
+                )
+            is_settled = variable.slot == slot and width == 1
+            if not is_settled:
+                variable = Variable(
+                    variable.name, variable.column, variable.expression, None, width, slot
+                )
+            inputs.append(variable)
+            slot += width
+        variables, coded = inputs[:count], None
+        names: list[object] = draft.predictors or [variable.name for variable in variables]
+        if set(found.widths) != {1} or not len(terms) == count == sum(map(len, terms)):
+            coded, labels = code_terms(
+                variables, terms, draft.intercept, contrasts, self.limit, beside
             )
-            variable.slot, contrasts[number] = factors, options.get("contrast")
-            self.notes += notes
-            factors += 1
-        self._check_response()
-        count = len(self.variables)
-        terms, names = None, [variable.name for variable in self.variables]
-        is_plain = set(widths) == {1} and len(self.terms) == count == sum(map(len, self.terms))
-        if not is_plain or count > max_columns:
-            terms, names = code_terms(
-                self.variables, self.terms, self.intercept, contrasts, max_columns
-            )
-        predictors = names if self.labels is None else self.labels
-        design = Design(
-            self.formula,
-            self.response,
-            self.variables,
-            terms,
-            self.intercept,
-            predictors,
-            self.labelled,
+            names = [*labels]
+        design = replace(
+            draft,
+            variables=variables,
+            response=inputs[count] if draft.response else None,
+            further_responses=tuple(inputs[count + 1 :]),
+            response_levels=response_levels,
+            coded_terms=coded,
+            predictors=names,
         )
-        if len(set(design.names)) < len(predictors) + self.intercept:
+        if len(set(design.names)) < len(names) + design.intercept:
             repeated = design.index[design.index.duplicated()].unique()
             raise DataError(
                 f"The design would have several columns named {listing(map(repr, repeated))}. "
@@ -112,37 +215,39 @@ class Outline:
             )
         return design
 
-    def _check_response(self) -> None:
-        response = self.response
-        if response is None or self.formula is None:
-            return
-        if response.width > 1:
-            raise _several_responses(response.name)
-        # A lag of the response is a fair predictor, and so is x in I(y - x) ~ x.
-        own = response.columns if len(response.columns) == 1 and _is_row_wise(response) else ()
-        for variable in self.variables:
-            if variable.name == response.name or (
-                own and own[0] in variable.columns and _is_row_wise(variable)
-            ):
-                raise FormulaError(
-                    f"The response {response.name!r} is on both sides of the formula, in "
-                    f"{variable.name!r}. Remove it from the right-hand side."
-                )
+    def _levels(
+        self, variable: Variable, found: Finding, number: int, dotted: Collection[str]
+    ) -> tuple[list[object], object]:
+        name, census, options = variable.name, found.censuses[number], {}
+        if variable.expression is not None:
+            options = factor_options(name, self.columns, self.scope, whole=self.whole)
+        gaps = self.tally.blame(besides=name) if census.had_others or not self.whole else ""
+        levels, notes = choose_levels(name, census, options.get("levels"), gaps)
+        if len(levels) > max(9, 0.8 * self.tally.used) and variable.column in dotted:
+            notes.append(
+                f"{name!r} has {len(levels):,} levels in {self.tally.used:,} rows, so it looks "
+                f"like an identifier. Write . - {quoted(name)} to leave it out."
+            )
+        self.notes += [warn(note) for note in notes if note not in self.notes]
+        return levels, options.get("contrast")
 
 
-def _is_row_wise(variable: Variable) -> bool:
-    return variable.expression is None or variable.expression.row_wise
-
-
-def _several_responses(names: str) -> FormulaError:
-    return FormulaError(
-        f"The formula has several responses ({names}). Fit one at a time, or write I(a + b) for "
-        "their sum."
-    )
+def _two_levels(name: str, levels: list[object]) -> list[object]:
+    if len(levels) > 2:
+        raise DataError(
+            f"The response {name!r} has {len(levels):,} levels ({listing(map(repr, levels))}), "
+            f"but must have two. Choose the one to model, as in I({name} == {levels[-1]!r})."
+        )
+    return levels
 
 
 def outline_formula(
-    formula: str, columns: Columns, scope: Mapping[str, Any], *, has_response: bool
+    formula: str,
+    columns: Columns,
+    scope: Mapping[str, object],
+    options: Options,
+    *,
+    has_response: bool,
 ) -> Outline:
     """Expand a formula against a frame's columns."""
     if not isinstance(formula, str):
@@ -150,61 +255,212 @@ def outline_formula(
             f"The formula must be text such as 'y ~ x', not {type(formula).__name__}. For arrays "
             "use the class, as in OLS(y, X)."
         )
-    tree, protected = parse(formula)
-    expansion = Expansion(protected, columns.positions)
-    if (len(tree.args) == 2) != has_response:
+    drafter = _Drafter(formula, columns, scope, options)
+    expansion = drafter.expansion
+    sections = cut(expansion.protected.code, offsets=not callable(scope.get("offset")))
+    sides = expansion.sides(sections.main)
+    if (len(sides) == 2) != has_response:
         wanted = (
             "needs a response, as in 'y ~ x'" if has_response else "takes no response: '~ a + b'"
         )
         raise FormulaError(f"The formula {shorten(formula)!r} {wanted}.")
-    response = None
-    if has_response:
-        left = expansion.expand(tree.args[0])
-        if len(expansion.atoms) > 1:
-            raise _several_responses(listing(atom.name for atom in expansion.atoms))
-        if not left.terms or left.intercept is not None:
-            raise FormulaError(
-                f"The left of {shorten(formula)!r} must be one variable. Put arithmetic inside I()."
-            )
-        response = _variable(expansion.atoms[0], columns, scope)
-    taken = () if response is None else response.columns
+    responses = drafter.responses(expansion.expand(sides[0])) if has_response else []
+    endogenous, instruments = drafter.add_parts(sections)
+    used = [*responses, *drafter.variables(endogenous)[0]]
+    for part, _ in drafter.parts:
+        used += part.grouping.variables if part.grouping else part.design.variables
+    taken = {name for variable in used for name in variable.columns}
+    taken |= {name for name in (options.weights, *options.reserved) if isinstance(name, str)}
     expansion.dot = [name for name in columns.names if name not in taken]
-    right = expansion.expand(tree.args[-1])
-    # Subtracted terms are checked too: a typo there would leave the real column in.
-    known = [_variable(atom, columns, scope) for atom in expansion.atoms]
-    used = dict.fromkeys(itertools.chain.from_iterable(right.terms.values()))
-    renumber = dict(zip(used, itertools.count())).__getitem__
-    terms = [tuple(map(renumber, term)) for term in right.terms.values()]
-    variables = [known[atom] for atom in used]
-    intercept = has_response and right.intercept is not False
-    if not terms and not intercept:
+    right = expansion.expand(sides[-1])
+    for one, other, roles in (
+        (right, endogenous, "exogenous and endogenous"),
+        (instruments, endogenous, "endogenous and its own instrument"),
+        (right, instruments, "a predictor and an excluded instrument"),
+    ):
+        for key in other.terms.keys() & one.terms.keys():
+            raise FormulaError(f"{expansion.name(one.terms[key])!r} is both {roles}. Remove one.")
+    right.add(endogenous.terms.values())
+    if len(right.terms) > options.max_columns:
+        term = list(right.terms.values())[options.max_columns]
+        refuse_width(expansion.name(term), len(right.terms), options.max_columns)
+    variables, terms = drafter.variables(right)
+    is_absorbed = any(part.role == "absorbed" for part, _ in drafter.parts)
+    intercept = has_response and (right.intercept is not False or is_absorbed)
+    if not terms and not intercept and not sections.random:
         raise FormulaError(f"The formula {shorten(formula)!r} has no terms.")
-    outline = Outline(formula, response, variables, terms, intercept, not has_response, scope)
+    draft = _draft(formula, responses, variables, intercept, drafter.parts)
+    outline = Outline(draft, [terms, *(t for _, t in drafter.parts)], not has_response, scope)
+    outline.endogenous = len(endogenous.terms)
     if expansion.used_dot:
+        unwritten = set(expansion.dot) - expansion.written
+        draft.dotted = tuple(v.name for v in variables if v.column in unwritten)
         outline.notes += _warn_of_row_numbers(variables)
     return outline
 
 
 def outline_table(
-    columns: Columns, response: Variable | None, *, intercept: bool, labelled: bool
+    columns: Columns, responses: list[str], options: Options, *, intercept: bool, labelled: bool
 ) -> Outline:
     """Take every column as a numeric predictor."""
-    variables = [Variable(name, name) for name in columns.names]
-    terms: list[tuple[int, ...]] = [(number,) for number in range(len(variables))]
-    outline = Outline(None, response, variables, terms, intercept, True)
-    outline.labels, outline.labelled = columns.labels, labelled
-    outline.notes += _warn_of_row_numbers(variables)
-    return outline
+    if (count := len(columns.names)) > options.max_columns:
+        refuse_width(columns.names[options.max_columns], count, options.max_columns)
+    is_counts = "counts" in options.takes and len(responses) == 2
+    if len(responses) > 1 and not is_counts and "responses" not in options.takes:
+        raise DataError(f"endog has {len(responses)} columns. Fit one response at a time.")
+    variables = [Variable(name, name, None, None, 1, at) for at, name in enumerate(columns.names)]
+    parts = _given_offsets(options)
+    draft = _draft(None, list(map(Variable, responses)), variables, intercept, parts)
+    draft.predictors, draft.labelled = columns.labels, labelled
+    terms: list[Terms] = [list(zip(range(count))), *(terms for _, terms in parts)]
+    return Outline(draft, terms, True, notes=_warn_of_row_numbers(variables))
 
 
-def _variable(atom: Atom, columns: Columns, scope: Mapping[str, Any]) -> Variable:
-    if atom.column is None:
-        return Variable(atom.name, expression=compile_expression(atom.name, columns, scope))
-    if atom.column not in columns.positions:
-        if isinstance(scope.get(atom.column), pd.Series):
-            raise outside_variable_error(atom.column, columns)
-        raise columns.not_found(atom.column)
-    return Variable(*atom)
+class _Drafter:
+    """Turns the sections of one formula into variables, terms and parts."""
+
+    def __init__(
+        self, formula: str, columns: Columns, scope: Mapping[str, object], options: Options
+    ) -> None:
+        self.expansion = Expansion(formula, columns.positions)
+        self.parts = _given_offsets(options)
+        self._formula, self._columns, self._scope = shorten(formula), columns, scope
+        self._options = options
+        self._known: list[Variable] = []
+
+    def variables(self, expanded: Sum) -> tuple[list[Variable], Terms]:
+        """Return the variables that some terms use, and the terms as places among them."""
+        # Subtracted terms are checked too: a typo there would leave the real column in.
+        self._known += map(self._variable, self.expansion.atoms[len(self._known) :])
+        used = dict.fromkeys(itertools.chain.from_iterable(expanded.terms.values()))
+        renumber = dict(zip(used, itertools.count())).__getitem__
+        terms = [tuple(map(renumber, term)) for term in expanded.terms.values()]
+        return [self._known[atom] for atom in used], terms
+
+    def responses(self, left: Sum) -> list[Variable]:
+        """Return the responses of ``y``, ``a + b`` or ``cbind(a, b)``."""
+        atoms, is_counts = self.expansion.atoms, False
+        if len(atoms) == 1 and (call := re.fullmatch(r"cbind\((.*)\)", atoms[0].name)):
+            atoms, is_counts = self._arguments(call[1]), "counts" in self._options.takes
+            self._known.append(Variable(call[0]))
+        elif (
+            left.intercept is not None
+            or list(left.terms.values()) != list(zip(range(len(atoms) or 1)))
+            or self.expansion.operators - {"+"}
+        ):
+            raise FormulaError(
+                f"The left of {self._formula!r} must be one variable, or several responses joined "
+                "by +. Put arithmetic inside I()."
+            )
+        if len(set(atoms)) < len(atoms) or (len(atoms) == 1 and self.expansion.operators):
+            raise FormulaError(f"The left of {self._formula!r} has one response twice.")
+        if len(atoms) > 1 and not (is_counts and len(atoms) == 2):
+            self._options.require("responses")
+        return list(map(self._variable, atoms))
+
+    def add_parts(self, sections: Sections) -> tuple[Sum, Sum]:
+        """Draft every part, and return the endogenous terms and the instruments."""
+        for code in sections.offsets:
+            self._options.require("offset")
+            name = self.expansion.atom(code).name
+            expression = compile_expression(name[len("offset(") : -1], self._columns, self._scope)
+            self.parts.append(_offset(name, Variable(name, expression=expression)))
+        if sections.absorbed is not None:
+            self._options.require("absorbed")
+            for grouping in self._groupings(":".join(split(sections.absorbed, "^")), "^"):
+                self._add("absorbed", grouping.name, Sum(), grouping)
+        for code, bar, groups in sections.random:
+            self._options.require("random")
+            effects, groupings = self._expand(code), self._groupings(groups, ":")
+            if not groupings or (not effects.terms and effects.intercept is False):
+                raise FormulaError(f"A random term of {self._formula!r} lacks effects or groups.")
+            written = " ".join(self.expansion.protected.restore(code).split())
+            for grouping in groupings:
+                self._add("random", f"{written} {bar} {grouping.name}", effects, grouping, bar)
+        if not sections.instruments:
+            return Sum(), Sum()
+        self._options.require("instruments")
+        endogenous, instruments = (
+            Sum().add(term for code in codes for term in self._expand(code).terms.values())
+            for codes in (sections.endogenous, sections.instruments)
+        )
+        if not endogenous.terms or not instruments.terms:
+            raise FormulaError(f"{self._formula!r} needs terms on both sides, as in [d ~ z].")
+        self._add("instruments", "instruments", instruments, None)
+        return endogenous, instruments
+
+    def _add(
+        self, role: Role, name: str, expanded: Sum, grouping: Grouping | None, bar: str = "|"
+    ) -> None:
+        if any((part.role, part.name) == (role, name) for part, _ in self.parts):
+            raise FormulaError(f"The formula has {name!r} twice. Remove one.")
+        variables, terms = self.variables(expanded)
+        design = _draft(None, [], variables, role == "random" and expanded.intercept is not False)
+        self.parts.append((Part(role, name, design, grouping, bar == "|"), terms))
+
+    def _expand(self, code: str) -> Sum:
+        expanded = self.expansion.expand(self.expansion.sides(f"~ {code}")[0])
+        if self.expansion.used_dot:
+            raise FormulaError(f"In {self._formula!r}: the dot can stand only among predictors.")
+        return expanded
+
+    def _groupings(self, code: str, joiner: str) -> list[Grouping]:
+        variables, terms = self.variables(self._expand(code))
+        for variable in variables:
+            if variable.column is None and re.match(r"(\w+|`.*`)\[", variable.name):
+                raise FormulaError(
+                    f"{variable.name!r} would be a slope for each group, which cannot be absorbed. "
+                    "Write x:C(group) among the predictors."
+                )
+        chosen = [[variables[at] for at in term] for term in terms]
+        return [Grouping(joiner.join(v.name for v in each), each, pd.Index([])) for each in chosen]
+
+    def _arguments(self, text: str) -> list[Atom]:
+        protected = protect(text)
+        texts = [protected.restore(code).strip() for code in split(protected.code, ",")]
+        bare = [text.removeprefix("`").removesuffix("`") for text in texts]
+        return [
+            Atom(name, name) if name in self._columns else Atom(text, None)
+            for name, text in zip(bare, texts, strict=True)
+        ]
+
+    def _variable(self, atom: Atom) -> Variable:
+        columns = self._columns
+        if atom.column is None:
+            expression = compile_expression(atom.name, columns, self._scope)
+            return Variable(atom.name, expression=expression)
+        if atom.column not in columns.positions:
+            if isinstance(self._scope.get(atom.column), pd.Series):
+                raise outside_variable_error(atom.column, columns)
+            raise columns.not_found(atom.column)
+        return Variable(*atom)
+
+
+def _draft(
+    formula: str | None,
+    responses: list[Variable],
+    variables: list[Variable],
+    intercept: bool,
+    parts: Sequence[tuple[Part, Terms]] = (),
+) -> Design:
+    design = Design(formula, responses[0] if responses else None, variables, None, intercept, [])
+    design.further_responses, design.parts = tuple(responses[1:]), tuple(p for p, _ in parts)
+    return design
+
+
+def _offset(name: str, variable: Variable) -> tuple[Part, Terms]:
+    return Part("offset", name, _draft(None, [], [variable], False)), [(0,)]
+
+
+def _given_offsets(options: Options) -> list[tuple[Part, Terms]]:
+    parts = []
+    for what, values in options.by_row.items():
+        if what != "weights":
+            options.require("offset")
+            is_named = isinstance(values, str)
+            variable = Variable(str(values), str(values)) if is_named else Variable(what)
+            parts.append(_offset(what, variable))
+    return parts
 
 
 def _warn_of_row_numbers(variables: list[Variable]) -> list[str]:

@@ -1,12 +1,11 @@
 """The names that a formula can use besides the frame's columns."""
 
 import builtins
-import sys
+import inspect
 import unicodedata
 from collections import ChainMap
 from collections.abc import Mapping
-from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -49,14 +48,15 @@ def caller_scope(eval_env: int | Mapping[str, Any] | None = None) -> Mapping[str
     if isinstance(eval_env, Mapping):
         return eval_env
     if isinstance(eval_env, patsy.EvalEnvironment):
-        return ChainMap(*eval_env._namespaces)
+        # patsy's public view of these cannot be listed, and only look-ups are needed.
+        return cast("Mapping[str, Any]", eval_env.namespace)
     if eval_env is not None and not isinstance(eval_env, int):
         raise ArgumentError(f"eval_env must be a dict of names or a depth, not {eval_env!r}.")
-    frame: FrameType | None = sys._getframe()
+    frame = inspect.currentframe()
     while frame is not None and str(frame.f_globals.get("__name__")).startswith("linstat."):
         frame = frame.f_back
     for _ in range(eval_env or 0):
-        frame = frame and frame.f_back
+        frame = None if frame is None else frame.f_back
     if frame is None or eval_env == -1:
         return {}
     return ChainMap(frame.f_locals, frame.f_globals)

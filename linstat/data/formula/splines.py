@@ -1,5 +1,6 @@
 """Spline bases: patsy's ``bs``, ``cr``, ``cc`` and ``te``, and R's ``ns``."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,12 +8,18 @@ import numpy as np
 import patsy
 
 from linstat.core.types import Matrix, Vector
-from linstat.data.formula.transforms import Transform, check_basis_size, needs_all_rows, numbers
+from linstat.data.formula.transforms import (
+    Transform,
+    check_basis_cells,
+    check_basis_size,
+    needs_all_rows,
+    numbers,
+)
 from linstat.exceptions import warn
 
 
 class _Spline(Transform):
-    """Options hold `knots`, `bounds`, and `count`: the inner knots that ``df`` asks for."""
+    """Options hold `knots`, `bounds`, `width`, and the `count` of inner knots that df asks for."""
 
     def _options(self, df: Any, free: int, knots: Any, bounds: Any) -> dict[str, Any]:
         """Check the shared arguments. `free` is the number of columns with no inner knot."""
@@ -23,9 +30,12 @@ class _Spline(Transform):
             knots = np.sort(np.atleast_1d(np.asarray(knots, dtype=float)))
             if count not in (None, len(knots)):
                 raise ValueError(f"df={df} implies {count} knots, but {len(knots)} were given")
-        return {"knots": np.empty(0) if count == 0 else knots, "count": count, "bounds": bounds}
+        width = free + (count or 0 if knots is None else len(knots))
+        knots = np.empty(0) if count == 0 else knots
+        return {"knots": knots, "count": count, "bounds": bounds, "width": width}
 
     def summarise(self, x: Any, options: dict[str, Any], *, whole: bool) -> Any:
+        check_basis_cells(len(x), options["width"])
         if whole:
             return x
         if options["knots"] is None or isinstance(options.get("constraints"), str):
@@ -195,6 +205,7 @@ class TensorProduct(Transform):
         return checked, {"constraints": constraints}
 
     def summarise(self, x: Any, options: dict[str, Any], *, whole: bool) -> Any:
+        check_basis_cells(len(x[0]), math.prod(math.prod(basis.shape[1:]) for basis in x))
         if not isinstance(options["constraints"], str):
             return None
         return np.r_[len(x[0]), patsy.te(*x).sum(axis=0)]

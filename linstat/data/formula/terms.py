@@ -8,12 +8,12 @@ import ast
 import itertools
 import math
 import re
-import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from patsy.infix_parser import ParseNode
 from patsy.parse_formula import parse_formula
 
 from linstat.data.formula.lexing import DOT, MAX_DEPTH, Protected, protect, quoted, shorten
@@ -47,40 +47,59 @@ class Sum:
 
 
 @lru_cache(maxsize=64)
-def parse(formula: str) -> tuple[Any, Protected]:
-    """Return patsy's tree of the formula, and the placeholders in it."""
+def _protected(formula: str) -> Protected:
     _check_size(formula.count("+"))
-    protected = protect(formula)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return parse_formula(protected.code), protected
-    except Exception as error:  # patsy lets its tokeniser's errors, and some of its own, escape.
-        reason = protected.restore(str(getattr(error, "message", error))).rstrip(".")
-        if "^" in formula:
-            reason += ". Write (a + b)**2 for interactions and I(x**2) for a square"
-        raise FormulaError(f"Cannot read the formula {shorten(formula)!r}: {reason}.") from None
+    return protect(formula, f_strings=True)
+
+
+_parsed = lru_cache(maxsize=64)(parse_formula)
 
 
 class Expansion:
-    """Expands the sides of one formula, numbering its atoms."""
+    """Expands the sections of one formula, numbering its atoms.
 
-    def __init__(self, protected: Protected, columns: Collection[str]) -> None:
+    `dot` is what the dot stands for, `written` has the columns that stand as terms by name, and
+    `operators` those met so far.
+    """
+
+    def __init__(self, formula: str, columns: Collection[str]) -> None:
+        self.protected = _protected(formula)
         self.atoms: list[Atom] = []
         self.dot: list[str] = []
         self.used_dot = False
-        self._protected = protected
-        self._columns = columns
+        self.written: set[str | None] = set()
+        self.operators: set[str] = set()
+        self._formula, self._columns = formula, columns
         self._numbers: dict[str | Atom, int] = {}
         self._products = 0
 
-    def expand(self, tree: Any) -> Sum:
+    def sides(self, code: str) -> list[ParseNode]:
+        """Return patsy's trees of what stands around the ~ in some of the protected code."""
+        try:
+            return list(_parsed(code).args)
+        except Exception as error:  # patsy lets its tokeniser's errors, and some others, escape.
+            reason = self.protected.restore(str(getattr(error, "message", error))).rstrip(".")
+            if "^" in code:
+                reason += ". Write (a + b)**2 for interactions and I(x**2) for a square"
+            formula = shorten(self._formula)
+            raise FormulaError(f"Cannot read the formula {formula!r}: {reason}.") from None
+
+    def atom(self, code: str) -> Atom:
+        """Return the atom of code that is one call."""
+        return self._atom(self.sides(code)[0].token.extra)
+
+    def name(self, term: tuple[int, ...]) -> str:
+        """Return a term's name."""
+        return ":".join(self.atoms[number].name for number in term)
+
+    def expand(self, tree: ParseNode) -> Sum:
         """Return the terms of one side of a formula."""
         try:
             return self._node(tree)
         except RecursionError:
             raise LimitError("The formula nests its operators too deeply.") from None
 
-    def _node(self, node: Any) -> Sum:
+    def _node(self, node: ParseNode) -> Sum:
         # A long sum is a deep left spine, so that is walked in a loop.
         spine = []
         while len(node.args) == 2:
@@ -95,11 +114,14 @@ class Expansion:
             result = self._binary(parent.type, result, parent.args[1])
         return result
 
-    def _leaf(self, node: Any) -> Sum:
+    def _leaf(self, node: ParseNode) -> Sum:
         if node.type == "PYTHON_EXPR":
             if node.token.extra != DOT:
-                return Sum().add([(self._number(self._atom(node.token.extra)),)])
+                atom = self._atom(node.token.extra)
+                self.written.add(atom.column)
+                return Sum().add([(self._number(atom),)])
             self.used_dot = True
+            _check_size(len(self.dot))
             fresh = [name for name in dict.fromkeys(self.dot) if name not in self._numbers]
             self._numbers.update(zip(fresh, itertools.count(len(self.atoms))))
             self.atoms += map(Atom._make, zip(fresh, fresh, strict=True))
@@ -122,7 +144,8 @@ class Expansion:
             raise FormulaError("A leading minus applies only to 1 or 0. Write I(-x) to negate x.")
         raise FormulaError("A formula has only one ~.")
 
-    def _binary(self, operator: str, left: Sum, node: Any) -> Sum:
+    def _binary(self, operator: str, left: Sum, node: ParseNode) -> Sum:
+        self.operators.add(operator)
         if operator == "~":
             raise FormulaError("A formula has only one ~.")
         if operator == "**":
@@ -159,7 +182,7 @@ class Expansion:
         _check_size(self._products // 2)
         return [tuple(dict.fromkeys(left + right)) for left in lefts for right in rights]
 
-    def _power(self, base: Sum, node: Any) -> Sum:
+    def _power(self, base: Sum, node: ParseNode) -> Sum:
         text = node.token.extra if node.type in ("ONE", "NUMBER") else ""
         if base.intercept or not text.isdecimal() or len(text) > 9 or int(text) < 1:
             raise FormulaError(
@@ -194,9 +217,9 @@ class Expansion:
 
     def _atom(self, code: str) -> Atom:
         if code.isidentifier():
-            name = self._protected.names.get(code, code)
+            name = self.protected.names.get(code, code)
             return Atom(name, name)
-        text = self._protected.restore(code)
+        text = self.protected.restore(code)
         if match := _QUOTED_CALL.fullmatch(text):
             return Atom(text, match[1][1:-1])
         # R's dotted names, such as Sepal.Length.
@@ -212,7 +235,7 @@ class Expansion:
         return number
 
 
-def _is_minus_one(node: Any) -> bool:
+def _is_minus_one(node: ParseNode) -> bool:
     """Tell ``x + -1``, which R reads as removing the intercept and patsy ignores."""
     return bool(node.type == "-" and len(node.args) == 1 and node.args[0].type == "ONE")
 
@@ -230,8 +253,7 @@ def parse_expression(text: str) -> ast.expr:
     """Return the syntax tree of one variable's code, with every name as the user wrote it."""
     protected = protect(text)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(protected.code, mode="eval").body
+        tree = ast.parse(protected.code, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise _unreadable(text) from None
     for node in ast.walk(tree):
@@ -250,7 +272,7 @@ def parse_expression(text: str) -> ast.expr:
 
 def _check_operator(node: ast.BinOp, text: str, *, outermost: bool) -> None:
     if outermost and isinstance(node.op, ast.BitOr):
-        raise _random_effect(text)
+        raise _misplaced_bar(text)
     if isinstance(node.op, ast.BitXor) and (outermost or isinstance(node.right, ast.Constant)):
         raise caret_error(text)
 
@@ -262,17 +284,18 @@ def caret_error(text: str) -> LinstatError:
     return FormulaError(f"In {shorten(text)!r}: ^ is not a power in Python. Write {fixed}.")
 
 
-def _random_effect(text: str) -> LinstatError:
+def _misplaced_bar(text: str) -> LinstatError:
     return FormulaError(
-        f"({shorten(text)}) looks like a random effect, and linstat fits no random effects. "
-        "Use C(group) for fixed effects, clustered errors, or gls with "
-        "correlation='exchangeable'. For a logical or, write I(a | b)."
+        f"Cannot read the | in {shorten(text)!r}. A random term, such as (1 | g), is added to the "
+        "predictors with +. For a logical or, write I(a | b)."
     )
 
 
 def _unreadable(text: str) -> LinstatError:
     if "| |" in text:
-        return _random_effect(text.replace("| |", "||"))
+        return _misplaced_bar(text.replace("| |", "||"))
+    if text.startswith("[") and "~" in text:
+        return FormulaError(f"{shorten(text)} must be added to the predictors with +.")
     spaced = re.search(r"\w+(?: +\w+)+", text)
     example = shorten(spaced[0]) if spaced else "unit price"
     return FormulaError(

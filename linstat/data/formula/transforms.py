@@ -4,6 +4,7 @@ Each has three steps, so that it can learn over partitions: `summarise` some row
 of plain data from the summaries, and `apply` the state. None of them ever sees a missing value.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,28 +15,30 @@ from linstat.core.types import Matrix, Vector
 from linstat.exceptions import DataError, LimitError
 
 MAX_BASIS = 10_000
+# A basis is held whole, so past this many columns its cells are limited too.
+_WIDE_BASIS, _WIDE_CELLS = 1_000, 20_000_000
 # Orthogonalising costs the square of the degree for every row.
 MAX_DEGREE = 100
 
 
-class Transform:
+class Transform(ABC):
     """The interface. `options` are the arguments that follow the data."""
 
+    @abstractmethod
     def bind(self, *args: Any, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         """Return the data argument and the options of a call."""
-        raise AssertionError("each transform has its own signature")
 
     def summarise(self, x: Any, options: dict[str, Any], *, whole: bool) -> Any:
         """Return what `learn` needs of these rows: something small, unless they are the `whole`."""
         return x
 
+    @abstractmethod
     def learn(self, summaries: list[Any], options: dict[str, Any]) -> Any:
         """Return the state."""
-        raise AssertionError("each transform has its own state")
 
+    @abstractmethod
     def apply(self, state: Any, x: Any) -> Matrix:
         """Return the transformed rows."""
-        raise AssertionError("each transform has its own formula")
 
 
 def needs_all_rows(what: str, advice: str) -> DataError:
@@ -66,6 +69,16 @@ def check_basis_size(name: str, size: Any, minimum: int = 1) -> int:
     if size > MAX_BASIS:
         raise LimitError(f"{name}={size:,} would make more than {MAX_BASIS:,} columns.")
     return int(size)
+
+
+def check_basis_cells(rows: int, columns: int) -> None:
+    """Refuse a wide basis that the rows cannot determine, or that would fill the memory."""
+    if columns > _WIDE_BASIS and (columns > rows or rows * columns > _WIDE_CELLS):
+        raise LimitError(
+            f"the basis would have {columns:,} columns for {rows:,} rows. Its limit is "
+            f"{MAX_BASIS:,} columns, and past {_WIDE_BASIS:,} it is no more columns than rows and "
+            f"{_WIDE_CELLS:,} cells. Lower df."
+        )
 
 
 class Standardize(Transform):

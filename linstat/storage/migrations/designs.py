@@ -1,7 +1,23 @@
 """Migrations of designs, formulas and samples."""
 
+import re
+
 from linstat.storage.records import Tree
+
+# Format 1 took these attributes to be the same in a row whatever the other rows were.
+_OF_ALL_ROWS = re.compile(r"\.\s*(codes|categories|size|shape|nbytes|hasnans)\b")
 
 
 def from_format_1(tree: Tree) -> None:
     """Bring the records of format 1 to format 2."""
+    for name in ("further_responses", "parts", "endogenous", "dotted"):
+        tree.add_field("design", name, ())
+    tree.add_field("design", "response_levels", None)
+    tree.add_field("rows", "offset", None)
+    tree.add_field("rows", "parts", ())
+    for record in tree.records("expression"):
+        fields = record.fields
+        # Transforms were known by their place in the text, and are now numbered in that order.
+        places = enumerate(sorted(fields["states"], key=int))
+        fields["states"] = {f"transform {number}": fields["states"][at] for number, at in places}
+        fields["row_wise"] = fields["row_wise"] and not _OF_ALL_ROWS.search(fields["text"])
