@@ -20,6 +20,11 @@ _WITH_UNIT = re.compile(r"\s*[-+]?\d[\d.,]*\s?((?:[^\W\d_]|[°/])+[23]?)\s*")
 _THOUSANDS = re.compile(r"\d,\d{3}[.,]\d")
 # Up to this many values such as "10 mg" are doses or sizes, and more are measurements.
 _MOST_DOSES = 12
+_WHOLE: dict[str, tuple[type, pd.api.extensions.ExtensionDtype]] = {
+    "b": (bool, pd.BooleanDtype()),
+    "i": (np.int64, pd.Int64Dtype()),
+    "u": (np.uint64, pd.UInt64Dtype()),
+}
 _TIMES = ("datetime64", "datetime", "date", "timedelta64", "timedelta", "time", "period")
 
 
@@ -150,18 +155,12 @@ def _like(column: pd.Series, values: Any) -> pd.Series:
 
 
 def _whole(column: pd.Series, kind: str) -> pd.Series:
-    gapless, nullable = {
-        "b": (bool, "boolean"),
-        "i": (np.int64, "Int64"),
-        "u": (np.uint64, "UInt64"),
-    }[kind]
+    gapless, nullable = _WHOLE[kind]
     if not column.hasnans:
         return _like(column, column.to_numpy(dtype=gapless))
-    return (
-        column.astype(object).where(column.notna(), None).astype(nullable)
-        if column.dtype == object
-        else column.astype(nullable)
-    )
+    if column.dtype == object:
+        column = column.where(column.notna(), None)
+    return column.astype(nullable)
 
 
 def _from_objects(column: pd.Series) -> pd.Series:

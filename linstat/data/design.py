@@ -166,7 +166,8 @@ class Design:
     @cached_property
     def index(self) -> pd.Index:
         """`names` as an index."""
-        return pd.Index(self.names, tupleize_cols=False)
+        index: pd.Index = pd.Index(self.names, tupleize_cols=False)
+        return index
 
     @property
     def inputs(self) -> list[Variable]:

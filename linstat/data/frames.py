@@ -73,6 +73,8 @@ def _from_polars(column: Any) -> Any:
         return pd.Categorical(column.to_list())
     if dtype.is_nested() or kind.endswith("Int128"):
         return np.fromiter(column.to_list(), dtype=object, count=len(column))
+    if kind == "Boolean" and column.null_count():
+        return pd.array(column.to_list(), dtype="boolean")
     if dtype.is_integer() and column.null_count():
         return pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
     if zone := getattr(dtype, "time_zone", None):
@@ -251,7 +253,7 @@ def align(
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if not isinstance(values, pd.Series):
-        array = (
+        array: Any = (
             values
             if isinstance(values, pd.api.extensions.ExtensionArray)
             else as_array(values, what)

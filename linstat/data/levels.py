@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from linstat.core.types import Indices
+from linstat.core.types import Indices, Vector
 from linstat.data.columns import refuse_numbers_as_text
 from linstat.data.frames import listing
 from linstat.exceptions import DataError, FormulaError, LimitError
@@ -141,7 +141,8 @@ class Groups(NamedTuple):
             return each[0]
         codes, keys = each[0].codes, np.empty(0)
         for other in each[1:]:
-            codes, keys = pd.factorize(codes * len(other.levels) + other.codes, sort=True)
+            pairs: Vector = codes * len(other.levels) + other.codes
+            codes, keys = pd.factorize(pairs, sort=True)
         examples = np.empty(len(keys), dtype=np.intp)
         examples[codes] = np.arange(len(codes))
         levels = [groups.levels[groups.codes[examples]] for groups in each]

@@ -433,6 +433,7 @@ def _usable_rows(
                 f"{variable.name!r} is infinite in {name_rows(index[used])}{cause}. Correct those "
                 "values, or set them to NaN to drop the rows."
             )
-        if rows.any():
+        # Complete tables go to an SVD, which squares nothing.
+        if rows.any() and (request.design.response or request.keep_gaps):
             raise unsquarable_error(variable.name)
     return None if usable is None else np.flatnonzero(usable)

@@ -12,9 +12,10 @@ from linstat.core.factor import Factor, factorise
 from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.core.whiten import Whitener
 from linstat.data.columns import plain
+from linstat.data.copying import LARGEST
 from linstat.data.design import Design, Part, Role, Variable
 from linstat.data.frames import Columns, name_rows
-from linstat.data.reading import Reading, Section
+from linstat.data.reading import Reading, Section, unsquarable_error
 from linstat.exceptions import DataError
 from linstat.stored import stored
 
@@ -202,7 +203,8 @@ class Rows:
         """Return the factor of ``[1 X y]``, with every response but no offset or part."""
         responses = len(self.design.responses) * self.has_response
         blocks = self.blocks if responses < 2 else self._joined_blocks
-        return factorise(blocks, len(self.design.predictors) + responses, len(self))
+        factor = factorise(blocks, len(self.design.predictors) + responses, len(self))
+        return check_squares(self.design, factor)
 
     def _joined_blocks(self) -> Iterator[Block]:
         for block in self.blocks():
@@ -249,6 +251,21 @@ class Narrowing:
             for old, part, present in zip(rows.parts, own, self.present, strict=True)
         )
         return replace(rows, design=self.design, parts=parts), kept
+
+
+def check_squares(design: Design, factor: Factor, smallest: float = 0.0) -> Factor:
+    """Return a regression's factor, unless the squares of some column do not fit in float64.
+
+    Reading refuses huge values, but products, weights and tiny values show only here.
+    """
+    if design.response is None or not factor.nobs:
+        return factor
+    with np.errstate(all="ignore"):
+        sizes = np.abs(factor.r[:, 1:]).max(axis=0) + np.abs(factor.shift) * factor.r[0, 0]
+    if not (usable := (sizes < LARGEST) & ((sizes > smallest) | (sizes == 0))).all():
+        names = [*design.predictors, *(response.name for response in design.responses)]
+        raise unsquarable_error(names[int(usable.argmin())])
+    return factor
 
 
 def _take(numbers: Matrix, which: Indices | slice) -> Matrix:

@@ -16,8 +16,7 @@ from linstat.data.copying import LARGEST
 from linstat.data.design import Design
 from linstat.data.formula.lexing import quoted
 from linstat.data.frames import Columns, align, as_pandas_series, name_rows, plural, uncovered_error
-from linstat.data.reading import unsquarable_error
-from linstat.data.rows import Narrowing, Rows
+from linstat.data.rows import Narrowing, Rows, check_squares
 from linstat.derived import derived
 from linstat.exceptions import DataError, warn
 from linstat.stored import stored
@@ -95,14 +94,7 @@ class Sample:
 
     @derived
     def _factor(self) -> Factor:
-        factor = self._read_factor()
-        # Reading refuses huge values, but products, weights and tiny values show only here.
-        with np.errstate(all="ignore"):
-            sizes = np.abs(factor.r[:, 1:]).max(axis=0) + np.abs(factor.shift) * factor.r[0, 0]
-        if not (usable := (sizes < LARGEST) & ((sizes > 1 / LARGEST) | (sizes == 0))).all():
-            names = [*self.design.predictors, *(each.name for each in self.design.responses)]
-            raise unsquarable_error(names[int(usable.argmin())])
-        return factor
+        return check_squares(self.design, self._read_factor(), smallest=1 / LARGEST)
 
     def _read_factor(self) -> Factor:
         return self.reduce(Rows.factor, Factor.merge)

@@ -76,9 +76,10 @@ class Totals:
         if not miss < _CLOSE * abs(value):
             return 0
         others, is_exact = squares - value * value, miss < _EXACT * abs(value)
-        # Small counts, and sums of both signs, often match by chance.
+        # Small counts, and sums of both signs, often match by chance. So do doublings, whose last
+        # square is three times the sum of the others.
         if value % 1 == 0 and abs(value) < 10:
             return 0
-        if value * value > 2.5 * others:
+        if value * value > 3.1 * others:
             return 1 + is_exact
-        return int(is_exact or value * value > 4 * others / self.count)
+        return int(is_exact and value * value > 4 * others / self.count)

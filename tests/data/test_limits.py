@@ -6,7 +6,7 @@ import pytest
 SCRIPT = """
 import resource
 import numpy as np, pandas as pd
-from linstat import LimitError, ols
+from linstat import LimitError, OLS, ols, ridge
 
 rng = np.random.default_rng(0)
 n = 60_000
@@ -14,6 +14,7 @@ rows = np.arange(n)
 data = pd.DataFrame({"y": rng.normal(size=n), "x": rng.normal(size=n), "id": rows})
 data = data.assign(a=rows % 200, b=rows // 200 % 200)
 wide = pd.DataFrame(rng.normal(size=(5, 10_002))).add_prefix("v").rename(columns={"v0": "y"})
+million = pd.DataFrame(np.ones((3, 10**6))).rename(columns={0: "y"})
 fit = ols("y ~ x", data).fit()
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 2**29, used + 2**29))
@@ -30,6 +31,11 @@ for attempt in [
     lambda: ols("y ~ " + "(" * 51 + "x" + ")" * 51, data),
     lambda: ols("y ~ " + "/".join(wide.columns[1:900]), wide),
     lambda: ols("y ~ poly(x, 9000)", data),
+    lambda: ols("y ~ bs(x, df=9000)", data),
+    lambda: ols("y ~ te(cr(x, df=90), cr(id, df=90))", data),
+    lambda: ridge("y ~ C(id % 1000):C(id // 600)", data),
+    lambda: ols("y ~ .", million),
+    lambda: OLS(million.y, million.to_numpy()),
 ]:
     try:
         attempt()
@@ -50,6 +56,11 @@ EXPECTED = [
     "deeper than 50",
     "deeper than 50",
     "at most 100",
+    "9,000 columns for 60,000 rows",
+    "8,100 columns for 60,000 rows",
+    "limit is 20,004",
+    "200,000 terms",
+    "limit is 10,000",
 ]
 
 

@@ -170,7 +170,8 @@ class _Settler:
         self, draft: Design, terms: Terms, found: Finding, beside: Sequence[list[Variable]] = ()
     ) -> Design:
         """Return the design, coded so as not to repeat what the terms `beside` it span."""
-        inputs, contrasts, slot = [], {}, 0
+        inputs, slot = [], 0
+        contrasts: dict[int, object] = {}
         count, response_levels = len(draft.variables), None
         for number, (variable, width) in enumerate(zip(draft.inputs, found.widths, strict=True)):
             if number in found.censuses:
@@ -270,7 +271,8 @@ def outline_formula(
     for part, _ in drafter.parts:
         used += part.grouping.variables if part.grouping else part.design.variables
     taken = {name for variable in used for name in variable.columns}
-    taken |= {name for name in (options.weights, *options.reserved) if isinstance(name, str)}
+    reserved = [*options.reserved, options.weights if has_response else None]
+    taken |= {name for name in reserved if isinstance(name, str)}
     expansion.dot = [name for name in columns.names if name not in taken]
     right = expansion.expand(sides[-1])
     for one, other, roles in (
