@@ -12,6 +12,10 @@ A lasso for z_j would leave part of each close neighbour in it, and non-zero coe
 then be covered too rarely.
 
 With rows to spare, every other column is projected out. The result is then least squares, exactly.
+
+Without them, a sandwich on the z_j allows for unequal variances or clusters. The factor m / (m - s)
+is the average of 1 / (1 - h), for the leverages h on the selected columns, so ``r / (1 - h)``, the
+residual that a row would have if left out, takes the place of the error.
 """
 
 from collections.abc import Callable
@@ -21,6 +25,7 @@ import numpy as np
 
 from linstat.core.lasso import Controls
 from linstat.core.ridge import Spectrum
+from linstat.core.small_sample import by_size
 from linstat.core.triangular import column_norms
 from linstat.core.types import Indices, Mask, Matrix, Vector
 
@@ -45,6 +50,50 @@ class Debiased:
     exact: bool
     # The residual is far more correlated with some column than noise would be.
     underfitted: bool = False
+    # The degrees of freedom of each sandwich error.
+    df: Vector | None = None
+
+
+@dataclass(frozen=True)
+class Sandwich:
+    """Each row's cluster, and the unit vector of the intercept, which is zero if there is none.
+
+    With a `power` of 1, a cluster's residuals become those of a fit without it. With 0 all
+    residuals grow by the same factor.
+    """
+
+    clusters: Indices
+    constant: Vector
+    power: float
+
+    def errors(self, selected: Matrix, resid: Vector, inflation: float) -> Vector:
+        """Return the stand-ins for the errors, given the `selected` columns."""
+        errors = resid * inflation ** (1 - self.power)
+        if not self.power:
+            count = self.clusters.max() + 1
+            return np.asarray(errors * np.sqrt(count / (count - 1)))
+        q = np.column_stack([self.constant, Controls(selected, np.ones(selected.shape[1])).q])
+        for rows in by_size(self.clusters):
+            values, vectors = np.linalg.eigh(q[rows] @ q[rows].swapaxes(1, 2))
+            # A direction that one cluster alone decides has no residual.
+            gains = np.where(values < 1 - _NEGLIGIBLE, 1 - values, np.inf) ** -self.power
+            turned = np.einsum("gij,gi->gj", vectors, errors[rows]) * gains
+            errors[rows] = np.einsum("gij,gj->gi", vectors, turned)
+        return np.asarray(errors)
+
+    def spread(self, z: Matrix, errors: Vector) -> Matrix:
+        """Return the deviation of each ``z @ errors``, and Satterthwaite's degrees of freedom."""
+        order = np.argsort(self.clusters, kind="stable")
+        starts = np.flatnonzero(np.diff(self.clusters[order], prepend=-1))
+        sums, shares = (np.add.reduceat(v[:, order], starts, axis=1) for v in (z * errors, z**2))
+        shares /= np.maximum(shares.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+        df = 1 / np.maximum(np.sum(shares**2, axis=1), 1 / (len(starts) - 1))
+        return np.column_stack([np.linalg.norm(sums, axis=1), df])
+
+
+def has_rows_to_spare(x: Matrix, size: int) -> bool:
+    """Tell whether `debias` is least squares on all columns."""
+    return bool(size and np.count_nonzero(x.any(axis=0)) <= _TALL * size)
 
 
 def debias(
@@ -55,17 +104,19 @@ def debias(
     means: Vector,
     size: int,
     step: Callable[[], object] = lambda: None,
+    sandwich: Sandwich | None = None,
 ) -> Debiased:
     """Correct the lasso solution `coef`, whose `free` columns were not penalised.
 
-    `x` and `y` may be any arrays with the cross-products of the data, on any common scale.
+    `x` and `y` may be any arrays with the cross-products of the data, on any common scale. With a
+    `sandwich` they are the rows, and the last error is that of their mean less ``means @ coef``.
     """
     norms = np.linalg.norm(x, axis=0)
     varying = int(np.count_nonzero(norms))
     means = np.where(norms > 0, means, 0.0)
     norms[norms == 0] = 1
     x, means = x / norms, means / norms
-    if size and varying <= _TALL * size:
+    if has_rows_to_spare(x, size):
         return _least_squares(x, y, norms, means, size)
     df_resid = size - int(np.count_nonzero(coef))
     if df_resid < 1:
@@ -75,6 +126,9 @@ def debias(
     chance = min(np.sqrt(2 * np.log(max(varying, 2)) / size), _LARGEST_CORRELATION)
     # Each estimate moves with the residual along z / |z|^2: keep their lengths and their sum.
     reach, products, combined = np.empty(len(coef)), np.empty(len(coef)), np.zeros(len(y))
+    robust = np.full((len(coef) + 1, 2), np.nan)
+    if sandwich:
+        errors = sandwich.errors(x[:, coef != 0], resid, size / df_resid)
     for group in (np.flatnonzero(~free), *np.flatnonzero(free)[:, None]):
         others = free.copy()
         others[group] = False
@@ -88,6 +142,8 @@ def debias(
             reach[columns] = 1 / np.where(lengths > _NEGLIGIBLE, lengths, np.nan)
             z *= reach[columns, None] ** 2
             products[columns] = z @ resid
+            if sandwich:
+                robust[columns] = sandwich.spread(z, errors)
             counts = means[columns] != 0
             combined += means[columns][counts] @ z[counts]
             for _ in columns:
@@ -103,7 +159,12 @@ def debias(
     se = sigma * np.append(reach / norms, np.linalg.norm(combined))
     estimates = np.append(coef, means @ (coef * norms)) + correction
     underfitted = bool(np.abs(resid @ x).max() > _BEYOND_CHANCE * chance * length)
-    return Debiased(estimates, se, sigma, df_resid, exact=False, underfitted=underfitted)
+    if not sandwich:
+        return Debiased(estimates, se, sigma, df_resid, False, underfitted)
+    mean = sandwich.constant / np.sqrt(len(y))
+    robust[-1] = sandwich.spread((mean - combined)[None], errors)[0]
+    se, df = robust[:, 0] / np.append(norms, 1.0), np.minimum(robust[:, 1], df_resid)
+    return Debiased(estimates, se, sigma, df_resid, False, underfitted, df)
 
 
 def _scores(units: Matrix, columns: Indices, chance: float, max_steps: int) -> Matrix:

@@ -30,8 +30,8 @@ def calibration(rows, columns):
     }
 
 
-def with_gaps(rows):
-    data = table(rows, 30, 5)
+def with_gaps(rows, columns=30):
+    data = table(rows, columns, 5)
     return data.mask(np.random.default_rng(1).random(data.shape) < 0.1)
 
 
@@ -98,4 +98,24 @@ WORKLOADS = [
         lambda data: linstat.ppca(data).fit(5).loadings,
         scales=(0.1, 1),
     ),
+]
+
+
+def left_out(method):
+    return Workload(
+        f"{method.__name__}, leave-one-out, 2,000 x 20",
+        lambda scale: calibration(int(2_000 * scale), 20),
+        lambda data: method("y ~ .", data["frame"]).fit(cv="loo").cv_results["mse"].to_numpy(),
+        scales=(1, 10),
+    )
+
+
+WORKLOADS += [
+    Workload(
+        "PPCA, count chosen by BIC, 10% missing, 20,000 x 20",
+        lambda scale: with_gaps(int(20_000 * scale), 20),
+        lambda data: linstat.ppca(data).fit().loadings,
+        scales=(0.1, 1),
+    ),
+    *map(left_out, [linstat.pls, linstat.pcr, linstat.lasso]),
 ]
