@@ -46,7 +46,7 @@ class Family(ABC):
         return np.where(np.isinf(theta), np.copysign(m, theta), theta)
 
 
-class Gaussian(Family):
+class GaussianFamily(Family):
     """Real numbers of unit variance: b(t) = t^2 / 2."""
 
     def mean(self, theta: Matrix) -> Matrix:
@@ -73,7 +73,7 @@ class Gaussian(Family):
         return half, theta.copy()
 
 
-class Binomial(Family):
+class BinomialFamily(Family):
     """Outcomes 0 and 1, or proportions: b(t) = log(1 + e^t)."""
 
     def mean(self, theta: Matrix) -> Matrix:
@@ -113,7 +113,7 @@ class Binomial(Family):
         return half, mean
 
 
-class Poisson(Family):
+class PoissonFamily(Family):
     """Counts: b(t) = e^t."""
 
     def mean(self, theta: Matrix) -> Matrix:
@@ -142,7 +142,7 @@ class Poisson(Family):
         return half, mean
 
 
-FAMILIES: dict[str, Family] = {"gaussian": Gaussian(), "binomial": Binomial(), "poisson": Poisson()}
+FAMILIES: dict[str, Family] = {"gaussian": GaussianFamily(), "binomial": BinomialFamily(), "poisson": PoissonFamily()}
 
 
 class Mixed(Family):
