@@ -21,7 +21,7 @@ _DOMINANT = 1e-3
 _BATCH_CELLS = 2**22
 
 
-def _by_size(clusters: Indices) -> Iterator[Indices]:
+def by_size(clusters: Indices) -> Iterator[Indices]:
     """Yield the rows of all clusters of one size, a cluster in each line."""
     order, sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
     starts = np.cumsum(sizes) - sizes
@@ -33,7 +33,7 @@ def shorten_clusters(rows: Matrix, clusters: Indices) -> tuple[Matrix, Indices]:
     """Return at most as many rows for each cluster as there are columns, and their clusters."""
     width = rows.shape[1]
     parts, owners = [rows[:0]], [clusters[:0]]
-    for members in _by_size(clusters):
+    for members in by_size(clusters):
         stack = rows[members]
         if stack.shape[1] > width:
             stack = np.asarray(np.linalg.qr(stack, mode="r"))
@@ -148,7 +148,7 @@ def bias_reduced(
         middle = np.block([[v.T @ v, middle], [middle, 0 * middle]])
     meat = np.zeros((rank, rank))
     spans, adjusted, dominant = [], [], []
-    for members in _by_size(clusters):
+    for members in by_size(clusters):
         span, residuals = rows[members, :-1], rows[members, -1]
         pulled = (span.reshape(-1, len(middle)) @ middle).reshape(span.shape)
         own = np.eye(members.shape[1]) + pulled @ span.swapaxes(1, 2)
