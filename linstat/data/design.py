@@ -21,7 +21,8 @@ class Variable:
     """One factor of a formula: a bare `column`, an `expression`, or values given directly.
 
     A variable with `levels` is categorical, and `slot` is its place among a table's codes. Any
-    other is numeric, and fills `width` columns of the table's numbers from `slot` on.
+    other is numeric, and fills `width` columns of the table's numbers from `slot` on. A factor
+    has the `counts` of fitted rows at its levels, unless it was saved in format 1.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Variable:
     levels: list[Any] | None = None
     width: int = 1
     slot: int = 0
+    counts: list[int] | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -106,18 +106,21 @@ class Coded:
         orders = {} if self.ordered is None else {tuple(_python(self.values)): self.ordered}
         return Census(Counter(by_level), orders, self.is_text, len(self.values) > len(present))
 
-    def recode(self, name: str, levels: list[Any]) -> Indices:
-        """Return the rows as positions in `levels`."""
+    def recode(self, name: str, levels: list[Any], advice: str | None = "") -> Indices:
+        """Return the rows as positions in `levels`.
+
+        Another level is an error that ends with `advice`. With None it gets the next position.
+        """
         places = {level: place for place, level in enumerate(levels)}
         present, _ = self._present()
         values = _python(self.values[present])
-        if unseen := [value for value in values if value not in places]:
+        if advice is not None and (unseen := [value for value in values if value not in places]):
             raise DataError(
                 f"{name!r} has the level {listing(map(repr, unseen), 3)}, which the fitted rows "
-                f"do not have. Their levels are {listing(map(repr, levels), 8)}."
+                f"do not have. Their levels are {listing(map(repr, levels), 8)}.{advice}"
             )
         table = np.zeros(len(self.values), dtype=np.int16)
-        table[present] = [places[value] for value in values]
+        table[present] = [places.get(value, len(levels)) for value in values]
         return table[self.codes]
 
 

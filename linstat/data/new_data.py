@@ -3,15 +3,16 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from linstat.arguments import check_choice
 from linstat.core.block import Block
 from linstat.core.types import Indices, Matrix
 from linstat.data import partitions
-from linstat.data.design import Design, Role, Variable
+from linstat.data.design import Coding, Design, Role, Variable
 from linstat.data.formula.coding import Terms, code_terms
 from linstat.data.frames import (
     Columns,
@@ -23,12 +24,16 @@ from linstat.data.frames import (
     listing,
     uncovered_error,
 )
+from linstat.data.prepare import split_responses
 from linstat.data.reading import Request, read_table
 from linstat.data.rows import Rows
 from linstat.data.sample import label_rows
 from linstat.data.survey import depends_on_other_rows
 from linstat.exceptions import ArgumentError, DataError, warn
 
+T = TypeVar("T")
+
+_UNSEEN_ADVICE = " predict and evaluate allow it with unseen='average' or unseen='nan'."
 _NO_CONSTANT = (
     " add_constant adds nothing if a column looks constant, as each does in one row: pass it "
     'has_constant="add".'
@@ -49,6 +54,10 @@ class Wanted:
         These stand in for the ones that the model was given.
     response : bool
         Read the responses too.
+    unseen : {"error", "nan", "average"}
+        What a row gets for a level that the fit did not have.
+    endog : Series or array
+        The response, if it is no column of the new rows.
     """
 
     roles: Collection[Role] = ("offset", "absorbed")
@@ -56,6 +65,8 @@ class Wanted:
     offset: object = None
     exposure: object = None
     response: bool = False
+    unseen: str = "error"
+    endog: object = None
 
     @property
     def by_row(self) -> dict[str, object]:
@@ -65,6 +76,7 @@ class Wanted:
 
     def request(self, design: Design, *, keep_gaps: bool, transform: bool) -> Request:
         """Return the request that reads rows exactly as the fitted ones were."""
+        check_choice("unseen", self.unseen, ("error", "nan", "average"))
         design, given = design if transform else _untransformed(design), self.by_row
         parts = []
         for part in design.parts:
@@ -83,6 +95,9 @@ class Wanted:
         for what in given:
             raise ArgumentError(f"The model was given no {what}=, so new rows cannot have one.")
         design = replace(design, parts=tuple(parts)) if self.by_row else design
+        if self.endog is not None:
+            first, *further = (replace(v, column=None, expression=None) for v in design.responses)
+            design = replace(design, response=first, further_responses=tuple(further))
         return Request(design, keep_gaps, self.response, self.roles)
 
 
@@ -130,7 +145,7 @@ def read_new(
                 "the fit. Use center(x), standardize(x) or another transform that remembers the "
                 "fitted rows, or compute the column beforehand."
             )
-    given = {}
+    given = _given_responses(design, wanted, columns, by_label=labelled)
     for what, values in wanted.by_row.items():
         if not isinstance(values, str):
             values = np.full(len(index), values) if np.isscalar(values) else values
@@ -147,8 +162,71 @@ def read_new(
                     "on the new data."
                 )
     reading.tally.warn_undefined("The result there is NaN.")
-    rows = Rows.of(design, reading, new_groups=wanted.new_groups)
-    return NewRows(rows, index, reading.kept, labelled)
+    advice, drops = _UNSEEN_ADVICE if wanted.unseen == "error" else None, wanted.unseen == "nan"
+    rows = Rows.of(design, reading, new_groups=wanted.new_groups or drops, advice=advice)
+    if advice:
+        return NewRows(rows, index, reading.kept, labelled)
+    factors = {at: v for at, v in enumerate(design.variables) if v.levels is not None}
+    unseen = {at: rows.codes[v.slot] == len(v.levels or ()) for at, v in factors.items()}
+    if not drops:
+        averaged = _averaging(design, [at for at, mask in unseen.items() if mask.any()])
+        return NewRows(replace(rows, design=averaged), index, reading.kept, labelled)
+    groups = [each.groups < 0 for each in rows.parts if each.part.grouping]
+    known = np.flatnonzero(~np.any([np.zeros(len(rows), bool), *unseen.values(), *groups], axis=0))
+    kept = known if reading.kept is None else reading.kept[known]
+    return NewRows(rows.take(known), index, kept, labelled)
+
+
+def _averaging(design: Design, factors: list[int]) -> Design:
+    """Return a design in which some factors have one more level: the mean of the fitted rows."""
+
+    def coded(coding: Coding) -> Coding:
+        variable, matrix = design.variables[coding.variable], coding.matrix
+        if coding.variable not in factors:
+            return coding
+        if variable.counts is None:
+            raise DataError(
+                f"unseen='average' needs the counts of the levels of {variable.name!r}, which "
+                "linstat did not keep when this fit was saved. Fit again, or use unseen='nan'."
+            )
+        if matrix is None:
+            matrix = np.equal.outer(np.asarray(coding.dummies), np.arange(coding.width))
+        mean = np.average(matrix, axis=0, weights=variable.counts)
+        return Coding(coding.variable, coding.width, matrix=np.vstack([matrix, mean]))
+
+    if not factors:
+        return design
+    terms = [replace(t, products=[list(map(coded, p)) for p in t.products]) for t in design.terms]
+    return replace(design, coded_terms=terms)
+
+
+def _given_responses(
+    design: Design, wanted: Wanted, columns: Columns, *, by_label: bool
+) -> dict[str, pd.Series]:
+    """Return the responses that formulas do not read: those given apart, or of a fit to arrays."""
+    if not wanted.response:
+        return {}
+    index, given = columns.frame.index, {}
+    if wanted.endog is None:
+        if absent := [name for name in _response_columns(design) if name not in columns]:
+            raise DataError(
+                f"The new rows lack the response, {listing(map(repr, absent))}, so there is "
+                "nothing to compare predictions with. Add that column, or pass endog=."
+            )
+        values = [None if each.columns else columns[each.name] for each in design.responses]
+    elif len(values := split_responses(wanted.endog)[1]) != len(design.responses):
+        raise DataError(f"endog has {len(values)} columns, for {len(design.responses)} in the fit.")
+    for number, each in enumerate(values):
+        if each is not None:
+            by_index = by_label and wanted.endog is not None
+            given[f"endog {number}"], lacking = align(each, index, None, "endog", by_label=by_index)
+            if lacking is not None and lacking.any():
+                raise uncovered_error("endog", index[lacking])
+    return given
+
+
+def _response_columns(design: Design) -> list[str]:
+    return [name for each in design.responses for name in each.columns or [each.name]]
 
 
 def map_new(
@@ -179,15 +257,42 @@ def map_new(
 
     if not is_dask(data):
         return in_memory(data)
-    request = wanted.request(design, keep_gaps=keep_gaps, transform=transform)
+    needed = _lazy_columns(wanted, wanted.request(design, keep_gaps=keep_gaps, transform=transform))
+    return partitions.map_new(
+        data, in_memory, columns, name, needed + ([weights] if weights else [])
+    )
+
+
+def reduce_new(
+    design: Design,
+    data: object,
+    wanted: Wanted,
+    function: Callable[[Rows], T],
+    merge: Callable[[T, T], T],
+) -> T:
+    """Map over the complete new rows and merge, as `Sample.reduce` does for fitted rows."""
+
+    def in_memory(table: object) -> T:
+        return function(read_new(design, table, wanted=wanted).rows)
+
+    if not is_dask(data):
+        return in_memory(data)
+    _given_responses(
+        design, replace(wanted, endog=None), partitions.columns_of(data), by_label=True
+    )
+    needed = _lazy_columns(wanted, wanted.request(design, keep_gaps=False, transform=True))
+    return partitions.reduce_new(data, in_memory, merge, needed + _response_columns(design))
+
+
+def _lazy_columns(wanted: Wanted, request: Request) -> list[str]:
+    """Return the columns to read of a Dask frame, unless its partitions cannot be read apart."""
     for variable in request.variables:
         if not variable.row_wise:
             raise depends_on_other_rows(variable.name)
-    for what, values in wanted.by_row.items():
-        if not np.isscalar(values):
+    for what, values in (wanted.by_row | {"endog": wanted.endog}).items():
+        if values is not None and not np.isscalar(values):
             raise DataError(f"With a Dask frame, give {what} as the name of a column.")
-    needed = request.columns + ([] if weights is None else [weights])
-    return partitions.map_new(data, in_memory, columns, name, needed)
+    return request.columns
 
 
 def with_weights(new: NewRows, weights: pd.Series) -> NewRows:

@@ -222,6 +222,23 @@ def map_new(
     return _map_partitions(_project(data, needed, {}), each, columns, name)
 
 
+def reduce_new(
+    data: Any,
+    function: Callable[[pd.DataFrame], T],
+    merge: Callable[[T, T], T],
+    needed: Iterable[str],
+) -> T:
+    """Return the merge of `function` over the partitions of new rows that are not empty."""
+    found: list[T] = _compute(
+        _project(data, needed, {}),
+        lambda frame, _: [function(frame)] if len(frame) else [],
+        lambda left, right: [merge(*left, *right)] if left and right else left + right,
+    )
+    if not found:
+        raise DataError("The new data have no rows.")
+    return found[0]
+
+
 def _column(data: Any, values: Any, what: str) -> Any:
     if isinstance(values, str):
         columns = columns_of(data)

@@ -63,7 +63,7 @@ def from_arrays(endog: Any, exog: Any, options: Options, *, intercept: bool) -> 
         raise ArgumentError(
             "For a formula use the lower-case function, or the class's from_formula."
         )
-    names, values = _responses(endog)
+    names, values = split_responses(endog)
     given = {f"endog {number}": each for number, each in enumerate(values)}
     if is_dask(exog):
         columns = partitions.columns_of(exog)
@@ -106,7 +106,7 @@ def from_table(data: Any, frame: Any, options: Options) -> Sample:
     return _read(outline, columns, options, {})
 
 
-def _responses(endog: Any) -> tuple[list[str], list[Any]]:
+def split_responses(endog: Any) -> tuple[list[str], list[Any]]:
     """Return the name and the values of each column of `endog`."""
     if not is_labelled(endog) and not is_dask(endog) and np.ndim(endog) == 2:
         array = as_array(endog, "endog")

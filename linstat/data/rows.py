@@ -88,10 +88,14 @@ class Rows:
         columns: Columns | None = None,
         *,
         new_groups: bool = False,
+        advice: str | None = "",
     ) -> "Rows":
-        """Code what was read as the design does. With `columns`, keep the raw sources too."""
+        """Code what was read as the design does. With `columns`, keep the raw sources too.
+
+        `advice` is for a predictor's new levels, as in `Coded.recode`.
+        """
         main, request = reading.sections[0], reading.request
-        codes = _codes(design, main)
+        codes = _codes(design, main, advice)
         if (outcome := main.coded.get(len(design.variables))) is not None:
             name = design.responses[0].name
             main.numbers[:, -1] = outcome.recode(name, design.response_levels or [])
@@ -272,10 +276,10 @@ def _take(numbers: Matrix, which: Indices | slice) -> Matrix:
     return numbers[which] if isinstance(which, slice) else numbers.T.take(which, axis=1).T
 
 
-def _codes(design: Design, section: Section) -> list[Indices]:
+def _codes(design: Design, section: Section, advice: str | None = "") -> list[Indices]:
     variables = design.variables
     return [
-        coded.recode(variables[at].name, variables[at].levels or [])
+        coded.recode(variables[at].name, variables[at].levels or [], advice)
         for at, coded in section.coded.items()
         if at < len(variables)
     ]

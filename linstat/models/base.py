@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_count
+from linstat.arguments import check_choice, check_count
 from linstat.core.block import Block
 from linstat.core.factor import Factor, factorise_arrays
 from linstat.core.rule import Rule
@@ -20,9 +20,18 @@ from linstat.core.types import Matrix, Vector
 from linstat.data.design import Design
 from linstat.data.formula.lexing import shorten
 from linstat.data.frames import plural
-from linstat.data.new_data import map_new
+from linstat.data.new_data import Wanted, map_new, reduce_new
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
+from linstat.exceptions import ArgumentError
+from linstat.inference.evaluation import (
+    Errors,
+    Predictor,
+    Scoring,
+    errors_and_digest,
+    merge_both,
+    sum_errors,
+)
 from linstat.inference.plotting.residuals import ResidualRows, standardised_rows
 from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary
@@ -146,7 +155,7 @@ class RegressionResults(archive.Saveable):
         unexplained, total = self._sums_of_squares
         return 1 - unexplained / total if total else np.nan
 
-    def predict(self, exog: Any = None, transform: bool = True) -> Any:
+    def predict(self, exog: Any = None, transform: bool = True, *, unseen: str = "error") -> Any:
         """Return ``X @ params`` for new rows, or else the fitted values.
 
         Parameters
@@ -155,6 +164,9 @@ class RegressionResults(archive.Saveable):
             New rows. Columns are matched by name where they have names.
         transform : bool
             Apply the formula. If False, `exog` holds the design's own columns.
+        unseen : {"error", "nan", "average"}
+            What a row gets for a level that the fitted rows do not have. "average" weights the
+            factor's levels by their counts in those rows.
 
         Returns
         -------
@@ -170,11 +182,61 @@ class RegressionResults(archive.Saveable):
         """
         if exog is None:
             return self.fittedvalues
-        return map_new(self._design, exog, self._predictor(exog), transform=transform)
+        predictor, wanted = self._predictor(exog), Wanted(unseen=unseen)
+        return map_new(self._design, exog, predictor, transform=transform, wanted=wanted)
+
+    def evaluate(
+        self, data: object, endog: object = None, *, path: bool = False, unseen: str = "error"
+    ) -> pd.Series | pd.DataFrame:
+        """Score the predictions for rows that the fit has not seen.
+
+        With errors ``e = predicted - observed``, ``rmse`` is ``sqrt(mean(e^2))``, ``mae`` is
+        ``mean(|e|)``, ``r2`` is ``1 - mean(e^2) / var(observed)`` and ``bias`` is ``mean(e)``.
+        Every complete row counts once. A response such as ``log(y)`` is scored on that scale.
+
+        Parameters
+        ----------
+        data : frame, dict or array
+            New rows, with the response.
+        endog : Series or array, optional
+            The response, if it is not in `data`.
+        path : bool
+            Score each number of components, or each penalty, without refitting.
+        unseen : {"error", "nan", "average"}
+            As for `predict`; "nan" leaves such rows out.
+
+        Returns
+        -------
+        Series, or with `path` a DataFrame
+            Its ``attrs["nobs"]`` is the number of rows scored.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> penguins = datasets.load("penguins")
+        >>> fit = ols("body_mass_g ~ flipper_length_mm", penguins.query("year < 2009")).fit()
+        >>> fit.evaluate(penguins.query("year == 2009")).round(2).to_dict()
+        {'rmse': 398.92, 'mae': 325.75, 'r2': 0.76, 'bias': 127.29}
+        """
+        return self._evaluate(data, Wanted(response=True, unseen=unseen, endog=endog), path)
 
     def coef_table(self) -> pd.DataFrame:
         """Return a frame with a row for each coefficient."""
         return pd.DataFrame({"coef": self._rule.params()}, index=self._design.index.view())
+
+    def plot_predicted(
+        self,
+        data: object = None,
+        endog: object = None,
+        *,
+        unseen: str = "error",
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Plot predicted against observed values: of new rows, or else of the fitted ones.
+
+        The arguments are those of `evaluate`.
+        """
+        return self._plot_predicted(data, Wanted(response=True, unseen=unseen, endog=endog), ax)
 
     def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
         """Draw `plot_residuals`, `plot_qq`, `plot_scale_location` and a fourth panel.
@@ -257,6 +319,43 @@ class RegressionResults(archive.Saveable):
     def _predictor(self, exog: Any) -> Callable[[Block], Vector]:
         """Return the function that predicts blocks of `exog`."""
         return self._rule.fitted
+
+    @property
+    def _scoring(self) -> Scoring:
+        return Scoring()
+
+    @property
+    def _cv_error(self) -> float:
+        """The cross-validated mean squared error, or NaN."""
+        return np.nan
+
+    def _path_predictor(self) -> tuple[pd.Index, Predictor]:
+        """Return the points of the fit's path, and the function that predicts at all of them."""
+        raise ArgumentError(
+            f"path=True is for fits with components or a penalty, and this "
+            f"{family_name(self.model)} fit has no such path."
+        )
+
+    def _evaluate(self, data: object, wanted: Wanted, path: bool) -> pd.Series | pd.DataFrame:
+        has_path = check_choice("path", path, (False, True))
+        index, predictor = self._path_predictor() if has_path else (None, self._predictor(data))
+        summed = partial(sum_errors, predictor, self._scoring)
+        return reduce_new(self._design, data, wanted, summed, Errors.merge).scores(index)
+
+    def _plot_predicted(self, data: object, wanted: Wanted, ax: "Axes | None") -> "Figure":
+        from linstat.report.plots.components import plot_predicted
+
+        both = partial(errors_and_digest, self._predictor(data), self._scoring)
+        if data is not None:
+            errors, digest = reduce_new(self._design, data, wanted, both, merge_both)
+        elif wanted.endog is None:
+            errors, digest = self._sample.reduce(both, merge_both, ordered=True)
+        else:
+            raise ArgumentError("endog is for new rows; the fitted rows have their own.")
+        title = f"{'Fitted' if data is None else 'New'} rows: RMSE {errors.scores()['rmse']:.3g}"
+        if not np.isnan(self._cv_error):
+            title += f", cross-validated {np.sqrt(self._cv_error):.3g}"
+        return plot_predicted(digest.rows, self.model.endog_names, title, ax)
 
     def _summary(
         self,

@@ -11,11 +11,10 @@ from linstat.core.block import Block
 from linstat.core.latent import Components
 from linstat.core.rule import Rule
 from linstat.core.subspace import Subspace
-from linstat.core.types import Matrix, Vector
+from linstat.core.types import Vector
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError
 from linstat.inference.outliers import Monitor
-from linstat.inference.plotting.digest import plotted_rows
 from linstat.inference.prediction import Prediction, predict_with_intervals
 from linstat.models.base import RegressionResults
 from linstat.report.component_views import OutlierViews
@@ -136,17 +135,6 @@ class ComponentResults(RegressionResults, OutlierViews):
         """Plot the slopes as bars, or as a curve if there are many, as in a spectrum."""
         return self._plot_column("coef", "Coefficients", "Coefficient", ax)
 
-    def plot_predicted(self, *, ax: "Axes | None" = None) -> "Figure":
-        """Plot the fitted values against the observed response."""
-        from linstat.report.plots.components import plot_predicted
-
-        function = partial(_observed_and_predicted, self._rule)
-        rows, _ = plotted_rows(self._sample, function, ["observed", "predicted"])
-        title = f"Fitted rows: RMSE {np.sqrt(self._residual_squares[-1] / self.nobs):.3g}"
-        if self._choice is not None:
-            title += f", cross-validated {np.sqrt(self._choice.error()):.3g}"
-        return plot_predicted(rows, self.model.endog_names, title, ax)
-
     def plot_cv(self, *, ax: "Axes | None" = None) -> "Figure":
         """Plot the cross-validated error against the number of components."""
         from linstat.report.plots.components import plot_cv_curve
@@ -156,6 +144,10 @@ class ComponentResults(RegressionResults, OutlierViews):
     @property
     def _sums_of_squares(self) -> tuple[float, float]:
         return float(self._residual_squares[-1]), float(self._residual_squares[0])
+
+    @property
+    def _cv_error(self) -> float:
+        return self._choice.error() if self._choice else np.nan
 
     @property
     def _df_resid(self) -> int:
@@ -307,7 +299,3 @@ def _moments(
     """Count all of the prediction error, past the residual variance, as error in the mean."""
     variances = error * _leverage(subspace, intercept, block) + (error - scale)
     return rule.fitted(block), variances, scale, df
-
-
-def _observed_and_predicted(rule: Rule, block: Block) -> Matrix:
-    return np.column_stack([block.y, rule.fitted(block)])

@@ -177,7 +177,10 @@ class _Settler:
             if number in found.censuses:
                 levels, contrast = self._levels(variable, found, number, draft.dotted)
                 if number < count:
-                    inputs.append(replace(variable, levels=levels, slot=len(contrasts)))
+                    counts = [found.censuses[number].counts[level] for level in levels]
+                    inputs.append(
+                        replace(variable, levels=levels, slot=len(contrasts), counts=counts)
+                    )
                     contrasts[number] = contrast
                     continue
                 response_levels = _two_levels(variable.name, levels)

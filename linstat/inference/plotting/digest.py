@@ -214,14 +214,17 @@ def plotted_rows(
     """
     if color is not None:
         sample = sample.attach(allow_missing=True, color=color)
-    digest = sample.reduce(partial(_digest, function, list(columns)), Digest.merge, ordered=True)
+    digest = sample.reduce(
+        partial(digest_columns, function, list(columns)), Digest.merge, ordered=True
+    )
     if color is None:
         return digest.rows, None
     name = color if isinstance(color, str) else getattr(color, "name", None)
     return digest.rows, pd.Series(digest.rows.index, name=name)
 
 
-def _digest(function: Callable[[Block], Matrix], columns: list[str], rows: Rows) -> Digest:
+def digest_columns(function: Callable[[Block], Matrix], columns: list[str], rows: Rows) -> Digest:
+    """Digest the one or two `columns` that `function` gives for a partition."""
     values = dict(zip(columns, rows.gather(function).T, strict=True))
     # A digest keeps only numbers and labels, so colours travel as the labels.
     labels = pd.Index(rows.extras.get("color", rows.index), tupleize_cols=False)
