@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from linstat.core.types import Indices, Matrix, Vector
 from linstat.core.whiten import Weights, Whitener
@@ -66,6 +66,16 @@ class Block:
 
 # Called once for each walk over the blocks.
 Blocks: TypeAlias = Callable[[], Iterable[Block]]
+
+
+RowFunction: TypeAlias = Callable[[Block], Vector]
+T = TypeVar("T")
+
+
+class Reducer(Protocol):
+    """Maps over all blocks and merges the results, in one pass."""
+
+    def __call__(self, function: Callable[[Block], T], merge: Callable[[T, T], T]) -> T: ...
 
 
 def block_length(width: int) -> int:

@@ -132,13 +132,6 @@ class Likelihood:
         with np.errstate(all="ignore"):
             return np.asarray((score - self.terms(y, moved).score) / (moved - eta))
 
-    def log_density(self, y: Vector, size: Vector, deviance: Vector) -> Vector:
-        """Return the log-likelihood of rows with these unit deviances.
-
-        `size` is the weight over the dispersion: for a proportion, the number of trials.
-        """
-        return np.asarray(self._saturated(y, size) - size * deviance / 2)
-
     def tails(self, y: Vector, mean: Vector, size: Vector) -> tuple[Vector, Vector, Vector]:
         """Return the chances of a response below `y`, above it, and equal to it."""
         from scipy import stats
@@ -207,8 +200,11 @@ class Likelihood:
         gain = slope / self.variance(mean)
         return Terms(2 * half, gap * gain, slope * gain)
 
-    def _saturated(self, y: Vector, size: Vector) -> Vector:
-        """Return the log-likelihood of rows whose means are their responses."""
+    def saturated(self, y: Vector, size: Vector) -> Vector:
+        """Return the log-likelihood of rows whose means are their responses.
+
+        `size` is the weight over the dispersion: for a proportion, the number of trials.
+        """
         if self.kind == "gamma":
             return np.asarray(size * (np.log(size) - 1) - special.gammaln(size) - np.log(y))
         if not self.is_discrete:

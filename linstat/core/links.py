@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from linstat.core.families import FAMILIES
-from linstat.core.types import Vector
+from linstat.core.types import Matrix, Vector
 
 Function = Callable[[Vector], Vector]
 _LOG_ROOT_TWO_PI = np.log(2 * np.pi) / 2
@@ -26,6 +26,14 @@ class Link:
     link: Function
     has_units: bool = False
     tails: Callable[[Vector], tuple[Vector, Vector, Vector]] | None = None
+
+    def ends(self, intervals: Matrix) -> Matrix:
+        """Return the means at the ends of intervals for eta, shape (k, 2), in rising order."""
+        with np.errstate(all="ignore"):
+            if self.has_units and self is not LINKS["identity"]:
+                # A power has no mean beyond zero, where the interval reaches 0 or infinity.
+                intervals = np.where(intervals[:, 1:] > 0, np.maximum(intervals, 1e-320), intervals)
+            return np.sort(self.mean(intervals), axis=1)
 
     def logs(self, eta: Vector) -> tuple[Vector, Vector, Vector]:
         """Return the three logarithms of `tails`; NaN where the mean is no probability."""

@@ -10,7 +10,7 @@ from linstat.core.block import Block
 from linstat.core.extended import Sliced, exact_dot, two_sum
 from linstat.core.factor import Factor
 from linstat.core.triangular import column_norms, invert, triangle
-from linstat.core.types import EPS, Matrix, Vector
+from linstat.core.types import EPS, Mask, Matrix, Vector
 from linstat.stored import stored
 
 # Past this condition number, the terms of a prediction cancel enough to need extended precision.
@@ -37,6 +37,10 @@ class Solution:
         The row q of the point X = 0, if refinement found it better than `root` can give it.
     absorbed : int
         The degrees of freedom that were spent in making the rows, as by taking out group means.
+    known_scale : float or None
+        The error variance, where it is not to be estimated.
+    unbounded : Matrix or None
+        Orthonormal rows q along which the estimate is infinite.
     """
 
     basis: Basis
@@ -52,6 +56,8 @@ class Solution:
     refined: bool = False
     origin: Vector | None = None
     absorbed: int = 0
+    known_scale: float | None = None
+    unbounded: Matrix | None = None
 
     @property
     def rank(self) -> int:
@@ -66,7 +72,7 @@ class Solution:
     @property
     def is_perfect(self) -> bool:
         """Whether the residuals are only rounding error."""
-        return self.df_resid == 0 or self.rss <= self.noise**2
+        return self.known_scale is None and (self.df_resid == 0 or self.rss <= self.noise**2)
 
     @property
     def is_flat(self) -> bool:
@@ -82,6 +88,12 @@ class Solution:
     def leverage_noise(self) -> float:
         """How close to 1 a leverage must be to count as 1."""
         return min(1e-11 + 16 * EPS * self.condition, 1e-6)
+
+    def is_bounded(self, q: Matrix) -> Mask:
+        """Tell which functions, with rows `q`, have a finite estimate."""
+        if self.unbounded is None:
+            return np.ones(len(q), dtype=bool)
+        return np.asarray(np.abs(q @ self.unbounded.T).max(axis=1) <= 1e-8 * column_norms(q.T))
 
     def params(self) -> Vector:
         """Return a coefficient for each column of the design, NaN where it is aliased."""

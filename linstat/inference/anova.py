@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import orth
 
+from linstat.arguments import check_choice
 from linstat.core.rank import eliminate
 from linstat.core.solution import Solution
 from linstat.core.triangular import column_norms, triangle
@@ -21,6 +22,16 @@ from linstat.data.design import Coding, Design, Term
 from linstat.data.frames import listing
 from linstat.exceptions import RankWarning, warn
 from linstat.inference.estimates import Estimates, Wald, warn_untestable
+
+_TYPES: dict[object, int] = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
+
+
+class Hypothesis(NamedTuple):
+    """That a term's orthonormal rows `q` are zero, in the model where those `given` are."""
+
+    name: str
+    q: Matrix
+    given: Matrix
 
 
 class Source(NamedTuple):
@@ -108,23 +119,25 @@ def _terms(design: Design, solution: Solution) -> list[Term]:
     return design.terms
 
 
-def _sequential(design: Design, estimates: Estimates) -> Iterator[Source]:
-    terms = sorted(_terms(design, estimates.solution), key=lambda t: (len(t.variables), t.written))
-    q, owners = directions(estimates.solution, selecting(design, terms)[::-1])
+def _sequential(design: Design, solution: Solution) -> Iterator[Hypothesis]:
+    terms = sorted(_terms(design, solution), key=lambda t: (len(t.variables), t.written))
+    q, owners = directions(solution, selecting(design, terms)[::-1])
     stop = sum(term.stop - term.start for term in terms)
     for term in terms:
         start = stop - (term.stop - term.start)
-        yield source(estimates, term.name, q[(start <= owners) & (owners < stop)])
+        # The owners rise, so this is a view.
+        later = q[: np.searchsorted(owners, start)]
+        yield Hypothesis(term.name, q[(start <= owners) & (owners < stop)], later)
         stop = start
 
 
-def _hierarchical(design: Design, estimates: Estimates) -> Iterator[Source]:
+def _hierarchical(design: Design, solution: Solution) -> Iterator[Hypothesis]:
     interactions = [term for term in design.terms if len(term.variables) > 1]
-    for term in _terms(design, estimates.solution):
+    for term in _terms(design, solution):
         above = [other for other in interactions if set(term.variables) < set(other.variables)]
-        q, owners = directions(estimates.solution, selecting(design, [*above, term]))
+        q, owners = directions(solution, selecting(design, [*above, term]))
         is_own = owners >= sum(other.stop - other.start for other in above)
-        yield source(estimates, term.name, q[is_own], _given(estimates, q[is_own], q[~is_own]))
+        yield Hypothesis(term.name, q[is_own], q[~is_own])
 
 
 def _given(estimates: Estimates, q: Matrix, others: Matrix) -> Matrix:
@@ -137,7 +150,7 @@ def _given(estimates: Estimates, q: Matrix, others: Matrix) -> Matrix:
     return np.asarray(q - np.linalg.solve(others @ meat @ others.T, others @ meat @ q.T).T @ others)
 
 
-def _marginal(design: Design, estimates: Estimates) -> Iterator[Source]:
+def _marginal(design: Design, solution: Solution) -> Iterator[Hypothesis]:
     groups: dict[frozenset[int], list[tuple[int, list[Coding]]]] = {}
     hypotheses: list[tuple[str, list[list[Coding]]]] = [("Intercept", [[]])] * design.intercept
     hypotheses += [(term.name, term.products) for term in design.terms]
@@ -149,10 +162,10 @@ def _marginal(design: Design, estimates: Estimates) -> Iterator[Source]:
     for name, products in hypotheses:
         rows = [_averaged(design, each, groups[_numeric(design, each)]) for each in products]
         contrasts = np.vstack([np.empty((0, start)), *rows])
-        q, _ = directions(estimates.solution, contrasts)
+        q, _ = directions(solution, contrasts)
         if len(q) < len(contrasts):
             partial.append(name)
-        yield source(estimates, name, q)
+        yield Hypothesis(name, q, q[:0])
     if partial:
         warn(
             f"Because of empty cells or aliased columns, type III tests only the estimable part of "
@@ -217,10 +230,28 @@ def tests_frame(estimates: Estimates, sources: list[Source], test: str) -> pd.Da
     return pd.DataFrame(columns, [line.name for line in sources], dtype=np.float64)
 
 
+def check_type(typ: int | str) -> int:
+    """Return the type of an analysis as 1, 2 or 3."""
+    return _TYPES[check_choice("typ", typ, _TYPES)]
+
+
+def term_hypotheses(design: Design, solution: Solution, typ: int) -> Iterator[Hypothesis]:
+    """Yield what an analysis of this type tests of each term."""
+    return (_sequential, _hierarchical, _marginal)[typ - 1](design, solution)
+
+
+def term_sources(design: Design, estimates: Estimates, typ: int) -> list[Source]:
+    """Return the Wald test of each term."""
+    return [
+        source(estimates, name, q, _given(estimates, q, given) if typ == 2 else q)
+        for name, q, given in term_hypotheses(design, estimates.solution, typ)
+    ]
+
+
 def anova_table(design: Design, estimates: Estimates, typ: int, test: str) -> pd.DataFrame:
     """Return the table of one fit, under statsmodels' headings."""
-    lines = (_sequential, _hierarchical, _marginal)[typ - 1](design, estimates)
-    table, solution = tests_frame(estimates, list(lines), test), estimates.solution
+    table = tests_frame(estimates, term_sources(design, estimates, typ), test)
+    solution = estimates.solution
     residual = {"df": solution.df_resid, "sum_sq": 0.0 if solution.is_perfect else solution.rss}
     table = pd.concat([table, pd.DataFrame(residual, ["Residual"], dtype=np.float64)])
     if typ == 1:

@@ -111,6 +111,13 @@ def _by_name(sample: Sample, estimates: Estimates, other: Sample, restricted: So
     return removed
 
 
+def successive(removed: Sequence[Matrix]) -> list[Matrix]:
+    """Return the directions that each fit adds to the one before, given those that each lacks."""
+    if any(len(wider) < len(narrower) for wider, narrower in itertools.pairwise(removed)):
+        raise DataError("Give the fits in order, from the fewest coefficients to the most.")
+    return [between(*pair) for pair in itertools.pairwise(removed)]
+
+
 def between(wider: Matrix, narrower: Matrix) -> Matrix:
     """Return the orthonormal rows that `wider` spans beyond `narrower`, which it must contain."""
     overlap = wider @ narrower.T
@@ -193,11 +200,9 @@ def nested_table(fits: Sequence[Compared], estimates: Estimates, test: str) -> p
     largest = fits[-1]
     removed = [_removed(largest, fit) for fit in fits[:-1]]
     removed.append(np.empty((0, estimates.solution.rank)))
-    if any(len(wider) < len(narrower) for wider, narrower in itertools.pairwise(removed)):
-        raise DataError("Give the fits in order, from the fewest coefficients to the most.")
     sources = [
-        source(estimates, f"what fit {number} adds", between(*pair))
-        for number, pair in enumerate(itertools.pairwise(removed), 1)
+        source(estimates, f"what fit {number} adds", q)
+        for number, q in enumerate(successive(removed), 1)
     ]
     table = tests_frame(estimates, sources, test).set_axis(range(1, len(fits)))
     table = table.reindex(range(len(fits))).fillna({"df": 0.0})

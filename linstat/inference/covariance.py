@@ -47,6 +47,8 @@ _KERNELS: dict[str, Callable[[int], Vector]] = {
 
 def classical(solution: Solution) -> Covariance:
     """Return ``RSS / (n - rank)`` times the identity."""
+    if solution.known_scale is not None:
+        return Covariance("nonrobust", solution.known_scale, solution.df_resid or np.inf, False)
     if solution.is_perfect:
         return Covariance("nonrobust", 0.0 if solution.df_resid else np.nan, np.nan, True)
     return Covariance("nonrobust", solution.rss / solution.df_resid, solution.df_resid, True)
@@ -65,7 +67,10 @@ def covariance_of_fit(
     if covariance.meat is None or covariance.blind is not None or np.isnan(covariance.df):
         return covariance
     estimates = Estimates(solution, covariance)
-    if not len(lost := np.flatnonzero(np.isnan(estimates.errors(estimates.coefficient_rows)))):
+    rows = estimates.coefficient_rows
+    if not len(
+        lost := np.flatnonzero(np.isnan(estimates.errors(rows)) & solution.is_bounded(rows))
+    ):
         return covariance
     cause = "a coefficient rests on one row or cluster, or with two ways of clustering"
     if covariance.settings.get("kernel", "bartlett") != "bartlett":
@@ -261,6 +266,8 @@ class Squares:
         blind, labels = [meat[:0]], []
         for block in rows.blocks():
             q, residuals = solution.whitened(block)
+            if (frequency := block.extras.get("frequency")) is not None:
+                q /= np.sqrt(frequency)[:, None]
             if power:
                 slack = 1 - np.einsum("ij,ij->i", q, q)
                 if len(exact := np.flatnonzero(slack <= solution.leverage_noise)):

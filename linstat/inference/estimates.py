@@ -163,8 +163,9 @@ class Estimates:
         """Tell which contrasts have the same value whichever columns are taken as aliased."""
         basis = self.solution.basis
         z = basis.contrasts(contrasts)
-        reach = column_norms(self.solution.orthonormal(z).T)
-        return basis.determined(contrasts[:, basis.intercept :], z, reach)
+        q = self.solution.orthonormal(z)
+        known = basis.determined(contrasts[:, basis.intercept :], z, column_norms(q.T))
+        return known & self.solution.is_bounded(q)
 
     def answerable(self, contrasts: Matrix) -> Mask:
         """Tell which contrasts are determined, or else leave the aliased coefficients alone.
@@ -173,7 +174,8 @@ class Estimates:
         """
         basis = self.solution.basis
         touched = contrasts[:, basis.aliased + basis.intercept].any(axis=1)
-        return np.asarray(~touched | self.determined(contrasts))
+        bounded = self.solution.is_bounded(self.functions(contrasts)[1])
+        return np.asarray((~touched & bounded) | self.determined(contrasts))
 
     def at(self, values: Vector, q: Matrix) -> Linear:
         """Return the functions with these values and rows, with their errors."""
@@ -187,7 +189,8 @@ class Estimates:
     def errors(self, q: Matrix) -> Vector:
         """Return the standard errors of the functions with rows `q`."""
         if self.covariance.meat is None:
-            return np.asarray(column_norms(q.T) * np.sqrt(self.covariance.scale))
+            errors = column_norms(q.T) * np.sqrt(self.covariance.scale)
+            return np.where(self._is_blind(q), np.nan, errors)
         unit, lengths = _unit_rows(q)
         variances = np.einsum("ij,ij->i", unit @ self.covariance.meat, unit)
         known = (variances > self._floor) & ~self._is_blind(unit)
@@ -204,6 +207,7 @@ class Estimates:
             if len(basis.aliased):
                 x = (contrasts[a] - contrasts[b])[:, basis.intercept :]
                 values[~basis.determined(x, z[a] - z[b], column_norms(rows.T))] = np.nan
+            values[~self.solution.is_bounded(rows)] = np.nan
             found = self.at(values, rows)
             parts.append([found.value, found.se, np.where(np.isnan(values), np.nan, found.df)])
         return Linear(*np.concatenate(parts, axis=1))
@@ -211,9 +215,7 @@ class Estimates:
     def between(self, q: Matrix) -> Matrix:
         """Return the covariance matrix of the functions with rows `q`."""
         meat = self.covariance.meat
-        if meat is None:
-            return np.asarray(self.covariance.scale * (q @ q.T))
-        matrix = q @ meat @ q.T
+        matrix = self.covariance.scale * (q @ q.T) if meat is None else q @ meat @ q.T
         blind = self._is_blind(q)
         return np.where(blind | blind[:, None], np.nan, (matrix + matrix.T) / 2)
 
@@ -224,7 +226,7 @@ class Estimates:
         """
         covariance, count = self.covariance, len(q)
         undefined = Wald(np.nan, np.nan, count, covariance.df)
-        if not count or np.isnan(covariance.df):
+        if not count or np.isnan(covariance.df) or self._is_blind(q).any():
             return undefined
         lengths = column_norms(q.T)
         directions, r = np.linalg.qr((q / lengths[:, None]).T)
@@ -233,7 +235,7 @@ class Estimates:
             chi2 = float(standard @ standard / covariance.scale)
         else:
             variances, axes = np.linalg.eigh(directions.T @ covariance.meat @ directions)
-            if variances[0] <= self._floor or self._is_blind(q).any():
+            if variances[0] <= self._floor:
                 return undefined
             chi2 = float(np.sum((standard @ axes) ** 2 / variances))
         if not covariance.adjusts_df:
@@ -257,10 +259,10 @@ class Estimates:
         return self.covariance.adjustment
 
     def _is_blind(self, q: Matrix) -> Mask:
-        blind = self.covariance.blind
-        if blind is None:
-            return np.zeros(len(q), dtype=bool)
-        return np.asarray(np.abs(q @ blind.T).max(axis=1) > 1e-7 * column_norms(q.T))
+        blind, lost = self.covariance.blind, ~self.solution.is_bounded(q)
+        if blind is not None:
+            lost |= np.abs(q @ blind.T).max(axis=1) > 1e-7 * column_norms(q.T)
+        return lost
 
 
 def two_sided(statistics: Vector, df: Vector | float) -> Vector:

@@ -69,7 +69,7 @@ def explained(estimates: Estimates, found: Linear, labels: list[Any]) -> Linear:
     if len(lost := np.flatnonzero(np.isnan(found.value))):
         warn(
             f"The data do not determine {listing(repr(labels[at]) for at in lost)}, because of an "
-            "empty cell or an aliased column. The result there is NaN.",
+            "empty cell, an aliased column or separation. The result there is NaN.",
             RankWarning,
         )
     if len(lost := np.flatnonzero(~np.isnan(found.value) & np.isnan(found.se))):
@@ -81,8 +81,8 @@ def jointly(estimates: Estimates, contrasts: Matrix, nulls: Vector) -> Wald:
     """Test all constraints together, leaving out those that the others imply."""
     if not estimates.answerable(contrasts).all():
         warn(
-            "The hypothesis involves an aliased coefficient that the data do not determine, so "
-            "the test is NaN. Leave out the coefficients that are listed in aliased.",
+            "The hypothesis involves an aliased coefficient that the data do not determine, or an "
+            "infinite one, so the test is NaN. Leave out such coefficients.",
             RankWarning,
         )
         return Wald(np.nan, np.nan, len(contrasts), estimates.covariance.df)

@@ -14,6 +14,7 @@ from linstat.core.block import Block
 from linstat.core.solution import Solution
 from linstat.core.triangular import column_norms
 from linstat.core.types import Indices, Matrix, Vector
+from linstat.core.whiten import Whitener
 from linstat.data.frames import choose_subset, is_dask
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
@@ -67,6 +68,8 @@ class Deletion:
     @cached_property
     def scale_without(self) -> Vector:
         """The error variance estimated without each row."""
+        if self._solution.known_scale is not None:
+            return np.full(len(self.resid), self._scale)
         rss, df = self._solution.rss * bool(self._scale), self._solution.df_resid - 1
         left = rss - self.resid**2 / self.slack
         # What is left after cancelling this many digits is rounding error.
@@ -76,7 +79,11 @@ class Deletion:
     def external(self) -> Vector:
         """The residual over its standard error as estimated without that row."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.asarray(self.internal * np.sqrt(self._scale / self.scale_without))
+            if (deviance := self._block.extras.get("deviance")) is None:
+                return np.asarray(self.internal * np.sqrt(self._scale / self.scale_without))
+            # Williams (1987): the root of the fall in deviance when the row is left out.
+            fall = deviance + self.resid**2 * self.odds
+            return np.asarray(np.sign(self.resid) * np.sqrt(fall / self.scale_without))
 
     @cached_property
     def cooks(self) -> Vector:
@@ -118,6 +125,7 @@ class Deletion:
     def _coefficient_rows(self) -> Matrix:
         basis = self._solution.basis
         rows = self._solution.coefficient_rows()
+        rows[~self._solution.is_bounded(rows)] = np.nan
         rows[basis.aliased + basis.intercept] = np.nan
         return rows
 
@@ -283,8 +291,10 @@ def leverage(solution: Solution, block: Block) -> Vector:
     return np.asarray(np.minimum(np.einsum("ij,ij->i", q, q), 1.0))
 
 
-def hat_block(sample: Sample, solution: Solution, rows: Any, columns: Any, what: str) -> Any:
-    """Return the chosen rows and columns of H."""
+def hat_block(
+    sample: Sample, solution: Solution, rows: Any, columns: Any, what: str, whitened: bool
+) -> Any:
+    """Return the chosen rows and columns of H, or of the `whitened` model's projection."""
     held = sample.rows(what)
     down, across = _positions(rows, held), _positions(columns, held)
     check_dense(what, len(down), len(across), "leverage for the diagonal, or hat_block for a part")
@@ -295,6 +305,8 @@ def hat_block(sample: Sample, solution: Solution, rows: Any, columns: Any, what:
         )
         if lefts.any() or rights.any():
             u, whitener = solution.unwhitened(block), block.whitener
+            if whitened:
+                u, whitener = whitener.whiten(u), Whitener()
             left[lefts] = u[down[lefts] - block.start]
             right[rights] = whitener.whiten_transposed(whitener.whiten(u))[
                 across[rights] - block.start
@@ -336,7 +348,7 @@ def outlier_test(
     if labels is not None and len(labels) != len(index):
         raise ArgumentError(f"labels must have an entry for each of the {len(index):,} rows used.")
     residuals = Influence(sample, solution).resid_studentized_external
-    pvalues = two_sided(residuals, solution.df_resid - 1)
+    pvalues = two_sided(residuals, np.inf if solution.known_scale else solution.df_resid - 1)
     table = pd.DataFrame(
         np.column_stack([residuals, pvalues, adjusted_pvalues(pvalues, name)]),
         index=index.view() if labels is None else pd.Index(labels),

@@ -9,14 +9,16 @@ import pandas as pd
 
 from linstat.arguments import check_probability
 from linstat.core.block import Block
+from linstat.core.links import LINKS
 from linstat.core.types import Matrix
 from linstat.data.frames import align, is_dask, uncovered_error
-from linstat.data.new_data import map_new, new_frame, read_new, with_weights
+from linstat.data.new_data import Wanted, map_new, new_frame, read_new, with_weights
 from linstat.data.sample import Sample, label_rows
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.inference.estimates import critical
 
 _COLUMNS = ["mean", "var_mean", "var_noise", "df"]
+_ONLY_MEANS = "A generalised linear model gives intervals for means, not for new responses."
 
 
 class Prediction:
@@ -99,6 +101,57 @@ class Prediction:
         return column if is_dask(column) else column.to_numpy(copy=True)
 
 
+class MeanPrediction(Prediction):
+    """Predicted means of a generalised linear model, with their errors and intervals.
+
+    An interval is that of the linear predictor, mapped through the inverse link, so it stays in
+    the mean's range. The standard error is by the delta method.
+    """
+
+    def __init__(self, table: Any, link: str) -> None:
+        super().__init__(table)
+        self._link = link
+
+    @property
+    def linpred(self) -> "MeanPrediction":
+        """The same predictions on the scale of the linear predictor."""
+        return MeanPrediction(self._table, "identity")
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Any:
+        """Return the ends of each mean's interval."""
+        if obs is True:
+            raise ArgumentError(_ONLY_MEANS)
+        return super().conf_int(obs, alpha)
+
+    def summary_frame(self, alpha: float = 0.05) -> Any:
+        """Return the mean, its standard error and its ``1 - alpha`` interval for each row."""
+        return self._mapped(_mean_intervals, check_probability("alpha", alpha))
+
+    def _column(self, name: str) -> Any:
+        if name == "var_noise":
+            raise AttributeError(_ONLY_MEANS)
+        column = self._mapped(_mean_moments)[name]
+        return column if is_dask(column) else column.to_numpy(copy=True)
+
+    def _mapped(self, function: Callable[..., pd.DataFrame], *more: float) -> Any:
+        mapping = self._table.map_partitions if is_dask(self._table) else self._table.pipe
+        return mapping(function, self._link, *more)
+
+
+def _mean_moments(table: pd.DataFrame, link: str) -> pd.DataFrame:
+    eta = table["mean"].to_numpy()
+    with np.errstate(all="ignore"):
+        mean, slope = LINKS[link].mean(eta), LINKS[link].slope(eta)
+    return table.assign(mean=mean, var_mean=table["var_mean"] * slope**2)
+
+
+def _mean_intervals(table: pd.DataFrame, link: str, alpha: float) -> pd.DataFrame:
+    sides, moments = ["mean_ci_lower", "mean_ci_upper"], _mean_moments(table, link)
+    frame = moments[["mean"]].assign(mean_se=np.sqrt(moments["var_mean"].to_numpy()))
+    frame[sides] = LINKS[link].ends(_intervals(table, alpha)[sides].to_numpy())
+    return frame
+
+
 def _intervals(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
     mean, var_mean, var_noise, df = table.to_numpy().T
     reach = critical(alpha, df)
@@ -134,6 +187,22 @@ def predict_with_intervals(
             raise ArgumentError("row_labels must have one label for each row of data in memory.")
         table = pd.DataFrame(np.asarray(table), index=row_labels, columns=_COLUMNS)
     return Prediction(table)
+
+
+def predict_means(
+    sample: Sample,
+    moments: Callable[[Block], tuple[Any, Any, Any, Any]],
+    link: str,
+    exog: Any,
+    transform: bool,
+    wanted: Wanted,
+) -> MeanPrediction:
+    """Predict the fitted rows or new ones, from the `moments` of their linear predictors."""
+    function = partial(_tabulate, moments)
+    if exog is None:
+        return MeanPrediction(sample.per_row(function, _COLUMNS), link)
+    table = map_new(sample.design, exog, function, _COLUMNS, transform=transform, wanted=wanted)
+    return MeanPrediction(table, link)
 
 
 def _tabulate(moments: Callable[[Block], tuple[Any, Any, Any, Any]], block: Block) -> Matrix:

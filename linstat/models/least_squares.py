@@ -15,7 +15,7 @@ from linstat.core.solution import Solution
 from linstat.core.types import Matrix, Vector
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError
-from linstat.inference.anova import anova_table
+from linstat.inference.anova import anova_table, check_type
 from linstat.inference.assumptions import Shape, assumptions_table
 from linstat.inference.auxiliary import checked_lags
 from linstat.inference.comparison import (
@@ -31,12 +31,10 @@ from linstat.inference.estimates import Covariance, Estimates, Wald
 from linstat.models.base import family_name, sample_of
 from linstat.models.linear import working_of
 from linstat.models.normal import NormalResults, correlation_of
-from linstat.models.wald import estimates_of
+from linstat.models.wald import compare_nested, estimates_of
 from linstat.report.summary import Facts, summarise, with_frames
 from linstat.report.tables import Summary, facts_table
 from linstat.stored import stored
-
-_TYPES: dict[object, int] = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 
 
 @stored("least_squares_results")
@@ -433,9 +431,9 @@ class LeastSquaresResults(NormalResults):
 
 
 def anova_lm(
-    *fits: NormalResults,
+    *fits: Any,
     typ: int | str = 1,
-    test: str = "F",
+    test: str | None = None,
     scale: float | None = None,
     robust: str | None = None,
 ) -> pd.DataFrame:
@@ -475,17 +473,22 @@ def anova_lm(
     species:sex    2.0    8.8
     Residual     327.0    NaN
     """
-    number = _TYPES[check_choice("typ", typ, _TYPES)]
-    check_choice("test", test, ("F", "Chisq"))
+    number = check_type(typ)
     if not fits:
         raise ArgumentError("anova_lm needs a fit, or several nested ones.")
+    if len(fits) > 1 and number != 1:
+        raise ArgumentError(f"typ={typ!r} is for one fit. Several are compared in turn, as type I.")
+    if hasattr(type(fits[-1]), "anova") and not isinstance(fits[-1], NormalResults):
+        if scale is not None or robust is not None:
+            raise ArgumentError("scale and robust are for least squares. Give them to fit().")
+        chosen = {} if test is None else {"test": test}
+        return compare_nested(fits, test) if len(fits) > 1 else fits[0].anova(typ, **chosen)
+    test = check_choice("test", test or "F", ("F", "Chisq"))
     for fit in fits:
         check_fit(fit, "anova_lm")
     estimates = _tested_estimates(fits[-1], scale, robust)
     if len(fits) == 1:
         return anova_table(sample_of(fits[0]).design, estimates, number, test)
-    if number != 1:
-        raise ArgumentError(f"typ={typ!r} is for one fit. Several are compared in turn, as type I.")
     return nested_table([_compared(fit) for fit in fits], estimates, test)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pandas as pd
 
@@ -19,7 +19,7 @@ from linstat.inference.estimates import Covariance, Estimates
 from linstat.inference.influence import Influence, hat_block, leverage, outlier_test
 from linstat.inference.plotting.added_variables import added_variables
 from linstat.inference.plotting.digest import require_rows
-from linstat.inference.plotting.effects import effects
+from linstat.inference.plotting.effects import Effect, effects
 from linstat.inference.plotting.residuals import ResidualRows, studentised_rows
 from linstat.inference.prediction import Prediction, predict_with_intervals
 from linstat.inference.working import working_rows
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 class LinearResults(WaldResults):
     """A fit that is least squares on its working rows."""
 
+    _hat_is_symmetric: ClassVar[bool] = False
+
     @property
     def scale(self) -> float:
         """The error variance at weight 1: ``RSS / (n - rank)``, or ``RSS / n`` for ``mle``."""
@@ -47,7 +49,14 @@ class LinearResults(WaldResults):
     @property
     def hat_matrix(self) -> Any:
         """The matrix H with ``fittedvalues = H @ y``, for up to 20,000 rows."""
-        return hat_block(self._working, self._solution, slice(None), slice(None), "hat_matrix")
+        return hat_block(
+            self._working,
+            self._solution,
+            slice(None),
+            slice(None),
+            "hat_matrix",
+            self._hat_is_symmetric,
+        )
 
     def hat_block(self, rows: Any, columns: Any = None) -> Any:
         """Return part of `hat_matrix`, however many rows were fitted.
@@ -68,7 +77,9 @@ class LinearResults(WaldResults):
         200  0.0000  0.0081
         """
         columns = rows if columns is None else columns
-        return hat_block(self._working, self._solution, rows, columns, "hat_block")
+        return hat_block(
+            self._working, self._solution, rows, columns, "hat_block", self._hat_is_symmetric
+        )
 
     def get_prediction(
         self, exog: Any = None, transform: bool = True, weights: Any = None, row_labels: Any = None
@@ -94,7 +105,7 @@ class LinearResults(WaldResults):
         >>> fit.get_prediction({"species": "Gentoo"}).conf_int(obs=True).round()
         array([[4163., 5989.]])
         """
-        moments = partial(_moments, self._estimates, self._predictor(exog))
+        moments = partial(moments_of, self._estimates, self._predictor(exog))
         return predict_with_intervals(
             self._sample, moments, exog, transform=transform, weights=weights, row_labels=row_labels
         )
@@ -183,7 +194,7 @@ class LinearResults(WaldResults):
         """
         from linstat.report.plots import residuals as residual_plots
 
-        return residual_plots.resid_leverage(ax, self._residual_rows(labels), labels)
+        return residual_plots.resid_leverage(ax, self._influence_rows(labels), labels)
 
     def plot_leverage(self, *, labels: int = 3, ax: "Axes | None" = None) -> "Figure":
         """Plot `leverage` row by row, with lines at its mean and at twice that.
@@ -192,7 +203,7 @@ class LinearResults(WaldResults):
         """
         from linstat.report.plots import residuals as residual_plots
 
-        return residual_plots.leverage(ax, self._residual_rows(labels), labels)
+        return residual_plots.leverage(ax, self._influence_rows(labels), labels)
 
     def plot_influence(self, *, labels: int = 3, ax: "Axes | None" = None) -> "Figure":
         """Plot externally studentised residuals against leverage, with Cook's distance as area.
@@ -209,7 +220,7 @@ class LinearResults(WaldResults):
         """
         from linstat.report.plots import residuals as residual_plots
 
-        return residual_plots.influence(ax, self._residual_rows(labels), labels)
+        return residual_plots.influence(ax, self._influence_rows(labels), labels)
 
     def plot_added_variable(
         self,
@@ -276,7 +287,7 @@ class LinearResults(WaldResults):
         from linstat.report.plots import effects as effect_plots
 
         _check(alpha, labels)
-        plots = effects(self._sample, self._estimates, variable, alpha)
+        plots = effects(self._working, self._estimates, variable, alpha)
         draw = partial(effect_plots.component_residual, labels=labels, alpha=alpha)
         return effect_plots.draw_each(draw, plots, ax, fig)
 
@@ -322,9 +333,17 @@ class LinearResults(WaldResults):
         _check(alpha, labels)
         require_rows(self._sample)
         typical = self._typical_values
-        plots = effects(self._sample, self._estimates, variable, alpha, by=by, typical=typical)
+        plots = effects(self._working, self._estimates, variable, alpha, by=by, typical=typical)
+        plots = list(map(self._on_response_scale, plots))
         draw = partial(effect_plots.fit, labels=labels, alpha=alpha)
         return effect_plots.draw_each(draw, plots, ax, fig)
+
+    def _on_response_scale(self, effect: Effect) -> Effect:
+        return effect
+
+    def _influence_rows(self, labels: int) -> ResidualRows:
+        check_count("labels", labels, 0)
+        return studentised_rows(self._working, self._solution)
 
     def _digest_residuals(self) -> ResidualRows:
         return studentised_rows(self._working, self._solution)
@@ -344,9 +363,10 @@ def working_of(fit: LinearResults) -> tuple[Sample, Solution]:
     return fit._working, estimates_of(fit).solution
 
 
-def _moments(
+def moments_of(
     estimates: Estimates, predict: Callable[[Block], Vector], block: Block
 ) -> tuple[Vector, Vector, float, Vector]:
+    """Return the means, their variances, the error variance and the degrees of freedom."""
     means = estimates.at(predict(block), estimates.solution.unwhitened(block))
     return means.value, means.se**2, estimates.covariance.scale, means.df
 

@@ -1,6 +1,6 @@
 """What estimates with a covariance give: the coefficient table, tests and adjusted means."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice
-from linstat.core.block import Block
-from linstat.core.rule import Rule
+from linstat.core.block import Block, RowFunction
 from linstat.core.solution import Solution
 from linstat.core.triangular import column_norms
 from linstat.core.types import Matrix, Vector
@@ -427,19 +426,29 @@ class WaldResults(RegressionResults):
     def _typical_values(self) -> Typical:
         return typical_values(self._sample)
 
+    def _compare(self, fits: Sequence[Any], test: str | None) -> pd.DataFrame:
+        """Test what each of some nested `fits` adds. This fit is the last and largest."""
+        raise ArgumentError(f"{family_name(self.model)} fits cannot be compared by anova_lm.")
+
     def _by_coefficient(self, matrix: Matrix) -> Matrix:
         """Put NaN in the rows and columns of aliased coefficients."""
         aliased = self._solution.basis.aliased + self._design.intercept
         matrix[aliased] = matrix[:, aliased] = np.nan
         return matrix
 
-    def _predictor(self, exog: Any) -> Callable[[Block], Vector]:
+    def _predictor(self, exog: Any, predict: RowFunction | None = None) -> RowFunction:
+        predict = predict or self._rule.fitted
         if exog is None or not self.aliased:
-            return self._rule.fitted
+            return predict
         if is_dask(exog):
             message = "The fit has aliased columns, so rows that it does not determine get NaN."
             warn(message, RankWarning)
-        return partial(_predict_where_determined, self._rule, self._solution, is_dask(exog))
+        return partial(_predict_where_determined, predict, self._solution, is_dask(exog))
+
+
+def compare_nested(fits: Sequence[WaldResults], test: str | None) -> pd.DataFrame:
+    """Return the tests of nested fits that are not least squares, as their family makes them."""
+    return fits[-1]._compare(fits, test)
 
 
 def estimates_of(fit: WaldResults) -> Estimates:
@@ -448,11 +457,11 @@ def estimates_of(fit: WaldResults) -> Estimates:
 
 
 def _predict_where_determined(
-    rule: Rule, solution: Solution, is_lazy: bool, block: Block
+    predict: RowFunction, solution: Solution, is_lazy: bool, block: Block
 ) -> Vector:
     z = solution.basis.rows(block.x)
     determined = solution.basis.determined(block.x, z, column_norms(solution.orthonormal(z).T))
-    fitted = rule.fitted(block)
+    fitted = predict(block)
     if is_lazy:
         # A warning raised on a worker might never reach the user.
         return np.where(determined, fitted, np.nan)

@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 
 from linstat.core.block import Block
+from linstat.core.scramble import scrambled
 from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
@@ -113,7 +114,7 @@ class Digest:
     @property
     def sampled(self) -> Mask:
         """Which of the kept rows make up the random sample."""
-        return _least(_keys(self.positions), SAMPLE_SIZE)
+        return _least(scrambled(self.positions), SAMPLE_SIZE)
 
     def shown(self, x: str, y: str) -> Mask:
         """Say which of the kept rows belong in a plot of `y` against `x`."""
@@ -140,21 +141,13 @@ class Digest:
         return type(self)(self.rows[keep], self.positions[keep], self.nobs, self.views, self.ranked)
 
     def _kept(self, views: Sequence[tuple[str, str]], names: Sequence[str]) -> Mask:
-        keys = _keys(self.positions)
+        keys = scrambled(self.positions)
         keep = _least(keys, SAMPLE_SIZE)
         for name in names:
             keep[_lowest(self[name], keys)] = keep[_lowest(-self[name], keys)] = True
         for x, y in views:
             keep[_one_for_each_cell(self[x], self[y], keys)] = True
         return keep
-
-
-def _keys(positions: Indices) -> Vector:
-    """Scramble positions with the SplitMix64 mixer, which gives no two the same key."""
-    keys = (positions.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(keys ^ (keys >> np.uint64(31)))
 
 
 def _least(values: Vector, count: int) -> Mask:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from linstat.core.block import Block
+from linstat.core.links import Link
 from linstat.core.solution import Solution
 from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data.columns import as_floats
@@ -144,11 +145,13 @@ def _positions_along(rows: Rows, name: str) -> Vector:
 
 def _measure(solution: Solution, block: Block) -> dict[str, Vector]:
     variance = np.broadcast_to(block.whitener.variances(), len(block))
-    return {"resid": visible_residuals(solution, block), "variance": variance}
+    observed = block.extras.get("observed", block.y)
+    return {"resid": visible_residuals(solution, block), "variance": variance, "observed": observed}
 
 
 MOST_CURVES = 8
 _GRID_SIZE = 200
+_MEDIAN_WEIGHT = "prediction at the median weight"
 
 
 @dataclass(frozen=True)
@@ -159,7 +162,7 @@ class Curve:
     x: Vector
     value: Vector
     confidence: Matrix
-    prediction: Matrix
+    prediction: Matrix | None
 
 
 @dataclass(frozen=True)
@@ -178,6 +181,16 @@ class Effect:
     curves: list[Curve]
     held: dict[str, Any]
     remarks: list[str]
+
+    def through(self, link: Link) -> "Effect":
+        """Return the mean for which this is the linear predictor, over the observed responses."""
+        curves = [
+            Curve(each.label, each.x, link.mean(each.value), link.ends(each.confidence), None)
+            for each in self.curves
+        ]
+        points = replace(self.digest, rows=self.digest.rows.assign(y=self.digest["observed"]))
+        remarks = [remark for remark in self.remarks if remark != _MEDIAN_WEIGHT]
+        return replace(self, digest=points, curves=curves, remarks=remarks)
 
 
 def effects(
@@ -262,6 +275,7 @@ class _Tracer:
             "y": y,
             "resid": digest["resid"],
             "curve": groups,
+            "observed": digest["observed"],
         }
         points = replace(digest, rows=pd.DataFrame(columns, digest.rows.index, dtype=np.float64))
         names = None if levels is None else levels.tolist()
@@ -334,7 +348,7 @@ class _Tracer:
         elif len(self.estimates.solution.basis.aliased):
             remarks.append("aliased columns left out")
         if not self.centred and np.ptp(self.cases.digest["variance"]) > 1e-12:
-            remarks.append("prediction at the median weight")
+            remarks.append(_MEDIAN_WEIGHT)
         return remarks
 
 

@@ -31,6 +31,7 @@ class ResidualRows:
     scaled_name: str
     scale: float = 1.0
     rank: int = 0
+    fitted_name: str = ""
 
 
 def standardised_rows(sample: Sample, rule: Rule) -> ResidualRows:

@@ -52,7 +52,9 @@ def coefficients(
     ax.hlines(places, ends[:, 0], ends[:, 1], color=figures.POINTS, linewidth=1.6)
     figures.scatter(ax, values, places, alpha=1)
     texts = [
-        figures.plain(name, _LONGEST_NAME) + " (aliased)" * bool(np.isnan(value))
+        figures.plain(name, _LONGEST_NAME)
+        + " (aliased)" * bool(np.isnan(value))
+        + " (infinite)" * bool(np.isinf(value))
         for name, value in zip(names, values, strict=True)
     ]
     step = 1 + (len(names) - 1) // _MOST_TICKS
@@ -108,13 +110,14 @@ def component_residual(ax: Axes, effect: Effect, labels: int, alpha: float) -> F
 
 def fit(ax: Axes, effect: Effect, labels: int, alpha: float) -> Figure:
     """Plot the fitted mean with its confidence and prediction bands, over the rows."""
-    handles = _draw(ax, effect, labels, predict=True)
+    predicts = effect.curves[0].prediction is not None
+    handles = _draw(ax, effect, labels, predict=predicts)
     names = ["fit"] if effect.by is None else [_short(curve.label) for curve in effect.curves]
-    names += [f"{_level(alpha)} confidence", f"{_level(alpha)} prediction"]
+    names += [f"{_level(alpha)} confidence", f"{_level(alpha)} prediction"][: 1 + predicts]
     figures.legend(ax, handles, names, fontsize="x-small", loc=_free_corner(effect))
     name, response = _short(effect.name), _short(effect.response)
     title = f"Fit along {name}" + (f", by {_short(effect.by)}" if effect.by else "")
-    return figures.finish(ax, title, name, response + ", adjusted" * bool(effect.held))
+    return figures.finish(ax, title, name, response + ", adjusted" * bool(effect.held and predicts))
 
 
 def _draw(ax: Axes, effect: Effect, labels: int, *, predict: bool) -> list[Artist]:
@@ -150,17 +153,16 @@ def _draw(ax: Axes, effect: Effect, labels: int, *, predict: bool) -> list[Artis
 def _line(ax: Axes, curve: Curve, colour: str, predict: bool) -> None:
     ax.plot(curve.x, curve.value, color=colour, linewidth=1.6, label="fit")
     _band(ax, curve.x, curve.confidence, colour, 0.3, label="confidence")
-    if predict:
+    if predict and curve.prediction is not None:
         _band(ax, curve.x, curve.prediction, colour, 0.1, label="prediction")
 
 
 def _steps(ax: Axes, curve: Curve, x: Vector, width: float, colour: str, predict: bool) -> None:
     """Draw each level as a short flat stretch, with a gap before the next."""
     edges = (x[:, None] + [-width / 2, width / 2, np.nan]).ravel()
-    parts = (
-        np.repeat(each, 3, axis=0) for each in (curve.value, curve.confidence, curve.prediction)
-    )
-    _line(ax, Curve(curve.label, edges, *parts), colour, predict)
+    value, confidence = np.repeat(curve.value, 3), np.repeat(curve.confidence, 3, axis=0)
+    prediction = None if curve.prediction is None else np.repeat(curve.prediction, 3, axis=0)
+    _line(ax, Curve(curve.label, edges, value, confidence, prediction), colour, predict)
 
 
 def _band(ax: Axes, x: Vector, ends: Matrix, colour: str, opacity: float, label: str) -> None:

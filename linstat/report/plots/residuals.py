@@ -230,7 +230,7 @@ def _above_average(rows: ResidualRows, column: str) -> Vector:
 
 
 def _fitted(rows: ResidualRows) -> str:
-    return f"Fitted {rows.response}"
+    return rows.fitted_name or f"Fitted {rows.response}"
 
 
 def _undefined(rows: ResidualRows) -> str:

@@ -7,6 +7,8 @@ from linstat.storage.records import Tree
 def from_format_1(tree: Tree) -> None:
     """Bring the records of format 1 to format 2."""
     tree.add_field("solution", "absorbed", 0)
+    tree.add_field("solution", "known_scale", None)
+    tree.add_field("solution", "unbounded", None)
     tree.add_field("covariance", "noise", 0.0)
     tree.add_field("least_squares_results", "_uncertainty", None)
     fits = ("least_squares_results", "mle_results")

@@ -1,0 +1,129 @@
+"""The means, working rows and residuals of a generalised linear model."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from linstat.core.block import Block
+from linstat.core.likelihood import TINY, Likelihood
+from linstat.core.scramble import scrambled
+from linstat.core.separation import Separation
+from linstat.core.types import Vector
+from linstat.core.whiten import Weights
+from linstat.inference.working import WorkingRule
+from linstat.stored import stored
+
+RESIDUALS = ("pearson", "deviance", "working", "anscombe")
+
+
+@stored("mean_rule")
+@dataclass(frozen=True, eq=False)
+class MeanRule(WorkingRule):
+    """Means ``g^-1(X b + offset)``. The rows of a `separation` have an infinite eta."""
+
+    law: Likelihood
+    separation: Separation | None = None
+
+    def linear(self, block: Block) -> Vector:
+        """Return the linear predictor, with its offset."""
+        return self._linear(block)[1]
+
+    def fitted(self, block: Block) -> Vector:
+        """Return the mean of each row."""
+        with np.errstate(all="ignore"):
+            return self.law.link.mean(self.linear(block))
+
+    def residuals(self, block: Block) -> Vector:
+        """Return the response less its mean."""
+        return self.law.observed(block)[0] - self.fitted(block)
+
+    def params(self) -> Vector:
+        """Return the coefficients, infinite where they run off."""
+        params = self.solution.params()
+        if self.separation is None:
+            return params
+        basis = self.solution.basis
+        signs = self.separation.sides(basis.contrasts(np.eye(len(params))))
+        limits = np.where(signs == 0, np.nan, np.copysign(np.inf, signs))
+        return np.where(self.solution.is_bounded(self.solution.coefficient_rows()), params, limits)
+
+    def working(self, block: Block) -> Block:
+        """Return the rows of the last reweighted step. Separated rows have no weight."""
+        y, weights = self.law.observed(block)
+        own, eta = self._linear(block)
+        deviance, score, information = self.terms(y, eta)
+        if block.offset is not None and self.law.link_name == "log":
+            y = y * np.exp(-block.offset)
+        extras = {**block.extras, "deviance": weights * deviance, "observed": y}
+        if self.law.counted:
+            extras["frequency"] = block.weights
+        # As a correlation, the weights are the errors' true precisions and not a user's choice.
+        precisions = Weights(weights * information)
+        y = own + score / information
+        return replace(block, y=y, weights=None, offset=None, extras=extras, correlation=precisions)
+
+    def terms(self, y: Vector, eta: Vector) -> Terms:
+        """Return the terms of the likelihood, which vanish in a row that is predicted perfectly."""
+        finite = np.isfinite(eta)
+        deviance, score, information = (np.where(finite, t, 0.0) for t in self.law.terms(y, eta))
+        return Terms(np.maximum(deviance, 0.0), score, np.maximum(information, TINY))
+
+    def residuals_of(self, kind: str, block: Block) -> Vector:
+        """Return residuals of one of the kinds in `RESIDUALS`, not divided by the dispersion."""
+        y, weights = self.law.observed(block)
+        if self.law.counted and block.weights is not None:
+            weights = weights / block.weights
+        deviance, score, information = self.terms(y, self.linear(block))
+        if kind == "working":
+            return score / information
+        mean = self.fitted(block)
+        if kind == "anscombe":
+            gap, spread = self.law.anscombe(y) - self.law.anscombe(mean), self.law.variance(mean)
+            return np.asarray(np.sqrt(weights) * gap / np.maximum(spread, TINY) ** (1 / 6))
+        squares = deviance if kind == "deviance" else score**2 / information
+        rising = np.sign(score * self.law.link.slope(np.ones(1)))
+        return np.asarray(rising * np.sqrt(weights * squares))
+
+    def quantile_residuals(self, scale: float, seed: int, block: Block) -> Vector:
+        """Return the normal quantile of each response's place in its law (Dunn and Smyth, 1996).
+
+        A discrete response is given a random place within its step, which depends only on `seed`
+        and on the row's position.
+        """
+        (y, weights), mean = self.law.observed(block), self.fitted(block)
+        size = weights / self.law.copies(block) / scale
+        if self.law.kind == "gaussian":
+            return np.asarray((y - mean) * np.sqrt(size))
+        below, above, equal = self.law.tails(y, mean, size)
+        places = scrambled(scrambled(block.start + np.arange(len(block))) + np.uint64(seed))
+        share = ((places >> np.uint64(12)) + 0.5) / 2**52
+        below, above = below + share * equal, above + (1 - share) * equal
+        size = -special.ndtri(np.maximum(np.minimum(below, above), 1e-300))
+        return np.where(below < above, -size, size)
+
+    def excess_variance(self, block: Block) -> Vector:
+        """Return the score for extra variance among counts or trials, and its variance.
+
+        These are the tests of Dean (1992) for the Poisson law and for the binomial.
+        """
+        (y, weights), mean = self.law.observed(block), self.fitted(block)
+        copies = self.law.copies(block)
+        size = weights / copies
+        count, gap = size * y, size * (y - mean)
+        if self.law.kind == "poisson":
+            return np.array([copies @ (gap**2 - count), 2 * copies @ (size * mean) ** 2])
+        spread = self.law.variance(mean)
+        copies = copies * (size > 1) * (spread > 0)
+        score = (gap**2 + mean * gap - count * (1 - mean)) / np.maximum(spread, TINY)
+        return np.array([copies @ score, 2 * copies @ (size * (size - 1))])
+
+    def _linear(self, block: Block) -> tuple[Vector, Vector]:
+        """Return the finite ``X b``, and eta."""
+        z = self.solution.basis.rows(block.x)
+        own = self.solution.value(z)
+        eta = own if block.offset is None else own + block.offset
+        if self.separation is not None:
+            sides = self.separation.sides(z)
+            eta = np.where(sides == 0, eta, np.copysign(np.inf, sides))
+        return own, eta

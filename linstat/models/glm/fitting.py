@@ -1,0 +1,185 @@
+"""From a sample to the maximum of its likelihood, and what the user must be told about it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from linstat.core.block import Block
+from linstat.core.factor import Factor
+from linstat.core.likelihood import Likelihood
+from linstat.core.newton import Point, estimate, estimate_alpha, evaluate, first_point, maximise
+from linstat.core.scramble import scrambled
+from linstat.core.solution import Solution
+from linstat.core.triangular import column_norms
+from linstat.core.types import EPS, Vector
+from linstat.data.frames import listing, plural
+from linstat.data.sample import MemorySample, Sample
+from linstat.exceptions import ConvergenceWarning, DataError, RankWarning, warn
+from linstat.inference.covariance import covariance_of_fit
+from linstat.inference.estimates import Covariance
+from linstat.inference.mean_rule import MeanRule
+from linstat.inference.working import warn_of_degeneracy
+from linstat.models.glm.response import ResponseTotals
+
+# A fit to about this many rows starts a much larger one near its end.
+_PILOT_ROWS = 30_000
+
+
+def plain_solution(sample: Sample) -> Solution:
+    """Return least squares for the first response, which decides the rank and the coordinates."""
+    factor, width = sample.factor(), len(sample.design.predictors) + 1
+    first = Factor(factor.r[: width + 1, : width + 1], factor.shift[:width], factor.nobs)
+    return solve(first, sample.design.intercept)
+
+
+def pose(sample: Sample, law: Likelihood, plain: Solution, totals: ResponseTotals) -> Problem:
+    """Return the problem of maximising the likelihood of a sample."""
+    metric = plain.r / np.sqrt(sample.factor().weight)
+    read = sample.reduce_blocks
+    return Problem(read, law, plain.basis, metric, sample.nobs, totals.weight, totals.mean)
+
+
+def climb(sample: Sample, problem: Problem, start: Vector | None) -> tuple[Problem, Point, float]:
+    """Return the maximum with its expected information, and the error of an estimated alpha."""
+    start = _pilot(sample, problem) if start is None else start
+    point = None if start is None else evaluate(problem, start)
+    point = point or first_point(problem, np.zeros(problem.basis.rank))
+    if point is None:
+        raise DataError(
+            f"No starting point was found at which the {problem.law.link_name} link gives every "
+            f"row a mean that a {problem.law.family} response can have. Check the offset, choose "
+            "another link, or pass start_params."
+        )
+    (problem, point), error = estimate(problem, point), np.nan
+    if problem.law.family == "negative_binomial" and not problem.law.alpha:
+        problem, point, error = estimate_alpha(problem, point)
+    if problem.firth or not problem.law.is_canonical:
+        last = evaluate(replace(problem, firth=False), point.coefficients, point) or point
+        kept = {"objective": point.objective} if problem.firth else {}
+        point = replace(last, converged=point.converged, steps=point.steps, **kept)
+    return problem, point, error
+
+
+def _pilot(sample: Sample, problem: Problem) -> Vector | None:
+    step = sample.nobs // max(_PILOT_ROWS, 200 * problem.basis.rank)
+    if step < 4 or not isinstance(sample, MemorySample):
+        return None
+    # A stride could fall in with the period of a designed experiment.
+    starts = np.arange(0, sample.nobs - step, step)
+    chosen = starts + (scrambled(starts) % np.uint64(step)).astype(np.intp)
+    read = replace(sample, held=sample.held.take(chosen)).reduce_blocks
+    small = replace(
+        problem, read=read, nobs=len(chosen), weight=problem.weight / step, max_steps=12
+    )
+    point = first_point(small, np.zeros(problem.basis.rank))
+    point = point and maximise(small, point)
+    return point.coefficients if point and point.converged else None
+
+
+def mean_rule(problem: Problem, point: Point, count: float, scale: float | None) -> MeanRule:
+    """Return the fit at a point, for `count` observations. `scale` is the dispersion, if known."""
+    basis, separation, r = problem.basis, problem.separation, point.r
+    explained = (r @ point.coefficients)[basis.constant :]
+    terms = column_norms(r) @ (np.abs(point.coefficients)) + np.abs(r[:1, :1]).sum() * (
+        not problem.law.link.has_units
+    )
+    solution = Solution(
+        basis=basis,
+        y_shift=0.0,
+        coefficients=point.coefficients,
+        remainder=np.zeros(basis.rank),
+        r=r,
+        root=point.root,
+        rss=point.pearson,
+        ess=float(explained @ explained),
+        noise=float(16 * EPS * terms),
+        nobs=cast(int, int(count) if count % 1 == 0 else count),
+        known_scale=scale,
+        unbounded=None if separation is None else np.linalg.qr(r @ separation.null)[0].T,
+    )
+    return MeanRule(solution, problem.law, separation)
+
+
+def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point) -> list[str]:
+    """Warn of aliased columns, separation and a search that failed."""
+    messages = warn_of_degeneracy(sample, rule.solution)
+    if rule.separation is not None:
+        bounded = rule.solution.is_bounded(rule.solution.coefficient_rows())
+        names = sample.design.index[~bounded].tolist()
+        extent = "Complete" if rule.separation.count == sample.nobs else "Partial"
+        message = (
+            f"{extent} separation: {listing(map(repr, names), 10)} can predict "
+            f"{rule.separation.count:,} of {plural(sample.nobs, 'row')} perfectly. Such "
+            "coefficients are infinite and have no standard errors, and any others are fitted to "
+            "the remaining rows. For finite estimates use fit(method='firth')"
+            f"{' on a Poisson model' * (rule.law.family == 'negative_binomial')}; anova() and "
+            "conf_int(method='profile') hold as they are."
+        )
+        messages.append(warn(message, RankWarning))
+    if not point.converged:
+        link, cause = rule.law.link_name, ""
+        if rule.law.link.has_units or (link, rule.law.kind) == ("log", "binomial"):
+            cause = f" Under the {link} link the best fit may put a mean on the edge of its range."
+        message = (
+            f"The fit did not converge in {plural(point.steps, 'step')}, so its coefficients are "
+            f"not the estimates, and its errors and tests are NaN.{cause} Raise maxiter, or try "
+            "another link."
+        )
+        messages.append(warn(message, ConvergenceWarning))
+    return messages
+
+
+def null_deviance(sample: Sample, problem: Problem) -> tuple[Likelihood, float]:
+    """Return the law and the deviance of the fit of a constant alone; of nothing, without one."""
+    basis, law = problem.basis, problem.law
+    if not basis.constant:
+        return law, sample.reduce_blocks(partial(_deviance_of_offset, law), float.__add__)
+    only = replace(basis, columns=basis.columns[:0])
+    null = replace(problem, basis=only, metric=np.ones((1, 1)), firth=False, separation=None)
+    start = None if sample.design.parts_of("offset") else law.link.link(np.array([problem.mean]))
+    try:
+        null, point, _ = climb(sample, null, start)
+    except DataError:
+        return law, np.nan
+    return null.law, point.deviance if point.converged else np.nan
+
+
+def _deviance_of_offset(law: Likelihood, block: Block) -> float:
+    y, weights = law.observed(block)
+    return float(weights @ law.terms(y, 0 * y if block.offset is None else block.offset).deviance)
+
+
+def log_likelihood(sample: Sample, law: Likelihood, deviance: float, scale: float) -> float:
+    """Return the log-likelihood of a fit with this deviance and dispersion."""
+    if law.is_quasi or not scale > 0:
+        return np.nan
+    saturated = sample.reduce_blocks(partial(_saturated, law, scale), float.__add__)
+    return saturated - deviance / scale / 2
+
+
+def _saturated(law: Likelihood, scale: float, block: Block) -> float:
+    (y, weights), copies = law.observed(block), law.copies(block)
+    return float(copies @ law.saturated(y, weights / copies / scale))
+
+
+def glm_covariance(
+    sample: Sample,
+    rule: MeanRule,
+    converged: bool,
+    cov_type: str,
+    cov_kwds: Mapping[str, Any] | None,
+    use_t: bool | None,
+    cluster: Any = None,
+) -> Covariance:
+    """Return the covariance that was asked for, or none if the search failed."""
+    if not converged:
+        return Covariance("nonrobust", np.nan, np.nan, False)
+    if rule.solution.df_resid <= 0 and (cov_type != "nonrobust" or cluster is not None):
+        raise DataError(
+            "The model has a coefficient for each row, so no residuals are left from which to "
+            "estimate a robust covariance."
+        )
+    return covariance_of_fit(sample, rule, cov_type, cov_kwds, use_t, cluster)

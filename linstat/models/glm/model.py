@@ -1,0 +1,421 @@
+"""Generalised linear models: their arguments, and `fit`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from linstat.arguments import check_choice, check_count, check_positive
+from linstat.core.likelihood import Likelihood
+from linstat.core.solution import Solution
+from linstat.core.types import Vector
+from linstat.data.partitions import prepare
+from linstat.data.sample import Sample
+from linstat.exceptions import ArgumentError, warn
+from linstat.inference.distributions import by_labels
+from linstat.models.base import FromFormula, Model, Scope, build
+from linstat.models.glm.fitting import (
+    climb,
+    glm_covariance,
+    mean_rule,
+    plain_solution,
+    pose,
+    warn_of_trouble,
+)
+from linstat.models.glm.response import (
+    ResponseTotals,
+    checked_response,
+    formula_features,
+    read_family,
+)
+from linstat.models.glm.results import GLMResults
+from linstat.models.normal import data_options
+from linstat.stored import stored
+
+# statsmodels' optimisers. They all seek the same maximum, so linstat accepts them and uses its own.
+_OPTIMISERS = ("irls", "newton", "bfgs", "lbfgs", "nm", "cg", "ncg", "powell")
+
+
+@dataclass(frozen=True)
+class _Asked:
+    """The arguments that a formula and arrays share."""
+
+    family: object
+    link: object
+    missing: str
+    subset: Any
+    offset: Any
+    exposure: Any
+    weights: Any
+    var_weights: Any = None
+    freq_weights: Any = None
+
+    def read(self, reader: Callable[[prepare.Options], Sample]) -> tuple[Sample, Likelihood, bool]:
+        """Return the sample, its law, and whether the call is one that statsmodels has."""
+        law = replace(read_family(self.family, self.link), counted=self.freq_weights is not None)
+        if self.weights is not None and self.var_weights is not None:
+            raise ArgumentError("weights and var_weights mean the same. Give one of them.")
+        if self.exposure is not None and law.link_name not in ("log", "cloglog"):
+            raise ArgumentError(
+                f"An exposure multiplies a rate, so it needs the log link, not {law.link_name}. "
+                "Use offset= for a term of the linear predictor."
+            )
+        precisions = self.var_weights if self.weights is None else self.weights
+        options = replace(
+            data_options(
+                self.missing, self.subset, self.freq_weights if law.counted else precisions
+            ),
+            takes=formula_features(law),
+            offset=self.offset,
+            exposure=self.exposure,
+            reserved=[precisions],
+        )
+        sample = reader(options)
+        if law.counted and precisions is not None:
+            sample = sample.attach(var_weights=precisions)
+        return sample, law, not isinstance(self.family, str)
+
+
+def glm(
+    formula: str,
+    data: Any,
+    subset: Any = None,
+    *,
+    family: Any = None,
+    link: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    freq_weights: Any = None,
+    var_weights: Any = None,
+    missing: str = "drop",
+    eval_env: Scope = None,
+) -> "GLM":
+    """Make a generalised linear model: ``g(E y) = X b + offset``, ``Var y = phi V(E y) / weight``.
+
+    Parameters
+    ----------
+    formula, data, subset, missing, eval_env
+        As in `linstat.ols`. A binomial response is 0 or 1, a boolean, text of two levels (the
+        second is modelled), a proportion with the trials as `weights`, or
+        ``cbind(successes, failures)``.
+    family : str or an object of ``linstat.api.families``
+        "gaussian", "binomial", "poisson", "negative_binomial", "gamma", "inverse_gaussian",
+        "quasibinomial" or "quasipoisson". A name follows R's conventions and an object those of
+        statsmodels; they differ only where a dispersion is estimated.
+    link : str, optional
+        "identity", "log", "logit", "probit", "cloglog", "loglog", "cauchit", "inverse",
+        "inverse_squared" or "sqrt". The default is R's.
+    weights, var_weights : column name, Series or array, optional
+        Two names for the number of trials or observations of which a response is the mean.
+    freq_weights : column name, Series or array, optional
+        How often each row is repeated. Unlike `weights`, it adds degrees of freedom.
+    offset, exposure : column name, Series or array, optional
+        ``offset + log(exposure)`` is added to the linear predictor, as is any ``offset(...)`` in
+        the formula. A column that is named is also read from new rows.
+
+    Examples
+    --------
+    >>> from linstat import datasets, glm
+    >>> penguins = datasets.load("penguins")
+    >>> fit = glm("body_mass_g ~ species + sex", penguins, family="gamma", link="log").fit()
+    >>> fit.coef_table(exponentiate=True)["coef"].round(2).tolist()
+    [3388.71, 1.01, 1.37, 1.18]
+    """
+    asked = _Asked(
+        family, link, missing, subset, offset, exposure, weights, var_weights, freq_weights
+    )
+    return build(GLM, *asked.read(partial(prepare.from_formula, formula, data, eval_env=eval_env)))
+
+
+class _Formula(Protocol):
+    def __call__(
+        self,
+        formula: str,
+        data: Any,
+        subset: Any = None,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        missing: str = "drop",
+        eval_env: Scope = None,
+    ) -> "GLM": ...
+
+
+@stored("glm_model")
+class GLM(Model):
+    """A generalised linear model from arrays. See `linstat.glm` for the model and its arguments.
+
+    No constant is added to `exog`. A binomial `endog` may have two columns, of successes and of
+    failures.
+
+    Examples
+    --------
+    >>> from linstat import GLM
+    >>> GLM([1, 3, 8, 4], [[1, 0], [1, 0], [1, 1], [1, 1]], "poisson").fit().fittedvalues.round(6)
+    array([2., 2., 6., 6.])
+    """
+
+    _law: Likelihood
+    _is_ported: bool
+    _totals: ResponseTotals
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        family: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        freq_weights: Any = None,
+        var_weights: Any = None,
+        missing: str = "drop",
+        *,
+        link: Any = None,
+        weights: Any = None,
+        subset: Any = None,
+    ) -> None:
+        given = (missing, subset, offset, exposure, weights, var_weights, freq_weights)
+        reader = partial(prepare.from_arrays, endog, exog, intercept=False)
+        self._hold(*_Asked(family, link, *given).read(reader))
+
+    from_formula = FromFormula(glm)
+
+    @property
+    def endog(self) -> Vector:
+        """The response in the rows used; for successes and failures, the proportion."""
+        return self._sample.rows("endog").gather(lambda block: self._law.observed(block)[0])
+
+    def fit(
+        self,
+        start_params: Any = None,
+        *,
+        method: str = "irls",
+        maxiter: int = 100,
+        scale: float | str | None = None,
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool | None = None,
+        cluster: Any = None,
+        tol: float | None = None,
+        disp: Any = None,
+    ) -> GLMResults:
+        """Maximise the likelihood.
+
+        Parameters
+        ----------
+        start_params : array, optional
+            Coefficients to start from. They are rarely needed.
+        method : str
+            "firth" adds half the log determinant of the information, which makes every estimate of
+            a binomial or Poisson model finite and less biased. The names of statsmodels' optimisers
+            all give the maximum likelihood.
+        maxiter : int
+            The most steps to take.
+        scale : float, "X2" or "dev", optional
+            The dispersion, or how to estimate it: by Pearson's statistic or by the deviance, over
+            ``df_resid``. By default it is 1 in the binomial, Poisson and negative binomial
+            families, and else "X2".
+        cov_type, cov_kwds, use_t, cluster
+            As in `linstat.OLS.fit`.
+        tol, disp
+            Accepted for statsmodels' sake. A fit is silent, and runs to the limit of float64.
+        """
+        chosen = method.lower() if isinstance(method, str) else method
+        is_firth = check_choice("method", chosen, ("firth", *_OPTIMISERS)) == "firth"
+        if is_firth and self._law.family.removeprefix("quasi") not in ("binomial", "poisson"):
+            raise ArgumentError(
+                f"method='firth' is for binomial and Poisson models, not {self._law.family} ones."
+            )
+        sample, plain, totals = self._sample, self._plain, self._totals
+        problem = pose(sample, self._law, plain, totals)
+        problem = replace(problem, firth=is_firth, max_steps=check_count("maxiter", maxiter))
+        problem, point, alpha_se = climb(sample, problem, self._start(start_params))
+        rule = mean_rule(problem, point, totals.count, self._known_scale(scale, point.deviance))
+        warnings = warn_of_trouble(sample, rule, point)
+        is_plain = cov_type == "nonrobust" and cluster is None
+        if self._law.is_discrete and rule.solution.known_scale and is_plain and not totals.events:
+            warnings.append(warn(_NOT_COUNTS.format(self.endog_names, self._law.family)))
+        if use_t is None and (is_plain or cluster is not None):
+            is_estimated = self._law.has_dispersion and not self._is_ported
+            use_t = is_estimated and rule.solution.known_scale is None
+        covariance = glm_covariance(
+            sample, rule, point.converged, cov_type, cov_kwds, use_t, cluster
+        )
+        outcome = Outcome(
+            point.deviance,
+            point.objective,
+            point.converged,
+            point.steps,
+            is_firth,
+            alpha_se if self._law.family == "negative_binomial" and not self._law.alpha else None,
+            self._is_ported,
+        )
+        return GLMResults(self, rule, warnings, covariance, plain, totals, outcome)
+
+    def _hold(self, sample: Sample, *settings: Any) -> None:
+        law, self._is_ported = settings
+        self._sample, self._law, self._totals = checked_response(sample, law)
+
+    @derived
+    def _plain(self) -> Solution:
+        return plain_solution(self._sample)
+
+    def _start(self, start_params: Any) -> Vector | None:
+        if start_params is None:
+            return None
+        values = by_labels(start_params, self._sample.design.index, "start_params")
+        rows = self._plain.coefficient_rows()
+        kept = rows.any(axis=1)
+        if values.ndim != 1 or not np.isfinite(values[kept]).all():
+            raise ArgumentError("start_params must hold one finite number for each coefficient.")
+        return np.asarray(self._plain.root @ np.linalg.solve(rows[kept], values[kept]))
+
+    def _known_scale(self, scale: float | str | None, deviance: float) -> float | None:
+        if scale is None:
+            return None if self._law.has_dispersion else 1.0
+        if not isinstance(scale, str):
+            return check_positive("scale", scale)
+        df = self._totals.count - self._plain.rank
+        is_pearson = check_choice("scale", scale.lower(), ("x2", "dev")) == "x2"
+        return None if is_pearson or df <= 0 else deviance / df
+
+
+_NOT_COUNTS = (
+    "{!r} does not hold whole counts, so the {} variance, on which these errors rest, is unlikely "
+    "to hold. Give the trials as weights or the exposure as exposure; or use a quasi family, or "
+    "cov_type='HC1'."
+)
+
+
+class _Named(GLM):
+    """A model whose class fixes its family and link."""
+
+    _family: ClassVar[tuple[str, str]]
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        offset: Any = None,
+        exposure: Any = None,
+        missing: str = "drop",
+        *,
+        weights: Any = None,
+        subset: Any = None,
+    ) -> None:
+        family, link = self._family
+        more = {"link": link, "weights": weights, "subset": subset}
+        super().__init__(endog, exog, family, offset, exposure, missing=missing, **more)
+
+
+def _function_of(cls: type[_Named], name: str, doc: str) -> _Formula:
+    """Return the lower-case function of a class, which also becomes its ``from_formula``."""
+
+    def function(
+        formula: str,
+        data: Any,
+        subset: Any = None,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+        missing: str = "drop",
+        eval_env: Scope = None,
+    ) -> GLM:
+        asked = _Asked(*cls._family, missing, subset, offset, exposure, weights)
+        reader = partial(prepare.from_formula, formula, data, eval_env=eval_env)
+        return build(cls, *asked.read(reader))
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    cls.from_formula = FromFormula(function)  # type: ignore[assignment]
+    return function
+
+
+@stored("logit_model")
+class Logit(_Named):
+    """Logistic regression from arrays. See `linstat.logit`."""
+
+    _family = "binomial", "logit"
+
+
+@stored("probit_model")
+class Probit(_Named):
+    """Probit regression from arrays. See `linstat.probit`."""
+
+    _family = "binomial", "probit"
+
+
+@stored("poisson_model")
+class Poisson(_Named):
+    """Poisson regression from arrays. See `linstat.poisson`."""
+
+    _family = "poisson", "log"
+
+
+@stored("negative_binomial_model")
+class NegativeBinomial(_Named):
+    """Negative binomial regression from arrays. See `linstat.negativebinomial`."""
+
+    _family = "negative_binomial", "log"
+
+
+logit = _function_of(
+    Logit,
+    "logit",
+    """Make a logistic regression: ``log(p / (1 - p)) = X b``. The arguments are those of `glm`.
+
+    Examples
+    --------
+    >>> from linstat import datasets, logit
+    >>> fit = logit("sex ~ body_mass_g + species", datasets.load("penguins")).fit()
+    >>> round(float(fit.params["body_mass_g"]), 4)
+    0.0071
+    """,
+)
+probit = _function_of(
+    Probit,
+    "probit",
+    """Make a probit regression: ``p = Phi(X b)``. The arguments are those of `glm`.
+
+    Examples
+    --------
+    >>> from linstat import datasets, probit
+    >>> fit = probit("sex ~ body_mass_g + species", datasets.load("penguins")).fit()
+    >>> round(float(fit.params["body_mass_g"]), 4)
+    0.004
+    """,
+)
+poisson = _function_of(
+    Poisson,
+    "poisson",
+    """Make a Poisson regression: ``E y = exposure * exp(X b)``. The arguments are those of `glm`.
+
+    Examples
+    --------
+    >>> from linstat import poisson
+    >>> data = {"cases": [2, 4, 9, 15], "years": [1, 2, 1, 3], "site": list("aabb")}
+    >>> fit = poisson("cases ~ site", data, exposure="years").fit()
+    >>> fit.coef_table(exponentiate=True)["coef"].round(6).tolist()
+    [2.0, 3.0]
+    """,
+)
+negativebinomial = _function_of(
+    NegativeBinomial,
+    "negativebinomial",
+    """Make a regression of counts with ``E y = exp(X b)`` and ``Var y = E y + alpha (E y)^2``.
+
+    ``alpha`` is estimated by maximum likelihood. The arguments are those of `glm`.
+
+    Examples
+    --------
+    >>> from linstat import negativebinomial
+    >>> data = {"eggs": [0, 9, 2, 1, 30, 4, 11, 3], "site": list("aaaabbbb")}
+    >>> round(negativebinomial("eggs ~ site", data).fit().alpha, 2)
+    0.86
+    """,
+)

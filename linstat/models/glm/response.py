@@ -1,0 +1,144 @@
+"""Reading a user's family, and checking that a response suits it."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from linstat.arguments import check_choice, check_positive
+from linstat.core.block import Block
+from linstat.core.likelihood import FAMILY_LINKS, Likelihood
+from linstat.core.types import Mask
+from linstat.data.formula.outline import Feature
+from linstat.data.frames import name_rows, plural
+from linstat.data.rows import Rows
+from linstat.data.sample import Sample
+from linstat.exceptions import ArgumentError, DataError
+from linstat.inference.plotting.residuals import response_name
+from linstat.stored import stored
+
+# Other spellings, as they are without case or underscores.
+_SPELLINGS = {"inversepower": "inverse", "1/mu^2": "inverse_squared", "cauchy": "cauchit"}
+_RANGES = {
+    "binomial": "between 0 and 1. Write cbind(successes, failures) for counts out of trials",
+    "poisson": "zero or more",
+    "negative_binomial": "zero or more",
+    "gamma": "positive",
+    "inverse_gaussian": "positive",
+}
+
+
+def read_family(family: object, link: object = None) -> Likelihood:
+    """Return the law that a name, or an object of `linstat.api.families`, stands for."""
+    name = _named("family", "gaussian" if family is None else family, FAMILY_LINKS)
+    own = getattr(family, "link", None)
+    if link is not None and own is not None:
+        raise ArgumentError("The family has a link already. Give the link in one place.")
+    link = own if link is None else link
+    links = FAMILY_LINKS[name]
+    link_name = links[0] if link is None else _named(f"The link of a {name} model", link, links)
+    is_fixed = name == "negative_binomial" and not isinstance(family, str)
+    alpha = check_positive("alpha", getattr(family, "alpha", 1.0)) if is_fixed else 0.0
+    return Likelihood(name, link_name, alpha)
+
+
+def _named(what: str, given: object, names: Collection[str]) -> str:
+    text = given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
+    spellings = _SPELLINGS | {name.replace("_", ""): name for name in names}
+    return check_choice(what, spellings.get(re.sub("[_. ]", "", text.lower()), text), names)
+
+
+def formula_features(law: Likelihood) -> list[Feature]:
+    """Return what a formula may have under this law."""
+    return ["offset", "binary", "counts"] if law.kind == "binomial" else ["offset"]
+
+
+@stored("response_totals")
+@dataclass(frozen=True)
+class ResponseTotals:
+    """Sums over the rows of the weights, and of the weighted response and offset.
+
+    `count` is the number of observations, where a frequency counts as so many. The response is
+    `whole` if it has only whole numbers, and has `events` if it has them when multiplied by the
+    weights.
+    """
+
+    weight: float
+    response: float
+    offset: float
+    count: float
+    low: float
+    high: float
+    whole: bool
+    events: bool
+
+    @classmethod
+    def of(cls, law: Likelihood, rows: Rows) -> "ResponseTotals":
+        """Sum `rows`, and raise if a response is outside the range of the law."""
+        extras = {name: rows.extras[name] for name in rows.extras.keys() & {"var_weights"}}
+        block = Block(rows.numbers, rows.y, rows.weights, extras=extras)
+        _check_range(law, rows)
+        y, weights = law.observed(block)
+        if not (positive := (weights > 0) & (weights < np.inf)).all():
+            raise DataError(
+                f"var_weights must be positive, but are not in {name_rows(rows.index[~positive])}."
+            )
+        frequency = rows.weights if law.counted else None
+        events = y * (weights if frequency is None else weights / frequency)
+        return cls(
+            float(weights.sum()),
+            float(np.einsum("i,i", weights, y)),
+            0.0 if rows.offset is None else float(weights @ (rows.offset * np.hypot(1, y))),
+            len(y) if frequency is None else float(frequency.sum()),
+            float(y.min(initial=np.inf)),
+            float(y.max(initial=-np.inf)),
+            rows.y.ndim == 1 and bool((y == np.rint(y)).all()),
+            bool((np.abs(events - np.rint(events)) < 1e-3).all()),
+        )
+
+    @property
+    def mean(self) -> float:
+        """The weighted mean of the response."""
+        return self.response / self.weight
+
+    def merge(self, other: "ResponseTotals") -> "ResponseTotals":
+        """Return the totals of both sets of rows."""
+        merges = (add, add, add, add, min, max, and_, and_)
+        pairs = zip(merges, astuple(self), astuple(other), strict=True)
+        return ResponseTotals(*(merge(mine, theirs) for merge, mine, theirs in pairs))
+
+
+def checked_response(sample: Sample, law: Likelihood) -> tuple[Sample, Likelihood, ResponseTotals]:
+    """Return the rows that have trials, the law as they call for it, and their totals."""
+    if sample.design.further_responses:
+        sample = sample.narrow(_has_trials, "for having no trials")
+    totals = sample.reduce(partial(ResponseTotals.of, law), ResponseTotals.merge)
+    if totals.low == totals.high and law.sides(np.array([totals.low]))[0]:
+        raise DataError(
+            f"The response {response_name(sample)!r} is {totals.low:g} in all "
+            f"{plural(sample.nobs, 'row')} used, so nothing can be estimated. A {law.family} "
+            f"model needs {'both outcomes' if law.kind == 'binomial' else 'a positive count'}."
+        )
+    return sample, replace(law, whole=totals.whole), totals
+
+
+def _has_trials(rows: Rows) -> Mask:
+    return np.asarray(rows.y.any(axis=1))
+
+
+def _check_range(law: Likelihood, rows: Rows) -> None:
+    y, allowed = rows.y, _RANGES.get(law.kind)
+    if y.ndim == 2:
+        wrong, allowed = (y < 0).any(axis=1), "two counts, of successes and of failures"
+    elif law.kind == "binomial":
+        wrong = (y < 0) | (y > 1)
+    else:
+        wrong = y < 0 if law.is_discrete else y <= 0
+    if allowed is not None and wrong.any():
+        name = ", ".join(response.name for response in rows.design.responses)
+        raise DataError(
+            f"The response {name!r} is {y[wrong][0].tolist()} in {name_rows(rows.index[wrong][:1])}"
+            f", but for a {law.family} model it must be {allowed}."
+        )

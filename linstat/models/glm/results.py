@@ -1,0 +1,587 @@
+"""The results of generalised linear models."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from linstat.arguments import check_choice, check_count, check_probability, seed_of
+from linstat.core.block import Block
+from linstat.core.likelihood import Likelihood
+from linstat.core.solution import Solution
+from linstat.core.types import Matrix
+from linstat.data.new_data import Wanted
+from linstat.exceptions import ArgumentError, DataError, warn
+from linstat.inference.anova import check_type, source, term_sources
+from linstat.inference.comparison import LRComparison, removed_directions, successive
+from linstat.inference.covariance import classical
+from linstat.inference.deviance import (
+    Surface,
+    deviance_table,
+    profile_intervals,
+    wald_table,
+    with_tests,
+)
+from linstat.inference.estimates import Covariance, Estimates
+from linstat.inference.mean_rule import MeanRule
+from linstat.inference.plotting.discrete import frequencies, glm_residual_rows
+from linstat.inference.plotting.effects import Effect
+from linstat.inference.plotting.residuals import ResidualRows
+from linstat.inference.prediction import MeanPrediction, predict_means
+from linstat.models.base import family_name
+from linstat.models.glm.fitting import glm_covariance, log_likelihood, null_deviance, pose
+from linstat.models.glm.response import ResponseTotals
+from linstat.models.linear import LinearResults, moments_of
+from linstat.report.summary import Facts
+from linstat.report.tables import Summary
+from linstat.stored import stored
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Overdispersion is noted when its score is this far out (p = 0.001), and it is this large.
+_EXCESS_SCORE, _EXCESS_RATIO = 3.09, 1.1
+
+
+@stored("glm_outcome")
+@dataclass(frozen=True)
+class Outcome:
+    """How the search ended. `objective` is the deviance less any penalty of Firth's.
+
+    `alpha_se` is None unless the negative binomial's alpha was estimated. A fit that `is_ported`
+    has statsmodels' log-likelihood, and any other has R's.
+    """
+
+    deviance: float
+    objective: float
+    converged: bool
+    steps: int
+    is_firth: bool
+    alpha_se: float | None
+    is_ported: bool
+
+
+@stored("glm_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class GLMResults(LinearResults):
+    """A generalised linear fit, with ``cov_params = scale (X'WX)^-1`` at the working weights W.
+
+    `fittedvalues` are means, and `resid` is the response less its mean. The hat matrix is
+    ``W^(1/2) X (X'WX)^-1 X' W^(1/2)``, and influence is measured by one reweighted step.
+    """
+
+    _rule: MeanRule
+    _plain: Solution
+    _totals: ResponseTotals
+    _outcome: Outcome
+
+    _hat_is_symmetric = True
+
+    @property
+    def converged(self) -> bool:
+        """Whether the maximum was found. If not, every error and test is NaN."""
+        return self._outcome.converged
+
+    @property
+    def alpha(self) -> float:
+        """The negative binomial's alpha, in ``Var y = mean + alpha mean^2``; R's 1 / theta."""
+        if self._law.family != "negative_binomial":
+            raise AttributeError("Only a negative binomial fit has alpha.")
+        return self._law.alpha
+
+    @property
+    def alpha_se(self) -> float:
+        """The standard error of an estimated `alpha`; NaN if that is 0."""
+        if self._outcome.alpha_se is None:
+            raise AttributeError("Only a fit that estimated alpha has alpha_se.")
+        return self._outcome.alpha_se
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood that a perfect fit would add, at a dispersion of 1."""
+        return max(self._outcome.deviance, 0.0)
+
+    @kept
+    def null_deviance(self) -> float:
+        """The deviance of the constant and the offset alone."""
+        if self._outcome.alpha_se is None:
+            return self._null[1]
+        return null_deviance(self._sample, self._problem)[1]
+
+    @property
+    def pearson_chi2(self) -> float:
+        """The sum of the squared Pearson residuals."""
+        return self._solution.rss
+
+    @kept
+    def llf(self) -> float:
+        """The log-likelihood; NaN in a quasi family, which has none."""
+        return self._log_likelihood(self._law, self.deviance)
+
+    @kept
+    def llnull(self) -> float:
+        """The log-likelihood of the constant and the offset alone."""
+        return self._log_likelihood(*self._null)
+
+    @property
+    def llr(self) -> float:
+        """The likelihood-ratio statistic of all coefficients but the constant."""
+        if self._outcome.alpha_se is not None:
+            return 2 * (self.llf - self.llnull)
+        return (self.null_deviance - self.deviance) / (self.scale or np.nan)
+
+    @property
+    def llr_pvalue(self) -> float:
+        """The chi-squared p-value of `llr`."""
+        return float(special.chdtrc(self.df_model or np.nan, np.maximum(self.llr, 0)))
+
+    @property
+    def aic(self) -> float:
+        """``-2 llf + 2 k``. As in R, k counts an estimated dispersion or alpha."""
+        return -2 * self.llf + 2 * self._parameter_count
+
+    @property
+    def bic(self) -> float:
+        """``-2 llf + k log(n)``, with the k of `aic`."""
+        return float(-2 * self.llf + np.log(self._totals.count) * self._parameter_count)
+
+    bic_llf = bic
+
+    @property
+    def rsquared(self) -> float:
+        """Not defined for this family: see `pseudo_rsquared`."""
+        raise AttributeError("A generalised linear fit has no R-squared. See pseudo_rsquared().")
+
+    @property
+    def prsquared(self) -> float:
+        """McFadden's pseudo R-squared, ``1 - llf / llnull``."""
+        return 1 - self.llf / self.llnull
+
+    def pseudo_rsquared(self, kind: str = "cs") -> float:
+        """Return Cox and Snell's ("cs") or McFadden's ("mcf") measure, or the "deviance" explained.
+
+        They are ``1 - exp(2 (llnull - llf) / n)``, `prsquared` and ``1 - deviance / null_deviance``.
+        """
+        kind = check_choice("kind", kind, ("cs", "cox", "mcf", "mcfadden", "deviance"))
+        if kind == "deviance":
+            return 1 - self.deviance / (self.null_deviance or np.nan)
+        if kind.startswith("mcf"):
+            return self.prsquared
+        return float(-np.expm1(2 * (self.llnull - self.llf) / self._totals.count))
+
+    @property
+    def mu(self) -> Any:
+        """`fittedvalues`."""
+        return self.fittedvalues
+
+    @property
+    def resid_response(self) -> Any:
+        """`resid`."""
+        return self.resid
+
+    @derived
+    def resid_pearson(self) -> Any:
+        """``(y - mean) sqrt(weight / V(mean))``."""
+        return self._residuals("pearson")
+
+    @derived
+    def resid_deviance(self) -> Any:
+        """The signed root of each row's part of the deviance."""
+        return self._residuals("deviance")
+
+    resid_dev = resid_deviance
+
+    @derived
+    def resid_working(self) -> Any:
+        """``(y - mean) g'(mean)``: the residuals on the scale of the linear predictor."""
+        return self._residuals("working")
+
+    @derived
+    def resid_anscombe(self) -> Any:
+        """The residuals of the most nearly normal transform of the response, scaled."""
+        return self._residuals("anscombe") / np.sqrt(self.scale or np.nan)
+
+    def resid_quantile(self, random_state: Any = 0) -> Any:
+        """Return ``Phi^-1(F(y))``, which is standard normal if the model holds.
+
+        F is each row's fitted law. A discrete response gets a random place within its step of F.
+        """
+        if not self._has_law:
+            raise DataError(
+                "Quantile residuals need the law of the response, which a quasi family, an "
+                "estimated scale or counts that are not whole do not give. Use resid_deviance."
+            )
+        seed = seed_of(random_state)
+        return self._sample.per_row(partial(self._rule.quantile_residuals, self.scale, seed))
+
+    def pred_table(self, threshold: float = 0.5) -> Matrix:
+        """Count a binomial fit's outcomes (rows) by whether the chance exceeds `threshold`."""
+        self._require("pred_table", "binomial")
+        cut = check_probability("threshold", threshold)
+        return self._sample.reduce_blocks(partial(_confusion, self._rule, cut), np.add)
+
+    def predict(
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        *,
+        which: str = "mean",
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> Any:
+        """Return the "mean" or the "linear" predictor, of new rows or else of the fitted ones.
+
+        `offset` and `exposure` are needed only if the model's were given as values; a number, such
+        as ``exposure=1``, holds for every row.
+        """
+        wanted = self._wanted(exog, which, offset, exposure)
+        function = self._predictor(exog, self._rule.linear if which == "linear" else None)
+        if exog is None:
+            return self._sample.per_row(function)
+        return map_new(self._design, exog, function, transform=transform, wanted=wanted)
+
+    def get_prediction(  # type: ignore[override]
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        *,
+        which: str = "mean",
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> MeanPrediction:
+        """Return what `predict` does, with standard errors and confidence intervals."""
+        wanted = self._wanted(exog, which, offset, exposure)
+        moments = partial(moments_of, self._estimates, self._predictor(exog, self._rule.linear))
+        link = self._law.link_name if which == "mean" else "identity"
+        return predict_means(self._sample, moments, link, exog, transform, wanted)
+
+    def conf_int(self, alpha: float = 0.05, *, method: str = "wald") -> Any:
+        """Return the ``1 - alpha`` interval of each coefficient, in columns 0 and 1.
+
+        A "profile" interval holds the values that a likelihood-ratio test would not reject, as R's
+        ``confint`` does. It is the better one in small samples, and is one-sided under separation.
+        """
+        if check_choice("method", method, ("wald", "profile")) == "wald":
+            return super().conf_int(alpha)
+        if self._covariance.meat is not None:
+            raise ArgumentError(
+                f"A profile interval trusts the likelihood, and so would ignore the {self.cov_type} "
+                "covariance. Use the Wald interval, or fit with the classical covariance."
+            )
+        ends = profile_intervals(self._surface(), self._design, self.scale, alpha)
+        return pd.DataFrame(ends, self._design.index.view()) if self._design.labelled else ends
+
+    def coef_table(self, alpha: float = 0.05, *, exponentiate: bool = False) -> pd.DataFrame:
+        """Return each coefficient with its error, test and ``1 - alpha`` interval.
+
+        With `exponentiate` they are ratios: of odds under a logit link, and of means under a log
+        link. The error is then by the delta method, and the test is unchanged.
+        """
+        table = super().coef_table(alpha)
+        if not check_choice("exponentiate", exponentiate, (False, True)):
+            return table
+        if self._law.link_name not in ("log", "logit", "cloglog"):
+            raise ArgumentError(
+                f"Under the {self._law.link_name} link, exp(coefficient) is no ratio of anything. "
+                "marginal_effects() gives effects on the scale of the response."
+            )
+        with np.errstate(over="ignore"):
+            table[["coef", "ci_lower", "ci_upper"]] = np.exp(
+                table[["coef", "ci_lower", "ci_upper"]]
+            )
+        return table.assign(se=table["se"] * table["coef"])
+
+    def anova(self, typ: int | str = 1, *, test: str = "Chisq") -> pd.DataFrame:
+        """Return the analysis of deviance: a likelihood-ratio test of each term.
+
+        `typ` is as in `linstat.anova_lm`. The ``statistic`` is the rise in ``deviance`` without
+        the term, over `scale`; with ``test="F"`` it is also divided by ``df``. Under a robust
+        covariance the tests are Wald's, and there is no ``deviance``.
+        """
+        number, test = check_type(typ), check_choice("test", test, ("Chisq", "F"))
+        if self._covariance.meat is None:
+            return deviance_table(self._surface(), self._design, self._estimates, number, test)
+        sources = term_sources(self._design, self._estimates, number)
+        return wald_table(self._estimates, sources, test)
+
+    def compare_lr_test(self, restricted: "GLMResults") -> LRComparison:
+        """Return the likelihood-ratio statistic, p-value and df against a nested smaller fit.
+
+        A negative binomial fit can be compared with a Poisson one. Since alpha = 0 is on the edge
+        of its range, the p-value is then that of an even mixture of two chi-squared laws.
+        """
+        df = len(self._removed(restricted))
+        if {self.cov_type, restricted.cov_type} != {"nonrobust"}:
+            warn(
+                "The likelihood-ratio test ignores cov_type, and holds only if the classical errors "
+                "do. anova_lm(restricted, full) uses the robust covariance."
+            )
+        tests_alpha = self._law.family != restricted._law.family
+        if not df + tests_alpha:
+            raise DataError("The two fits are the same model, so there is no restriction to test.")
+        statistic = self._rise(restricted) / (self.scale or np.nan)
+        pvalue = float(special.chdtrc(df + tests_alpha, statistic))
+        if tests_alpha and statistic > 0:
+            pvalue = (pvalue + (float(special.chdtrc(df, statistic)) if df else 0.0)) / 2
+        return LRComparison(statistic, pvalue, df + tests_alpha)
+
+    def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
+        """Draw `plot_residuals`, `plot_qq`, a check of the law, and `plot_resid_leverage`.
+
+        The check is `plot_calibration` for a binomial fit, `plot_rootogram` for counts, and else
+        `plot_scale_location`. The residuals are `resid_quantile` wherever those exist.
+        """
+        from linstat.report.plots import figures
+        from linstat.report.plots import residuals as residual_plots
+
+        rows, panels = self._residual_rows(labels), figures.panels(fig, 4)
+        residual_plots.residuals(panels[0], rows, labels)
+        residual_plots.qq(panels[1], rows, labels)
+        if self._law.kind == "binomial":
+            self.plot_calibration(ax=panels[2])
+        elif self._law.is_discrete and self._has_law:
+            self.plot_rootogram(ax=panels[2])
+        else:
+            residual_plots.scale_location(panels[2], rows, labels)
+        return self.plot_resid_leverage(labels=labels, ax=panels[3])
+
+    def plot_calibration(self, bins: int = 10, *, ax: "Axes | None" = None) -> "Figure":
+        """Plot the share of successes against the fitted chance, in `bins` of like size.
+
+        The bars are Wilson's 95% intervals. If the model holds, most cross the diagonal.
+        """
+        from linstat.report.plots import discrete
+
+        self._require("plot_calibration", "binomial")
+        table = calibration(self._sample, self._rule, check_count("bins", bins))
+        return discrete.calibration(ax, table, self._response)
+
+    def plot_rootogram(self, *, ax: "Axes | None" = None) -> "Figure":
+        """Hang the root of how often each count occurs from the root of how often it should.
+
+        A bar that ends below zero is a count that is commoner than the model allows.
+        """
+        from linstat.report.plots import discrete
+
+        self._require("plot_rootogram", "poisson", "negative_binomial")
+        if not self._has_law:
+            raise DataError("A rootogram needs whole counts, and a law for them: no quasi family.")
+        return discrete.rootogram(ax, frequencies(self._sample, self._rule), self._response)
+
+    def summary(self, alpha: float = 0.05, *, title: str | None = None) -> Summary:
+        """Return the facts of the fit, the coefficients with ``1 - alpha`` intervals, and notes."""
+        law, outcome = self._law, self._outcome
+        title = title or f"{family_name(self.model)} Regression Results"
+        has_alpha = law.family == "negative_binomial"
+        facts: Facts = [
+            ("Dep. Variable", self._response),
+            ("Family", law.family.replace("_", " ")),
+            ("Link", law.link_name.replace("_", " ")),
+            ("Method", "Firth" if outcome.is_firth else "ML" if self._has_likelihood else "Quasi"),
+            ("No. Observations", self.nobs),
+            ("Df Residuals", self.df_resid),
+            ("Df Model", self.df_model),
+            ("Covariance Type", self.cov_type),
+            ("Alpha", law.alpha) if has_alpha else ("Dispersion", float(self.scale)),
+            ("Deviance", self.deviance),
+            ("Null Deviance", self.null_deviance),
+            ("Pearson chi2", self.pearson_chi2),
+            ("Deviance Explained", self.pseudo_rsquared("deviance")),
+            *(
+                [("Log-Likelihood", self.llf), ("AIC", self.aic), ("BIC", self.bic)]
+                if self._has_likelihood
+                else [("", "")] * 3
+            ),
+        ]
+        title += "" if self.converged else " (NOT CONVERGED)"
+        table = self.coef_table(alpha)
+        return summarise(title, facts, table, self._notes, alpha=alpha, statistic=self._statistic)
+
+    @property
+    def _law(self) -> Likelihood:
+        return self._rule.law
+
+    @property
+    def _response(self) -> str:
+        levels = self._design.response_levels
+        return self.model.endog_names + (f" = {levels[1]}" if levels else "")
+
+    @property
+    def _has_likelihood(self) -> bool:
+        return not self._law.is_quasi
+
+    @property
+    def _has_law(self) -> bool:
+        if not self._law.is_discrete:
+            return self.scale > 0
+        return self._solution.known_scale == 1 and self._totals.events
+
+    @property
+    def _parameter_count(self) -> int:
+        is_free = self._solution.known_scale is None and not self._outcome.is_ported
+        counts_scale = is_free and not self._law.is_discrete
+        return self._solution.rank + counts_scale + (self._outcome.alpha_se is not None)
+
+    @property
+    def _problem(self) -> Problem:
+        return pose(self._sample, self._law, self._plain, self._totals)
+
+    @derived
+    def _null(self) -> tuple[Likelihood, float]:
+        law = self._law if self._outcome.alpha_se is None else replace(self._law, alpha=0.0)
+        return null_deviance(self._sample, replace(self._problem, law=law))
+
+    @property
+    def _notes(self) -> list[str]:
+        notes, outcome = super()._notes, self._outcome
+        if outcome.alpha_se is not None and self.converged:
+            notes.append(
+                f"Alpha has a standard error of {outcome.alpha_se:.3g}."
+                if self.alpha
+                else "The counts vary no more than Poisson ones, so alpha is 0."
+            )
+        ratio = self.pearson_chi2 / (self.df_resid or np.nan)
+        if self.cov_type == "nonrobust" and ratio > _EXCESS_RATIO and self._excess > _EXCESS_SCORE:
+            other = "negativebinomial, " * (self._law.kind == "poisson")
+            notes.append(
+                f"The response is overdispersed: it varies {ratio:.3g} times as much as the "
+                f"{self._law.family} law allows, so these errors are too small. Use {other}"
+                f"family='quasi{self._law.family}', or cov_type='HC3'."
+            )
+        return notes
+
+    @kept
+    def _excess(self) -> float:
+        """The z score of extra variance, in a family that allows none."""
+        if not (self._law.family in ("binomial", "poisson") and self._has_law and self.converged):
+            return 0.0
+        score, variance = self._sample.reduce_blocks(self._rule.excess_variance, np.add)
+        return float(score / np.sqrt(variance)) if variance else 0.0
+
+    @property
+    def _sums_of_squares(self) -> tuple[float, float]:
+        return self.deviance, self.null_deviance
+
+    def _log_likelihood(self, law: Likelihood, deviance: float) -> float:
+        scale = self.scale
+        if law.is_discrete:
+            scale = 1.0
+        elif self._solution.known_scale is None and scale:
+            is_pearson = self._outcome.is_ported and not (
+                law.kind == "gaussian" and law.is_canonical
+            )
+            scale = scale if is_pearson else deviance / self._totals.count
+        return log_likelihood(self._sample, law, deviance, scale)
+
+    def _residuals(self, kind: str) -> Any:
+        return self._sample.per_row(partial(self._rule.residuals_of, kind))
+
+    def _require(self, what: str, *kinds: str) -> None:
+        if self._law.kind not in kinds:
+            raise ArgumentError(
+                f"{what} is for {kinds[0]} fits, and this one is {self._law.family}."
+            )
+
+    def _wanted(self, exog: Any, which: str, offset: Any, exposure: Any) -> Wanted:
+        check_choice("which", which, ("mean", "linear"))
+        wanted = Wanted(offset=offset, exposure=exposure)
+        if exog is None and wanted.by_row:
+            raise ArgumentError(
+                "offset and exposure are for new rows; the fitted ones have theirs."
+            )
+        return wanted
+
+    def _surface(self) -> Surface:
+        self._require_convergence()
+        if not self._sample.is_lazy:
+            self._sample.rows("A likelihood-ratio test or a profile interval")
+        problem = replace(self._problem, firth=self._outcome.is_firth)
+        return Surface(problem, self._plain, self._rule, self._outcome.objective)
+
+    def _require_convergence(self) -> None:
+        if not self.converged:
+            raise DataError("The fit did not converge, so it gives no tests. Raise maxiter.")
+
+    def _removed(self, other: object) -> Matrix:
+        """Return the rows of the plain solution that a nested fit sets to zero."""
+        if not isinstance(other, GLMResults):
+            raise ArgumentError(
+                f"A generalised linear fit can be compared only with another, not with "
+                f"{type(other).__name__}."
+            )
+        for fit in (self, other):
+            fit._require_convergence()
+        estimates = Estimates(self._plain, classical(self._plain))
+        q = removed_directions(
+            self._sample, estimates, other._sample, other._plain, same_errors=True
+        )
+        law = other._law
+        if self._outcome.alpha_se is not None and (
+            law.family == "poisson" or other._outcome.alpha_se is not None
+        ):
+            law = replace(law, family=self._law.family, alpha=self._law.alpha)
+        if law != self._law or self._outcome.is_firth != other._outcome.is_firth:
+            raise DataError(
+                "The fits differ in family, link or method, so one is no restriction of the other. "
+                "Compare them by aic or bic."
+            )
+        if not np.allclose(astuple(self._totals), astuple(other._totals), rtol=1e-9, atol=0):
+            raise DataError("The fits differ in their response, weights or offset.")
+        return q
+
+    def _rise(self, other: "GLMResults") -> float:
+        """Return twice the log-likelihood, at a dispersion of 1, that a nested fit lacks."""
+        if self._outcome.is_firth:
+            # Both must carry the penalty of the larger model.
+            rise = self._surface().restricted(self._removed(other)) - self._outcome.objective
+        elif self._outcome.alpha_se is not None:
+            rise = 2 * (self.llf - other.llf)
+        else:
+            rise = other.deviance - self.deviance
+        return float(np.maximum(rise, 0.0))
+
+    def _compare(self, fits: Sequence[Any], test: str | None) -> pd.DataFrame:
+        test = check_choice("test", test or "Chisq", ("Chisq", "F"))
+        removed = [self._removed(fit) for fit in fits]
+        if any(fit._law.family != self._law.family for fit in fits):
+            raise DataError(
+                "To test a Poisson fit against a negative binomial, use compare_lr_test."
+            )
+        added = successive(removed)
+        if self._covariance.meat is None:
+            rises = -pd.Series([self._rise(fit) for fit in fits]).diff()
+            table = pd.DataFrame({"df": [0.0, *map(len, added)], "deviance": rises.clip(lower=0)})
+            table = with_tests(table, table["deviance"], self._estimates, test)
+        else:
+            turned = (self._solution.orthonormal(q @ self._plain.r) for q in added)
+            sources = [
+                source(self._estimates, f"what fit {at} adds", q) for at, q in enumerate(turned, 1)
+            ]
+            table = wald_table(self._estimates, sources, test).set_axis(range(1, len(fits)))
+            table = table.reindex(range(len(fits))).fillna({"df": 0.0})
+        table.insert(0, "resid_deviance", [fit.deviance for fit in fits])
+        table.insert(0, "df_resid", [float(fit.df_resid) for fit in fits])
+        return table
+
+    def _other_covariance(
+        self, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
+    ) -> Covariance:
+        return glm_covariance(self._sample, self._rule, self.converged, cov_type, cov_kwds, use_t)
+
+    def _digest_residuals(self) -> ResidualRows:
+        return glm_residual_rows(self._sample, self._rule, self.scale, self._has_law)
+
+    def _on_response_scale(self, effect: Effect) -> Effect:
+        is_rate = self._law.link_name == "log" and bool(self._design.parts_of("offset"))
+        name = self._response + " per exposure" * is_rate
+        return replace(effect.through(self._law.link), response=name)
+
+
+def _confusion(rule: MeanRule, threshold: float, block: Block) -> Matrix:
+    (y, weights), above = rule.law.observed(block), rule.fitted(block) > threshold
+    return np.asarray((np.array([1 - y, y]) * weights) @ np.column_stack([~above, above]))
