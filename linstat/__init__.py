@@ -27,6 +27,18 @@ if _typing.TYPE_CHECKING:
     from linstat.models.decomposition.gpca import GPCA, gpca
     from linstat.models.decomposition.pca import PCA, pca
     from linstat.models.decomposition.ppca import PPCA, ppca
+    from linstat.models.glm.model import (
+        GLM,
+        Logit,
+        NegativeBinomial,
+        Poisson,
+        Probit,
+        glm,
+        logit,
+        negativebinomial,
+        poisson,
+        probit,
+    )
     from linstat.models.gls import GLS, gls
     from linstat.models.least_squares import anova_lm
     from linstat.models.mle import MLE, mle
@@ -41,6 +53,7 @@ _moved.stand_in_for_gone_modules()
 
 __all__ = [
     "EPCA",
+    "GLM",
     "GLS",
     "GPCA",
     "MLE",
@@ -62,6 +75,10 @@ __all__ = [
     "LimitError",
     "LinstatError",
     "LinstatWarning",
+    "Logit",
+    "NegativeBinomial",
+    "Poisson",
+    "Probit",
     "RankWarning",
     "Ridge",
     "StorageError",
@@ -72,16 +89,21 @@ __all__ = [
     "datasets",
     "elastic_net",
     "epca",
+    "glm",
     "gls",
     "gpca",
     "lasso",
     "load",
+    "logit",
     "mle",
+    "negativebinomial",
     "ols",
     "pca",
     "pcr",
     "pls",
+    "poisson",
     "ppca",
+    "probit",
     "ridge",
     "summary_col",
     "wls",
@@ -95,6 +117,18 @@ _HOMES = {
     "models.decomposition.ppca": ("PPCA", "ppca"),
     "models.bayes": ("Bayes", "bayes"),
     "models.components": ("PCR", "PLS", "Continuum", "continuum", "pcr", "pls"),
+    "models.glm.model": (
+        "GLM",
+        "Logit",
+        "NegativeBinomial",
+        "Poisson",
+        "Probit",
+        "glm",
+        "logit",
+        "negativebinomial",
+        "poisson",
+        "probit",
+    ),
     "models.gls": ("GLS", "gls"),
     "models.ols": ("OLS", "WLS", "ols", "wls"),
     "models.mle": ("MLE", "mle"),

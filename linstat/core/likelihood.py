@@ -30,7 +30,7 @@ _VARIANCE_POWERS = {"gaussian": 0, "poisson": 1, "gamma": 2, "inverse_gaussian":
 TINY = 1e-250
 
 
-class Terms(NamedTuple):
+class RowTerms(NamedTuple):
     """Each row's deviance, and its score and expected information for eta, at weight 1."""
 
     deviance: Vector
@@ -118,7 +118,7 @@ class Likelihood:
             return np.asarray(mean * (1 + self.alpha * mean))
         return mean ** _VARIANCE_POWERS[self.kind]
 
-    def terms(self, y: Vector, eta: Vector) -> Terms:
+    def terms(self, y: Vector, eta: Vector) -> RowTerms:
         """Return the terms of each row. The deviance is not finite where `eta` is impossible."""
         with np.errstate(all="ignore"):
             if self.is_canonical and self.kind in FAMILIES:
@@ -163,29 +163,29 @@ class Likelihood:
         power = 1 - _VARIANCE_POWERS[self.kind] / 3
         return np.asarray(values**power / power if power else np.log(values))
 
-    def _canonical(self, y: Vector, eta: Vector) -> Terms:
+    def _canonical(self, y: Vector, eta: Vector) -> RowTerms:
         family = FAMILIES[self.kind]
         half, mean = family.misfit(y, family.anchor(y), eta)
         half *= 2
         if self.kind != "binomial":
-            return Terms(half, y - mean, family.variance(mean))
+            return RowTerms(half, y - mean, family.variance(mean))
         # One less the mean would lose the small chances of failure.
         failure = family.mean(-eta)
-        return Terms(half, y * failure - (1 - y) * mean, mean * failure)
+        return RowTerms(half, y * failure - (1 - y) * mean, mean * failure)
 
-    def _binomial(self, y: Vector, eta: Vector) -> Terms:
+    def _binomial(self, y: Vector, eta: Vector) -> RowTerms:
         success, failure, slope = self.link.logs(eta)
         half = -y * success - (1 - y) * failure - FAMILIES["binomial"].anchor(y)
         up, down = np.exp(slope - success), np.exp(slope - failure)
-        return Terms(2 * half, y * up - (1 - y) * down, up * down)
+        return RowTerms(2 * half, y * up - (1 - y) * down, up * down)
 
-    def _general(self, y: Vector, eta: Vector) -> Terms:
+    def _general(self, y: Vector, eta: Vector) -> RowTerms:
         mean, slope = self.link.mean(eta), self.link.slope(eta)
         if self.is_discrete and self.link_name == "log":
             mean = slope = np.maximum(mean, TINY)
         gap = y - mean
         if self.kind == "gaussian":
-            return Terms(gap**2, gap * slope, slope**2)
+            return RowTerms(gap**2, gap * slope, slope**2)
         mean = np.where(mean > 0, mean, np.nan)
         if self.kind == "inverse_gaussian":
             half = (gap / mean) ** 2 / y / 2
@@ -198,7 +198,7 @@ class Likelihood:
             theta = 1 / self.alpha
             half = special.xlogy(y, y / mean) - (y + theta) * np.log1p(gap / (mean + theta))
         gain = slope / self.variance(mean)
-        return Terms(2 * half, gap * gain, slope * gain)
+        return RowTerms(2 * half, gap * gain, slope * gain)
 
     def saturated(self, y: Vector, size: Vector) -> Vector:
         """Return the log-likelihood of rows whose means are their responses.

@@ -32,7 +32,7 @@ _MOST_HALVINGS = 40
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class GLMProblem:
     """The rows, and what is to be maximised on them.
 
     `metric` is the triangle of the working columns at weights that sum to 1, `weight` the sum of
@@ -158,7 +158,7 @@ def _jeffreys(rows: _Rows, root: Matrix, block: Block) -> _Sums:
 
 
 def evaluate(
-    problem: Problem,
+    problem: GLMProblem,
     coefficients: Vector,
     before: Point | None = None,
     *,
@@ -194,7 +194,7 @@ def evaluate(
     return None
 
 
-def _penalised(problem: Problem, rows: _Rows, point: Point) -> Point | None:
+def _penalised(problem: GLMProblem, rows: _Rows, point: Point) -> Point | None:
     more = problem.read(partial(_jeffreys, rows, point.root), _Sums.merge)
     inner = cholesky(np.eye(len(point.r)) + more.gram)
     if inner is None:
@@ -211,7 +211,7 @@ def _condition(r: Matrix) -> float:
     return float(column_norms((column_norms(r)[:, None] * invert(r)).T).max(initial=1))
 
 
-def first_point(problem: Problem, origin: Vector, free: Matrix | None = None) -> Point | None:
+def first_point(problem: GLMProblem, origin: Vector, free: Matrix | None = None) -> Point | None:
     """Return a possible point near the responses, that differs from `origin` along `free`."""
     cold = evaluate(problem, origin, cold=True)
     if cold is None:
@@ -229,7 +229,7 @@ def first_point(problem: Problem, origin: Vector, free: Matrix | None = None) ->
 
 
 def maximise(
-    problem: Problem, point: Point, free: Matrix | None = None, *, until_settled: bool = False
+    problem: GLMProblem, point: Point, free: Matrix | None = None, *, until_settled: bool = False
 ) -> Point:
     """Climb from `point`, along the columns of `free` if they are given.
 
@@ -260,7 +260,7 @@ def maximise(
     return replace(point, steps=problem.max_steps)
 
 
-def is_settled(problem: Problem, point: Point) -> bool:
+def is_settled(problem: GLMProblem, point: Point) -> bool:
     """Tell whether the deviance of what `maximise` returned is its least."""
     return point.converged or point.steps < problem.max_steps
 
@@ -274,7 +274,7 @@ def _suspects(rows: _Rows, least: float, block: Block) -> tuple[Matrix, Vector]:
     return z, rows.law.sides(y) * is_near
 
 
-def estimate(problem: Problem, point: Point) -> tuple[Problem, Point]:
+def estimate(problem: GLMProblem, point: Point) -> tuple[GLMProblem, Point]:
     """Return the maximum, and the problem without any rows that it predicts perfectly."""
     law, basis = problem.law, problem.basis
     can_separate = bool(law.sides(np.zeros(1))[0]) and not problem.firth
@@ -320,7 +320,7 @@ def _trigamma_gap(x: Vector | float) -> Vector:
     return np.where(x < 300, special.zeta(2, x) - 1 / x, series)
 
 
-def estimate_alpha(problem: Problem, point: Point) -> tuple[Problem, Point, float]:
+def estimate_alpha(problem: GLMProblem, point: Point) -> tuple[GLMProblem, Point, float]:
     """From a Poisson fit, estimate the negative binomial's alpha too, with its standard error.
 
     The two sets of parameters are orthogonal, so taking them in turn converges quickly.

@@ -1,6 +1,7 @@
 """The formula functions, for ``import linstat.formula.api as smf``."""
 
+from linstat.models.glm.model import glm, logit, negativebinomial, poisson, probit
 from linstat.models.gls import gls
 from linstat.models.ols import ols, wls
 
-__all__ = ["gls", "ols", "wls"]
+__all__ = ["glm", "gls", "logit", "negativebinomial", "ols", "poisson", "probit", "wls"]

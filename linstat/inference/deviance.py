@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import special
 
 from linstat.arguments import check_probability
-from linstat.core.newton import evaluate, first_point, is_settled, maximise
+from linstat.core.newton import GLMProblem, evaluate, first_point, is_settled, maximise
 from linstat.core.solution import Solution
 from linstat.core.types import Matrix, Vector
 from linstat.data.design import Design
@@ -33,7 +33,7 @@ _MOST_DOUBLINGS = 12
 class Surface:
     """The deviance of a `problem`, whose `least` is at the coefficients of `rule`."""
 
-    problem: Problem
+    problem: GLMProblem
     plain: Solution
     rule: MeanRule
     least: float

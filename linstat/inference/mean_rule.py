@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from linstat.core.block import Block
-from linstat.core.likelihood import TINY, Likelihood
+from linstat.core.likelihood import TINY, Likelihood, RowTerms
 from linstat.core.scramble import scrambled
 from linstat.core.separation import Separation
 from linstat.core.types import Vector
@@ -63,11 +63,11 @@ class MeanRule(WorkingRule):
         y = own + score / information
         return replace(block, y=y, weights=None, offset=None, extras=extras, correlation=precisions)
 
-    def terms(self, y: Vector, eta: Vector) -> Terms:
+    def terms(self, y: Vector, eta: Vector) -> RowTerms:
         """Return the terms of the likelihood, which vanish in a row that is predicted perfectly."""
         finite = np.isfinite(eta)
         deviance, score, information = (np.where(finite, t, 0.0) for t in self.law.terms(y, eta))
-        return Terms(np.maximum(deviance, 0.0), score, np.maximum(information, TINY))
+        return RowTerms(np.maximum(deviance, 0.0), score, np.maximum(information, TINY))
 
     def residuals_of(self, kind: str, block: Block) -> Vector:
         """Return residuals of one of the kinds in `RESIDUALS`, not divided by the dispersion."""

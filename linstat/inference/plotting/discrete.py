@@ -37,7 +37,7 @@ def _columns(rule: MeanRule, scale: float, has_law: bool, block: Block) -> dict[
 
 
 def calibration(sample: Sample, rule: MeanRule, bins: int) -> pd.DataFrame:
-    """Return each bin's mean ``fitted`` chance, its ``observed`` share and that share's interval."""
+    """Return each bin's mean ``fitted`` chance, and its ``observed`` share with an interval."""
     require_rows(sample)
     cells = sample.reduce_blocks(partial(_by_chance, rule), np.add)
     middles = (np.cumsum(cells[0]) - cells[0] / 2) / cells[0].sum()

@@ -10,9 +10,17 @@ import numpy as np
 from linstat.core.block import Block
 from linstat.core.factor import Factor
 from linstat.core.likelihood import Likelihood
-from linstat.core.newton import Point, estimate, estimate_alpha, evaluate, first_point, maximise
+from linstat.core.newton import (
+    GLMProblem,
+    Point,
+    estimate,
+    estimate_alpha,
+    evaluate,
+    first_point,
+    maximise,
+)
 from linstat.core.scramble import scrambled
-from linstat.core.solution import Solution
+from linstat.core.solution import Solution, solve
 from linstat.core.triangular import column_norms
 from linstat.core.types import EPS, Vector
 from linstat.data.frames import listing, plural
@@ -35,14 +43,16 @@ def plain_solution(sample: Sample) -> Solution:
     return solve(first, sample.design.intercept)
 
 
-def pose(sample: Sample, law: Likelihood, plain: Solution, totals: ResponseTotals) -> Problem:
+def pose(sample: Sample, law: Likelihood, plain: Solution, totals: ResponseTotals) -> GLMProblem:
     """Return the problem of maximising the likelihood of a sample."""
     metric = plain.r / np.sqrt(sample.factor().weight)
     read = sample.reduce_blocks
-    return Problem(read, law, plain.basis, metric, sample.nobs, totals.weight, totals.mean)
+    return GLMProblem(read, law, plain.basis, metric, sample.nobs, totals.weight, totals.mean)
 
 
-def climb(sample: Sample, problem: Problem, start: Vector | None) -> tuple[Problem, Point, float]:
+def climb(
+    sample: Sample, problem: GLMProblem, start: Vector | None
+) -> tuple[GLMProblem, Point, float]:
     """Return the maximum with its expected information, and the error of an estimated alpha."""
     start = _pilot(sample, problem) if start is None else start
     point = None if start is None else evaluate(problem, start)
@@ -63,7 +73,7 @@ def climb(sample: Sample, problem: Problem, start: Vector | None) -> tuple[Probl
     return problem, point, error
 
 
-def _pilot(sample: Sample, problem: Problem) -> Vector | None:
+def _pilot(sample: Sample, problem: GLMProblem) -> Vector | None:
     step = sample.nobs // max(_PILOT_ROWS, 200 * problem.basis.rank)
     if step < 4 or not isinstance(sample, MemorySample):
         return None
@@ -79,7 +89,7 @@ def _pilot(sample: Sample, problem: Problem) -> Vector | None:
     return point.coefficients if point and point.converged else None
 
 
-def mean_rule(problem: Problem, point: Point, count: float, scale: float | None) -> MeanRule:
+def mean_rule(problem: GLMProblem, point: Point, count: float, scale: float | None) -> MeanRule:
     """Return the fit at a point, for `count` observations. `scale` is the dispersion, if known."""
     basis, separation, r = problem.basis, problem.separation, point.r
     explained = (r @ point.coefficients)[basis.constant :]
@@ -132,7 +142,7 @@ def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point) -> list[str]:
     return messages
 
 
-def null_deviance(sample: Sample, problem: Problem) -> tuple[Likelihood, float]:
+def null_deviance(sample: Sample, problem: GLMProblem) -> tuple[Likelihood, float]:
     """Return the law and the deviance of the fit of a constant alone; of nothing, without one."""
     basis, law = problem.basis, problem.law
     if not basis.constant:

@@ -13,6 +13,7 @@ from linstat.core.solution import Solution
 from linstat.core.types import Vector
 from linstat.data.partitions import prepare
 from linstat.data.sample import Sample
+from linstat.derived import derived
 from linstat.exceptions import ArgumentError, warn
 from linstat.inference.distributions import by_labels
 from linstat.models.base import FromFormula, Model, Scope, build
@@ -30,7 +31,7 @@ from linstat.models.glm.response import (
     formula_features,
     read_family,
 )
-from linstat.models.glm.results import GLMResults
+from linstat.models.glm.results import GLMOutcome, GLMResults
 from linstat.models.normal import data_options
 from linstat.stored import stored
 
@@ -245,7 +246,7 @@ class GLM(Model):
         covariance = glm_covariance(
             sample, rule, point.converged, cov_type, cov_kwds, use_t, cluster
         )
-        outcome = Outcome(
+        outcome = GLMOutcome(
             point.deviance,
             point.objective,
             point.converged,

@@ -1,7 +1,7 @@
 """The results of generalised linear models."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,11 @@ from scipy import special
 from linstat.arguments import check_choice, check_count, check_probability, seed_of
 from linstat.core.block import Block
 from linstat.core.likelihood import Likelihood
+from linstat.core.newton import GLMProblem
 from linstat.core.solution import Solution
 from linstat.core.types import Matrix
-from linstat.data.new_data import Wanted
+from linstat.data.new_data import Wanted, map_new
+from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.inference.anova import check_type, source, term_sources
 from linstat.inference.comparison import LRComparison, removed_directions, successive
@@ -28,7 +30,7 @@ from linstat.inference.deviance import (
 )
 from linstat.inference.estimates import Covariance, Estimates
 from linstat.inference.mean_rule import MeanRule
-from linstat.inference.plotting.discrete import frequencies, glm_residual_rows
+from linstat.inference.plotting.discrete import calibration, frequencies, glm_residual_rows
 from linstat.inference.plotting.effects import Effect
 from linstat.inference.plotting.residuals import ResidualRows
 from linstat.inference.prediction import MeanPrediction, predict_means
@@ -36,7 +38,7 @@ from linstat.models.base import family_name
 from linstat.models.glm.fitting import glm_covariance, log_likelihood, null_deviance, pose
 from linstat.models.glm.response import ResponseTotals
 from linstat.models.linear import LinearResults, moments_of
-from linstat.report.summary import Facts
+from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary
 from linstat.stored import stored
 
@@ -50,7 +52,7 @@ _EXCESS_SCORE, _EXCESS_RATIO = 3.09, 1.1
 
 @stored("glm_outcome")
 @dataclass(frozen=True)
-class Outcome:
+class GLMOutcome:
     """How the search ended. `objective` is the deviance less any penalty of Firth's.
 
     `alpha_se` is None unless the negative binomial's alpha was estimated. A fit that `is_ported`
@@ -78,7 +80,7 @@ class GLMResults(LinearResults):
     _rule: MeanRule
     _plain: Solution
     _totals: ResponseTotals
-    _outcome: Outcome
+    _outcome: GLMOutcome
 
     _hat_is_symmetric = True
 
@@ -165,7 +167,8 @@ class GLMResults(LinearResults):
     def pseudo_rsquared(self, kind: str = "cs") -> float:
         """Return Cox and Snell's ("cs") or McFadden's ("mcf") measure, or the "deviance" explained.
 
-        They are ``1 - exp(2 (llnull - llf) / n)``, `prsquared` and ``1 - deviance / null_deviance``.
+        They are ``1 - exp(2 (llnull - llf) / n)``, `prsquared` and
+        ``1 - deviance / null_deviance``.
         """
         kind = check_choice("kind", kind, ("cs", "cox", "mcf", "mcfadden", "deviance"))
         if kind == "deviance":
@@ -270,8 +273,8 @@ class GLMResults(LinearResults):
             return super().conf_int(alpha)
         if self._covariance.meat is not None:
             raise ArgumentError(
-                f"A profile interval trusts the likelihood, and so would ignore the {self.cov_type} "
-                "covariance. Use the Wald interval, or fit with the classical covariance."
+                "A profile interval trusts the likelihood, and so would ignore the "
+                f"{self.cov_type} covariance. Use the Wald interval, or the classical covariance."
             )
         ends = profile_intervals(self._surface(), self._design, self.scale, alpha)
         return pd.DataFrame(ends, self._design.index.view()) if self._design.labelled else ends
@@ -318,8 +321,8 @@ class GLMResults(LinearResults):
         df = len(self._removed(restricted))
         if {self.cov_type, restricted.cov_type} != {"nonrobust"}:
             warn(
-                "The likelihood-ratio test ignores cov_type, and holds only if the classical errors "
-                "do. anova_lm(restricted, full) uses the robust covariance."
+                "The likelihood-ratio test ignores cov_type, and holds only if the classical "
+                "errors do. anova_lm(restricted, full) uses the robust covariance."
             )
         tests_alpha = self._law.family != restricted._law.family
         if not df + tests_alpha:
@@ -428,7 +431,7 @@ class GLMResults(LinearResults):
         return self._solution.rank + counts_scale + (self._outcome.alpha_se is not None)
 
     @property
-    def _problem(self) -> Problem:
+    def _problem(self) -> GLMProblem:
         return pose(self._sample, self._law, self._plain, self._totals)
 
     @derived
