@@ -1,4 +1,4 @@
-# Writes glm.json: run `Rscript glm.R` in this folder.
+# Writes glm.json: run `Rscript tests/reference/glm.R` from the project's root.
 suppressMessages({library(MASS); library(car); library(sandwich); library(brglm2)})
 set.seed(1)
 n <- 80
@@ -33,7 +33,7 @@ cases <- list(
   quasibinomial = list("cbind(hits, trials - hits) ~ x + g", "quasibinomial", "logit"),
   gamma = list("size ~ x + g + z", "gamma", "inverse"),
   gamma_log = list("size ~ x * g", "gamma", "log"),
-  inverse_gaussian = list("size ~ x + z", "inverse_gaussian", "inverse_squared"),
+  inverse_gaussian = list("I(size + 5) ~ x + z", "inverse_gaussian", "inverse_squared"),
   gaussian = list("size ~ x + g", "gaussian", "identity", "w"),
   gaussian_log = list("size ~ x + g", "gaussian", "log"),
   negative_binomial = list("clumped ~ x + g + z + offset(log(t))", "negative_binomial", "log"))
@@ -51,8 +51,8 @@ profile_ends <- function(fit, name) {
                      offset = base + b * x[, name], family = fit$family, control = tight)
     (refit$deviance - fit$deviance) / summary(fit)$dispersion - qchisq(0.95, 1)
   }
-  rough <- suppressMessages(confint(fit, name))
-  sapply(rough, function(b) uniroot(rise, b + c(-1, 1) * diff(rough) / 50, tol = 1e-13)$root)
+  rough <- confint.default(fit, name)
+  sapply(rough, function(b) uniroot(rise, b + c(-1, 1) * diff(c(rough)) / 50, tol = 1e-13, extendInt = "yes")$root)
 }
 
 described <- lapply(cases, function(case) {
@@ -85,8 +85,8 @@ described <- lapply(cases, function(case) {
        HC0 = errors(vcovHC(fit, "HC0")), HC1 = errors(vcovHC(fit, "HC1")),
        HC3 = errors(vcovHC(fit, "HC3")), cluster = errors(vcovCL(fit, d$firm, type = "HC1")),
        profile = profile_ends(fit, "x"),
-       anova1 = if (case[[3]] != "log" || case[[2]] != "binomial") anova(plain)$Deviance[-1],
-       anova2 = if (case[[3]] != "log" || case[[2]] != "binomial") Anova(fit, 2)[[1]])
+       anova1 = if (is.null(arguments$start)) anova(plain)$Deviance[-1],
+       anova2 = if (is.null(arguments$start)) Anova(fit, 2)[[1]])
 })
 
 sums <- glm(flag ~ x * g + z, binomial, d, control = tight, contrasts = list(g = "contr.sum"))
@@ -98,4 +98,4 @@ jsonlite::write_json(list(
   data = as.list(d), cases = described, anova3 = Anova(sums, 3)[[1]],
   firth = list(logit = firth(split ~ x + g, binomial()), probit = firth(split ~ x + g, binomial("probit")),
                poisson = firth(split ~ x + g, poisson()))),
-  "glm.json", digits = 13, auto_unbox = TRUE, null = "null")
+  "tests/reference/glm.json", digits = 13, auto_unbox = TRUE, null = "null")

@@ -11,7 +11,7 @@ from linstat.arguments import check_choice, check_count, check_positive
 from linstat.core.likelihood import Likelihood
 from linstat.core.solution import Solution
 from linstat.core.types import Vector
-from linstat.data.partitions import prepare
+from linstat.data import prepare
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, warn
