@@ -18,7 +18,7 @@ from linstat.exceptions import (
 from linstat.storage import moved as _moved
 
 if _typing.TYPE_CHECKING:
-    from linstat import datasets
+    from linstat import datasets, preprocess
     from linstat.data.constant import add_constant
     from linstat.loading import load
     from linstat.models.bayes import Bayes, bayes
@@ -103,6 +103,7 @@ __all__ = [
     "pls",
     "poisson",
     "ppca",
+    "preprocess",
     "probit",
     "ridge",
     "summary_col",
@@ -143,8 +144,8 @@ _HOMES = {
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "datasets":
-            return _importlib.import_module("linstat.datasets")
+        if name in ("datasets", "preprocess"):
+            return _importlib.import_module(f"linstat.{name}")
         for home, names in _HOMES.items():
             if name in names:
                 globals()[name] = getattr(_importlib.import_module(f"linstat.{home}"), name)

@@ -1,9 +1,9 @@
 """Checks of the argument values that many calls share."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -38,11 +38,26 @@ def check_positive(name: str, value: Any, *, or_zero: bool = False) -> float:
     return float(value)
 
 
-def check_count(name: str, value: Any, minimum: int = 1) -> int:
+def check_count(name: str, value: object, minimum: int = 1) -> int:
     """Return `value` if it is a whole number of at least `minimum`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ArgumentError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
     return int(value)
+
+
+def check_each(name: str, setting: object, check: Callable[[str, Any], T]) -> list[T]:
+    """Return the distinct values of a setting that is one value, or a list to choose among."""
+    is_list = (
+        isinstance(setting, Iterable)
+        and not isinstance(setting, str)
+        and getattr(setting, "ndim", 1)
+    )
+    values = [
+        check(name, value) for value in (cast(Iterable[object], setting) if is_list else [setting])
+    ]
+    if not values:
+        raise ArgumentError(f"{name} is an empty list. Give one value, or several to choose among.")
+    return list(dict.fromkeys(values))
 
 
 def random_generator(random_state: Any) -> np.random.Generator:

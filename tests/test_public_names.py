@@ -14,7 +14,7 @@ from tests.storage.fits import MAKERS, fit_of
 SNAPSHOT = Path(__file__).with_name("public_names.txt")
 REFERENCE = Path(__file__).parents[1] / "docs" / "reference.rst"
 MODULES = [linstat, linstat.datasets, linstat.api, linstat.api.formula]
-MODULES += [linstat.api.stats, linstat.api.graphics]
+MODULES += [linstat.preprocess, linstat.api.stats, linstat.api.graphics]
 
 
 def exported():

@@ -87,6 +87,13 @@ class Factor:
         r = _stack(heavy.r, light.about(heavy.shift), triangular=True)
         return Factor(with_positive_diagonal(r), heavy.shift, self.nobs + other.nobs)
 
+    def each_response(self, predictors: int) -> list["Factor"]:
+        """Return a factor for each column past the `predictors`. They are not to be merged."""
+        if len(self.shift) == predictors + 1:
+            return [self]
+        picks = [np.r_[:predictors, at] for at in range(predictors, len(self.shift))]
+        return [Factor(self.r[:, np.r_[0, at + 1]], self.shift[at], self.nobs) for at in picks]
+
     def select(self, columns: Indices | list[int]) -> "Factor":
         """Return the factor of the given columns of ``[X y]``, in that order."""
         chosen = np.asarray(columns, dtype=np.intp)

@@ -27,13 +27,13 @@ def reflect(block: Block) -> Factor:
     With more columns than rows a triangle is no shorter than the data, so one Householder
     reflection does in place of a QR. `centred` is not triangular: never merge the result.
     """
-    count, width = block.x.shape
+    (count, width), y = block.x.shape, block.y.reshape(len(block), -1)
     weights = np.ones(count) if block.weights is None else block.weights
     total = weights.sum()
-    r = np.empty((count, width + 2), order="F")
-    origin = np.append(block.x[0], block.y[0])
-    np.subtract(block.x, origin[:-1], out=r[:, 1:-1])
-    r[:, 0], r[:, -1] = 0.0, block.y - origin[-1]
+    r = np.empty((count, 1 + width + y.shape[1]), order="F")
+    origin = np.append(block.x[0], y[0])
+    np.subtract(block.x, origin[:width], out=r[:, 1 : 1 + width])
+    r[:, 0], r[:, 1 + width :] = 0.0, y - origin[width:]
     mean = blas.dgemv(1 / total, r, weights, trans=1)
     r -= mean / (1 + np.sqrt(weights[0] / total))
     if block.weights is not None:
@@ -81,14 +81,18 @@ class FoldFactors:
 
 
 def held_out_squares(train: Factor, test: Factor, slopes: Matrix, intercept: bool) -> Vector:
-    """Return the weighted sum of squared errors on `test` of each row of `slopes`."""
+    """Return the weighted sum of squared errors on `test` by response and candidate.
+
+    `slopes` has shape (responses, candidates, predictors), or for one response two axes.
+    """
     if intercept:
         r = test.about(train.shift)
         r[0] -= r[0, 0] * train.r[0] / train.r[0, 0]
     else:
         r = test.about(np.zeros_like(test.shift))
-    errors = slopes @ r[:, 1:-1].T - r[:, -1]
-    return np.asarray(np.einsum("ij,ij->i", errors, errors))
+    x, y = np.split(r[:, 1:].T, [slopes.shape[-1]])
+    errors = (slopes.reshape(-1, len(x)) @ x).reshape(len(y), -1, len(r)) - y[:, None]
+    return np.asarray(np.einsum("kij,kij->ki", errors, errors))
 
 
 def _all_but_one(

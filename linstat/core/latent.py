@@ -3,7 +3,7 @@
 The kernels share one signature, `(x, y, count, noise) -> Components`. `x` and `y` are centred
 rows, or any shorter matrix with the same cross-products; `noise` is each column's rounding error.
 They give `count` components, or as many as the rank allows. A kernel only chooses directions:
-`regress_on` does the rest.
+`regress_on` does the rest. `y` may have a column for each of several responses.
 
 PLS follows Bjorck and Indahl (2017), "Fast and stable partial least squares modelling".
 """
@@ -26,30 +26,30 @@ class Components:
 
     weights: Matrix  # (p, k), columns of unit length
     loadings: Matrix  # (p, k)
-    slopes: Vector  # (k,)
+    slopes: Vector  # (k,), or (responses, k)
     norms: Vector  # (k,), of the columns of T
 
     @property
     def count(self) -> int:
         """The number of components."""
-        return len(self.slopes)
+        return len(self.norms)
 
     def path(self) -> Matrix:
-        """Return the coefficients of x, shape (p, k), with 1, ..., k components."""
-        return np.cumsum(self.weights * self.slopes, axis=1)
+        """Return the coefficients of x with 1, ..., k components: (p, k) for each response."""
+        return np.cumsum(self.weights * self.slopes[..., None, :], axis=-1)
 
     def first(self, count: int) -> "Components":
         """Return the fit with the first `count` components."""
         return Components(
             self.weights[:, :count],
             self.loadings[:, :count],
-            self.slopes[:count],
+            self.slopes[..., :count],
             self.norms[:count],
         )
 
     def importance(self) -> Vector:
         """Return each variable's importance in projection (VIP); the mean square is 1."""
-        explained = (self.slopes * self.norms) ** 2
+        explained = np.sum(np.atleast_2d(self.slopes * self.norms) ** 2, axis=0)
         if not explained.any():
             return np.full(len(self.weights), np.nan)
         # Wold defines it on the orthonormal weights of the deflated predictors.
@@ -82,7 +82,7 @@ def regress_on(x: Matrix, y: Vector, directions: Matrix) -> Components:
     norms = 1 / column_norms(weights)
     loadings = x.T @ unit_scores / norms
     signs = fixed_signs(loadings)
-    slopes = y @ unit_scores / norms
+    slopes = y.T @ unit_scores / norms
     return Components(weights * (norms * signs), loadings * signs, slopes * signs, norms)
 
 
@@ -90,17 +90,23 @@ def singular_coordinates(x: Matrix, y: Vector, noise: Vector) -> tuple[Vector, M
     """Return d, V and U'y of x = U diag(d) V', without the axes that are rounding noise."""
     axes = principal_axes(x, min(x.shape), noise)
     rank = len(axes.values)
-    return axes.values, axes.vectors, triangle(np.column_stack([x @ axes.vectors, y]))[:rank, -1]
+    rotated = triangle(np.column_stack([x @ axes.vectors, y]))[:rank, rank:]
+    return axes.values, axes.vectors, rotated.reshape(rank, *y.shape[1:])
 
 
 def krylov_basis(x: Matrix, y: Vector, count: int) -> Matrix:
     """Return orthonormal columns that span x'y, (x'x)x'y, ... in turn; `x` has full column rank.
 
-    This is Golub and Kahan's bidiagonalisation, with both bases kept orthogonal.
+    This is Golub and Kahan's bidiagonalisation, with both bases kept orthogonal. For several
+    responses each direction is the leading left singular vector of x'y, once the earlier scores are
+    taken out of y.
     """
     directions, scores = np.empty((count, x.shape[1])), np.empty((count, x.shape[0]))
     score = y
     for k in range(count):
+        if y.ndim == 2:
+            y = y - scores[:k].T @ (scores[:k] @ y)
+            score = y @ np.linalg.svd(y.T @ x, full_matrices=False)[0][:, 0]
         directions[k] = _next_unit_vector(score @ x, directions[:k])
         score = scores[k] = _next_unit_vector(x @ directions[k], scores[:k])
     return directions.T

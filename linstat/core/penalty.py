@@ -1,5 +1,6 @@
 """The centred and scaled least-squares problem to which a penalty is added."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from linstat.core.factor import Factor
 from linstat.core.rank import rounding_noise
 from linstat.core.rule import LinearRule
+from linstat.core.solution import solve
 from linstat.core.triangular import column_norms
 from linstat.core.types import Mask, Matrix, Vector
 from linstat.stored import stored
@@ -45,10 +47,10 @@ class Centring:
         short = Centring(self.shift[columns], self.rest[columns], True)
         return np.column_stack([[short.rule(row).params()[0] for row in slopes[:, used]], slopes])
 
-    def rule(self, slopes: Vector) -> LinearRule:
-        """Return the rule with these slopes that passes through the means."""
+    def rule(self, slopes: Matrix) -> LinearRule:
+        """Return the rule with these slopes, or columns of them, that passes through the means."""
         level = self.shift[-1] + (self.rest[-1] - self.rest[:-1] @ slopes)
-        return LinearRule(self.shift[:-1], float(level), slopes, self.intercept)
+        return LinearRule(self.shift[:-1], level, slopes, self.intercept)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,3 +120,20 @@ def with_constant(factor: Factor) -> Factor:
 def rule_with_constant(coef: Vector) -> LinearRule:
     """Return the rule for coefficients of the columns of `with_constant`."""
     return LinearRule(np.zeros(len(coef) - 1), float(coef[0]), coef[1:], True)
+
+
+def centred_total(factor: Factor, terms: Iterable[slice]) -> float | None:
+    """Return the response's centred squares, if the predictors stand in for an intercept.
+
+    The weights are scaled to sum to the rows. Columns as many as the rows span anything, so of
+    those only one of the `terms` that adds up to a constant counts, as a factor's dummies do.
+    """
+    width = len(factor.shift) - 1
+    if factor.nobs > width:
+        spans = bool(solve(factor.select(np.arange(width + 1)), False).basis.constant)
+    else:
+        totals = ((factor.centred[:, at].sum(axis=1), factor.mean[at].sum()) for at in terms)
+        spans = any(np.linalg.norm(c) < 1e-12 * abs(m) * factor.r[0, 0] for c, m in totals)
+    return (
+        float(np.sum(factor.centred[:, -1] ** 2)) * factor.nobs / factor.weight if spans else None
+    )

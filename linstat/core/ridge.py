@@ -1,5 +1,6 @@
 """Ridge regression, ||y - Xb||^2 + lam ||b||^2, at every penalty from one SVD."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,19 +27,27 @@ class Spectrum:
     @classmethod
     def of(cls, x: Matrix, y: Vector) -> "Spectrum":
         """Decompose `x`, which may be any matrix with the cross-products of the data."""
+        return cls.each(x, [y])[0]
+
+    @classmethod
+    def each(cls, x: Matrix, responses: Sequence[Vector]) -> list["Spectrum"]:
+        """Decompose `x` once, for several responses."""
         norms = np.linalg.norm(x, axis=0)
         used = np.flatnonzero(norms)
         if not len(used):
-            return cls(np.empty(0), np.empty((len(norms), 0)), np.empty(0), float(y @ y))
+            nothing = np.empty(0), np.empty((len(norms), 0)), np.empty(0)
+            return [cls(*nothing, float(y @ y)) for y in responses]
         with serial_scipy(x.size):
             u, values, v = _svd(x[:, used], norms[used].max() > _GRADED * norms[used].min())
         noise = 8 * EPS * max(x.shape) * np.linalg.norm(norms[used, None] * v, axis=0)
         real = values > noise
         directions = np.zeros((len(norms), real.sum()))
         directions[used] = v[:, real]
-        response = y @ u[:, real]
-        left = y - u[:, real] @ response
-        return cls(values[real], directions, response, float(left @ left))
+        u, spectra = u[:, real], []
+        for y in responses:
+            left = y - u @ (response := y @ u)
+            spectra.append(cls(values[real], directions, response, float(left @ left)))
+        return spectra
 
     @property
     def determined(self) -> Mask:

@@ -27,15 +27,18 @@ class Rule(Protocol):
 @stored("linear_rule")
 @dataclass(frozen=True, eq=False)
 class LinearRule:
-    """``level + (x - centre) @ slopes``. Without an intercept, `level` and `centre` are zero."""
+    """``level + (x - centre) @ slopes``. Without an intercept, `level` and `centre` are zero.
+
+    With a level and a column of slopes for each, `fitted` gives several predictions at once.
+    """
 
     centre: Vector
-    level: float
+    level: float | Vector
     slopes: Vector
     intercept: bool
 
     def _deviation(self, block: Block) -> Vector:
-        used = np.flatnonzero(self.slopes)
+        used = np.flatnonzero(np.atleast_2d(self.slopes.T).any(axis=0))
         if 2 * len(used) < len(self.slopes):
             return np.asarray((block.x[:, used] - self.centre[used]) @ self.slopes[used])
         return np.asarray((block.x - self.centre) @ self.slopes)
@@ -52,4 +55,6 @@ class LinearRule:
         """Return a coefficient for each column of the design."""
         if not self.intercept:
             return self.slopes
-        return np.concatenate([[exact_dot(-self.centre, self.slopes, self.level)], self.slopes])
+        return np.concatenate(
+            [[exact_dot(-self.centre, self.slopes, float(self.level))], self.slopes]
+        )

@@ -5,7 +5,8 @@ columns and are kept whole; the others are singular vectors of what those leave 
 columns, and are shrunk. With shares s, the hat matrix is 11'/n + U diag(s) U'.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,28 +35,38 @@ class Smoother:
     mean_weight: float
 
     @classmethod
-    def of(cls, problem: Problem) -> "Smoother":
-        """Decompose `problem`."""
+    def each(cls, problems: Sequence[Problem]) -> list["Smoother"]:
+        """Decompose the predictors once, for `problems` that differ only in their response."""
+        problem = problems[0]
         penalised = np.flatnonzero(problem.factors)
         roots = np.sqrt(problem.factors[penalised])
         controls = Controls(problem.x, problem.factors == 0)
         columns = problem.x[:, penalised] / roots
-        spectrum = Spectrum.of(controls.residual(columns), controls.residual(problem.y))
-        free = len(controls.kept)
+        responses = [controls.residual(each.y) for each in problems]
+        spectra = Spectrum.each(controls.residual(columns), responses)
+        spectrum, free = spectra[0], len(controls.kept)
         shrunk = spectrum.directions / spectrum.values
         basis = np.zeros((len(problem.scale), free + len(spectrum.values)))
         basis[penalised, free:] = shrunk / roots[:, None]
         if free:
             basis[controls.kept] = controls.solve(np.hstack([controls.q, -columns @ shrunk]))
-        response = np.append(problem.y @ controls.q, spectrum.response)
         basis /= problem.scale[:, None]
         loadings = np.zeros(basis.shape[::-1])
         loadings[:free] = controls.q.T @ problem.x
         loadings[free:, penalised] = (spectrum.directions * spectrum.values).T * roots
         loadings *= problem.scale
-        return cls(
-            problem.centring, basis, response, loadings, spectrum, problem.nobs, problem.mean_weight
-        )
+        size = problem.nobs, problem.mean_weight
+        return [
+            cls(
+                each.centring,
+                basis,
+                np.append(each.y @ controls.q, own.response),
+                loadings,
+                own,
+                *size,
+            )
+            for each, own in zip(problems, spectra, strict=True)
+        ]
 
     @property
     def free(self) -> int:
@@ -120,10 +131,10 @@ class Smoother:
             return np.asarray(slopes)
         return np.append(beta[0] + self.centring.means @ (true - slopes), slopes)
 
-    def left_out_moments(self, lams: Vector, unit: float, block: Block) -> Matrix:
-        """Return the weighted sums of e^2 / unit and of its square, leaving each row out.
+    def left_out_errors(self, lams: Vector, block: Block) -> Matrix:
+        """Return each row's weighted error when it is left out, a column for each penalty.
 
-        They are NaN at a penalty where some row decides a coefficient by itself.
+        It is NaN where the row decides a coefficient by itself.
         """
         weights = self.weights(block)
         u = self.coordinates(block.x)
@@ -139,7 +150,22 @@ class Smoother:
         slack[interpolated] = resid[interpolated] = 0
         slack[room < _ALONE] = np.nan
         with np.errstate(invalid="ignore"):
-            squares = leave_one_out(self.spectrum, lams, shrunk, resid, slack)
-            squares *= squares
-            squares /= unit
-        return np.array([squares.sum(axis=0), (1 / weights) @ np.square(squares, out=squares)])
+            return leave_one_out(self.spectrum, lams, shrunk, resid, slack)
+
+
+def left_out_moments(
+    smoothers: Sequence[Smoother], lams: Vector, unit: float, block: Block
+) -> Matrix:
+    """Return the weighted sums of e^2 / unit and of its square, shape (2, 1 + responses, lams).
+
+    The first of the middle axis is for the mean of the responses' squares; one has no others.
+    """
+    each = []
+    for smoother, y in zip(smoothers, np.atleast_2d(block.y.T), strict=True):
+        errors = smoother.left_out_errors(lams, replace(block, y=y))
+        errors *= errors
+        errors /= unit
+        each.append(errors)
+    each[:0] = [np.mean(each, axis=0)] if len(each) > 1 else []
+    inverse, sums = 1 / smoothers[0].weights(block), [squares.sum(axis=0) for squares in each]
+    return np.array([sums, [inverse @ np.square(squares, out=squares) for squares in each]])

@@ -1,8 +1,8 @@
 """The design: plain data that says how a frame's columns become a model's columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -126,6 +126,7 @@ class Design:
     `formula` is None for arrays and whole tables; `labelled` is False if results should be arrays.
     A response with `response_levels` is 1 at the second of them. `endogenous` has places among
     `predictors`, and `dotted` the frame's columns that are predictors only through ``.``.
+    `preprocessing` has places among `predictors`, and the steps taken along them in each row.
     """
 
     formula: str | None
@@ -140,6 +141,7 @@ class Design:
     parts: tuple[Part, ...] = ()
     endogenous: tuple[int, ...] = ()
     dotted: tuple[str, ...] = ()
+    preprocessing: tuple[Indices, tuple[Callable[[Matrix], Matrix], ...]] | None = None
 
     @property
     def responses(self) -> list[Variable]:
@@ -195,6 +197,14 @@ class Design:
 
     def fill(self, numbers: Matrix, codes: Sequence[Indices]) -> Matrix:
         """Return the predictors for some rows of a table; a view, if they are its numbers."""
+        x = self._coded(numbers, codes)
+        if self.preprocessing is None or not len(x):
+            return x
+        (columns, steps), x = self.preprocessing, np.array(x, order="F")
+        x[:, columns] = reduce(lambda rows, step: step(rows), steps, x[:, columns])
+        return x
+
+    def _coded(self, numbers: Matrix, codes: Sequence[Indices]) -> Matrix:
         runs, others = self._layout
         if not others and len(runs) == 1:
             return numbers[:, runs[0][1]]

@@ -359,4 +359,11 @@ def _untransformed(design: Design) -> Design:
     ]
     kept: Terms = [(n,) for n in range(design.intercept, len(variables))]
     terms, _ = code_terms(variables, kept, design.intercept, {}, len(variables))
-    return replace(design, formula=None, variables=variables, coded_terms=terms, labelled=False)
+    return replace(
+        design,
+        formula=None,
+        variables=variables,
+        coded_terms=terms,
+        labelled=False,
+        preprocessing=None,
+    )

@@ -150,6 +150,10 @@ class LazySample(Sample):
             self, reader=reader, checksum=sums, sizes=None, known_factor=None, milestones=None
         )
 
+    def redesigned(self, design: Design) -> Self:
+        reader = replace(self.reader, design=design)
+        return replace(self, design=design, reader=reader, known_factor=None)
+
     def attach(self, *, allow_missing: bool = False, **values: Any) -> "LazySample":
         carried = {}
         for what, given in values.items():

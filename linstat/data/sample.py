@@ -130,6 +130,12 @@ class Sample:
         """Return a copy that gives the rows left by `step`, whose checksum is `sums`."""
         return copy.copy(self)
 
+    def redesigned(self, design: Design) -> Self:
+        """Return the same rows under a design that reads the same variables."""
+        sample = copy.copy(self)
+        sample.design = design
+        return sample
+
     def attach(self, *, allow_missing: bool = False, **values: Any) -> "Sample":
         """Return a sample whose blocks carry `values` in their `extras`.
 
@@ -182,6 +188,9 @@ class MemorySample(Sample):
         held, kept = step.apply(self.held)
         positions = kept if self.positions is None else self.positions[kept]
         return self._replace(held=held, positions=positions)
+
+    def redesigned(self, design: Design) -> Self:
+        return self._replace(design=design, held=replace(self.held, design=design))
 
     def _replace(self, **changes: Any) -> Self:
         sample = replace(self, **changes)

@@ -37,7 +37,7 @@ class Monitor:
 
     def table(self, sample: Sample, new: Any, alpha: float) -> Any:
         """Return a frame of both scores and their limits, for `new` rows or the fitted ones."""
-        function = partial(_with_limits, self.subspace, self._limits(alpha, new=new is not None))
+        function = partial(_with_limits, self.subspace, self.limits(alpha, new=new is not None))
         if new is None:
             values = sample.per_row(function, _COLUMNS)
         else:
@@ -49,11 +49,12 @@ class Monitor:
         if new is not None:
             table = self.table(sample, new, alpha)
             return table.compute() if is_dask(table) else table
-        limits = self._limits(alpha, new=False)
+        limits = self.limits(alpha, new=False)
         rows, _ = plotted_rows(sample, self.subspace.distances, _COLUMNS[:2])
         return rows.assign(t2_limit=limits[0], q_limit=limits[1])
 
-    def _limits(self, alpha: float, *, new: bool) -> Vector:
+    def limits(self, alpha: float, *, new: bool) -> Vector:
+        """Return the values of T-squared and Q that a share `alpha` of ordinary rows exceed."""
         size = self.subspace.nobs, len(self.subspace.norms), check_probability("alpha", alpha)
         q = np.maximum(q_limit(self.moments, *size, new=new), self.rounding)
         return np.array([t2_limit(*size, new=new), q])

@@ -22,7 +22,7 @@ from linstat.data.formula.lexing import shorten
 from linstat.data.frames import plural
 from linstat.data.new_data import Wanted, map_new, reduce_new
 from linstat.data.sample import Sample
-from linstat.derived import derived, kept
+from linstat.derived import CACHE, derived, kept
 from linstat.exceptions import ArgumentError
 from linstat.inference.evaluation import (
     Errors,
@@ -95,7 +95,7 @@ class Model(archive.Picklable):
     @property
     def endog(self) -> Vector:
         """The response in the rows used."""
-        return self._sample.rows("endog").numbers[:, -1].copy()
+        return self._sample.rows("endog").y.copy()
 
     @property
     def exog_names(self) -> list[Any]:
@@ -104,10 +104,8 @@ class Model(archive.Picklable):
 
     @property
     def endog_names(self) -> str:
-        """The name of the response."""
-        response = self._sample.design.response
-        assert response is not None
-        return response.name
+        """The name of the response, or those of several as in a formula."""
+        return " + ".join(response.name for response in self._sample.design.responses)
 
     def __repr__(self) -> str:
         return f"<{family_name(self)} model of {described(self)}; call .fit()>"
@@ -151,7 +149,7 @@ class RegressionResults(archive.Saveable):
 
     @property
     def rsquared(self) -> float:
-        """``1 - RSS / TSS``, weighted as the fit is, and uncentred if there is no intercept."""
+        """``1 - RSS / TSS``, weighted as the fit is, and uncentred if there is no constant."""
         unexplained, total = self._sums_of_squares
         return 1 - unexplained / total if total else np.nan
 
@@ -182,8 +180,7 @@ class RegressionResults(archive.Saveable):
         """
         if exog is None:
             return self.fittedvalues
-        predictor, wanted = self._predictor(exog), Wanted(unseen=unseen)
-        return map_new(self._design, exog, predictor, transform=transform, wanted=wanted)
+        return self._predict(self._predictor(exog), exog, transform, unseen)
 
     def evaluate(
         self, data: object, endog: object = None, *, path: bool = False, unseen: str = "error"
@@ -320,6 +317,22 @@ class RegressionResults(archive.Saveable):
         """Return the function that predicts blocks of `exog`."""
         return self._rule.fitted
 
+    def _predict(self, predictor: Predictor, exog: object, transform: bool, unseen: str) -> Any:
+        if exog is None:
+            return self._sample.per_row(predictor)
+        return map_new(
+            self._design, exog, predictor, transform=transform, wanted=Wanted(unseen=unseen)
+        )
+
+    @property
+    def _is_centred(self) -> bool:
+        """Whether `rsquared` compares the fit with the mean, and not with zero."""
+        return bool(getattr(self, "k_constant", self._design.intercept))
+
+    @property
+    def _rsquared_fact(self) -> tuple[str, float]:
+        return "R-squared" if self._is_centred else "R-squared (uncentered)", self.rsquared
+
     @property
     def _scoring(self) -> Scoring:
         return Scoring()
@@ -399,6 +412,21 @@ def sample_of(owner: Model | RegressionResults) -> Sample:
     return owner._sample
 
 
+def notes_of(fit: RegressionResults) -> list[str]:
+    """Return what a summary must say about the data and the fitting."""
+    return fit._notes
+
+
+def is_centred(fit: RegressionResults) -> bool:
+    """Tell whether a fit's R-squared is about the mean."""
+    return fit._is_centred
+
+
+def predictor_of(fit: RegressionResults, exog: object) -> Predictor:
+    """Return the function that predicts blocks of `exog`."""
+    return fit._predictor(exog)
+
+
 def family_name(model: Model) -> str:
     """Return what summaries and errors call the model."""
     return model._name or type(model).__name__
@@ -412,3 +440,17 @@ def described(model: Model) -> str:
 
 def _residuals_and_response(rule: Rule, block: Block) -> Factor:
     return factorise_arrays(rule.residuals(block)[:, None], block.y, block.weights)
+
+
+def cv_error_of(fit: RegressionResults) -> float:
+    """Return a fit's cross-validated mean squared error, or NaN."""
+    return fit._cv_error
+
+
+def with_sample(model: Built, sample: Sample) -> Built:
+    """Return the model with its settings, on one of its responses."""
+    if sample is sample_of(model):
+        return model
+    narrowed = object.__new__(type(model))
+    vars(narrowed).update(vars(model), _sample=sample, **{CACHE: {}})
+    return narrowed

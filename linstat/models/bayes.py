@@ -24,7 +24,8 @@ from linstat.inference.distributions import Normal
 from linstat.inference.estimates import Linear
 from linstat.inference.prediction import Prediction, predict_with_intervals
 from linstat.models.base import FromFormula, Model, RegressionResults, Scope, build
-from linstat.models.penalised.shrinkage import check_problem, is_perfect, named
+from linstat.models.penalised.base import check_problem, is_perfect, named
+from linstat.models.tuned import total_about_mean
 from linstat.report.tables import Summary
 from linstat.stored import stored
 from linstat.tuning.folds import short_factor
@@ -142,7 +143,7 @@ class Bayes(Model):
 
     def fit(self) -> "BayesResults":
         """Return the posterior, after choosing by the evidence any variance that was left out."""
-        problem, total, notes = self._problem()
+        problem, (total, about_mean), notes = self._problem()
         spectrum = Spectrum.of(problem.x, problem.y)
         sigma2, prior_sd, warnings = self._variances(problem, spectrum)
         # A constant response leaves sigma2 undefined, and its slopes are zero at any penalty.
@@ -158,7 +159,8 @@ class Bayes(Model):
             _sigma2=sigma2,
             _log_evidence=float(evidence - problem.centring.intercept * np.log(self.nobs) / 2),
             _df_effective=float(spectrum.shrinkage(lams).sum()),
-            _squares=(float(spectrum.rss(lams)[0]), total),
+            _squares=(float(spectrum.rss(lams)[0]), total if about_mean is None else about_mean),
+            _spans_constant=about_mean is not None,
         )
 
     @property
@@ -184,8 +186,8 @@ class Bayes(Model):
         check_choice("penalize_intercept", penalize_intercept, (False, True))
         self._penalize_intercept = bool(penalize_intercept)
 
-    def _problem(self) -> tuple[Problem, float, list[str]]:
-        """Return the columns that have the prior, the total sum of squares, and any warning."""
+    def _problem(self) -> tuple[Problem, tuple[float, float | None], list[str]]:
+        """Return the columns that have the prior, the totals of squares, and any warning."""
         factor, design = short_factor(self._sample), self._sample.design
         ones = np.ones(len(design.predictors))
         problem = Problem.of(factor, ones, intercept=design.intercept, standardize=False)
@@ -194,7 +196,8 @@ class Bayes(Model):
             ones = np.append(1.0, ones)
             problem = Problem.of(with_constant(factor), ones, intercept=False, standardize=False)
         notes = check_problem(problem, centred) + remarks
-        return problem, float(centred @ centred), notes
+        about_mean = total_about_mean(design, factor)
+        return problem, (float(centred @ centred), about_mean), notes
 
     def _column_notes(self, problem: Problem) -> list[str]:
         """Name the columns whose results owe more to their units, or to the prior, than to data."""
@@ -252,6 +255,7 @@ class BayesResults(RegressionResults):
     _log_evidence: float
     _df_effective: float
     _squares: tuple[float, float]
+    _spans_constant: bool
 
     @property
     def prior_sd(self) -> float:
@@ -328,7 +332,7 @@ class BayesResults(RegressionResults):
             ("prior_sd", f"{self.prior_sd:.6g}"),
             ("sigma2", f"{self.sigma2:.6g}"),
             ("Log evidence", self.log_evidence),
-            ("R-squared" if self._design.intercept else "R-squared (uncentered)", self.rsquared),
+            self._rsquared_fact,
         ]
         table = self.coef_table(alpha)
         importance = (table["coef"] / table["se"]).to_numpy()
@@ -341,6 +345,10 @@ class BayesResults(RegressionResults):
     @property
     def _sums_of_squares(self) -> tuple[float, float]:
         return self._squares
+
+    @property
+    def _is_centred(self) -> bool:
+        return self._design.intercept or self._spans_constant
 
     @property
     def _coefficients(self) -> Linear:

@@ -14,14 +14,21 @@ from linstat.data.design import Design, Term
 from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError, warn
 from linstat.inference.terms import columns_of, named_terms
-from linstat.models.base import RegressionResults, family_name, sample_of
+from linstat.models.base import RegressionResults, cv_error_of, family_name, is_centred, sample_of
 from linstat.models.penalised.debiased import DebiasedResults
+from linstat.models.several import SeveralResults
 from linstat.models.wald import WaldResults, estimates_of
 from linstat.report.cells import format_label
 from linstat.report.summary import Format, formatter
 from linstat.report.tables import SideBySide, Summary
 
 _STAR_LEVELS = (0.1, 0.05, 0.01)
+_TEST_SCORES = {
+    "rmse": "Test RMSE",
+    "r2": "Test R-squared",
+    "deviance": "Test deviance",
+    "auc": "Test AUC",
+}
 
 
 def summary_col(
@@ -36,6 +43,10 @@ def summary_col(
     fixed_effects: Sequence[str] | None = None,
     fe_present: str = "Yes",
     fe_absent: str = "",
+    *,
+    include_cv: bool = False,
+    test: object = None,
+    unseen: str = "error",
 ) -> Summary:
     """Return fits side by side: coefficients over their standard errors, R-squared and N.
 
@@ -63,6 +74,12 @@ def summary_col(
         Categorical columns whose coefficients give way to one row of `fe_present` or `fe_absent`.
     fe_present, fe_absent : str
         The words for that row.
+    include_cv : bool
+        Show the cross-validated RMSE of the fits that have one. Give them the same folds.
+    test : frame, optional
+        Held-out rows with the response, on which to show each fit's RMSE and R-squared.
+    unseen : {"error", "nan", "average"}
+        What a row of `test` gets for a level that a fit's rows do not have.
 
     Returns
     -------
@@ -109,6 +126,19 @@ def summary_col(
     }
     if include_r2:
         footer |= _r_squared(columns, number)
+    if include_cv:
+        errors = [cv_error_of(each.fit) if each.predicts else np.nan for each in columns]
+        footer["CV RMSE"] = ["" if np.isnan(mse) else number(mse**0.5) for mse in errors]
+    if test is not None:
+        scores = [
+            each.fit.evaluate(test, unseen=unseen) if each.predicts else {} for each in columns
+        ]
+        for name, label in _TEST_SCORES.items():
+            if any(name in each for each in scores):
+                footer[label] = [number(each[name]) if name in each else "" for each in scores]
+        footer["Test N"] = [
+            str(each.attrs["nobs"]) if isinstance(each, pd.Series) else "" for each in scores
+        ]
     extra, counts = _information(columns, info_dict), [str(each.fit.model.nobs) for each in columns]
     if counts not in [[text.replace(",", "") for text in row] for row in extra.values()]:
         footer["N"] = counts
@@ -131,6 +161,10 @@ class _Column:
     @property
     def design(self) -> Design:
         return sample_of(self.fit.model).design
+
+    @property
+    def predicts(self) -> bool:
+        return isinstance(self.fit, RegressionResults)
 
     def cells(self, name: Any, number: Format, stars: bool) -> tuple[str, str]:
         if (row := self.table.get(name)) is None:
@@ -161,6 +195,8 @@ class _Column:
 def _columns(results: Any, names: list[Any]) -> list[_Column]:
     if isinstance(results, Mapping):
         results, names = list(results.values()), names or list(results)
+    if isinstance(results, SeveralResults):
+        results = [results[name] for name in results.responses]
     fits = list(results) if pd.api.types.is_list_like(results) else [results]
     strays = [
         type(fit).__name__
@@ -272,12 +308,12 @@ def _caveats(column: _Column, shown: list[Any], stars: bool, include_r2: bool) -
     elif not column.has("pvalue"):
         yield f"{family}, whose errors leave out its bias" + "; no tests, so no stars" * stars
     if (kind := getattr(fit, "cov_type", "nonrobust")) != "nonrobust":
-        counts = listing(f"{count:,}" for count in fit.cov_kwds.get("n_groups", ()))
+        counts = listing(f"{count:,}" for count in getattr(fit, "cov_kwds", {}).get("n_groups", ()))
         yield f"{kind} standard errors" + f", {counts} clusters" * bool(counts)
     if arbitrary := [str(name) for name in column.arbitrary if name in shown]:
         yield (
             f"not identified, since the value depends on which aliased column is left out: "
             f"{listing(arbitrary)}"
         )
-    if include_r2 and not getattr(fit, "k_constant", column.design.intercept):
+    if include_r2 and isinstance(fit, RegressionResults) and not is_centred(fit):
         yield "no constant, so R-squared is uncentred"

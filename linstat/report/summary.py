@@ -11,7 +11,7 @@ from linstat.core.types import Vector
 from linstat.exceptions import ArgumentError
 from linstat.report.tables import FramedSummary, Summary, Table, facts_table
 
-_MOST_LISTED = 60
+MOST_LISTED = 60
 
 Facts = Sequence[tuple[str, object]]
 Format = Callable[[float], str]
@@ -26,23 +26,24 @@ def summarise(
     alpha: float = 0.05,
     statistic: str = "t",
     importance: Vector | None = None,
+    most: int = MOST_LISTED,
     caption: str | None = None,
     before: Sequence[Table] = (),
     after: Sequence[Table] = (),
 ) -> Summary:
     """Return the facts, then a ``coef_table`` between any other tables, then the notes.
 
-    With `importance`, a long table is cut to the rows where that is largest in size.
+    With `importance`, a long table is cut to the `most` rows where that is largest in size.
     """
-    if importance is not None and len(coefficients) > _MOST_LISTED:
+    if importance is not None and len(coefficients) > most:
         strength = np.nan_to_num(np.abs(importance))
         strength[coefficients.index == "Intercept"] = np.inf
         notes = [
             *notes,
-            f"Only the {_MOST_LISTED} strongest of {len(coefficients):,} coefficients are listed; "
+            f"Only the {most} strongest of {len(coefficients):,} coefficients are listed; "
             "coef_table() has them all.",
         ]
-        strongest = np.argsort(-strength, kind="stable")[:_MOST_LISTED]
+        strongest = np.argsort(-strength, kind="stable")[:most]
         coefficients = coefficients.iloc[np.sort(strongest)]
     table = Table(coefficients.rename(columns=headings(alpha, statistic)), caption)
     return Summary(title, [facts_table(facts), *before, table, *after], notes)

@@ -41,6 +41,7 @@ class Encoder:
         self._remove_data = remove_data
         # Each object is held beside its number, so that its id cannot be reused.
         self._seen: dict[int, tuple[int, Any]] = {}
+        self._numbers: dict[int, tuple[int, object]] = {}
 
     def encode(self, value: Any) -> Any:
         """Return the plain form of `value`."""
@@ -82,6 +83,9 @@ class Encoder:
     def _array(self, array: np.ndarray[Any, Any]) -> Any:
         if array.dtype.kind in "OT":
             return self._node("objects", shape=array.shape, items=array.ravel().tolist())
+        if id(array) in self._numbers:
+            return {"is": "array", "number": self._numbers[id(array)][0]}
+        self._numbers[id(array)] = len(self.arrays), array
         # A cut from a column-major matrix should come back column-major.
         by_column = array.ndim == 2 and array.strides[0] < array.strides[1]
         self.arrays.append(np.asfortranarray(array) if by_column else array)

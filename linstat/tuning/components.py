@@ -10,14 +10,30 @@ from linstat.core.calibration import PCR_PSI, PLS_PSI, Calibration
 from linstat.core.factor import Factor
 from linstat.core.left_out import pcr_errors, pls_errors
 from linstat.core.types import Matrix
+from linstat.data.design import Design
 from linstat.exceptions import DataError, warn
-from linstat.tuning.folds import Folds
+from linstat.tuning.folds import AtOnce, Folds
 from linstat.tuning.search import Axis, Choice, Trials, choose, grid, search, taken
 
 _FIRST_REACH = 20
 # Errors that differ by less than this share tie, and then the simpler fit wins.
 _TIE = 1e-9
-_LEFT_OUT = {(PLS_PSI,): pls_errors, (PCR_PSI,): pcr_errors}
+_LEFT_OUT: dict[tuple[float, ...], Callable[..., Matrix]] = {
+    (PLS_PSI,): pls_errors,
+    (PCR_PSI,): pcr_errors,
+}
+
+
+def calibrate(factor: Factor, design: Design, standardize: bool) -> Calibration:
+    """Return the rows that `factor` stands for, as components see them."""
+    width = len(design.predictors)
+    return Calibration.of(factor, width, intercept=design.intercept, standardize=standardize)
+
+
+def left_out_kernel(psis: Sequence[float], count: int, standardize: bool) -> AtOnce | None:
+    """Return the shortcut for leave-one-out with up to `count` components, if there is one."""
+    kernel = _LEFT_OUT.get(tuple(psis))
+    return None if kernel is None else partial(kernel, count=count, standardize=standardize)
 
 
 @dataclass
@@ -26,7 +42,7 @@ class ComponentSearch:
 
     folds: Folds
     psis: Sequence[float]
-    intercept: bool
+    design: Design
     standardize: bool
     tick: Callable[[], None] = lambda: None
     # The most components that a fold had, and the error with none.
@@ -46,8 +62,9 @@ class ComponentSearch:
         trials = taken(trials, trials["n_components"] <= tried)
         at_limit = tried == most and tried < self._greatest_rank
         axis = Axis("n_components", last="Raise max_components." if at_limit else None)
+        method, splitting = self.folds.method, self.folds.splitting
         choice = choose(
-            trials, axis, self.folds.method, rule, given=count, others=["psi"], tie=_TIE
+            trials, axis, method, rule, given=count, others=["psi"], tie=_TIE, splitting=splitting
         )
         if choice.error() > self._mean_only * (1 + _TIE):
             message = (
@@ -57,14 +74,16 @@ class ComponentSearch:
             choice.notes.append(warn(message))
         return choice
 
-    def error(self, count: int) -> float:
-        """Return the mean squared error with `count` components at the first psi."""
-        return float(self._score(self._candidates(count - 1, count))["mse"][0])
+    def errors(self, count: int) -> list[float]:
+        """Return each response's mean squared error with `count` components at the first psi."""
+        columns = self._score(self._candidates(count - 1, count))
+        names = [name for name in columns if name.startswith("mse ")] or ["mse"]
+        return [float(columns[name][0]) for name in names]
 
     @property
     def _greatest_rank(self) -> int:
-        whole = self.folds.whole
-        return max(min(len(whole.shift) - 1, whole.nobs - self.intercept), 1)
+        design = self.design
+        return max(min(len(design.predictors), self.folds.whole.nobs - design.intercept), 1)
 
     def _candidates(self, done: int, most: int) -> Trials:
         counts = np.arange(done, min(most, self._greatest_rank)) + 1
@@ -84,15 +103,14 @@ class ComponentSearch:
 
         def slopes(train: Factor) -> Matrix:
             nonlocal refitted
-            data = Calibration.of(train, intercept=self.intercept, standardize=self.standardize)
+            data = calibrate(train, self.design, self.standardize)
             fits = data.components(most, self.psis)
             self._reached, refitted = max(self._reached, fits[0].count), refitted + 1
             self.tick()
-            return np.vstack([0 * data.x.scale, *(data.slopes(fit, most) for fit in fits)])
+            return np.concatenate([data.slopes(fit, most) for fit in fits], axis=1)
 
-        kernel = _LEFT_OUT.get(tuple(self.psis))
-        at_once = kernel and partial(kernel, count=most, standardize=self.standardize)
-        scores = self.folds.score(slopes, intercept=self.intercept, at_once=at_once)
+        at_once = left_out_kernel(self.psis, most, self.standardize)
+        scores = self.folds.score(slopes, intercept=self.design.intercept, at_once=at_once)
         if refitted < self.folds.count:
             self._reached = most
         if not self._reached:
@@ -101,5 +119,7 @@ class ComponentSearch:
                 "has no components to compare."
             )
         self._mean_only = float(scores.mse[0])
-        places = most * np.searchsorted(self.psis, candidates["psi"]) + candidates["n_components"]
-        return {"mse": scores.mse[places], "se": scores.se[places]}
+        places = (most + 1) * np.searchsorted(self.psis, candidates["psi"]) + candidates[
+            "n_components"
+        ]
+        return taken(scores.columns(), places)

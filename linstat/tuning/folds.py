@@ -1,7 +1,7 @@
 """Cross-validation of any estimator that works from a factor, in one pass over the data."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,14 +13,16 @@ from linstat.core.block import block_length
 from linstat.core.factor import Factor
 from linstat.core.folds import FoldFactors, held_out_squares, reflect
 from linstat.core.left_out import LeftOut
-from linstat.core.types import Indices, Matrix
+from linstat.core.rule import Rule
+from linstat.core.types import Indices, Matrix, Vector
 from linstat.core.whiten import take_rows
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, LimitError
-from linstat.tuning.search import Scores
+from linstat.tuning.search import Scores, Splitting
 
 Splits = Callable[[], Iterator[tuple[Factor, Factor]]]
+AtOnce = Callable[[LeftOut], Matrix]
 
 _SHUFFLED_TOGETHER = 8192
 _MAX_LAZY_FOLDS = 1000
@@ -43,6 +45,7 @@ class Folds:
     splits : callable
         Yields the factors of each split's training and test rows. With wide data these and
         `whole` come from `reflect`, and are not triangular.
+    splitting : Splitting
     each_row : Sample or None
         The sample, if each of its rows is left out in turn.
     """
@@ -51,45 +54,80 @@ class Folds:
     count: int
     method: str
     splits: Splits
+    splitting: Splitting
     each_row: Sample | None = None
 
     def score(
-        self,
-        fit: Callable[[Factor], Matrix],
-        *,
-        intercept: bool,
-        at_once: Callable[[LeftOut], Matrix] | None = None,
+        self, fit: Callable[[Factor], Matrix], *, intercept: bool, at_once: AtOnce | None = None
     ) -> Scores:
-        """Score the slopes, a row per candidate and in the data's units, that `fit` returns.
+        """Score the slopes, in the data's units, that `fit` returns for `held_out_squares`.
 
         `at_once` gives the errors of many left-out rows together, and NaN for those to refit.
         """
         losses, weights, splits = [], [], self.splits
-        if at_once and intercept and self.each_row is not None:
-            block = self.each_row.rows().block()
-            if batches := [at_once(left) for left in LeftOut.batches(self.whole, block)]:
-                errors = np.vstack(batches)
-                known = ~np.isnan(errors[:, 0])
-                losses.append(errors[known] ** 2)
-                weights.append(
-                    np.ones(known.sum()) if block.weights is None else block.weights[known]
-                )
-                splits = functools.partial(_leave_out, self.each_row, np.flatnonzero(~known))
+        sample = self.each_row if intercept else None
+        if sample and (errors := _errors_at_once(sample, self.whole, at_once)) is not None:
+            known, given = ~np.isnan(errors[:, 0]), sample.rows().weights
+            losses.append(errors[known, None] ** 2)
+            weights.append(np.ones(known.sum()) if given is None else given[known])
+            splits = functools.partial(_leave_out, sample, list(np.argwhere(~known)))
         for train, test in splits():
-            losses.append(held_out_squares(train, test, fit(train), intercept))
-            weights.append(np.array(test.weight))
-        return Scores.pool(np.vstack(losses), np.hstack(weights))
+            losses.append(held_out_squares(train, test, fit(train), intercept)[None])
+            weights.append(np.array([test.weight]))
+        stacked, totals = np.concatenate(losses), np.concatenate(weights)
+        each = [Scores.pool(own, totals) for own in stacked.swapaxes(0, 1)]
+        return (
+            replace(Scores.pool(stacked.mean(axis=1), totals), each=each) if each[1:] else each[0]
+        )
 
 
-def _leave_out(sample: Sample, positions: Indices) -> Iterator[tuple[Factor, Factor]]:
-    """Yield the factors without, and of, each row at `positions`."""
+def held_out_predictions(
+    sample: Sample, splitting: Splitting, fit: Callable[[Factor], Rule], at_once: AtOnce | None
+) -> Vector:
+    """Return each row's prediction by the `fit` that had not seen it: the mean if several, or NaN.
+
+    `at_once` is as for `Folds.score`, and its last candidate is the one wanted.
+    """
+    rows, cv = sample.rows("cv_predictions"), splitting.cv
+    totals, counts = np.zeros(len(rows)), np.zeros(len(rows))
+    if isinstance(cv, int):
+        cv = _shuffled(cv, len(rows), splitting.seed, rows)
+    if isinstance(cv, str):
+        at_once = at_once if sample.design.intercept else None
+        if (errors := _errors_at_once(sample, short_factor(sample), at_once)) is not None:
+            roots = 1.0 if rows.weights is None else np.sqrt(rows.weights)
+            counts += ~np.isnan(errors[:, -1])
+            totals += np.nan_to_num(rows.y - errors[:, -1] / roots)
+        tests = list(np.argwhere(counts == 0))
+    elif isinstance(cv, np.ndarray):
+        tests = np.split(np.argsort(cv, kind="stable"), np.cumsum(np.bincount(cv))[:-1])
+    else:
+        tests = [test for _, test in cv or ()]
+    splits = (
+        _from_rows(sample, cv, "").splits() if isinstance(cv, list) else _leave_out(sample, tests)
+    )
+    for test, (train, _) in zip(tests, splits, strict=True):
+        np.add.at(totals, test, _take(rows, test).gather(fit(train).fitted))
+        np.add.at(counts, test, 1)
+    return totals / np.where(counts > 0, counts, np.nan)
+
+
+def _errors_at_once(sample: Sample, whole: Factor, at_once: AtOnce | None) -> Matrix | None:
+    if at_once is None or sample.design.further_responses:
+        return None
+    batches = [at_once(left) for left in LeftOut.batches(whole, sample.rows().block())]
+    return np.vstack(batches) if batches else None
+
+
+def _leave_out(sample: Sample, tests: Sequence[Indices]) -> Iterator[tuple[Factor, Factor]]:
+    """Yield the factors without, and of, each of some disjoint sets of rows."""
     everyone = np.arange(sample.nobs)
     if _is_wide(sample):
-        for at in positions:
-            yield factor_of(sample, np.delete(everyone, at)), factor_of(sample, everyone[[at]])
-    elif len(positions):
-        parts = [_take(sample.rows(), slice(at, at + 1)).factor() for at in positions]
-        others = np.delete(everyone, positions)
+        for test in tests:
+            yield factor_of(sample, np.delete(everyone, test)), factor_of(sample, test)
+    elif len(tests):
+        parts = [factor_of(sample, test) for test in tests]
+        others = np.delete(everyone, np.concatenate(tests))
         rest = [factor_of(sample, others)] if len(others) else []
         for part, train in zip(parts, FoldFactors(parts + rest).training(), strict=False):
             yield train, part
@@ -106,15 +144,15 @@ def factor_of(sample: Sample, positions: Indices) -> Factor:
     return reflect(part.block()) if _is_wide(sample) else part.factor()
 
 
-def make_folds(sample: Sample, cv: Any, random_state: Any = 0) -> Folds:
+def make_folds(sample: Sample, cv: object, random_state: object = 0) -> Folds:
     """Split by a fold count, "loo", fold labels, a splitter, or a list of (train, test) pairs."""
     seed = seed_of(random_state)
     if isinstance(cv, str) and cv == "loo":
         sample.rows("Leave-one-out cross-validation")
         _check_several(sample.nobs)
-        splits = functools.partial(_leave_out, sample, np.arange(sample.nobs))
+        splits = functools.partial(_leave_out, sample, list(np.arange(sample.nobs)[:, None]))
         method = "Leave-one-out cross-validation"
-        return Folds(short_factor(sample), sample.nobs, method, splits, sample)
+        return Folds(short_factor(sample), sample.nobs, method, splits, Splitting("loo"), sample)
     if isinstance(cv, str) and cv == "gcv":
         raise ArgumentError("cv='gcv' is only for ridge. Use a fold count, such as 10, or 'loo'.")
     if not isinstance(cv, str) and (np.isscalar(cv) or cv is None):
@@ -124,7 +162,7 @@ def make_folds(sample: Sample, cv: Any, random_state: Any = 0) -> Folds:
                 f"cv={count} asks for more folds than the {sample.nobs} rows. Use fewer, or 'loo'."
             )
         labels = functools.partial(_shuffled, count, sample.nobs, seed)
-        return _by_label(sample, labels, "{}-fold cross-validation", ordered=True)
+        return _by_label(sample, labels, "{}-fold cross-validation", Splitting(count, seed))
     if isinstance(cv, Iterator):
         cv = list(cv)
     if _is_splitter(cv) or (isinstance(cv, list | tuple) and len(cv) and _is_pair(cv[0])):
@@ -136,16 +174,17 @@ def _is_wide(sample: Sample) -> bool:
     return sample.in_memory and sample.nobs <= len(sample.design.predictors) + 1
 
 
-def _is_splitter(cv: Any) -> bool:
+def _is_splitter(cv: object) -> bool:
     return not isinstance(cv, str) and callable(getattr(type(cv), "split", None))
 
 
-def _is_pair(item: Any) -> bool:
+def _is_pair(item: object) -> bool:
     return isinstance(item, list | tuple) and len(item) == 2 and not np.isscalar(item[0])
 
 
-def _given(rows: Rows) -> Any:
-    return rows.extras[_LABELS]
+def _given(rows: Rows) -> Vector:
+    labels: Vector = rows.extras[_LABELS]
+    return labels
 
 
 def _shuffled(count: int, nobs: int, seed: int, rows: Rows) -> Indices:
@@ -160,16 +199,19 @@ def _shuffled(count: int, nobs: int, seed: int, rows: Rows) -> Indices:
 
 
 def _by_label(
-    sample: Sample, labels: Callable[[Rows], Any], method: str, *, ordered: bool = False
+    sample: Sample, labels: Callable[[Rows], Vector], method: str, dealt: Splitting | None = None
 ) -> Folds:
-    """Hold out the rows with each label in turn."""
+    """Hold out the rows with each label in turn. Labels that were `dealt` need the rows' order."""
+    codes: Indices = np.empty(0, dtype=np.intp)
+    if _is_wide(sample) or (sample.in_memory and not dealt):
+        codes = pd.factorize(pd.Series(labels(sample.rows()), copy=False))[0]
     if _is_wide(sample):
-        codes, names = pd.factorize(pd.Series(labels(sample.rows()), copy=False))
-        _check_several(len(names))
+        _check_several(codes.max() + 1)
         pairs = [(np.flatnonzero(codes != k), np.flatnonzero(codes == k)) for k in np.unique(codes)]
-        return _from_rows(sample, pairs, method.format(len(pairs)))
+        folds = _from_rows(sample, pairs, method.format(len(pairs)))
+        return replace(folds, splitting=dealt or Splitting(codes))
     each = functools.partial(_factor_by_label, labels, sample.is_lazy)
-    parts = list(sample.reduce(each, _merge_by_label, ordered=ordered).values())
+    parts = list(sample.reduce(each, _merge_by_label, ordered=bool(dealt)).values())
     _check_several(len(parts))
     _check_lazy_count(len(parts) * sample.is_lazy)
     merged = FoldFactors(parts)
@@ -180,6 +222,7 @@ def _by_label(
         len(parts),
         method.format(len(parts)),
         lambda: zip(merged.training(), parts, strict=True),
+        dealt or Splitting(codes),
     )
 
 
@@ -196,11 +239,13 @@ def _check_lazy_count(count: int) -> None:
         )
 
 
-def _factor_by_label(labels: Callable[[Rows], Any], lazy: bool, rows: Rows) -> dict[Any, Factor]:
+def _factor_by_label(
+    labels: Callable[[Rows], Vector], lazy: bool, rows: Rows
+) -> dict[Hashable, Factor]:
     codes, names = pd.factorize(pd.Series(labels(rows), copy=False))
     _check_lazy_count(len(names) * lazy)
     names = list(names)
-    factors: dict[Any, Factor] = {}
+    factors: dict[Hashable, Factor] = {}
     # Sorting a stretch by fold reads it once; picking out each fold would read it many times.
     step = 10 * block_length(len(rows.design.predictors))
     for start in range(0, len(rows), step):
@@ -217,7 +262,9 @@ def _factor_by_label(labels: Callable[[Rows], Any], lazy: bool, rows: Rows) -> d
     return factors
 
 
-def _merge_by_label(left: dict[Any, Factor], right: dict[Any, Factor]) -> dict[Any, Factor]:
+def _merge_by_label(
+    left: dict[Hashable, Factor], right: dict[Hashable, Factor]
+) -> dict[Hashable, Factor]:
     return left | {
         label: left[label].merge(factor) if label in left else factor
         for label, factor in right.items()
@@ -284,4 +331,5 @@ def _from_rows(sample: Sample, pairs: Sequence[tuple[Indices, Indices]], method:
         len(pairs),
         method,
         lambda: ((factor_of(sample, train), factor_of(sample, test)) for train, test in pairs),
+        Splitting(list(pairs)),
     )

@@ -1,6 +1,6 @@
 """A user's penalty arguments, and the choice of a penalty by cross-validation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -12,7 +12,9 @@ from linstat.core.types import Vector
 from linstat.data.design import Design
 from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError, DataError
-from linstat.tuning.search import RULES, Axis, Choice, Trials, choose
+from linstat.tuning.search import RULES, Axis, Choice, Splitting, Trials, choose
+
+Penalties = Sequence[float] | Vector
 
 _LARGEST_PENALTY = 1e200
 
@@ -22,12 +24,16 @@ def describe_choice(choice: Choice) -> str:
     if choice.table is None:
         return "alpha was given."
     if choice.rule is None:
-        return f"alpha was given. {choice.method} measured its error, and chose nothing."
+        chosen = "l1_ratio" if "l1_ratio" in choice.settings else "nothing"
+        return f"alpha was given. {choice.method} measured its error, and chose {chosen}."
     picked = {
         "min": "has the least error",
         "1se": "is the largest whose error is within one standard error of the least",
     }[choice.rule]
-    return f"{choice.method}: of {len(choice.table)} values tried, this alpha {picked}."
+    text = f"{choice.method}: of {len(choice.curve('alpha'))} values tried, this alpha {picked}."
+    if "l1_ratio" in choice.settings:
+        text += f" Its l1_ratio reached the least error of {choice.table['l1_ratio'].nunique()}."
+    return text
 
 
 def describe_penalty(l1_ratio: float) -> str:
@@ -36,7 +42,7 @@ def describe_penalty(l1_ratio: float) -> str:
     return {0.0: "alpha/2 * |b|^2", 1.0: "alpha * |b|_1"}.get(l1_ratio, mixed)
 
 
-def given_penalty(sizes: Mapping[str, Any], rule: str) -> tuple[str, float] | None:
+def given_penalty(sizes: Mapping[str, object], rule: str) -> tuple[str, float] | None:
     """Return the name and value of the one entry of `sizes` that was given, if any was."""
     check_choice("rule", rule, RULES)
     given = [name for name, value in sizes.items() if value is not None]
@@ -55,7 +61,7 @@ def given_penalty(sizes: Mapping[str, Any], rule: str) -> tuple[str, float] | No
     return name, _read_penalty(name, sizes[name])
 
 
-def is_validated(given: object, cv: Any, alphas: Any, nobs: int) -> bool:
+def is_validated(given: object, cv: object, alphas: object, nobs: int) -> bool:
     """Tell whether to cross-validate: to choose a penalty, or to score one that is `given`."""
     wanted = given is None or cv is not None or alphas is not None
     if wanted and nobs < 2:
@@ -77,7 +83,7 @@ def read_alphas(alphas: Any) -> Vector:
     return np.array([_read_penalty("Each of alphas", alpha) for alpha in alphas])
 
 
-def read_l1_ratio(name: str, value: Any) -> float:
+def read_l1_ratio(name: str, value: object) -> float:
     """Return the lasso's share of a penalty."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise ArgumentError(
@@ -114,7 +120,13 @@ def read_factors(given: Any, design: Design) -> Vector:
 
 
 def choose_penalty(
-    trials: Trials, method: str, rule: str, given: float | None, *, matters: bool
+    trials: Trials,
+    method: str,
+    splitting: Splitting,
+    rule: str,
+    given: float | None,
+    *,
+    matters: bool,
 ) -> Choice:
     """Pick an ``alpha``, unless it is `given`. Where no penalty `matters`, no edge warns."""
     if np.isnan(trials["mse"]).all():
@@ -125,10 +137,11 @@ def choose_penalty(
     larger = "Try larger alphas; if the slopes are already near zero, the predictors do not help."
     smaller = "Try smaller alphas; if the error has levelled off, the data need no penalty."
     edges = (larger, smaller if trials["alpha"].min() > 0 else None) if matters else (None, None)
-    return choose(trials, Axis("alpha", True, *edges), method, rule, given=given)
+    axis, others = Axis("alpha", True, *edges), ["l1_ratio"] * ("l1_ratio" in trials)
+    return choose(trials, axis, method, rule, given=given, others=others, splitting=splitting)
 
 
-def _read_penalty(name: str, value: Any) -> float:
+def _read_penalty(name: str, value: object) -> float:
     penalty = check_positive(name, value, or_zero=True)
     if penalty > _LARGEST_PENALTY:
         raise ArgumentError(f"{name} must be at most {_LARGEST_PENALTY:g}, not {penalty:g}.")

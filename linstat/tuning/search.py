@@ -5,13 +5,13 @@ one for each setting, and then the errors.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice
-from linstat.core.types import Matrix, Vector
+from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.exceptions import ArgumentError, ConvergenceWarning, warn
 from linstat.stored import stored
 
@@ -22,10 +22,23 @@ Trials = dict[str, Vector]
 
 @dataclass(frozen=True)
 class Scores:
-    """Each candidate's loss, pooled over what was held out, and its standard error."""
+    """Each candidate's loss, pooled over what was held out, and its standard error.
+
+    With several responses the loss is their mean, and `each` has their own.
+    """
 
     mse: Vector
     se: Vector
+    each: Sequence["Scores"] = ()
+
+    def columns(self) -> Trials:
+        """Return the columns of trials. `Choice.of_response` reads those of `each`."""
+        own = {
+            f"{name} {at}": column
+            for at, one in enumerate(self.each)
+            for name, column in one.columns().items()
+        }
+        return {"mse": self.mse, "se": self.se} | own
 
     @classmethod
     def pool(cls, losses: Matrix, weights: Vector) -> "Scores":
@@ -70,6 +83,18 @@ class Scores:
         return [warn(message, ConvergenceWarning)]
 
 
+@stored("splitting")
+@dataclass(frozen=True, eq=False)
+class Splitting:
+    """What deals rows to the same folds again: a count, "loo", each row's fold, or index pairs."""
+
+    cv: int | str | Indices | Sequence[tuple[Indices, Indices]] | None
+    seed: int = 0
+
+    def __without_rows__(self) -> "Splitting":
+        return Splitting(None)
+
+
 @stored("choice")
 @dataclass(frozen=True, eq=False)
 class Choice:
@@ -80,6 +105,26 @@ class Choice:
     rule: str | None = None
     table: pd.DataFrame | None = None
     notes: list[str] = field(default_factory=list)
+    splitting: Splitting | None = None
+
+    def of_response(self, position: int | None) -> "Choice":
+        """Return the choice with the errors of one of several responses, or else their mean."""
+        if self.table is None or "mse 0" not in self.table:
+            return self
+        suffix = "" if position is None else f" {position}"
+        errors = {name: self.table[name + suffix] for name in ("mse", "se")}
+        return replace(self, table=self.table[list(self.settings)].assign(**errors))
+
+    def curve(self, axis: str) -> pd.DataFrame:
+        """Return the trials that differ from the settings in use only along `axis`."""
+        if (table := self.table) is None:
+            raise ArgumentError(
+                f"This fit's {axis} was given, not cross-validated. Pass cv= to fit(), or leave "
+                f"out {axis}."
+            )
+        for name in self.settings.keys() - {axis}:
+            table = table[table[name] == self.settings[name]]
+        return table
 
     def error(self, loss: str = "mse") -> float:
         """Return the loss of the settings in use, or NaN if they were not scored."""
@@ -124,6 +169,7 @@ def choose(
     others: Sequence[str] = (),
     loss: str = "mse",
     tie: float = 0.0,
+    splitting: Splitting | None = None,
 ) -> Choice:
     """Take the `others` settings with the least loss, and then apply `rule` along `axis`.
 
@@ -139,14 +185,14 @@ def choose(
         among = among & np.all([trials[name] == settings[name] for name in others], axis=0)
     table = pd.DataFrame(trials)
     if given is not None:
-        return Choice(settings | {axis.name: given}, method, None, table)
+        return Choice(settings | {axis.name: given}, method, None, table, [], splitting)
     levelled = np.where(_ties_least(losses, among, tie), np.nanmin(losses[among]), losses)
     keys = -values if axis.simplest_is_largest else values
     line = np.flatnonzero(among)[np.unique(keys[among], return_index=True)[1]]
     scores = Scores(levelled[line], trials.get("se", losses * np.nan)[line])
     settings[axis.name] = values[line][scores.choose(rule)].item()
     notes = scores.warn_at_edge(axis.name, values[line], axis.first, axis.last)
-    return Choice(settings, method, rule, table, notes)
+    return Choice(settings, method, rule, table, notes, splitting)
 
 
 def grid(**settings: Sequence[float] | Vector) -> Trials:
@@ -155,7 +201,7 @@ def grid(**settings: Sequence[float] | Vector) -> Trials:
     return {name: column.ravel() for name, column in zip(settings, columns, strict=True)}
 
 
-def taken(trials: Mapping[str, Vector], rows: Vector) -> Trials:
+def taken(trials: Mapping[str, Vector], rows: Indices | Mask) -> Trials:
     """Return some of the trials, by a mask or by positions."""
     return {name: column[rows] for name, column in trials.items()}
 

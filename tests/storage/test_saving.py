@@ -109,7 +109,11 @@ def test_files_of_earlier_releases_open(path):
     assert_alike(apply(name, old), apply(name, new), rtol)
     assert old.summary().title == new.summary().title
     for member, expected in members(new).items() if content == "whole" else ():
-        if member not in ("deviance_trace", "n_iter"):
+        # Format 1 did not keep the folds, and predates the member that needs them.
+        lacks_folds = (
+            member == "cv_predictions" and path.parent.name == "format1" and name != "ridge"
+        )
+        if member not in ("deviance_trace", "n_iter") and not lacks_folds:
             assert_alike(getattr(old, member), expected, rtol, member)
 
 

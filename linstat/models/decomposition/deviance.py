@@ -1,7 +1,6 @@
 """What `gpca` and `epca` share: reading the table, the search for a fit, and its results."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_count, check_positive, seed_of
+from linstat.arguments import check_count, check_each, check_positive, seed_of
 from linstat.core.block import Block
 from linstat.core.descent import Search
 from linstat.core.lowrank import (
@@ -44,7 +43,6 @@ if TYPE_CHECKING:
 # An imputed count is wild past this multiple of its column's largest, or of the whole table's.
 _PAST_COLUMN, _PAST_TABLE = 10.0, 3.0
 _LEAST_WILD = 10.0
-T = TypeVar("T")
 
 _FOLDS = 5
 _MOST_TRIED = 8
@@ -206,8 +204,8 @@ class DevianceModel(Decomposition):
             room = max(min(int(coding.varying.sum()) - 1, (self.nobs - 1) // 2), 1)
             tried = range(1, min(room, _MOST_TRIED) + 1)
             n_components = min(2, int(coding.varying.sum())) if cv is None else tried
-        counts = _listed("n_components", n_components, check_count)
-        values = _listed(name, tunings, self._check_tuning)
+        counts = check_each("n_components", n_components, check_count)
+        values = check_each(name, tunings, self._check_tuning)
         count, tuning, table, notes = counts[0], values[0], None, []
         with progress_bar(progress, self._name.lower()) as step:
             search = replace(search, on_step=step)
@@ -484,13 +482,6 @@ def refuse_as_variable(sample: MemorySample, what: str, values: Any) -> None:
             f"{values!r} is both the {what} and a variable. Subtract it from the formula, as in "
             "'~ . - name'."
         )
-
-
-def _listed(name: str, setting: Any, check: Callable[[str, Any], T]) -> list[T]:
-    values = [check(name, value) for value in (setting if is_list(setting) else [setting])]
-    if not values:
-        raise ArgumentError(f"{name} is an empty list. Give one value, or several to choose among.")
-    return list(dict.fromkeys(values))
 
 
 def _cv_notes(choice: Choice, tuning: str, null: float, width: int) -> list[str]:

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_choice, check_count, check_positive, random_generator
+from linstat.arguments import (
+    check_choice,
+    check_count,
+    check_each,
+    check_positive,
+    random_generator,
+)
 from linstat.core.factor import factorise_arrays
 from linstat.core.principal import principal_axes
 from linstat.core.probabilistic import (
@@ -88,7 +94,11 @@ class PPCA(Decomposition):
         -------
         PPCAResults
         """
-        counts = _counts(n_components)
+        counts = (
+            None
+            if n_components is None
+            else sorted(check_each("n_components", n_components, check_count))
+        )
         max_iter, tol = check_count("max_iter", max_iter), check_positive("tol", tol)
         x = self._sample.rows("ppca").block().x
         gaps = np.isnan(x)
@@ -266,15 +276,6 @@ def ppca(table: Any = None, data: Any = None, *, missing: str = "keep", subset: 
     (392, 0)
     """
     return PPCA(table, data, missing=missing, subset=subset)
-
-
-def _counts(n_components: Any) -> list[int] | None:
-    if n_components is None:
-        return None
-    given = n_components if isinstance(n_components, Iterable) else [n_components]
-    if not (counts := sorted({check_count("n_components", count) for count in given})):
-        raise ArgumentError("n_components is an empty list. Leave it out to let BIC choose.")
-    return counts
 
 
 class LikelihoodSearch:

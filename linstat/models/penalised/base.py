@@ -1,27 +1,47 @@
-"""What ridge, the lasso and the elastic net share: their data, and their results' penalty."""
+"""What ridge, the lasso and the elastic net share: their data, their warnings and their penalty."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from abc import abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_choice
+from linstat.arguments import check_choice, check_positive
 from linstat.core.factor import Factor
 from linstat.core.penalty import Centring, Problem
-from linstat.core.types import Matrix, Vector
+from linstat.core.rank import rounding_noise
+from linstat.core.rule import LinearRule
+from linstat.core.triangular import column_norms
+from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data import prepare
+from linstat.data.design import Design
+from linstat.data.formula.outline import Feature
+from linstat.data.frames import listing
 from linstat.data.sample import Sample
-from linstat.exceptions import ArgumentError, DataError, warn
-from linstat.models.base import Model, RegressionResults
-from linstat.models.penalised.shrinkage import check_problem, named
-from linstat.tuning.penalties import describe_choice, describe_penalty, read_factors
-from linstat.tuning.search import Choice
+from linstat.derived import derived
+from linstat.exceptions import DataError, RankWarning, warn
+from linstat.inference.evaluation import Predictor
+from linstat.models.base import Model, predictor_of, sample_of
+from linstat.models.tuned import TunedResults, plot_choice
+from linstat.tuning.penalties import describe_choice, describe_penalty, including, read_factors
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+# Penalties and cross-validated errors multiply squares further, so this is below the data's limit.
+_LARGEST = 1e140
+
+
+def data_options(
+    missing: str, subset: object, weights: object, takes: Collection[Feature] = ()
+) -> prepare.Options:
+    """Return how a penalised model wants its data."""
+    return prepare.Options(
+        prepare.check_missing(missing), subset=subset, weights=weights, takes=takes
+    )
 
 
 class PenalisedModel(Model):
@@ -30,53 +50,41 @@ class PenalisedModel(Model):
     _standardize: bool
     _factors: Vector
 
+    _takes: ClassVar[tuple[Feature, ...]] = ()
+
     def __init__(
         self,
-        endog: Any,
-        exog: Any,
-        weights: Any = None,
+        endog: object,
+        exog: object,
+        weights: object = None,
         standardize: bool = True,
         *,
         intercept: bool = True,
-        penalty_factor: Any = None,
-        subset: Any = None,
+        penalty_factor: object = None,
+        subset: object = None,
         missing: str = "drop",
     ) -> None:
-        options = prepare.Options(prepare.check_missing(missing), subset=subset, weights=weights)
+        options = data_options(missing, subset, weights, self._takes)
         intercept = bool(check_choice("intercept", intercept, (True, False)))
         sample = prepare.from_arrays(endog, exog, options, intercept=intercept)
         self._hold(sample, standardize, penalty_factor)
 
-    @classmethod
-    def from_formula(
-        cls,
-        formula: str,
-        data: Any,
-        weights: Any = None,
-        standardize: bool = True,
-        *,
-        penalty_factor: Any = None,
-        subset: Any = None,
-        missing: str = "drop",
-        eval_env: int | Mapping[str, Any] | None = None,
-    ) -> Self:
-        """Make the model from a formula, as the function of the same name does."""
-        options = prepare.Options(prepare.check_missing(missing), subset=subset, weights=weights)
-        sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
-        model = cls.__new__(cls)
-        model._hold(sample, standardize, penalty_factor)
-        return model
+    @property
+    def standardize(self) -> bool:
+        """Whether the penalty is on the slopes of columns scaled to unit variance."""
+        return self._standardize
 
-    def _hold(self, sample: Sample, standardize: bool, penalty_factor: Any) -> None:
+    @property
+    def penalty_factor(self) -> Vector:
+        """The multiplier of each predictor's penalty."""
+        return self._factors.copy()
+
+    def _hold(self, sample: Sample, standardize: bool, penalty_factor: object) -> None:
         if not sample.design.predictors:
             raise DataError("The model has no predictors to penalise. For a mean alone, use ols.")
         self._sample = sample
         self._standardize = bool(check_choice("standardize", standardize, (True, False)))
         self._factors = read_factors(penalty_factor, sample.design)
-
-    def _problem(self, factor: Factor) -> Problem:
-        intercept = self._sample.design.intercept
-        return Problem.of(factor, self._factors, intercept=intercept, standardize=self._standardize)
 
     def _data_notes(self, problem: Problem) -> list[str]:
         """Return the notes on constant columns and a constant response."""
@@ -95,11 +103,10 @@ class PenalisedModel(Model):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PenalisedResults(RegressionResults):
+class PenalisedResults(TunedResults):
     """A fit at one penalty."""
 
     model: PenalisedModel
-    _choice: Choice
     _l1_ratio: float
     _df_effective: float
     _squares: tuple[float, float]
@@ -124,59 +131,87 @@ class PenalisedResults(RegressionResults):
         """The trace of the fit's derivative in the response, not counting the intercept."""
         return self._df_effective
 
-    @property
-    def cv_results(self) -> Any:
-        """A frame of each `alpha` tried, with its `mse` and `se`. None if none was tried."""
-        return None if self._choice.table is None else self._choice.table.copy()
+    def predict(
+        self,
+        exog: object = None,
+        transform: bool = True,
+        *,
+        unseen: str = "error",
+        alpha: float | None = None,
+    ) -> Any:
+        """Return ``X @ params`` for new rows, or else the fitted values.
+
+        `alpha` asks for another penalty, and reads no fitted row again. `unseen` is "error", "nan"
+        or "average", for a level that the fitted rows do not have.
+        """
+        return self._predict(predictor_at(self, alpha), exog, transform, unseen)
 
     def plot_path(self, ax: "Axes | None" = None) -> "Figure":
         """Draw the coefficients against the penalty, and mark this fit's.
 
         With ``standardize=True`` each is the effect of one standard deviation of its column.
         """
-        from linstat.report.plots.penalties import plot_path
+        from linstat.report.plots.tuning import plot_path
 
-        table = self._choice.table
-        alphas = self._default_alphas() if table is None else table["alpha"].to_numpy()
+        alphas = self._alphas
         if 0 < self.alpha < alphas.min():
             alphas = np.append(alphas, np.geomspace(alphas.min(), self.alpha, 20))
         alphas = np.unique(np.append(alphas, self.alpha))
         path = pd.DataFrame(
-            self._path_slopes(alphas) * self._column_scale,
+            self._rule_at(alphas).slopes.T * self._column_scale,
             alphas,
             self._design.index[self._design.intercept :],
         )
-        label = "Coefficient per standard deviation" if self.model._standardize else "Coefficient"
+        label = "Coefficient per standard deviation" if self.model.standardize else "Coefficient"
         return plot_path(path, self.alpha, label, ax)
 
     def plot_cv(self, ax: "Axes | None" = None) -> "Figure":
-        """Draw the cross-validated error against the penalty, with one standard error."""
-        from linstat.report.plots.penalties import plot_cv
+        """Draw the cross-validated error against the penalty, with one standard error.
 
-        if self._choice.table is None or self._choice.method is None:
-            raise ArgumentError(
-                "This fit's penalty was given, not cross-validated. Pass cv= to fit(), or "
-                "leave out the penalty."
-            )
-        origin = "given" if self._choice.rule is None else "chosen"
-        return plot_cv(self._choice.table, self.alpha, origin, self._choice.method, ax)
+        Lines mark this fit's penalty, the least error and the choice of ``rule="1se"``.
+        """
+        return plot_choice(self._choice, "alpha", ax, self._sizes())
 
     @property
     def _sums_of_squares(self) -> tuple[float, float]:
-        return self._squares
+        return self._squares[0], self._squares[
+            1
+        ] if self._centred_total is None else self._centred_total
 
+    @derived
+    def _alphas(self) -> Vector:
+        """The penalties of the path, falling: those tried or the usual ones, and this fit's."""
+        tried = self._choice.table is not None
+        alphas = (
+            self._choice.curve("alpha")["alpha"].to_numpy() if tried else self._default_alphas()
+        )
+        return including(self.alpha, alphas)
+
+    @derived
+    def _path(self) -> LinearRule:
+        return self._rule_at(self._alphas)
+
+    def _path_predictor(self) -> tuple[pd.Index, Predictor]:
+        return pd.Index(self._alphas, name="alpha"), self._path.fitted
+
+    def _sizes(self) -> Indices | None:
+        """Return the number of columns selected at each penalty tried, if the fit selects."""
+        return None
+
+    @abstractmethod
     def _default_alphas(self) -> Vector:
-        raise AssertionError("subclasses know their range of penalties")
+        """Return the usual range of penalties."""
 
-    def _path_slopes(self, alphas: Vector) -> Matrix:
-        raise AssertionError("subclasses solve their own path")
+    @abstractmethod
+    def _rule_at(self, alphas: Vector) -> LinearRule:
+        """Return the rule with a column of slopes for each penalty."""
 
-    def _penalty_facts(self) -> list[tuple[str, Any]]:
-        facts: list[tuple[str, Any]] = [
+    def _penalty_facts(self) -> list[tuple[str, object]]:
+        facts: list[tuple[str, object]] = [
             ("alpha", f"{self.alpha:.5g}"),
             ("lam", f"{self.lam:.5g}"),
             ("Effective Df", self.df_effective),
-            ("R-squared" if self._design.intercept else "R-squared (uncentered)", self.rsquared),
+            self._rsquared_fact,
         ]
         if self._choice.table is not None:
             facts.append(("RMSE, cross-validated", np.sqrt(self._choice.error())))
@@ -185,16 +220,78 @@ class PenalisedResults(RegressionResults):
     def _penalty_notes(self) -> list[str]:
         """Return the objective in words, and where the penalty came from."""
         model, penalty = self.model, describe_penalty(self._l1_ratio)
-        columns = "scaled to unit variance" if model._standardize else "in their own units"
+        columns = "scaled to unit variance" if model.standardize else "in their own units"
         parts = [f"Minimises RSS/(2n) + {penalty}, where b holds the slopes of columns {columns}."]
-        if model._standardize:
+        if model.standardize:
             parts.append("The coefficients shown are in the data's units.")
         if self._sample.weighted:
             parts.append("RSS is weighted, with the weights scaled to sum to n.")
         if self._design.intercept:
             parts.append("The intercept is not penalised.")
-        if not model._factors.all():
-            parts.append(f"Unpenalised columns: {named(self._design, model._factors == 0)}.")
-        if not np.isin(model._factors, (0, 1)).all():
+        if not model.penalty_factor.all():
+            parts.append(f"Unpenalised columns: {named(self._design, model.penalty_factor == 0)}.")
+        if not np.isin(model.penalty_factor, (0, 1)).all():
             parts.append("Each column's penalty is multiplied by its penalty_factor.")
         return [" ".join(parts), describe_choice(self._choice)]
+
+
+def predictor_at(fit: PenalisedResults, alpha: float | None) -> Predictor:
+    """Return the function that predicts at a penalty, by default the fit's own."""
+    if alpha is None:
+        return predictor_of(fit, None)
+    rule = fit._rule_at(np.array([check_positive("alpha", alpha, or_zero=True)]))
+    return replace(rule, level=np.ravel(rule.level)[0], slopes=rule.slopes[:, 0]).fitted
+
+
+def problem_of(model: PenalisedModel, factor: Factor) -> Problem:
+    """Centre and scale one response's `factor` as the model asks."""
+    intercept, factors = sample_of(model).design.intercept, model.penalty_factor
+    return Problem.of(factor, factors, intercept=intercept, standardize=model.standardize)
+
+
+def named(design: Design, columns: Indices | Mask) -> str:
+    """Return the quoted names of some predictors."""
+    positions = np.arange(len(design.predictors))[columns]
+    return listing([repr(design.predictors[position]) for position in positions])
+
+
+def check_problem(problem: Problem, response: Vector | None = None) -> list[str]:
+    """Refuse numbers that cannot be squared, and warn of a response that does not vary.
+
+    `response` is the centred one, for a `problem` that holds its constant as a column.
+    """
+    size = np.abs(problem.y).max()
+    if column_norms(problem.x).max(initial=size) > _LARGEST or 0 < size < 1 / _LARGEST:
+        raise DataError(
+            "The response or a predictor is on so extreme a scale that its squares do not fit in "
+            "a float. Change its units."
+        )
+    if (problem.y if response is None else response).any():
+        return []
+    return [
+        warn(
+            "The response is constant, so the predictors have nothing to explain, and R-squared "
+            "and any estimate of the error variance are undefined."
+        )
+    ]
+
+
+def is_perfect(rss: float, problem: Problem) -> bool:
+    """Tell whether residuals with this sum of squares are only rounding error."""
+    offset = np.sqrt(problem.nobs) * problem.centring.shift[-1:]
+    noise = rounding_noise(np.array([np.linalg.norm(problem.y)]), offset)
+    return bool(np.sqrt(rss) <= 8 * noise[0])
+
+
+def is_interpolated(rss: float, problem: Problem) -> bool:
+    """Tell whether the fit is perfect although the response varies."""
+    return bool(problem.y.any()) and is_perfect(rss, problem)
+
+
+def perfect_note() -> str:
+    """Warn of a fit that leaves no residual."""
+    message = (
+        "The fit is perfect, up to rounding error, so the error variance is undefined. There are "
+        "too few rows for so small a penalty, or the response is computed from the predictors."
+    )
+    return warn(message, RankWarning)

@@ -1,29 +1,32 @@
 """Intervals and tests for the coefficients behind a lasso fit."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from linstat.core.debias import debias
+from linstat.arguments import check_choice
+from linstat.core.debias import Sandwich, debias, has_rows_to_spare
 from linstat.core.penalty import Problem
-from linstat.core.types import Vector
-from linstat.exceptions import RankWarning, warn
-from linstat.inference.estimates import Linear
-from linstat.models.base import Model, described
-from linstat.models.penalised.base import PenalisedResults
-from linstat.models.penalised.shrinkage import interval_headings, is_perfect, named, summarise
+from linstat.core.types import Matrix, Vector
+from linstat.data.design import Design
+from linstat.data.sample import Sample
+from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
+from linstat.inference.covariance import FEW_CLUSTERS, covariance_of_fit
+from linstat.inference.estimates import Estimates, Linear
+from linstat.inference.working import solve_sample
+from linstat.models.base import Model, described, notes_of, sample_of
+from linstat.models.penalised.base import PenalisedResults, is_perfect, named
 from linstat.report.progress import progress_bar
+from linstat.report.summary import summarise
+from linstat.report.tables import Summary
 from linstat.storage import archive
 from linstat.stored import stored
 
-if TYPE_CHECKING:
-    from linstat.report.tables import Summary
-
 _EXACT = (
     "There are rows to spare, so the lasso's bias is removed in full: these are the least-squares "
-    "estimates from all columns, selected or not, with exact t intervals."
+    "estimates from all columns, selected or not{}."
 )
 _APPROXIMATE = (
     "Each lasso coefficient is corrected by the residual's regression on what other columns leave "
@@ -35,10 +38,17 @@ _UNDERFITTED = (
     "much bias remains for these intervals to be trusted. Fit with a smaller alpha."
 )
 _MEANING = (
-    "Each interval is for one true coefficient in the model with all columns, under independent "
-    "errors of equal variance (after any weights). The p-values are not adjusted for making many "
-    "tests."
+    "Each interval is for one true coefficient in the model with all columns{}. The p-values are "
+    "not adjusted for making many tests."
 )
+_CLASSICAL = ", under independent errors of equal variance (after any weights)"
+_OTHERWISE = (
+    "If the variances differ or the errors are correlated, these intervals can cover far too "
+    "rarely. Pass cov_type='HC3' or cluster= to debiased()."
+)
+_FEW_CLUSTERS = "With only {} clusters these tests may reject too often."
+# How far residuals are grown towards those of a fit without their row or cluster.
+_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0, "cluster": 0.0, "CR2": 0.5}
 
 
 @stored("debiased_results")
@@ -60,6 +70,8 @@ class DebiasedResults(archive.Saveable):
     _estimates: Linear
     _sigma: float
     _notes: list[str]
+    _df_resid: float
+    _cov_type: str
 
     @property
     def model(self) -> Model:
@@ -69,52 +81,61 @@ class DebiasedResults(archive.Saveable):
     @property
     def params(self) -> Any:
         """The corrected coefficients, in the data's units. They are not sparse."""
-        return self._fit._design.label(self._estimates.value.copy())
+        return self._design.label(self._estimates.value.copy())
 
     @property
     def bse(self) -> Any:
         """Their standard errors."""
-        return self._fit._design.label(self._estimates.se.copy())
+        return self._design.label(self._estimates.se.copy())
 
     @property
     def tvalues(self) -> Any:
         """``params / bse``."""
-        return self._fit._design.label(self._estimates.statistics())
+        return self._design.label(self._estimates.statistics())
 
     @property
     def pvalues(self) -> Any:
         """Two-sided p-values for each true coefficient being zero."""
-        return self._fit._design.label(self._estimates.pvalues())
+        return self._design.label(self._estimates.pvalues())
 
     @property
     def df_resid(self) -> float:
-        """The degrees of freedom of the tests and intervals."""
-        return float(self._estimates.df[0])
+        """The residual degrees of freedom. Robust tests may have fewer, as `coef_table` shows."""
+        return self._df_resid
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of covariance behind the errors."""
+        return self._cov_type
 
     def conf_int(self, alpha: float = 0.05) -> Any:
         """Return the ``1 - alpha`` confidence interval of each coefficient, in columns 0 and 1."""
-        design, ends = self._fit._design, self._estimates.intervals(alpha)
-        return pd.DataFrame(ends, design.index.view()) if design.labelled else ends
+        return self._estimates.conf_int(self._design, alpha)
 
     def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return each coefficient with its error, test and ``1 - alpha`` interval."""
-        estimates = self._estimates
-        lower, upper = estimates.intervals(alpha).T
-        columns = {"coef": estimates.value, "se": estimates.se, "tvalue": estimates.statistics()}
-        columns |= {"pvalue": estimates.pvalues(), "ci_lower": lower, "ci_upper": upper}
-        return pd.DataFrame(columns, self._fit._design.index.view())
+        df = self._estimates.df
+        return self._estimates.table(self._design.index, alpha, df=bool((df < self.df_resid).any()))
 
-    def summary(self, alpha: float = 0.05) -> "Summary":
+    def summary(self, alpha: float = 0.05) -> Summary:
         """Return the coefficients with their ``1 - alpha`` intervals, and what those mean."""
         facts = [
+            ("Dep. Variable", self.model.endog_names),
+            ("No. Observations", self.model.nobs),
+            ("Predictors", len(self._design.predictors)),
+            ("Covariance Type", self.cov_type),
             ("Lasso alpha", f"{self._fit.alpha:.5g}"),
             ("Df Residuals", int(self.df_resid)),
             ("Residual Std. Error", self._sigma),
         ]
-        headings = {"tvalue": "t", "pvalue": "P>|t|"} | interval_headings(alpha)
-        table = self.coef_table(alpha).rename(columns=headings)
-        importance = self._estimates.statistics()
-        return summarise(self._fit, "Debiased Lasso Results", facts, table, importance, self._notes)
+        table, notes = self.coef_table(alpha), [*notes_of(self._fit), *self._notes]
+        notes += [_OTHERWISE] * (self.cov_type == "nonrobust")
+        title, importance = "Debiased Lasso Results", self._estimates.statistics()
+        return summarise(title, facts, table, notes, alpha=alpha, importance=importance)
+
+    @property
+    def _design(self) -> Design:
+        return sample_of(self._fit).design
 
     def __has_rows__(self) -> bool:
         return self._fit.__has_rows__()
@@ -124,18 +145,41 @@ class DebiasedResults(archive.Saveable):
 
 
 def correct(
-    fit: PenalisedResults, problem: Problem, slopes: Vector, progress: bool | None
+    fit: PenalisedResults,
+    problem: Problem,
+    slopes: Vector,
+    cov_type: str | None,
+    cluster: object,
+    progress: bool | None,
 ) -> DebiasedResults:
     """Debias the lasso's `slopes`, and warn of whatever has no interval."""
-    centring, scale = problem.centring, problem.scale
+    kind = _kind(cov_type, cluster)
+    sample, centring, scale = sample_of(fit), problem.centring, problem.scale
+    x, y, sandwich = problem.x, problem.y, None
+    if kind != "nonrobust" and not has_rows_to_spare(x, problem.size):
+        x, y, sandwich = _rows_and_sandwich(sample, problem, kind, cluster)
     with progress_bar(progress, "Debiasing", len(scale)) as step:
         free, means = problem.factors == 0, centring.means / scale
-        found = debias(problem.x, problem.y, slopes * scale, free, means, problem.size, step)
+        found = debias(x, y, slopes * scale, free, means, problem.size, step, sandwich)
     value, se = found.coef[:-1] / scale, found.se[:-1] / scale
     undefined = np.isnan(value)
     if centring.intercept:
         value = np.append(centring.shift[-1] + centring.rest[-1] - found.coef[-1], value)
-        se = np.append(np.hypot(found.se[-1], found.sigma / np.sqrt(problem.nobs)), se)
+        of_mean = 0.0 if sandwich else found.sigma / np.sqrt(problem.nobs)
+        se = np.append(np.hypot(found.se[-1], of_mean), se)
+    df, assumed = np.full(len(se), float(found.df_resid)), []
+    if sandwich:
+        df = df if found.df is None else np.roll(found.df, 1)[-len(se) :]
+        assumed = [f"Standard errors are robust to heteroskedasticity ({kind})."]
+        if cluster is not None:
+            count = sandwich.clusters.max() + 1
+            assumed = [f"Standard errors are clustered ({kind}), with {count:,} clusters."]
+            assumed += [_FEW_CLUSTERS.format(count)] * (kind == "cluster" and count < FEW_CLUSTERS)
+    elif kind != "nonrobust":
+        solution, options = solve_sample(sample), {} if cluster is None else {"groups": cluster}
+        covariance = covariance_of_fit(sample, solution, kind, options, use_t=True)
+        robust, assumed = Estimates(solution, covariance).coefficients(), covariance.notes
+        se, df = np.where(np.isnan(value), np.nan, robust.se), robust.df
     messages = []
     if not found.df_resid:
         messages.append(
@@ -145,7 +189,7 @@ def correct(
     elif undefined.any():
         messages.append(
             "The data cannot tell these columns from others or from a constant, so their results "
-            f"are NaN: {named(fit._design, undefined)}."
+            f"are NaN: {named(sample.design, undefined)}."
         )
     if is_perfect(found.sigma**2 * found.df_resid, problem):
         se = np.full(len(se), np.nan)
@@ -153,6 +197,50 @@ def correct(
     notes = [warn(message, RankWarning) for message in messages]
     if found.underfitted:
         notes.append(warn(_UNDERFITTED))
-    notes += [_EXACT if found.exact else _APPROXIMATE, _MEANING]
-    estimates = Linear(value, se, np.full(len(se), float(found.df_resid)))
-    return DebiasedResults(fit, estimates, found.sigma, notes)
+    is_classical = kind == "nonrobust"
+    method = (
+        _EXACT.format(", with exact t intervals" * is_classical) if found.exact else _APPROXIMATE
+    )
+    notes += [method, *assumed, _MEANING.format(_CLASSICAL * is_classical)]
+    return DebiasedResults(
+        fit, Linear(value, se, df), found.sigma, notes, float(found.df_resid), kind
+    )
+
+
+def _kind(cov_type: str | None, cluster: object) -> str:
+    if cov_type is None:
+        return "nonrobust" if cluster is None else "CR2"
+    kinds = {kind.casefold(): kind for kind in ("nonrobust", *_POWERS)}
+    kind = check_choice("cov_type", kinds.get(str(cov_type).casefold(), cov_type), kinds.values())
+    if kind in ("cluster", "CR2") and cluster is None:
+        raise ArgumentError(f"cov_type={kind!r} needs cluster=, such as a column's name.")
+    if kind not in ("cluster", "CR2") and cluster is not None:
+        raise ArgumentError(
+            f"cov_type={kind!r} ignores clusters. Use 'CR2' or 'cluster' with them."
+        )
+    return kind
+
+
+def _rows_and_sandwich(
+    sample: Sample, problem: Problem, kind: str, cluster: object
+) -> tuple[Matrix, Vector, Sandwich]:
+    """Return the centred, scaled and weighted rows themselves, which a sandwich needs."""
+    block, centring = sample.rows(f"debiased(cov_type={kind!r})").block(), problem.centring
+    clusters = np.arange(len(block))
+    if cluster is not None:
+        clusters = pd.factorize(pd.Series(sample.attach(cluster=cluster).rows().extras["cluster"]))[
+            0
+        ]
+        if not clusters.any():
+            raise DataError(
+                "All rows used are in one cluster, and clustered errors need at least two."
+            )
+    roots = (
+        np.ones(len(block))
+        if block.weights is None
+        else np.sqrt(block.weights / problem.mean_weight)
+    )
+    x = centring.centre(block.x) * (~problem.constant / problem.scale) * roots[:, None]
+    y = (block.y - centring.shift[-1] - centring.rest[-1]) * roots
+    constant = centring.intercept * roots / np.sqrt(len(block))
+    return x, y, Sandwich(clusters, constant, _POWERS[kind])

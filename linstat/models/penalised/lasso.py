@@ -1,24 +1,40 @@
 """The lasso and the elastic net."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from linstat.arguments import check_count, check_each, check_probability, random_generator
 from linstat.core.factor import Factor
 from linstat.core.left_out import LeftOut, lasso_errors
 from linstat.core.penalty import Problem
-from linstat.core.types import Matrix, Vector
+from linstat.core.rule import LinearRule
+from linstat.core.types import Indices, Matrix, Vector
+from linstat.data import prepare
+from linstat.exceptions import ArgumentError
+from linstat.models.base import FromFormula, Scope, build, family_name
 from linstat.models.penalised import sparse_path
-from linstat.models.penalised.base import PenalisedModel
-from linstat.models.penalised.lasso_results import ElasticNetResults, LassoResults
-from linstat.models.penalised.shrinkage import is_interpolated, named, perfect_note
+from linstat.models.penalised.base import (
+    PenalisedModel,
+    PenalisedResults,
+    data_options,
+    is_interpolated,
+    named,
+    perfect_note,
+    problem_of,
+)
+from linstat.models.penalised.debiased import DebiasedResults, correct
+from linstat.models.tuned import total_about_mean
 from linstat.report.progress import progress_bar
+from linstat.report.tables import Summary
 from linstat.stored import stored
-from linstat.tuning.folds import Folds, make_folds, short_factor
+from linstat.tuning.folds import AtOnce, Folds, factor_of, make_folds, short_factor
 from linstat.tuning.penalties import (
+    Penalties,
     choose_penalty,
     given_penalty,
     including,
@@ -28,7 +44,7 @@ from linstat.tuning.penalties import (
 )
 from linstat.tuning.search import Choice, Trials, search
 
-R = TypeVar("R", bound=ElasticNetResults)
+R = TypeVar("R", bound="ElasticNetResults")
 
 _FOLDS = 10
 # A fold's fit only ranks the penalties, so it need not be as exact as the final one.
@@ -39,38 +55,96 @@ _GAINS_TO_GO_ON = (0.0, 0.01)
 _FURTHER = np.geomspace(1, 1e-2, 41)[1:]
 
 
+def lasso(
+    formula: str,
+    data: object,
+    weights: object = None,
+    standardize: bool = True,
+    *,
+    penalty_factor: object = None,
+    subset: object = None,
+    missing: str = "drop",
+    eval_env: Scope = None,
+) -> "Lasso":
+    """Make a lasso, which minimises ``RSS / (2n) + alpha * |b|_1`` and so selects columns.
+
+    The parameters are those of `linstat.ridge`.
+
+    Examples
+    --------
+    >>> from linstat import datasets, lasso
+    >>> formula = "body_mass_g ~ sex + flipper_length_mm + bill_depth_mm"
+    >>> model = lasso(formula, datasets.load("penguins"), penalty_factor={"sex": 0})
+    >>> model.fit(alpha=600).selected
+    ['sex[T.male]', 'flipper_length_mm']
+    """
+    options = data_options(missing, subset, weights)
+    sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+    return build(Lasso, sample, standardize, penalty_factor)
+
+
+def elastic_net(
+    formula: str,
+    data: object,
+    weights: object = None,
+    standardize: bool = True,
+    *,
+    penalty_factor: object = None,
+    subset: object = None,
+    missing: str = "drop",
+    eval_env: Scope = None,
+) -> "ElasticNet":
+    """Make an elastic net, which selects columns and keeps correlated ones together.
+
+    It minimises ``RSS / (2n) + alpha * (l1_ratio * |b|_1 + (1 - l1_ratio) / 2 * |b|_2^2)``. The
+    parameters are those of `linstat.ridge`.
+
+    Examples
+    --------
+    >>> from linstat import datasets, elastic_net
+    >>> formula = "body_mass_g ~ flipper_length_mm + bill_length_mm"
+    >>> elastic_net(formula, datasets.load("penguins")).fit(alpha=1, l1_ratio=0.9).selected
+    ['flipper_length_mm', 'bill_length_mm']
+    """
+    options = data_options(missing, subset, weights)
+    sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+    return build(ElasticNet, sample, standardize, penalty_factor)
+
+
 class _Sparse(PenalisedModel):
     """What the lasso and the elastic net share."""
 
     def _fit(
         self,
         results: type[R],
-        l1_ratio: float,
-        sizes: Mapping[str, Any],
-        cv: Any,
+        ratios: list[float],
+        sizes: Mapping[str, object],
+        cv: object,
         rule: str,
-        alphas: Any,
-        random_state: Any,
+        alphas: Penalties | None,
+        random_state: object,
         progress: bool | None,
     ) -> R:
         sample = self._sample
         alpha, folds = None, None
         if given := given_penalty(sizes, rule):
             name, size = given
-            alpha = size if name == "alpha" else size / (sample.nobs * (1 + l1_ratio))
+            alpha = size if name == "alpha" else size / (sample.nobs * (1 + ratios[0]))
+            if name == "lam" and ratios[1:]:
+                raise ArgumentError("lam depends on l1_ratio. With a list of those, give alpha.")
         grid = None if alphas is None else read_alphas(alphas)
-        if is_validated(given, cv, alphas, sample.nobs):
+        if is_validated(None if ratios[1:] else given, cv, alphas, sample.nobs):
             folds = make_folds(sample, min(_FOLDS, sample.nobs) if cv is None else cv, random_state)
         factor = folds.whole if folds else short_factor(sample)
-        problem = self._problem(factor)
+        problem = problem_of(self, factor)
         notes = self._data_notes(problem)
         if folds:
-            choice, warnings = self._search(folds, problem, grid, alpha, l1_ratio, rule, progress)
+            choice, warnings = self._search(folds, problem, grid, alpha, ratios, rule, progress)
             notes += warnings + choice.notes
         else:
             assert alpha is not None
             choice = Choice({"alpha": alpha})
-        alpha = choice.settings["alpha"]
+        alpha, l1_ratio = choice.settings["alpha"], choice.settings.get("l1_ratio", ratios[0])
         with progress_bar(progress, self._name, 1) as step:
             path = sparse_path.solve(problem, np.array([alpha]), l1_ratio, step)
         slopes = path.coef[0]
@@ -85,6 +159,7 @@ class _Sparse(PenalisedModel):
             problem.centring.rule(slopes),
             notes,
             _choice=choice,
+            _centred_total=total_about_mean(sample.design, factor),
             _l1_ratio=l1_ratio,
             _df_effective=sparse_path.effective_df(problem, slopes, alpha, l1_ratio),
             _squares=squares,
@@ -99,44 +174,51 @@ class _Sparse(PenalisedModel):
         problem: Problem,
         alphas: Vector | None,
         given: float | None,
-        l1_ratio: float,
+        ratios: list[float],
         rule: str,
         progress: bool | None,
     ) -> tuple[Choice, list[str]]:
-        violations, gains = [0.0], iter(_GAINS_TO_GO_ON if alphas is None and given is None else ())
+        violations = [0.0]
 
-        def score(candidates: Trials) -> Trials:
+        def score(l1_ratio: float, candidates: Trials) -> Trials:
             grid = candidates["alpha"]
 
             def slopes(train: Factor) -> Matrix:
-                path = sparse_path.solve(self._problem(train), grid, l1_ratio, step)
+                path = sparse_path.solve(problem_of(self, train), grid, l1_ratio, step)
                 violations.append(path.violation.max())
                 return path.coef
 
-            def at_once(left: LeftOut) -> Matrix:
-                start = sparse_path.solve(problem, grid, l1_ratio).coef
-                penalties = np.outer(grid, problem.factors)
-                l1, l2 = l1_ratio * penalties, (1 - l1_ratio) * penalties
-                return lasso_errors(left, start, l1, l2, self._standardize)
-
+            at_once = partial(_left_out_errors, problem, grid, l1_ratio, self._standardize)
             with progress_bar(progress, self._name, folds.count * len(grid)) as step:
                 scores = folds.score(slopes, intercept=problem.centring.intercept, at_once=at_once)
-            return {"mse": scores.mse, "se": scores.se}
+            return scores.columns()
 
-        def further(trials: Trials) -> Trials | None:
+        def further(gains: Iterator[float], trials: Trials) -> Trials | None:
             mse, gain = trials["mse"], next(gains, None)
             if gain is None or np.nanargmin(mse) < len(mse) - 1 or mse[-1] > (1 - gain) * mse[-10]:
                 return None
             return {"alpha": trials["alpha"][-1] * _FURTHER}
 
-        first = sparse_path.default_alphas(problem, l1_ratio) if alphas is None else alphas
-        trials = search({"alpha": including(given, first)}, score, further)
+        each = []
+        for ratio in ratios:
+            first = sparse_path.default_alphas(problem, ratio) if alphas is None else alphas
+            gains = iter(_GAINS_TO_GO_ON if alphas is None and given is None else ())
+            found = search(
+                {"alpha": including(given, first)}, partial(score, ratio), partial(further, gains)
+            )
+            each.append(
+                {"l1_ratio": np.full(len(found["mse"]), ratio)} | found if ratios[1:] else found
+            )
+        trials = {name: np.concatenate([found[name] for found in each]) for name in each[0]}
         matters = bool(problem.y.any() and problem.factors[~problem.constant].any())
         notes = sparse_path.convergence_notes(np.max(violations), "A fold's fit", _FOLD_TOLERANCE)
-        return choose_penalty(trials, folds.method, rule, given, matters=matters), notes
+        choice = choose_penalty(trials, folds.method, folds.splitting, rule, given, matters=matters)
+        return choice, notes
 
-    def _path(self, alphas: Any, l1_ratio: float, progress: bool | None) -> pd.DataFrame:
-        problem = self._problem(short_factor(self._sample))
+    def _path(
+        self, alphas: Penalties | None, l1_ratio: float, progress: bool | None
+    ) -> pd.DataFrame:
+        problem = problem_of(self, short_factor(self._sample))
         self._data_notes(problem)
         grid = (
             sparse_path.default_alphas(problem, l1_ratio) if alphas is None else read_alphas(alphas)
@@ -163,17 +245,19 @@ class Lasso(_Sparse):
 
     _name = "Lasso"
 
+    from_formula = FromFormula(lasso)
+
     def fit(
         self,
         alpha: float | None = None,
         *,
         lam: float | None = None,
-        cv: Any = None,
+        cv: object = None,
         rule: str = "min",
-        alphas: Any = None,
-        random_state: Any = 0,
+        alphas: Penalties | None = None,
+        random_state: object = 0,
         progress: bool | None = None,
-    ) -> LassoResults:
+    ) -> "LassoResults":
         """Fit at a given penalty, or at the one that cross-validation chooses.
 
         Parameters
@@ -206,9 +290,11 @@ class Lasso(_Sparse):
         ['flipper_length_mm']
         """
         sizes = {"alpha": alpha, "lam": lam}
-        return self._fit(LassoResults, 1.0, sizes, cv, rule, alphas, random_state, progress)
+        return self._fit(LassoResults, [1.0], sizes, cv, rule, alphas, random_state, progress)
 
-    def path(self, alphas: Any = None, *, progress: bool | None = None) -> pd.DataFrame:
+    def path(
+        self, alphas: Penalties | None = None, *, progress: bool | None = None
+    ) -> pd.DataFrame:
         """Return the coefficients in the data's units, a row for each of `alphas`.
 
         By default 100 penalties fall from the smallest that selects nothing to 1e-4 of it, or to
@@ -233,18 +319,20 @@ class ElasticNet(_Sparse):
 
     _name = "Elastic net"
 
+    from_formula = FromFormula(elastic_net)
+
     def fit(
         self,
         alpha: float | None = None,
-        l1_ratio: float = 0.5,
+        l1_ratio: float | Iterable[float] = 0.5,
         *,
         lam: float | None = None,
-        cv: Any = None,
+        cv: object = None,
         rule: str = "min",
-        alphas: Any = None,
-        random_state: Any = 0,
+        alphas: Penalties | None = None,
+        random_state: object = 0,
         progress: bool | None = None,
-    ) -> ElasticNetResults:
+    ) -> "ElasticNetResults":
         """Fit at a given penalty, or at the one that cross-validation chooses.
 
         Parameters
@@ -252,8 +340,9 @@ class ElasticNet(_Sparse):
         alpha, lam : float, optional
             The penalty, or else ``lam = n * alpha * (1 + l1_ratio)``, which is ridge's `lam` at
             one end and the lasso's at the other.
-        l1_ratio : float
-            The lasso's share of the penalty, from 0 to 1.
+        l1_ratio : float or list of float
+            The lasso's share of the penalty, from 0 to 1. Cross-validation takes the one of a list
+            that reaches the least error, on the same folds, and `rule` then applies to `alpha`.
         cv, rule, alphas, random_state, progress
             As for `linstat.Lasso.fit`.
 
@@ -261,81 +350,209 @@ class ElasticNet(_Sparse):
         -------
         ElasticNetResults
         """
-        ratio, sizes = read_l1_ratio("l1_ratio", l1_ratio), {"alpha": alpha, "lam": lam}
-        return self._fit(ElasticNetResults, ratio, sizes, cv, rule, alphas, random_state, progress)
+        ratios = sorted(check_each("l1_ratio", l1_ratio, read_l1_ratio))
+        sizes = {"alpha": alpha, "lam": lam}
+        return self._fit(ElasticNetResults, ratios, sizes, cv, rule, alphas, random_state, progress)
 
     def path(
-        self, alphas: Any = None, l1_ratio: float = 0.5, *, progress: bool | None = None
+        self,
+        alphas: Penalties | None = None,
+        l1_ratio: float = 0.5,
+        *,
+        progress: bool | None = None,
     ) -> pd.DataFrame:
         """Return the coefficients in the data's units, a row for each of `alphas`."""
         return self._path(alphas, read_l1_ratio("l1_ratio", l1_ratio), progress)
 
 
-def lasso(
-    formula: str,
-    data: Any,
-    weights: Any = None,
-    standardize: bool = True,
-    *,
-    penalty_factor: Any = None,
-    subset: Any = None,
-    missing: str = "drop",
-    eval_env: int | Mapping[str, Any] | None = None,
-) -> Lasso:
-    """Make a lasso, which minimises ``RSS / (2n) + alpha * |b|_1`` and so selects columns.
-
-    The parameters are those of `linstat.ridge`.
-
-    Examples
-    --------
-    >>> from linstat import datasets, lasso
-    >>> formula = "body_mass_g ~ sex + flipper_length_mm + bill_depth_mm"
-    >>> model = lasso(formula, datasets.load("penguins"), penalty_factor={"sex": 0})
-    >>> model.fit(alpha=600).selected
-    ['sex[T.male]', 'flipper_length_mm']
-    """
-    return Lasso.from_formula(
-        formula,
-        data,
-        weights,
-        standardize,
-        penalty_factor=penalty_factor,
-        subset=subset,
-        missing=missing,
-        eval_env=eval_env,
-    )
-
-
-def elastic_net(
-    formula: str,
-    data: Any,
-    weights: Any = None,
-    standardize: bool = True,
-    *,
-    penalty_factor: Any = None,
-    subset: Any = None,
-    missing: str = "drop",
-    eval_env: int | Mapping[str, Any] | None = None,
-) -> ElasticNet:
-    """Make an elastic net, which selects columns and keeps correlated ones together.
-
-    It minimises ``RSS / (2n) + alpha * (l1_ratio * |b|_1 + (1 - l1_ratio) / 2 * |b|_2^2)``. The
-    parameters are those of `linstat.ridge`.
+@stored("elastic_net_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class ElasticNetResults(PenalisedResults):
+    """An elastic-net fit. It has no standard errors, because its columns were selected.
 
     Examples
     --------
     >>> from linstat import datasets, elastic_net
     >>> formula = "body_mass_g ~ flipper_length_mm + bill_length_mm"
-    >>> elastic_net(formula, datasets.load("penguins")).fit(alpha=1, l1_ratio=0.9).selected
-    ['flipper_length_mm', 'bill_length_mm']
+    >>> elastic_net(formula, datasets.load("penguins")).fit(alpha=1).kkt_violation < 1e-8
+    True
     """
-    return ElasticNet.from_formula(
-        formula,
-        data,
-        weights,
-        standardize,
-        penalty_factor=penalty_factor,
-        subset=subset,
-        missing=missing,
-        eval_env=eval_env,
+
+    _violation: float
+    _factor: Factor | None
+
+    @property
+    def l1_ratio(self) -> float:
+        """The lasso's share of the penalty."""
+        return self._l1_ratio
+
+    @property
+    def selected(self) -> list[Any]:
+        """The names of the predictors whose coefficient is not zero."""
+        return [self._design.predictors[at] for at in np.flatnonzero(self._rule.slopes)]
+
+    @property
+    def kkt_violation(self) -> float:
+        """The largest departure from the optimality conditions, as a share of the penalty.
+
+        A penalty below ``1e-5 |x_j| |y| / n`` counts as that, since rounding hides the rest.
+        """
+        return self._violation
+
+    def selection_frequencies(
+        self,
+        subsamples: int = 100,
+        fraction: float = 0.5,
+        *,
+        random_state: object = 0,
+        progress: bool | None = None,
+    ) -> pd.Series:
+        """Return the share of random subsamples in which each predictor is selected at `alpha`.
+
+        Parameters
+        ----------
+        subsamples : int
+            How many to fit.
+        fraction : float
+            The share of the rows in each, drawn without replacement.
+        random_state : int, Generator or None
+            Draws the subsamples.
+        progress : bool, optional
+            Show a bar; by default only if the fits take long.
+
+        Examples
+        --------
+        >>> from linstat import datasets, lasso
+        >>> formula = "body_mass_g ~ flipper_length_mm + bill_depth_mm"
+        >>> fit = lasso(formula, datasets.load("penguins")).fit(alpha=200)
+        >>> fit.selection_frequencies(20).tolist()
+        [1.0, 0.0]
+        """
+        count, generator = check_count("subsamples", subsamples), random_generator(random_state)
+        size = int(check_probability("fraction", fraction) * self.nobs)
+        if size < 2:
+            raise ArgumentError(f"fraction={fraction} of {self.nobs} rows leaves fewer than two.")
+        self._sample.rows("selection_frequencies")
+        times, violation = np.zeros(len(self._column_scale)), 0.0
+        with progress_bar(progress, "Subsamples", count) as step:
+            for _ in range(count):
+                positions = np.sort(generator.choice(self.nobs, size, replace=False))
+                problem = problem_of(self.model, factor_of(self._sample, positions))
+                path = sparse_path.solve(problem, np.array([self.alpha]), self.l1_ratio)
+                times += path.coef[0] != 0
+                violation = max(violation, path.violation[0])
+                step()
+        sparse_path.convergence_notes(violation, "The fit to a subsample")
+        index = self._design.index[self._design.intercept :]
+        return pd.Series(times / count, index, name="frequency")
+
+    def summary(self) -> Summary:
+        """Return the penalty, the fit and the coefficients that are not zero."""
+        first, slopes = self._design.intercept, self._rule.slopes
+        shown = np.append(np.ones(int(first), dtype=bool), slopes != 0)
+        importance = np.append(np.ones(int(first)), slopes * self._column_scale)
+        facts = [
+            ("Selected", len(self.selected)),
+            *self._penalty_facts(),
+            ("KKT violation", f"{self.kkt_violation:.1e}"),
+        ]
+        notes = [
+            *self._penalty_notes(),
+            "Coefficients that are not listed are zero. The others are shrunk, and were selected "
+            f"on these data, so ordinary p-values would be invalid. {self._advice}",
+        ]
+        title = f"{family_name(self.model).title()} Regression Results"
+        return self._summary(
+            title, facts, self.coef_table()[shown], notes, importance=importance[shown]
+        )
+
+    @property
+    def _advice(self) -> str:
+        return "selection_frequencies() shows how stable the selection is."
+
+    def _whole_problem(self, purpose: str) -> Problem:
+        if self._factor is None:
+            self._sample.rows(purpose)
+        return problem_of(self.model, self._factor or short_factor(self._sample))
+
+    def _default_alphas(self) -> Vector:
+        return sparse_path.default_alphas(self._whole_problem("The path"), self.l1_ratio)
+
+    def _rule_at(self, alphas: Vector) -> LinearRule:
+        problem = self._whole_problem("The path")
+        path = sparse_path.solve(problem, alphas, self.l1_ratio)
+        sparse_path.convergence_notes(path.violation.max(), "The path", _FOLD_TOLERANCE)
+        return problem.centring.rule(path.coef.T)
+
+    def _sizes(self) -> Indices | None:
+        tried = self._choice.curve("alpha")["alpha"]
+        if self._factor is None and not self._sample.in_memory:
+            return None
+        return np.asarray(
+            np.count_nonzero(self._path.slopes, axis=0)[np.searchsorted(-self._alphas, -tried)]
+        )
+
+    def _refit(self, response: int, train: Factor) -> LinearRule:
+        problem = problem_of(self.model, train)
+        return problem.centring.rule(
+            sparse_path.solve(problem, np.array([self.alpha]), self.l1_ratio).coef[0]
+        )
+
+    def _left_out_kernel(self) -> AtOnce:
+        problem, alphas = self._whole_problem("cv_predictions"), np.array([self.alpha])
+        return partial(_left_out_errors, problem, alphas, self.l1_ratio, self.model.standardize)
+
+    def __without_rows__(self) -> Self:
+        # With no more rows than columns, the factor is the data in another form.
+        return replace(self, _factor=None) if self.nobs <= len(self._column_scale) + 2 else self
+
+
+@stored("lasso_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class LassoResults(ElasticNetResults):
+    """A lasso fit. Its intervals and p-values come from `debiased`."""
+
+    def debiased(
+        self, *, cov_type: str | None = None, cluster: object = None, progress: bool | None = None
+    ) -> DebiasedResults:
+        """Return estimates of all coefficients without the lasso's bias, with intervals.
+
+        Each is ``b_j + m / (m - s) * z_j'r / z_j'x_j``, where r is the residual, s the number of
+        columns selected, m the number of rows less the intercept, and z_j what other columns
+        leave of x_j. With at most 0.8 m columns this is least squares on all of them, and exact.
+        With more it is approximate, and assumes that few true coefficients are far from zero.
+
+        Parameters
+        ----------
+        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2"}, optional
+            By default errors are taken as independent with equal variances, or with `cluster`
+            as "CR2". "HC3" allows for unequal variances.
+        cluster : column name, Series or array, optional
+            Groups within which errors may be correlated.
+        progress : bool, optional
+            Show a bar; by default only if it takes long.
+
+        Examples
+        --------
+        >>> from linstat import datasets, lasso
+        >>> formula = "body_mass_g ~ flipper_length_mm + bill_length_mm + bill_depth_mm"
+        >>> fit = lasso(formula, datasets.load("penguins")).fit(alpha=100)
+        >>> fit.debiased().pvalues.round(2).tolist()
+        [0.0, 0.0, 0.44, 0.14]
+        """
+        problem = self._whole_problem("debiased")
+        return correct(self, problem, self._rule.slopes, cov_type, cluster, progress)
+
+    @property
+    def _advice(self) -> str:
+        return f"debiased() gives intervals, and {super()._advice}"
+
+
+def _left_out_errors(
+    problem: Problem, alphas: Vector, l1_ratio: float, standardize: bool, left: LeftOut
+) -> Matrix:
+    start, penalties = (
+        sparse_path.solve(problem, alphas, l1_ratio).coef,
+        np.outer(alphas, problem.factors),
     )
+    return lasso_errors(left, start, l1_ratio * penalties, (1 - l1_ratio) * penalties, standardize)

@@ -1,7 +1,7 @@
 """statsmodels' ``fit_regularized``, for ported code: no scaling, and the intercept is penalised."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +12,14 @@ from linstat.core.types import Vector
 from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError, ConvergenceWarning, warn
 from linstat.inference.distributions import by_labels
-from linstat.models.base import Model, RegressionResults
+from linstat.models.base import Model, RegressionResults, family_name, sample_of
 from linstat.models.normal import LinearModel
 from linstat.models.penalised import sparse_path
-from linstat.models.penalised.shrinkage import check_problem, is_perfect, summarise
+from linstat.models.penalised.base import check_problem, is_perfect
+from linstat.report.tables import Summary
 from linstat.stored import stored
 from linstat.tuning.folds import short_factor
 from linstat.tuning.penalties import describe_penalty, read_l1_ratio
-
-if TYPE_CHECKING:
-    from linstat.report.tables import Summary
 
 _MAX_ROUNDS = 1000
 
@@ -48,15 +46,21 @@ class RegularizedResults(RegressionResults):
     _squares: tuple[float, float]
     _centred: bool
 
-    def summary(self) -> "Summary":
+    def summary(self) -> Summary:
         """Return the coefficients, and what they minimise."""
         table = self.coef_table()
         facts = [
             ("Not zero", int(np.count_nonzero(table["coef"]))),
-            ("R-squared" if self._centred else "R-squared (uncentered)", self.rsquared),
+            self._rsquared_fact,
         ]
-        title = f"Regularised {self.model._name} Results"
-        return summarise(self, title, facts, table, table["coef"].to_numpy(), self._meaning)
+        title = f"Regularised {family_name(self.model)} Results"
+        return self._summary(
+            title, facts, table, self._meaning, importance=table["coef"].to_numpy()
+        )
+
+    @property
+    def _is_centred(self) -> bool:
+        return self._centred
 
     @property
     def _sums_of_squares(self) -> tuple[float, float]:
@@ -83,7 +87,7 @@ def fit_regularized(
     `refit` gives least squares on the columns selected. Coefficients below `zero_tol` become zero.
     The solver is exact, so `start_params`, `maxiter` and `cnvrg_tol` are only checked.
     """
-    design = model._sample.design
+    design = sample_of(model).design
     check_choice("method", method, ("elastic_net", "sqrt_lasso"))
     check_choice("profile_scale", profile_scale, (False, True))
     check_choice("refit", refit, (False, True))
@@ -100,7 +104,7 @@ def fit_regularized(
         notes.append(warn("As in statsmodels, profile_scale and refit do nothing with L1_wt=0."))
         profile_scale = refit = False
 
-    factor, shrunk = short_factor(model._sample), bool(design.intercept and alphas[0])
+    factor, shrunk = short_factor(sample_of(model)), bool(design.intercept and alphas[0])
     problem = Problem.of(
         with_constant(factor) if shrunk else factor,
         alphas[design.intercept and not shrunk :],
@@ -131,14 +135,14 @@ def fit_regularized(
     rule = rule_with_constant(coef) if shrunk else problem.centring.rule(coef)
     converged = settled and bool(path.violation[0] <= KKT_TOLERANCE)
     meaning = _meaning(method, l1_ratio, profile_scale, refit, shrunk)
-    if model._sample.weighted:
+    if sample_of(model).weighted:
         meaning.insert(1, "RSS is weighted, and alpha is multiplied by the mean weight.")
     squares = problem.sums_of_squares(coef)[0], float(response @ response)
     return RegularizedResults(model, rule, notes, converged, meaning, squares, centred)
 
 
 def _read_alpha(alpha: Any, model: Model) -> Vector:
-    index = model._sample.design.index
+    index = sample_of(model).design.index
     if not np.ndim(alpha) and not isinstance(alpha, dict):
         return np.full(len(index), check_positive("alpha", alpha, or_zero=True))
     given = by_labels(alpha, index, "alpha").tolist()

@@ -12,7 +12,7 @@ from linstat.core.triangular import column_norms
 from linstat.core.types import Indices, Vector
 from linstat.data.design import Design
 from linstat.exceptions import ConvergenceWarning, RankWarning, warn
-from linstat.models.penalised.shrinkage import named
+from linstat.models.penalised.base import named
 
 # Ridge has no penalty at which every slope is zero; its path starts where this one's would.
 _LEAST_L1_RATIO = 1e-3
@@ -84,4 +84,5 @@ def effective_df(problem: Problem, slopes: Vector, alpha: float, l1_ratio: float
     part = replace(
         problem, x=problem.x[:, used], scale=problem.scale[used], factors=problem.factors[used]
     )
-    return float(Smoother.of(part).shares(np.array([problem.nobs * alpha * (1 - l1_ratio)])).sum())
+    (smoother,) = Smoother.each([part])
+    return float(smoother.shares(np.array([problem.nobs * alpha * (1 - l1_ratio)])).sum())

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from linstat.core.types import Matrix, Vector
 from linstat.exceptions import ArgumentError
@@ -133,46 +133,6 @@ def plot_predicted(rows: pd.DataFrame, response: str, note: str, ax: Axes | None
     ends = [rows.min().min(), rows.max().max()]
     ax.plot(ends, ends, color=figures.GUIDE, linewidth=1, zorder=0)
     return figures.finish(ax, note, f"Observed {response}", f"Predicted {response}")
-
-
-def plot_cv_curve(results: pd.DataFrame, chosen: int, title: str, ax: Axes | None) -> Figure:
-    """Draw `mse`, with a band of one `se`, against `n_components`."""
-    ax = figures.axes(ax)
-    counts, mse, se = (results[name].to_numpy() for name in ("n_components", "mse", "se"))
-    (curve,) = ax.plot(counts, mse, "o-", color=figures.POINTS, markersize=4)
-    band = ax.fill_between(counts, mse - se, mse + se, color=figures.POINTS, alpha=0.18, lw=0)
-    mark = ax.axvline(chosen, color=figures.ACCENT, linestyle="--")
-    if 0 < 20 * mse.min() < mse.max():
-        ax.set_yscale("log")
-        ax.set_ylim(bottom=mse.min() / 2)
-        if mse.max() < 1000 * mse.min():
-            ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            ax.yaxis.set_major_formatter("{x:g}")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    names = ["mean squared error", "one standard error", f"chosen: {chosen}"]
-    figures.legend(ax, [curve, band, mark], names)
-    return figures.finish(ax, title, "Components", "Mean squared error")
-
-
-def plot_cv_surface(
-    results: pd.DataFrame, psi: float, chosen: int, title: str, ax: Axes | None
-) -> Figure:
-    """Draw the root of `mse` as a colour over `n_components` and `psi`."""
-    ax = figures.axes(ax, (7.2, 4.4))
-    grid = np.sqrt(results.pivot(index="psi", columns="n_components", values="mse"))
-    # Poor fits would take up the colours that are needed to tell the good ones apart.
-    least, most = grid.min().min(), grid.max().max()
-    top = min(most, 2 * least) if least > 0 else most
-    edges = np.r_[grid.columns, grid.columns[-1] + 1] - 0.5
-    mesh = ax.pcolormesh(edges, np.arange(len(grid) + 1) - 0.5, grid, cmap="viridis_r", vmax=top)
-    extend = "max" if top < most else "neither"
-    ax.figure.colorbar(mesh, ax=ax, label="Root mean squared error", extend=extend)
-    names = {0.0: "0 (OLS)", 0.5: "0.5 (PLS)", 1.0: "1 (PCR)"}
-    ax.set_yticks(range(len(grid)), [names.get(value, f"{value:g}") for value in grid.index])
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    ax.plot(chosen, grid.index.get_loc(psi), "*", color=figures.ACCENT, ms=14, mec="white")
-    # In a legend the star would lie on the surface, and read as a second choice.
-    return figures.finish(ax, f"{title}: chose {chosen} at psi = {psi:g}", "Components", "psi")
 
 
 def _distinct_arrows(tips: Matrix) -> list[int]:

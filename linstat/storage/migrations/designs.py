@@ -13,6 +13,7 @@ def from_format_1(tree: Tree) -> None:
     for name in ("further_responses", "parts", "endogenous", "dotted"):
         tree.add_field("design", name, ())
     tree.add_field("design", "response_levels", None)
+    tree.add_field("design", "preprocessing", None)
     tree.add_field("variable", "counts", None)
     tree.add_field("rows", "offset", None)
     tree.add_field("rows", "parts", ())

@@ -1,7 +1,11 @@
 """Migrations of penalised fits, component regressions and decompositions."""
 
+import numpy as np
+
 from linstat.derived import UNAVAILABLE
-from linstat.storage.records import Tree
+from linstat.storage.records import Record, Tree
+
+_COMPONENTS = ("pcr_results", "pls_results", "continuum_results")
 
 
 def from_format_1(tree: Tree) -> None:
@@ -13,4 +17,28 @@ def from_format_1(tree: Tree) -> None:
         record.tag = "choice"
         old["settings"] = {"psi": old.pop("psi"), "n_components": old.pop("count")}
         del old["mse"]
+    for record in tree.records("choice"):
+        # Other folds cannot be made again, since neither the seed nor the labels were kept.
+        by_row = str(record.fields["method"]).startswith(("Leave-one-out", "Generalised"))
+        record.fields["splitting"] = (
+            Record("splitting", {"cv": "loo", "seed": 0}) if by_row else None
+        )
+    tree.add_field(
+        [*_COMPONENTS, "ridge_results", "lasso_results", "elastic_net_results"],
+        "_centred_total",
+        None,
+    )
+    for record in tree.records(_COMPONENTS):
+        fit, space = record.fields, record.fields["_projection"].fields
+        settings = {"psi": fit.pop("_psi"), "n_components": len(space["norms"])}
+        given = dict.fromkeys(("method", "rule", "table", "splitting")) | {"notes": []}
+        fit["_choice"] = fit["_choice"] or Record("choice", given | {"settings": settings})
+        fit["_further_slopes"] = np.empty((0, len(space["scale"])))
+        # They only rank a summary's rows, so the part that the components explain will do.
+        fit["_column_norms"] = np.linalg.norm(space["loadings"] * space["norms"], axis=1)
+    tree.add_field("bayes_results", "_spans_constant", False)
+    tree.add_field("debiased_results", "_cov_type", "nonrobust")
+    tree.add_field(
+        "debiased_results", "_df_resid", lambda fit: float(fit.fields["_estimates"].fields["df"][0])
+    )
     tree.add_kept(["gpca", "epca"], "_imputation_error", UNAVAILABLE)
