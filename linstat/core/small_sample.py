@@ -163,6 +163,24 @@ def bias_reduced(
     return meat, Adjustment(spans, adjusted, middle, np.concatenate(dominant))
 
 
+def jackknife(rows: Matrix, clusters: Indices, tolerance: float) -> tuple[Matrix, Matrix]:
+    """Return how the estimates change without each cluster, from whitened rows [q e].
+
+    The change is ``q'(I - qq')^-1 e`` over the cluster's rows. Also return the directions that
+    some cluster determines alone, along which there is no estimate without it.
+    """
+    changes, blind = [], []
+    for members in by_size(clusters):
+        q, residuals = rows[members, :-1], rows[members, -1]
+        values, vectors = np.linalg.eigh(np.eye(members.shape[1]) - q @ q.swapaxes(1, 2))
+        turned = vectors.swapaxes(1, 2) @ q
+        blind.append(turned[values <= tolerance])
+        values[values <= tolerance] = np.inf
+        errors = np.einsum("gmk,gm->gk", vectors, residuals) / values
+        changes.append(np.einsum("gkr,gk->gr", turned, errors))
+    return np.concatenate(changes), np.concatenate(blind)
+
+
 @stored("satterthwaite")
 @dataclass(frozen=True, eq=False)
 class Satterthwaite:

@@ -24,6 +24,14 @@ from linstat.stored import stored
 T = TypeVar("T")
 
 
+@stored("aligned")
+@dataclass(frozen=True, eq=False)
+class Aligned:
+    """Codes that are known to be those of the rows used, in their order."""
+
+    codes: Indices
+
+
 @stored("removed_sample")
 class Sample:
     """The interface, and by itself a sample whose rows were removed when it was saved.
@@ -230,7 +238,9 @@ class MemorySample(Sample):
     def attach(self, *, allow_missing: bool = False, **values: Any) -> "MemorySample":
         """Return a sample whose blocks carry `values` in their `extras`."""
         extras = {
-            what: self.values(given, what, allow_missing=allow_missing).array.copy()
+            what: given.codes
+            if isinstance(given, Aligned)
+            else self.values(given, what, allow_missing=allow_missing).array.copy()
             for what, given in values.items()
         }
         return self.with_rows(extras=self.held.extras | extras)

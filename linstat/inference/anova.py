@@ -225,7 +225,7 @@ def tests_frame(estimates: Estimates, sources: list[Source], test: str) -> pd.Da
         "pvalue": [each.f_pvalue if test == "F" else each.chi2_pvalue for each in tests],
     }
     covariance = estimates.covariance
-    if test == "F" and (covariance.kind in ("cluster", "CR2") or covariance.adjusts_df):
+    if test == "F" and ("n_groups" in covariance.settings or covariance.adjusts_df):
         columns["df_denom"] = [each.df_denom for each in tests]
     return pd.DataFrame(columns, [line.name for line in sources], dtype=np.float64)
 

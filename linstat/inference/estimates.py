@@ -28,6 +28,25 @@ _UNRESOLVED = 1e-13
 _PAIR_CELLS = 2**19
 
 
+@stored("covariance_request")
+@dataclass(frozen=True, eq=False)
+class CovarianceRequest:
+    """A checked request for a covariance, which can serve other regressions on the same rows.
+
+    `labels` has the clusters, units and times, as `Sample.attach` takes them, and `columns` the
+    names of those that are columns of the frame.
+    """
+
+    kind: str
+    use_t: bool
+    options: dict[str, Any] = field(default_factory=dict)
+    labels: dict[str, Any] = field(default_factory=dict)
+    columns: dict[str, str] = field(default_factory=dict)
+
+    def __without_rows__(self) -> "CovarianceRequest":
+        return replace(self, labels=dict.fromkeys(self.labels))
+
+
 @stored("covariance")
 @dataclass(frozen=True, eq=False)
 class Covariance:
@@ -51,6 +70,8 @@ class Covariance:
         The options in force, without any values by row.
     noise : float
         A variance up to this may be only the rounding error of `meat`.
+    request : CovarianceRequest or None
+        What was asked for, if it is robust.
     """
 
     kind: str
@@ -63,6 +84,7 @@ class Covariance:
     settings: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     noise: float = 0.0
+    request: CovarianceRequest | None = None
 
     @property
     def adjusts_df(self) -> bool:

@@ -17,13 +17,12 @@ import pandas as pd
 from linstat.core.block import Block
 from linstat.core.refine import refine
 from linstat.core.solution import Solution, solve
-from linstat.core.triangular import column_norms
 from linstat.core.types import Matrix, Vector
 from linstat.core.whiten import Whitener
 from linstat.data.frames import listing, plural
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
-from linstat.exceptions import DataError, RankWarning, warn
+from linstat.exceptions import RankWarning, warn
 
 T = TypeVar("T")
 Step = Callable[[Block], Block]
@@ -119,17 +118,7 @@ def working_rows(sample: Sample, rule: Solution | WorkingRule) -> tuple[Sample, 
 
 def solve_sample(sample: Sample) -> Solution:
     """Return the refined solution."""
-    factor = sample.factor()
-    with np.errstate(all="ignore"):
-        lengths = column_norms(factor.r[:, 1:]) + np.abs(factor.shift) * factor.r[0, 0]
-    if not (usable := (lengths < 1e150) & ((lengths > 1e-150) | (lengths == 0))).all():
-        assert sample.design.response is not None
-        name = [*sample.design.predictors, sample.design.response.name][int(usable.argmin())]
-        raise DataError(
-            f"{name!r} is so large or so small that its squares do not fit in float64. Change "
-            "its units."
-        )
-    solution = solve(factor, sample.design.intercept)
+    solution = solve(sample.factor(), sample.design.intercept)
     return refine(solution, sample.reduce_blocks, in_memory=sample.in_memory)
 
 

@@ -124,6 +124,8 @@ class GLS(LinearModel):
         cov_type: str = "nonrobust",
         cov_kwds: Mapping[str, Any] | None = None,
         use_t: bool | None = None,
+        *,
+        cluster: Any = None,
     ) -> LeastSquaresResults:
         """Minimise ``(y - X b)' S^-1 (y - X b)``, first estimating the correlation if there is one.
 
@@ -132,7 +134,7 @@ class GLS(LinearModel):
         method : {"reml", "ml"}
             The likelihood that chooses the correlation. With a known `sigma` it has no effect, and
             statsmodels' "pinv" and "qr" are accepted too.
-        cov_type, cov_kwds, use_t
+        cov_type, cov_kwds, use_t, cluster
             As for `linstat.OLS.fit`. Robust covariances are those of the whitened rows.
 
         Returns
@@ -145,7 +147,7 @@ class GLS(LinearModel):
         sample = sample_of(model)
         solution = self._solution if found is None else solve_sample(sample)
         warnings += warn_of_degeneracy(sample, solution)
-        covariance = covariance_of_fit(sample, solution, cov_type, cov_kwds, use_t)
+        covariance = covariance_of_fit(sample, solution, cov_type, cov_kwds, use_t, cluster)
         if found is None:
             return LeastSquaresResults(model, solution, warnings, covariance)
         uncertainty = found.uncertainty if self._rests_on_groups(found, solution) else None

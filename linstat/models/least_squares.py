@@ -27,7 +27,7 @@ from linstat.inference.comparison import (
     nested_table,
 )
 from linstat.inference.covariance import classical, estimate_covariance, with_uncertainty
-from linstat.inference.estimates import Covariance, Estimates, Wald
+from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates, Wald
 from linstat.models.base import family_name, sample_of
 from linstat.models.linear import working_of
 from linstat.models.normal import NormalResults, correlation_of
@@ -376,7 +376,7 @@ class LeastSquaresResults(NormalResults):
         return factor.about(0 * factor.shift)[:, 1 - self._design.intercept : -1]
 
     def _robust(self, kind: str) -> Estimates:
-        covariance = estimate_covariance(self._sample, self._rule, kind, None, None)
+        covariance = estimate_covariance(self._sample, self._rule, CovarianceRequest(kind, False))
         return Estimates(self._rule, covariance)
 
     def _robust_errors(self, kind: str) -> Any:
@@ -513,7 +513,7 @@ def _tested_estimates(fit: NormalResults, scale: float | None, robust: str | Non
     covariance = estimates_of(fit).covariance
     if robust is not None:
         kind = check_choice("robust", str(robust).lower(), ("hc0", "hc1", "hc2", "hc3"))
-        covariance = estimate_covariance(sample, solution, kind, None, True)
+        covariance = estimate_covariance(sample, solution, CovarianceRequest(kind.upper(), True))
     elif covariance.kind == "nonrobust":
         # An F test needs the unbiased variance, where mle reports RSS / n.
         covariance = replace(classical(solution), adjustment=covariance.adjustment)

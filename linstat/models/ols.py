@@ -96,6 +96,8 @@ class _Independent(LinearModel):
         cov_type: str = "nonrobust",
         cov_kwds: Mapping[str, Any] | None = None,
         use_t: bool | None = None,
+        *,
+        cluster: Any = None,
     ) -> LeastSquaresResults:
         """Minimise the weighted sum of squared residuals.
 
@@ -103,14 +105,22 @@ class _Independent(LinearModel):
         ----------
         method : {"pinv", "qr"}
             For ported code. Both give the same answer, by the algorithm that suits the data.
-        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster", "CR2", "fixed scale"}
-            The covariance behind every later error, test and interval.
+        cov_type : str
+            The covariance behind every later error, test and interval: "nonrobust", "HC0" to
+            "HC3", "cluster", "CR2", the jackknife "CR3", "HAC", Driscoll and Kraay's "DK" or
+            "fixed scale"; or statsmodels' "hac-panel", "hac-groupsum", "cluster-crv3" and
+            "cluster-jk".
         cov_kwds : dict, optional
-            ``groups`` for "cluster" and "CR2": a column name, Series or array, or for "cluster"
-            two of them. ``maxlags`` and ``kernel`` for "HAC", ``scale`` for "fixed scale", and
-            statsmodels' ``use_correction`` and ``df_correction``.
+            ``maxlags``, ``kernel`` and ``time`` for "HAC" and "DK". ``groups``, the units for
+            "HAC" and otherwise the clusters. ``scale`` for "fixed scale". statsmodels'
+            ``use_correction``, ``df_correction`` and ``use_t``.
         use_t : bool, optional
-            Use Student's t. By default True for "nonrobust" and "CR2", and otherwise False.
+            Use Student's t. By default True with `cluster` and for "nonrobust", "CR2", "CR3" and
+            "DK", and otherwise False.
+        cluster : column name, Series or array, or a list of them, optional
+            Cluster the errors as R's fixest does. With G clusters in the way that has fewest, the
+            sandwich is multiplied by ``G/(G - 1) (n - 1)/(n - K)`` and tests have G - 1 degrees
+            of freedom. K leaves out the absorbed effects that are nested in the clusters.
 
         Returns
         -------
@@ -120,12 +130,14 @@ class _Independent(LinearModel):
         --------
         >>> from linstat import datasets, ols
         >>> model = ols("invest ~ value", datasets.load("grunfeld"))
-        >>> model.fit(cov_type="cluster", cov_kwds={"groups": "firm"}).bse.round(3).tolist()
+        >>> model.fit(cluster="firm").bse.round(3).tolist()
         [12.266, 0.014]
         """
         check_choice("method", method, ALGORITHMS)
         warnings = warn_of_degeneracy(self._sample, self._solution)
-        covariance = covariance_of_fit(self._sample, self._solution, cov_type, cov_kwds, use_t)
+        covariance = covariance_of_fit(
+            self._sample, self._solution, cov_type, cov_kwds, use_t, cluster
+        )
         return LeastSquaresResults(self, self._solution, warnings, covariance)
 
     def fit_regularized(
