@@ -1,7 +1,7 @@
 """Checks of the argument values that many calls share."""
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
@@ -83,3 +83,20 @@ def seed_of(random_state: Any) -> int:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def listed(names: Any) -> list[Any]:
+    """Return None, one value or several as a list."""
+    if names is None:
+        return []
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+
+
+def checked_settings(at: Mapping[str, Any] | None) -> dict[str, list[Any]]:
+    """Return the values that the argument `at` gives each column."""
+    if not isinstance(at, Mapping | None):
+        raise ArgumentError("at must be a dict, such as {'age': 40}.")
+    settings = {str(name): listed(values) for name, values in (at or {}).items()}
+    if empty := [name for name, values in settings.items() if not values]:
+        raise ArgumentError(f"at gives no value for {empty[0]!r}.")
+    return settings

@@ -116,7 +116,7 @@ class Likelihood:
             return mean * (1 - mean)
         if self.kind == "negative_binomial":
             return np.asarray(mean * (1 + self.alpha * mean))
-        return mean ** _VARIANCE_POWERS[self.kind]
+        return np.asarray(mean ** _VARIANCE_POWERS[self.kind])
 
     def terms(self, y: Vector, eta: Vector) -> RowTerms:
         """Return the terms of each row. The deviance is not finite where `eta` is impossible."""
@@ -224,4 +224,4 @@ def _at_own_mean(count: Vector) -> Vector:
     large = np.maximum(count, 1e3)
     series = -np.log(2 * np.pi * large) / 2 - 1 / (12 * large) + 1 / (360 * large**3)
     direct = special.xlogy(count, count) - count - special.gammaln(count + 1)
-    return np.where(count < 1e3, direct, series)
+    return np.asarray(np.where(count < 1e3, direct, series))

@@ -8,6 +8,7 @@ Progress is the change in eta, which does not depend on units. Under separation 
 settles while eta does not, and that is when a linear programme is asked.
 """
 
+import operator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -116,7 +117,7 @@ class _Sums(NamedTuple):
     gram: Matrix
 
     def merge(self, other: "_Sums") -> "_Sums":
-        return _Sums(*map(np.add, self, other))
+        return _Sums._make(map(operator.add, self, other))
 
 
 def _sums(
@@ -132,7 +133,11 @@ def _sums(
             score = score + information * (at - eta)
         if observed:
             information = rows.law.curvature(y, at, score)
-        return _Sums(weights @ deviance, pearson, *_products(z, frame, weights, score, information))
+        return _Sums(
+            float(weights @ deviance),
+            float(pearson),
+            *_products(z, frame, weights, score, information),
+        )
 
 
 def _products(
@@ -248,7 +253,7 @@ def maximise(
         is_flat = np.sum((point.r @ step) ** 2) < _SETTLED * typical
         if until_settled and is_flat and move * np.sqrt(problem.nobs) > 1e-3:
             return replace(point, steps=steps)
-        observed = not (law.is_canonical or problem.firth) and move < 0.5
+        observed = not (law.is_canonical or problem.firth) and bool(move < 0.5)
         for halving in range(_MOST_HALVINGS):
             coefficients = point.coefficients + step / 2**halving
             trial = evaluate(problem, coefficients, point, observed=observed)

@@ -8,6 +8,7 @@ own part in that space already separates all the suspects, that is proof enough.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -82,7 +83,8 @@ def _null_space(
     null = np.eye(len(shift))[:, echelon.dropped]
     null[echelon.kept] = -echelon.relations
     sizes = np.abs(null) * column_norms(metric)[:, None]
-    return np.where(sizes > _TIE * sizes.max(axis=0, initial=0), null, 0.0) / sizes.max(axis=0)
+    largest = sizes.max(axis=0)
+    return np.asarray(np.where(sizes > _TIE * largest, null, 0.0) / largest)
 
 
 def _margins(suspects: Suspects, null: Matrix, block: Block) -> Matrix:
@@ -111,9 +113,10 @@ def _widest(margins: Matrix) -> Vector:
     count, width = margins.shape
     margins = margins / column_norms(margins.T)[:, None]
     # Each row has a slack between 0 and 1, which its margin must reach.
+    limits: Any = sparse.hstack([sparse.csr_array(-margins), sparse.eye_array(count)])
     answer = linprog(
         np.r_[np.zeros(width), -np.ones(count)],
-        sparse.hstack([sparse.csr_array(-margins), sparse.eye_array(count)]),
+        limits,
         np.zeros(count),
         bounds=[(None, None)] * width + [(0, 1)] * count,
     )

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypeVar
@@ -81,6 +82,10 @@ class Sample:
     ) -> T:
         """Map over the blocks and merge neighbours in one pass. A block may be empty."""
         return self.reduce(functools.partial(_fold, function, merge), merge, ordered=ordered)
+
+    def sum_blocks(self, function: Callable[[Block], Matrix]) -> Matrix:
+        """Return the sum of what `function` gives for each block."""
+        return self.reduce_blocks(function, operator.add)
 
     def per_row(
         self,

@@ -2,11 +2,12 @@
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from linstat.core.types import Matrix, Vector
 from linstat.data.formula.lexing import shorten
@@ -17,6 +18,16 @@ from linstat.inference.distributions import by_labels
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _INSIDE_WORD = re.compile(r"(?<=\w)\w")
 _SPACED_SYMBOL = re.compile(r"\s*([^\w\s])\s*")
+
+
+_FUNCTIONS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "exp": (np.exp, np.exp),
+    "log": (np.log, np.reciprocal),
+    "log10": (np.log10, lambda x: 1 / (x * np.log(10))),
+    "sqrt": (np.sqrt, lambda x: 0.5 / np.sqrt(x)),
+    "abs": (np.abs, np.sign),
+    "expit": (special.expit, lambda x: special.expit(x) * special.expit(-x)),
+}
 
 
 def read_constraints(given: Any, index: pd.Index) -> tuple[Matrix, Vector]:
@@ -100,6 +111,8 @@ class _Names:
 class _Parser:
     """Each value is a row of weights on the coefficients, followed by a constant."""
 
+    _kind = "constraint"
+
     def __init__(self, text: str, names: _Names) -> None:
         self._text, self._names, self._at = text, names, 0
 
@@ -147,22 +160,27 @@ class _Parser:
         value = self._atom()
         while (operator := self._rest()[:1]) in ("*", "/"):
             self._at += 1
-            other = self._atom()
-            if operator == "*" and not value[:-1].any():
-                value, other = other, value
-            if other[:-1].any():
-                raise self._error("it is not linear in the coefficients")
-            if operator == "/" and not other[-1]:
-                raise self._error("it divides by zero")
-            value = value * other[-1] if operator == "*" else value / other[-1]
+            value = self._times(value, operator, self._atom())
         return value
+
+    def _times(self, value: Vector, operator: str, other: Vector) -> Vector:
+        if operator == "*" and not value[:-1].any():
+            value, other = other, value
+        if other[:-1].any():
+            raise self._error("it is not linear in the coefficients")
+        if operator == "/" and not other[-1]:
+            raise self._error("it divides by zero")
+        return np.asarray(value * other[-1] if operator == "*" else value / other[-1])
+
+    def _value_of(self, position: int) -> float:
+        return 0.0
 
     def _atom(self) -> Vector:
         value = np.zeros(self._names.count + 1)
         if not (rest := self._rest()):
             raise self._error("it ends where a coefficient or a number should be")
         if found := self._names.match(self._text, self._at):
-            value[found[0]], self._at = 1.0, found[1]
+            value[found[0]], value[-1], self._at = 1.0, self._value_of(found[0]), found[1]
         elif number := _NUMBER.match(self._text, self._at):
             value[-1], self._at = float(number[0]), number.end()
         elif rest[0] in "+-":
@@ -187,4 +205,54 @@ class _Parser:
         return found
 
     def _error(self, reason: str) -> ArgumentError:
-        return ArgumentError(f"Cannot read the constraint {shorten(self._text)!r}: {reason}.")
+        return ArgumentError(f"Cannot read the {self._kind} {shorten(self._text)!r}: {reason}.")
+
+
+class _Differentiator(_Parser):
+    """Each value is a gradient at `params`, followed by the value there."""
+
+    _kind = "expression"
+
+    def __init__(self, text: str, names: _Names, params: Vector) -> None:
+        super().__init__(text, names)
+        self._params = params
+
+    def _value_of(self, position: int) -> float:
+        return float(self._params[position])
+
+    def _times(self, value: Vector, operator: str, other: Vector) -> Vector:
+        a, b = value[-1], other[-1]
+        if operator == "*":
+            return _chain(a * b, (b, value), (a, other))
+        return _chain(a / b, (1 / b, value), (-a / b**2, other))
+
+    def _atom(self) -> Vector:
+        call = re.match(rf"(?:np\.)?({'|'.join(_FUNCTIONS)})\s*(?=\()", self._rest())
+        if call and not self._names.match(self._text, self._at):
+            self._at += call.end()
+            (function, slope), inner = _FUNCTIONS[call[1]], super()._atom()
+            value = _chain(function(inner[-1]), (slope(inner[-1]), inner))
+        else:
+            value = super()._atom()
+        if not (self._take("**") or self._take("^")):
+            return value
+        power = self._atom()
+        a, b = value[-1], power[-1]
+        return _chain(a**b, (b * a ** (b - 1), value), (a**b * np.log(a), power))
+
+
+def _chain(value: float, *parts: tuple[float, Vector]) -> Vector:
+    """Return a value with its gradient, given its slope in each of some inner values."""
+    gradient = sum(np.where(inner[:-1] == 0, 0.0, slope * inner[:-1]) for slope, inner in parts)
+    return np.append(gradient, value)
+
+
+def differentiate(text: object, index: pd.Index, params: Vector) -> Vector:
+    """Return the gradient of arithmetic on the coefficients, followed by its value."""
+    if not isinstance(text, str):
+        raise ArgumentError("An expression must be text, such as '-Intercept / age'.")
+    with np.errstate(all="ignore"):
+        found, *others = _Differentiator(text, _Names(index), params).constraints()
+    if others:
+        raise ArgumentError("Give several expressions as a list.")
+    return found

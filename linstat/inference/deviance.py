@@ -46,7 +46,7 @@ class Surface:
         is_near = origin is not None and self.rule.separation is None
         origin = np.zeros(self.plain.rank) if origin is None else origin
         starts = [evaluate(self.problem, origin)] if is_near else []
-        if not any(starts) or starts[0].objective > 2 * self.least + 100:
+        if not any(start and start.objective < 2 * self.least + 100 for start in starts):
             starts.append(first_point(self.problem, origin, free))
         if not (possible := [start for start in starts if start is not None]):
             return np.inf

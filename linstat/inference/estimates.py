@@ -7,7 +7,7 @@ So no badly scaled matrix is ever inverted.
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,10 +18,13 @@ from linstat.arguments import check_probability
 from linstat.core.small_sample import Adjustment, Satterthwaite
 from linstat.core.solution import Solution
 from linstat.core.triangular import column_norms
-from linstat.core.types import Indices, Mask, Matrix, Vector
+from linstat.core.types import Mask, Matrix, Vector
 from linstat.data.design import Design
 from linstat.exceptions import DataError, RankWarning, warn
 from linstat.stored import stored
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 # A robust variance this far below the largest one is rounding error.
 _UNRESOLVED = 1e-13
@@ -218,17 +221,18 @@ class Estimates:
         known = (variances > self._floor) & ~self._is_blind(unit)
         return np.where(lengths > 0, lengths * np.sqrt(np.where(known, variances, np.nan)), 0.0)
 
-    def differences(self, contrasts: Matrix, first: Indices, second: Indices) -> Linear:
-        """Return rows `first` less rows `second` of `contrasts`; NaN where not determined."""
+    def combinations(self, contrasts: Matrix, weights: "sparse.csr_array") -> Linear:
+        """Return ``weights @ contrasts @ params``, a few at a time; NaN where not determined."""
         basis, parts = self.solution.basis, []
         z = basis.contrasts(contrasts)
         q, step = self.solution.orthonormal(z), 1 + _PAIR_CELLS // contrasts.shape[1]
-        for start in range(0, len(first), step):
-            a, b = first[start : start + step], second[start : start + step]
-            values, rows = self.solution.value(z[a] - z[b]), q[a] - q[b]
+        for start in range(0, weights.shape[0], step):
+            some = weights[start : start + step]
+            working, rows = np.asarray(some @ z), np.asarray(some @ q)
+            values = self.solution.value(working)
             if len(basis.aliased):
-                x = (contrasts[a] - contrasts[b])[:, basis.intercept :]
-                values[~basis.determined(x, z[a] - z[b], column_norms(rows.T))] = np.nan
+                x = np.asarray(some @ contrasts)[:, basis.intercept :]
+                values[~basis.determined(x, working, column_norms(rows.T))] = np.nan
             values[~self.solution.is_bounded(rows)] = np.nan
             found = self.at(values, rows)
             parts.append([found.value, found.se, np.where(np.isnan(values), np.nan, found.df)])

@@ -399,7 +399,7 @@ def t_test_pairwise(
     known = ~np.isnan(linear.value)
     means = max(len(np.union1d(first[known], second[known])), 2)
     for given in [method] if isinstance(method, str) else method:
-        name = method_name("method", given, tukey=True)
+        name = method_name("method", given, joint=True)
         adjusted = pairwise_pvalues(linear.statistics(), linear.pvalues(), linear.df, name, means)
         frame[f"pvalue-{given}"], frame[f"reject-{given}"] = adjusted, adjusted <= alpha
     return PairwiseTests(frame, rows, labels)

@@ -342,7 +342,7 @@ def outlier_test(
     cutoff: float | None,
 ) -> Any:
     """Test each externally studentised residual, allowing for the number of rows."""
-    name = method_name("method", method, tukey=False)
+    name = method_name("method", method, joint=False)
     check_probability("alpha", alpha)
     index = sample.rows("outlier_test").index
     if labels is not None and len(labels) != len(index):

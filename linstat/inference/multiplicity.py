@@ -1,13 +1,15 @@
 """P-values and intervals that allow for making many comparisons."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from linstat.arguments import check_choice, check_probability
-from linstat.core.types import Vector
-from linstat.inference.estimates import critical
+from linstat.core.types import Matrix, Vector
+from linstat.inference.estimates import Linear, critical, two_sided
 
 _TAIL_KNOTS = 1000
 
@@ -53,10 +55,12 @@ _SHORT = {
 }
 
 
-def method_name(argument: str, method: str, *, tukey: bool) -> str:
+def method_name(argument: str, method: str, *, joint: bool) -> str:
     """Return the full name of an adjustment."""
     name = str(method).lower()
-    return check_choice(argument, _SHORT.get(name, name), ["tukey"] * tukey + list(_RULES))
+    return check_choice(
+        argument, _SHORT.get(name, name), ["tukey", "dunnett"] * joint + list(_RULES)
+    )
 
 
 def adjusted_pvalues(pvalues: Vector, method: str) -> Vector:
@@ -86,12 +90,12 @@ def pairwise_pvalues(
     return np.where(np.isnan(sizes), np.nan, np.minimum(np.exp(logs), 1.0))
 
 
-def pairwise_critical(alpha: float, df: Vector, method: str, means: int) -> Vector:
+def pairwise_critical(alpha: float, df: Vector, method: str, means: int, pairs: int) -> Vector:
     """Return half the width, in standard errors, of intervals that hold together.
 
     A stepwise method has no intervals of its own, and gets Bonferroni's.
     """
-    alpha, pairs = check_probability("alpha", alpha), means * (means - 1) // 2
+    check_probability("alpha", alpha)
     if method == "none" or pairs == 1:
         return critical(alpha, df)
     if method == "sidak":
@@ -99,11 +103,19 @@ def pairwise_critical(alpha: float, df: Vector, method: str, means: int) -> Vect
     if method != "tukey":
         return critical(alpha / pairs, df)
     distinct, places = np.unique(df, return_inverse=True)
-    return np.array([_tukey_quantile(alpha, means, each) for each in distinct])[places]
+    tails = {each: partial(tukey_tail, means=means, df=each) for each in distinct}
+    return np.array([_quantile(tail, alpha, means**2, each) for each, tail in tails.items()])[
+        places
+    ]
 
 
 def tukey_tail(t: float, means: int, df: float) -> float:
-    """Return the chance that the largest ``|t|`` among all pairs of equal means is above `t`.
+    """Return the chance that the largest ``|t|`` among all pairs of equal means is above `t`."""
+    return _studentised(lambda z: _range_tail(np.sqrt(2) * z, means), t, df)
+
+
+def _studentised(normal_tail: Callable[[Vector], Vector], t: float, df: float) -> float:
+    """Average a tail of normal statistics over the law of their estimated standard error.
 
     Both integrals are by the trapezoid rule, which converges geometrically for these smooth
     integrands. Their grids follow the peak, so that a tiny tail keeps its relative accuracy.
@@ -112,7 +124,7 @@ def tukey_tail(t: float, means: int, df: float) -> float:
         return np.nan
     q = np.sqrt(2) * t
     if df > 1e9:
-        return min(float(_range_tail(np.array([q]), means)[0]), 1.0)
+        return min(float(normal_tail(np.array([t]))[0]), 1.0)
     # u is the log of the estimated standard error over the true one.
     width, peak = 1 / np.sqrt(2 * df), -np.log1p(t**2 / df) / 2
     left, right = 30 / df + 8 * width, 8 * width
@@ -120,7 +132,7 @@ def tukey_tail(t: float, means: int, df: float) -> float:
     u = np.arange(peak - left, max(peak, -np.log(max(q / 10, 1.0))) + right, step)
     whole = np.arange(-left, right, step)
     density, total = (np.exp(df * (at - np.expm1(2 * at) / 2)) for at in (u, whole))
-    return min(float(density @ _range_tail(q * np.exp(u), means) / total.sum()), 1.0)
+    return min(float(density @ normal_tail(t * np.exp(u)) / total.sum()), 1.0)
 
 
 def _range_tail(ranges: Vector, means: int) -> Vector:
@@ -133,10 +145,61 @@ def _range_tail(ranges: Vector, means: int) -> Vector:
     return np.asarray(step * np.sum(density * any_far, axis=1))
 
 
-def _tukey_quantile(alpha: float, means: int, df: float) -> float:
+def _quantile(tail: Callable[[float], float], alpha: float, count: int, df: float) -> float:
+    """Return where the `tail` of the largest of fewer than `count` statistics is `alpha`."""
     from scipy.optimize import brentq
 
     if np.isnan(df):
         return np.nan
-    ends = float(critical(alpha, df)), float(critical(alpha / means**2, df))
-    return float(brentq(lambda t: tukey_tail(t, means, df) - alpha, *ends, xtol=1e-12))
+    ends = 0.99 * float(critical(alpha, df)), float(critical(alpha / count, df))
+    return float(brentq(lambda t: tail(t) - alpha, *ends, xtol=1e-12))
+
+
+def largest_t(found: Linear, covariance: Matrix, alpha: float) -> tuple[Vector, Vector]:
+    """Return Dunnett's p-values and critical values, by the law of the largest ``|t|``.
+
+    `covariance` is that of the estimates that are not NaN.
+    """
+    usable = covariance.diagonal() > 0
+    errors = np.sqrt(covariance.diagonal()[usable])
+    correlation = covariance[np.ix_(usable, usable)] / np.outer(errors, errors)
+    if len(errors) < 2:
+        return found.pvalues(), critical(alpha, found.df)
+    tail, alpha = partial(_largest_tail, correlation), check_probability("alpha", alpha)
+    pvalues = [tail(t, df) for t, df in zip(np.abs(found.statistics()), found.df, strict=True)]
+    distinct, places = np.unique(found.df, return_inverse=True)
+    reach = [_quantile(partial(tail, df=df), alpha, len(errors) + 1, df) for df in distinct]
+    return np.array(pvalues), np.array(reach)[places]
+
+
+def _largest_tail(correlation: Matrix, t: float, df: float) -> float:
+    """Integrate over the one factor that independent means have, and else by quasi-Monte Carlo."""
+    from scipy.stats import multivariate_t
+
+    count, off = len(correlation), correlation - np.eye(len(correlation))
+    with np.errstate(all="ignore"):
+        cubes, rest = np.diag(off @ off @ off), np.sum(off**2) - 2 * np.sum(off**2, axis=0)
+        loadings = np.sqrt(cubes / rest if count > 2 else np.full(2, abs(off[0, 1])))
+        misfit = np.abs(off) - np.outer(loadings, loadings) * (1 - np.eye(count))
+    if np.isnan(t + df) or (np.abs(misfit).max() < 1e-9 and loadings.max() < 0.999):
+        return _studentised(partial(_one_factor_tail, loadings), t, df)
+    law: Any = multivariate_t(shape=correlation, df=min(df, 1e7), allow_singular=True)
+    inside = law.cdf(
+        np.full(count, t), lower_limit=np.full(count, -t), maxpts=20_000, random_state=0
+    )
+    single = float(two_sided(np.array(t), df))
+    # Far out, the simulation's error is larger than the tail, and Sidak's bound is nearly exact.
+    bound = float(_sidak(np.array(single), count))
+    return bound if bound < 1e-4 else float(np.clip(1 - inside, single, bound))
+
+
+def _one_factor_tail(loadings: Vector, limits: Vector) -> Vector:
+    """Return the chance that any of some standard normal values is beyond each of `limits`."""
+    own = np.sqrt(1 - loadings**2)
+    step, limits = min(0.125, own.min() / 3), np.minimum(limits, 40.0)[:, None]
+    common = np.arange(step / 2, limits.max() + 8, step)
+    log_inside = np.zeros((len(limits), len(common)))
+    for loading, spread in zip(loadings, own, strict=True):
+        beyond = sum(special.ndtr((side * loading * common - limits) / spread) for side in (-1, 1))
+        log_inside += np.log1p(-np.minimum(beyond, 1 - 1e-16))
+    return np.asarray(-np.expm1(log_inside) @ np.exp(-(common**2) / 2) * step * np.sqrt(2 / np.pi))

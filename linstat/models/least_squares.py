@@ -258,8 +258,11 @@ class LeastSquaresResults(NormalResults):
         """
         return with_frames(self.summary(yname, xname, title, alpha), float_format)
 
-    def anova(self, typ: int | str = 1) -> pd.DataFrame:
+    def anova(self, typ: int | str = 1, *, effect_sizes: bool = False) -> pd.DataFrame:
         """Return the analysis of variance of type 1, 2 or 3. See `linstat.anova_lm`.
+
+        `effect_sizes` adds ``partial_eta_sq = SS / (SS + RSS)``, ``omega_sq = E / (TSS + MSE)`` and
+        ``partial_omega_sq = E / (E + n MSE)``, where ``E = SS - df MSE`` may be negative.
 
         Examples
         --------
@@ -268,7 +271,16 @@ class LeastSquaresResults(NormalResults):
         >>> fit.anova(3)["df"].tolist()
         [1.0, 2.0, 1.0, 2.0, 327.0]
         """
-        return anova_lm(self, typ=typ)
+        table = anova_lm(self, typ=typ)
+        if not effect_sizes:
+            return table
+        squares, df = table["sum_sq"][:-1].drop("Intercept", errors="ignore"), table["df"][:-1]
+        excess = squares - df[squares.index] * self.mse_resid
+        return table.assign(
+            partial_eta_sq=squares / (squares + self.ssr),
+            omega_sq=excess / (self.ess + self.ssr + self.mse_resid),
+            partial_omega_sq=excess / (excess + self.nobs * self.mse_resid),
+        )
 
     def compare_f_test(self, restricted: NormalResults) -> FComparison:
         """Return F, its p-value and the number of restrictions, against a nested smaller fit.

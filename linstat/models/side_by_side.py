@@ -257,9 +257,15 @@ def _coefficients(
 
 def _r_squared(columns: list[_Column], number: Format) -> dict[str, list[str]]:
     rows = {}
-    for label, member in (("R-squared", "rsquared"), ("R-squared Adj.", "rsquared_adj")):
+    for label, member in (
+        ("R-squared", "rsquared"),
+        ("R-squared Adj.", "rsquared_adj"),
+        ("Pseudo R-squared", "prsquared"),
+    ):
         values = [getattr(each.fit, member, None) for each in columns]
-        rows[label] = ["" if value is None else number(value) for value in values]
+        rows[label] = [
+            "" if value is None or math.isnan(value) else number(value) for value in values
+        ]
     return {label: texts for label, texts in rows.items() if any(texts)}
 
 

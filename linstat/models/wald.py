@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_choice
+from linstat.arguments import check_choice, checked_settings, listed
 from linstat.core.block import Block, RowFunction
 from linstat.core.solution import Solution
 from linstat.core.triangular import column_norms
 from linstat.core.types import Matrix, Vector
+from linstat.data.counterfactual import levels_of, spreads, unknown_variable
 from linstat.data.frames import is_dask, plural
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, RankWarning, warn
@@ -20,15 +21,20 @@ from linstat.inference import hypotheses
 from linstat.inference.collinearity import collinearity_notes
 from linstat.inference.distributions import Laws, Normal, by_labels
 from linstat.inference.estimates import Covariance, Estimates, Linear
-from linstat.inference.hypotheses import PairwiseTests, TermTests, TTest, WaldTest
-from linstat.inference.means import (
+from linstat.inference.grid import (
     ReferenceGrid,
     Typical,
-    differences_table,
-    means_table,
     typical_values,
 )
-from linstat.inference.multiplicity import method_name
+from linstat.inference.hypotheses import PairwiseTests, TermTests, TTest, WaldTest
+from linstat.inference.margins import (
+    MeanFunction,
+    Quantity,
+    averages,
+    delta_table,
+    effect_quantities,
+)
+from linstat.inference.means import BackTransform, Means
 from linstat.inference.terms import constant_columns
 from linstat.inference.working import WorkingRule
 from linstat.models.base import RegressionResults, family_name
@@ -310,6 +316,10 @@ class WaldResults(RegressionResults):
         *,
         at: Mapping[str, Any] | None = None,
         alpha: float = 0.05,
+        scale: str = "link",
+        weights: str = "equal",
+        slope: str | None = None,
+        letters: bool = False,
     ) -> pd.DataFrame:
         """Return the predicted mean at each level of a factor, as R's emmeans does.
 
@@ -324,12 +334,21 @@ class WaldResults(RegressionResults):
             Values of columns, to use in place of their mean or their levels.
         alpha : float
             The intervals have level ``1 - alpha``.
+        scale : {"link", "response"}
+            "response" maps each mean and its interval back through the link, or through a
+            logarithm, root, logit or reciprocal on the formula's left side.
+        weights : {"equal", "observed"}
+            "observed" weights the other factors' cells by how many rows they have.
+        slope : str, optional
+            A numeric column, to get the slopes along it in place of the means, as emtrends does.
+        letters : bool
+            Add letters, one of which two means share unless Tukey's test tells them apart.
 
         Returns
         -------
         DataFrame
-            ``mean``, ``se``, ``df``, ``ci_lower`` and ``ci_upper``, on the scale of the formula's
-            left side. A mean that needs an empty cell is NaN, with a warning.
+            ``mean`` or ``slope``, ``se``, ``df``, ``ci_lower`` and ``ci_upper``. A mean that needs
+            an empty cell is NaN, with a warning.
 
         Examples
         --------
@@ -338,8 +357,9 @@ class WaldResults(RegressionResults):
         >>> fit.adjusted_means("species")["mean"].round().tolist()
         [3706.0, 3733.0, 5082.0]
         """
-        grid = ReferenceGrid(self._design, self._typical_values, _listed(factor), at)
-        return means_table(self._estimates, grid, alpha)
+        means = self._means(listed(factor), at, scale, weights, slope)
+        table = means.table("mean" if slope is None else "slope", alpha)
+        return table.assign(letters=means.letters(alpha)) if letters else table
 
     def adjusted_differences(
         self,
@@ -347,20 +367,34 @@ class WaldResults(RegressionResults):
         *,
         by: str | Sequence[str] | None = None,
         at: Mapping[str, Any] | None = None,
-        adjust: str = "tukey",
+        adjust: str | None = None,
         alpha: float = 0.05,
+        control: Any = None,
+        contrasts: str | Mapping[str, Any] | None = None,
+        scale: str = "link",
+        weights: str = "equal",
+        slope: str | None = None,
     ) -> pd.DataFrame:
-        """Return all pairwise differences of `adjusted_means`, allowing for their number.
+        """Return differences of `adjusted_means`, by default of all pairs, allowing for their number.
 
         Parameters
         ----------
-        factor, at, alpha
+        factor, at, alpha, weights, slope
             As for `adjusted_means`.
         by : str or list of str, optional
             Compare within each level of these factors, each as a family of its own.
-        adjust : str
-            "tukey", "holm", "bonferroni", "sidak", "holm-sidak", "simes-hochberg", "hommel",
-            "fdr_bh", "fdr_by" or "none". A stepwise method gets Bonferroni's intervals.
+        adjust : str, optional
+            "tukey", "dunnett", "holm", "bonferroni", "sidak", "holm-sidak", "simes-hochberg",
+            "hommel", "fdr_bh", "fdr_by" or "none". A stepwise method gets Bonferroni's intervals.
+            The default is "tukey" for pairs, "dunnett" for a control and "none" for `contrasts`.
+        control : optional
+            A level, to compare each of the others with it alone.
+        contrasts : "poly" or dict, optional
+            Trends over equally spaced levels, or named weights: ``{"a - rest": [1, -0.5, -0.5]}``.
+            The weights may also be a dict by level.
+        scale : {"link", "response"}
+            With "response", differences of logarithms become a ``ratio`` and those of logits an
+            ``odds_ratio``. Under any other transform they are differences of the responses.
 
         Returns
         -------
@@ -375,9 +409,142 @@ class WaldResults(RegressionResults):
         >>> fit.adjusted_differences("species")["pvalue"].round(2).to_dict()
         {'Adelie - Chinstrap': 0.82, 'Adelie - Gentoo': 0.0, 'Chinstrap - Gentoo': 0.0}
         """
-        method = method_name("adjust", adjust, tukey=True)
-        grid = ReferenceGrid(self._design, self._typical_values, _listed(by) + _listed(factor), at)
-        return differences_table(self._estimates, grid, len(_listed(by)), method, alpha)
+        means = self._means(listed(by) + listed(factor), at, scale, weights, slope)
+        return means.compare(len(listed(by)), control, contrasts, adjust, alpha)
+
+    def marginal_effects(
+        self,
+        variable: str | Sequence[str] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Return the average over rows of ``d E(y) / d variable``, through every term and the link.
+
+        For a factor, or a column of 0 and 1, it is the average change from the reference level.
+
+        Parameters
+        ----------
+        variable : str or list of str, optional
+            Columns of the frame; by default all that the predictors are made from.
+        by : str or list of str, optional
+            Average within the groups of these columns, which need not be in the model.
+        at : dict, optional
+            Values to give a column in every row. Each combination has its own result.
+        alpha : float
+            The intervals have level ``1 - alpha``.
+
+        Returns
+        -------
+        DataFrame
+            ``estimate``, ``se``, ``df``, ``tvalue``, ``pvalue``, ``ci_lower`` and ``ci_upper``, by
+            the delta method under the fit's covariance.
+
+        Examples
+        --------
+        >>> from linstat import datasets, logit
+        >>> fit = logit("sex ~ np.log(body_mass_g) + species", datasets.load("penguins")).fit()
+        >>> effects = fit.marginal_effects("body_mass_g", by="species")
+        >>> (100 * effects["estimate"]).round(3).tolist()
+        [0.0, 0.0, 0.0]
+        """
+        quantities = effect_quantities(self._sample, self._solution.basis, variable)
+        return averages(self._sample, self._estimates, self._mean, quantities, by, at, alpha)
+
+    def average_predictions(
+        self,
+        at: Mapping[str, Any] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Return the average over rows of ``E(y)``, with every row given the values in `at`.
+
+        The arguments and the frame are those of `marginal_effects`.
+
+        Examples
+        --------
+        >>> from linstat import datasets, logit
+        >>> fit = logit("sex ~ body_mass_g + species", datasets.load("penguins")).fit()
+        >>> fit.average_predictions({"body_mass_g": [3500, 4500]})["estimate"].round(2).tolist()
+        [0.0, 0.0]
+        """
+        return averages(
+            self._sample, self._estimates, self._mean, [Quantity("mean")], by, at, alpha
+        )
+
+    def delta_method(
+        self, expression: str | Sequence[str] | Mapping[str, str], *, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Return a function f of the coefficients, whose variance is ``f' cov_params f'``.
+
+        `expression` is text, a list of texts, or a dict of them by name. It may have the names in
+        ``params``, numbers, ``+ - * / ** ^``, brackets, exp, log, log10, sqrt, abs and expit. It
+        is never run as Python. The frame is that of `marginal_effects`.
+
+        Examples
+        --------
+        >>> from linstat import datasets, logit
+        >>> fit = logit("sex ~ body_mass_g + species", datasets.load("penguins")).fit()
+        >>> fit.delta_method("-Intercept / body_mass_g")[["estimate", "se"]].round().values.tolist()
+        [[0.0, 0.0]]
+        """
+        return delta_table(self._design, self._estimates, self._rule.params(), expression, alpha)
+
+    def plot_means(
+        self,
+        factor: str,
+        by: str | None = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        scale: str = "link",
+        weights: str = "equal",
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Plot `adjusted_means` with their intervals, and a line for each level of `by`.
+
+        Lines that are not parallel show an interaction.
+        """
+        from linstat.report.plots import margins
+
+        table = self._means([factor, *listed(by)], at, scale, weights, None).table(
+            "estimate", alpha
+        )
+        name, link = self.model.endog_names, self._mean.link_name
+        if scale == "response" and link == "identity":
+            name = (self._design.responses[0].columns or [name])[0]
+        elif scale == "link" and link != "identity":
+            name = f"{name} ({link} scale)"
+        return margins.estimates(ax, table, "Adjusted means", name, alpha, continuous=False)
+
+    def plot_predictions(
+        self,
+        variable: str,
+        by: str | None = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Plot `average_predictions` along a column, with their intervals.
+
+        `by` gives a curve for each of its groups, or for each value that `at` gives it.
+        """
+        from linstat.report.plots import margins
+
+        settings, levels = checked_settings(at), levels_of(self._design, variable)
+        if variable not in self._design.columns:
+            raise unknown_variable(variable, self._design.columns)
+        values = settings.pop(variable, levels)
+        if values is None and (spread := spreads(self._sample, [variable]).get(variable)):
+            values = np.linspace(spread.low, spread.high, 2 if spread.two_valued else 40).tolist()
+        table = self.average_predictions({variable: values, **settings}, by=by, alpha=alpha)
+        is_smooth, name = levels is None and len(values or ()) > 2, self.model.endog_names
+        return margins.estimates(
+            ax, table, "Average predictions", name, alpha, continuous=is_smooth
+        )
 
     def plot_coefficients(
         self, alpha: float = 0.05, *, intercept: bool = False, ax: "Axes | None" = None
@@ -426,6 +593,32 @@ class WaldResults(RegressionResults):
     def _typical_values(self) -> Typical:
         return typical_values(self._sample)
 
+    @property
+    def _mean(self) -> MeanFunction:
+        return MeanFunction(self._solution, self._rule.fitted)
+
+    def _means(
+        self,
+        factors: list[Any],
+        at: Mapping[str, Any] | None,
+        scale: str,
+        weights: str,
+        slope: str | None,
+    ) -> Means:
+        grid, back = ReferenceGrid(self._design, self._typical_values, factors, at), BackTransform()
+        if check_choice("weights", weights, ("equal", "observed")) == "observed":
+            grid.weigh_as_observed(self._sample, self._mean.counted)
+        if check_choice("scale", scale, ("link", "response")) == "response":
+            back = BackTransform.of(self._design, self._mean.link_name)
+        offsets = np.zeros(len(grid.index))
+        if slope is None:
+            return Means(
+                self._estimates, grid.index, grid.contrasts(), offsets + grid.offsets(), back
+            )
+        if back != BackTransform():
+            raise ArgumentError("For slopes on the scale of the response, use marginal_effects.")
+        return Means(self._estimates, grid.index, grid.slopes(self._sample, slope), offsets, back)
+
     def _compare(self, fits: Sequence[Any], test: str | None) -> pd.DataFrame:
         """Test what each of some nested `fits` adds. This fit is the last and largest."""
         raise ArgumentError(f"{family_name(self.model)} fits cannot be compared by anova_lm.")
@@ -473,9 +666,3 @@ def _predict_where_determined(
             RankWarning,
         )
     return fitted
-
-
-def _listed(names: Any) -> list[Any]:
-    if names is None:
-        return []
-    return list(names) if pd.api.types.is_list_like(names) else [names]

@@ -55,6 +55,12 @@ profile_ends <- function(fit, name) {
   sapply(rough, function(b) uniroot(rise, b + c(-1, 1) * diff(c(rough)) / 50, tol = 1e-13, extendInt = "yes")$root)
 }
 
+# SE.theta is taken one step before the end of a search with a loose tolerance of its own.
+theta_error <- function(fit) {
+  density <- quote(lgamma(th + y) - lgamma(th) + th * log(th) - (th + y) * log(th + mu))
+  sum(-eval(D(D(density, "th"), "th"), list(th = fit$theta, y = fit$y, mu = fitted(fit))))^-0.5
+}
+
 described <- lapply(cases, function(case) {
   weights <- if (length(case) > 3) d[[case[[4]]]] else rep(1, n)
   arguments <- list(as.formula(case[[1]]), data = d, weights = weights, control = tight)
@@ -77,7 +83,7 @@ described <- lapply(cases, function(case) {
        pvalues = by_name(table[, 4], fit), deviance = fit$deviance,
        null_deviance = fit$null.deviance, llf = c(logLik(fit)), aic = AIC(fit),
        scale = summary(fit)$dispersion, alpha = if (!is.null(fit$theta)) 1 / fit$theta,
-       alpha_se = if (!is.null(fit$theta)) fit$SE.theta / fit$theta^2,
+       alpha_se = if (!is.null(fit$theta)) theta_error(fit) / fit$theta^2,
        rows = list(leverage = hatvalues(fit)[1:5], cooks = cooks.distance(fit)[1:5],
                    student = rstudent(fit)[1:5], pearson = resid(fit, "pearson")[1:5],
                    deviance = resid(fit, "deviance")[1:5], working = resid(fit, "working")[1:5],

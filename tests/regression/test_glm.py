@@ -123,7 +123,9 @@ def test_statsmodels_calls(response, family, link, more):
     members = "params bse pvalues llf aic deviance null_deviance pearson_chi2 scale df_resid mu"
     for member in [*members.split(), "resid_pearson", "resid_deviance", "resid_anscombe"]:
         assert_allclose(*(getattr(fit, member) for fit in fits), rtol=1e-6, err_msg=member)
-    assert_allclose(*(fit.get_prediction().summary_frame() for fit in fits), rtol=1e-6)
+    new = {key: more[key].to_numpy() for key in more.keys() & {"offset", "exposure"}}
+    frames = [fit.get_prediction(fit.model.exog, **new).summary_frame() for fit in fits]
+    assert_allclose(*frames, rtol=1e-6)
 
 
 def test_statsmodels_logit():
@@ -156,7 +158,9 @@ def test_dask_gives_the_same(name):
     fit, lazy = (model_of(name, data).fit() for data in (DATA, dd.from_pandas(DATA, 2)))
     assert_allclose(lazy.coef_table(), fit.coef_table(), rtol=1e-8)
     assert_allclose(lazy.resid_quantile().compute().std(), fit.resid_quantile().std(), rtol=0.1)
-    assert_allclose(lazy.get_prediction().summary_frame().compute(), fit.get_prediction().summary_frame())
+    assert_allclose(
+        lazy.get_prediction().summary_frame().compute(), fit.get_prediction().summary_frame()
+    )
     assert_allclose(lazy.llf, fit.llf)
 
 
@@ -184,9 +188,13 @@ def test_nested_fits():
     assert_allclose(anova_lm(small, large).loc[1, ["df", "statistic"]], [2, gain])
     robust = large.get_robustcov_results("HC1")
     wald = robust.wald_test("g[T.b] = g[T.c] = 0", use_f=False).statistic
-    assert_allclose([anova_lm(small, robust)["statistic"][1], robust.anova(2)["statistic"]["g"]], wald)
+    assert_allclose(
+        [anova_lm(small, robust)["statistic"][1], robust.anova(2)["statistic"]["g"]], wald
+    )
     wide = negativebinomial("clumped ~ x", DATA).fit()
-    assert_allclose(wide.compare_lr_test(small)[1], stats.chi2.sf(2 * (wide.llf - small.llf), 1) / 2)
+    assert_allclose(
+        wide.compare_lr_test(small)[1], stats.chi2.sf(2 * (wide.llf - small.llf), 1) / 2
+    )
     for other, cause in [
         (poisson("clumped ~ z", DATA), "not nested"),
         (poisson("clumped ~ x", DATA, exposure="t"), "offset"),
@@ -251,18 +259,24 @@ def test_counts_that_are_not_clumped_have_alpha_zero():
 def test_overdispersion_is_noted_only_where_it_is_real():
     rng, alarms = np.random.default_rng(0), 0
     for mean in np.tile([0.3, 3], 40):
-        data = DATA.assign(y=rng.poisson(mean * np.exp(DATA.x / 2)), s=rng.binomial(4, mean / 4, 80))
+        data = DATA.assign(
+            y=rng.poisson(mean * np.exp(DATA.x / 2)), s=rng.binomial(4, mean / 4, 80)
+        )
         for model in (poisson("y ~ x", data), logit("cbind(s, 4 - s) ~ x", data)):
             alarms += "overdispersed" in " ".join(model.fit()._notes)
     assert alarms <= 3
     assert "overdispersed" in str(poisson("clumped ~ x", DATA).fit().summary())
-    assert "overdispersed" in str(logit("cbind(3 * hits, 3 * (trials - hits)) ~ x", DATA).fit().summary())
+    assert "overdispersed" in str(
+        logit("cbind(3 * hits, 3 * (trials - hits)) ~ x", DATA).fit().summary()
+    )
 
 
-@pytest.mark.parametrize("family", ["binomial", "poisson", "negative_binomial", "gamma", "inverse_gaussian"])
+@pytest.mark.parametrize(
+    "family", ["binomial", "poisson", "negative_binomial", "gamma", "inverse_gaussian"]
+)
 def test_quantile_residuals_are_normal_under_the_model(family):
     rng = np.random.default_rng(1)
-    mean = np.exp((x := rng.uniform(-2, -0.5, 4000)))
+    mean = np.exp(x := rng.uniform(-2, -0.5, 4000))
     y = {
         "binomial": rng.binomial(1, mean),
         "poisson": rng.poisson(mean),

@@ -44,6 +44,11 @@ MAKERS = {
         PLAIN, DATA, correlation="exchangeable", groups="firm"
     ).fit(),
     "mle": lambda: ls.mle(PLAIN, DATA).fit(),
+    "logit": lambda: ls.logit("I((y > 5) & (g != 'c')) ~ z + g", DATA).fit(),
+    "probit": lambda: ls.probit("I(y > 5) ~ z + g", DATA).fit(method="firth"),
+    "poisson": lambda: ls.poisson("firm ~ x + g", DATA, exposure="w").fit(cov_type="HC1"),
+    "negativebinomial": lambda: ls.negativebinomial("firm ~ x + g", DATA).fit(),
+    "glm": lambda: ls.glm("x ~ z + g", DATA, family="gamma", freq_weights="w").fit(),
     "bayes": lambda: ls.bayes(PLAIN, DATA).fit(),
     "ridge": lambda: ls.ridge(CURVED, DATA).fit(),
     "lasso": lambda: ls.lasso(PLAIN, DATA).fit(cv=ROWS % 4),

@@ -39,7 +39,7 @@ def _columns(rule: MeanRule, scale: float, has_law: bool, block: Block) -> dict[
 def calibration(sample: Sample, rule: MeanRule, bins: int) -> pd.DataFrame:
     """Return each bin's mean ``fitted`` chance, and its ``observed`` share with an interval."""
     require_rows(sample)
-    cells = sample.reduce_blocks(partial(_by_chance, rule), np.add)
+    cells = sample.sum_blocks(partial(_by_chance, rule))
     middles = (np.cumsum(cells[0]) - cells[0] / 2) / cells[0].sum()
     owners = np.minimum(middles * bins, bins - 1).astype(np.intp)
     sums = np.array([np.bincount(owners, each) for each in cells])
@@ -68,7 +68,7 @@ def frequencies(sample: Sample, rule: MeanRule) -> pd.DataFrame:
     low, high = counts.values[np.searchsorted(shares, [0.005, 0.995])]
     low = 0 if low < high / 4 else np.rint(low)
     starts = np.arange(low, max(high, low + 2) + 1.5, np.ceil((high - low + 1) / _MOST_BARS))
-    tails = sample.reduce_blocks(partial(_tails, rule, starts), np.add)
+    tails = sample.sum_blocks(partial(_tails, rule, starts))
     observed, expected = -np.diff(tails, append=0)
     return pd.DataFrame({"start": starts, "observed": observed, "expected": expected})
 

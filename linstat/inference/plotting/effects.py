@@ -19,12 +19,12 @@ from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data.columns import as_floats
 from linstat.data.design import Design, Variable
 from linstat.data.frames import listing
-from linstat.data.new_data import read_new
+from linstat.data.new_data import Wanted, read_new
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, LimitError
 from linstat.inference.estimates import Estimates, Linear
-from linstat.inference.means import ReferenceGrid, Typical
+from linstat.inference.grid import ReferenceGrid, Typical
 from linstat.inference.plotting.digest import Digest, digest_rows, require_rows
 from linstat.inference.plotting.residuals import response_name, visible_residuals
 from linstat.inference.terms import (
@@ -306,7 +306,9 @@ class _Tracer:
         frame = self.typical.take(np.zeros(count, np.intp)).reset_index(drop=True)
         for name, values in changes.items():
             frame[name] = values
-        rows = design.with_intercept(read_new(design, frame).gather(attrgetter("x")))
+        rows = design.with_intercept(
+            read_new(design, frame, wanted=Wanted(roles=())).gather(attrgetter("x"))
+        )
         known = np.asarray(np.isfinite(rows).all(axis=1))
         rows[~known] = 0
         # Aliased columns that stay still are left out of the model, as they are in the summary.

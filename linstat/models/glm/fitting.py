@@ -68,8 +68,9 @@ def climb(
         problem, point, error = estimate_alpha(problem, point)
     if problem.firth or not problem.law.is_canonical:
         last = evaluate(replace(problem, firth=False), point.coefficients, point) or point
-        kept = {"objective": point.objective} if problem.firth else {}
-        point = replace(last, converged=point.converged, steps=point.steps, **kept)
+        point = replace(
+            last, objective=point.objective, converged=point.converged, steps=point.steps
+        )
     return problem, point, error
 
 

@@ -1,10 +1,11 @@
 """Reading a user's family, and checking that a response suits it."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 from operator import add, and_
+from typing import Any
 
 import numpy as np
 
@@ -106,7 +107,7 @@ class ResponseTotals:
 
     def merge(self, other: "ResponseTotals") -> "ResponseTotals":
         """Return the totals of both sets of rows."""
-        merges = (add, add, add, add, min, max, and_, and_)
+        merges: list[Callable[[Any, Any], Any]] = [add, add, add, add, min, max, and_, and_]
         pairs = zip(merges, astuple(self), astuple(other), strict=True)
         return ResponseTotals(*(merge(mine, theirs) for merge, mine, theirs in pairs))
 
@@ -132,7 +133,7 @@ def _has_trials(rows: Rows) -> Mask:
 def _check_range(law: Likelihood, rows: Rows) -> None:
     y, allowed = rows.y, _RANGES.get(law.kind)
     if y.ndim == 2:
-        wrong, allowed = (y < 0).any(axis=1), "two counts, of successes and of failures"
+        wrong, allowed = np.asarray((y < 0).any(axis=1)), "two counts, of successes and of failures"
     elif law.kind == "binomial":
         wrong = (y < 0) | (y > 1)
     else:

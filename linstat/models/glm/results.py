@@ -19,6 +19,7 @@ from linstat.data.new_data import Wanted, map_new
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.inference.anova import check_type, source, term_sources
+from linstat.inference.column_effects import ColumnEffects, column_effects
 from linstat.inference.comparison import LRComparison, removed_directions, successive
 from linstat.inference.covariance import classical
 from linstat.inference.deviance import (
@@ -29,6 +30,7 @@ from linstat.inference.deviance import (
     with_tests,
 )
 from linstat.inference.estimates import Covariance, Estimates
+from linstat.inference.margins import MeanFunction
 from linstat.inference.mean_rule import MeanRule
 from linstat.inference.plotting.discrete import calibration, frequencies, glm_residual_rows
 from linstat.inference.plotting.effects import Effect
@@ -226,7 +228,7 @@ class GLMResults(LinearResults):
         """Count a binomial fit's outcomes (rows) by whether the chance exceeds `threshold`."""
         self._require("pred_table", "binomial")
         cut = check_probability("threshold", threshold)
-        return self._sample.reduce_blocks(partial(_confusion, self._rule, cut), np.add)
+        return self._sample.sum_blocks(partial(_confusion, self._rule, cut))
 
     def predict(
         self,
@@ -236,13 +238,14 @@ class GLMResults(LinearResults):
         which: str = "mean",
         offset: Any = None,
         exposure: Any = None,
+        unseen: str = "error",
     ) -> Any:
         """Return the "mean" or the "linear" predictor, of new rows or else of the fitted ones.
 
         `offset` and `exposure` are needed only if the model's were given as values; a number, such
-        as ``exposure=1``, holds for every row.
+        as ``exposure=1``, holds for every row. `unseen` is as in least squares.
         """
-        wanted = self._wanted(exog, which, offset, exposure)
+        wanted = replace(self._wanted(exog, which, offset, exposure), unseen=unseen)
         function = self._predictor(exog, self._rule.linear if which == "linear" else None)
         if exog is None:
             return self._sample.per_row(function)
@@ -333,6 +336,20 @@ class GLMResults(LinearResults):
             pvalue = (pvalue + (float(special.chdtrc(df, statistic)) if df else 0.0)) / 2
         return LRComparison(statistic, pvalue, df + tests_alpha)
 
+    def get_margeff(
+        self,
+        at: str = "overall",
+        method: str = "dydx",
+        atexog: Mapping[Any, float] | None = None,
+        dummy: bool = False,
+    ) -> ColumnEffects:
+        """Return statsmodels' effect of each column. New code should use `marginal_effects`.
+
+        `at` is "overall", "mean", "median" or "zero"; `method` is "dydx", "eyex", "dyex" or "eydx";
+        `atexog` fixes columns by name or position; and `dummy` asks for changes from 0 to 1.
+        """
+        return column_effects(self._sample, self._estimates, self._mean, at, method, atexog, dummy)
+
     def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
         """Draw `plot_residuals`, `plot_qq`, a check of the law, and `plot_resid_leverage`.
 
@@ -410,6 +427,11 @@ class GLMResults(LinearResults):
         return self._rule.law
 
     @property
+    def _mean(self) -> MeanFunction:
+        law = self._law
+        return MeanFunction(self._solution, self._rule.linear, law.link_name, law.counted)
+
+    @property
     def _response(self) -> str:
         levels = self._design.response_levels
         return self.model.endog_names + (f" = {levels[1]}" if levels else "")
@@ -463,7 +485,7 @@ class GLMResults(LinearResults):
         """The z score of extra variance, in a family that allows none."""
         if not (self._law.family in ("binomial", "poisson") and self._has_law and self.converged):
             return 0.0
-        score, variance = self._sample.reduce_blocks(self._rule.excess_variance, np.add)
+        score, variance = self._sample.sum_blocks(self._rule.excess_variance)
         return float(score / np.sqrt(variance)) if variance else 0.0
 
     @property

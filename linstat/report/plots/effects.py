@@ -129,7 +129,7 @@ def _draw(ax: Axes, effect: Effect, labels: int, *, predict: bool) -> list[Artis
     if effect.levels is not None:
         jitter = np.random.default_rng(0).uniform(-0.35, 0.35, len(x))
         x = x + offsets[digest["curve"].astype(np.intp)] + width * jitter
-        _name_levels(ax, effect.levels)
+        name_levels(ax, effect.levels)
     colours = [figures.ACCENT] if effect.by is None else figures.PALETTE[:count]
     faint = {"alpha": 0.45} if shown.sum() < 1000 else {}
     for number, (curve, colour) in enumerate(zip(effect.curves, colours, strict=True)):
@@ -170,7 +170,8 @@ def _band(ax: Axes, x: Vector, ends: Matrix, colour: str, opacity: float, label:
     ax.fill_between(x, lower, upper, color=colour, alpha=opacity, linewidth=0, label=label)
 
 
-def _name_levels(ax: Axes, levels: list[Any]) -> None:
+def name_levels(ax: Axes, levels: list[Any]) -> None:
+    """Label the horizontal axis, on which the levels stand at 0, 1, 2 and so on."""
     step = 1 + (len(levels) - 1) // 25
     texts = [figures.plain(level, 18) for level in levels[::step]]
     crowded = len(texts) * max(map(len, texts)) > 32
