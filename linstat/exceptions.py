@@ -2,6 +2,9 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 
@@ -45,8 +48,24 @@ class ConvergenceWarning(LinstatWarning):
     """A search stopped before its optimum, or found it at the edge of its range."""
 
 
+_COLLECTED: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+
+
+@contextmanager
+def collecting_warnings(messages: list[str]) -> Iterator[None]:
+    """Put what this thread would `warn` of into `messages`, and leave the filters alone."""
+    token = _COLLECTED.set(messages)
+    try:
+        yield
+    finally:
+        _COLLECTED.reset(token)
+
+
 def warn(message: str, category: type[LinstatWarning] = DataWarning) -> str:
     """Warn at the user's own line, and return the message for a summary's notes."""
+    if (collected := _COLLECTED.get()) is not None:
+        collected.append(message)
+        return message
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and _is_ours(frame):

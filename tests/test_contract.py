@@ -102,6 +102,20 @@ def test_nothing_can_change_a_fit(family, data):
         first.params = params
 
 
+def test_the_bootstrap_refits_drawn_rows(family, data):
+    fit, used = fitted(family, "y ~ x + z", data), data.dropna()
+    if family == "gls":
+        with pytest.raises(LinstatError, match="correlation"):
+            fit.bootstrap()
+        return
+    rng, (_, settings, tuning) = np.random.default_rng(0), FAMILIES[family]
+    rng.permutation(58)
+    drawn = rng.integers(58, size=58)
+    settings = {key: values[data.x.notna()][drawn] for key, values in settings.items()}
+    expected = getattr(linstat, family)("y ~ x + z", used.iloc[drawn], **settings).fit(**tuning)
+    assert_allclose(fit.bootstrap(2).draws.iloc[0], expected.params, rtol=1e-6)
+
+
 def test_unknown_keywords(family, data):
     with pytest.raises(TypeError):
         make(family, FORMULA, data, wieghts=1)

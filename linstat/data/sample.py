@@ -197,6 +197,11 @@ class MemorySample(Sample):
         held = replace(self.held, **changes)
         return self._replace(held=held, weighted=held.weights is not None)
 
+    def drawn(self, which: Indices) -> Self:
+        """Return the sample of the rows at some positions, which may be repeated."""
+        positions = which if self.positions is None else self.positions[which]
+        return self._replace(held=self.held.take(which), nobs=len(which), positions=positions)
+
     def _narrowed(self, step: Narrowing, sums: Vector) -> Self:
         held, kept = step.apply(self.held)
         positions = kept if self.positions is None else self.positions[kept]

@@ -16,6 +16,7 @@ from linstat.arguments import check_choice, check_count
 from linstat.core.block import Block
 from linstat.core.factor import Factor, factorise_arrays
 from linstat.core.rule import Rule
+from linstat.core.solution import Solution
 from linstat.core.types import Matrix, Vector
 from linstat.data.design import Design
 from linstat.data.formula.lexing import shorten
@@ -24,6 +25,7 @@ from linstat.data.new_data import Wanted, map_new, reduce_new
 from linstat.data.sample import Sample
 from linstat.derived import CACHE, derived, kept
 from linstat.exceptions import ArgumentError
+from linstat.inference.bootstrap import Bootstrap, resample
 from linstat.inference.evaluation import (
     Errors,
     Predictor,
@@ -221,6 +223,40 @@ class RegressionResults(archive.Saveable):
         """Return a frame with a row for each coefficient."""
         return pd.DataFrame({"coef": self._rule.params()}, index=self._design.index.view())
 
+    def bootstrap(
+        self,
+        draws: int = 1000,
+        *,
+        cluster: object = None,
+        random_state: object = 0,
+        progress: bool | None = None,
+    ) -> Bootstrap:
+        """Fit again to rows, or whole clusters, drawn with replacement.
+
+        A penalty or a count of components is held at this fit's. So the intervals of a fit that
+        shrinks are about its own biased target, and leave out the uncertainty of tuning.
+
+        Parameters
+        ----------
+        draws : int
+            How many times to draw.
+        cluster : column name, Series or array, optional
+            The groups to draw, where rows are not independent.
+        random_state : int, Generator or None
+            The source of the draws.
+        progress : bool, optional
+            Whether to show a bar. By default one appears after two seconds.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("invest ~ value", datasets.load("grunfeld")).fit()
+        >>> bool(fit.bootstrap(cluster="firm").bse["value"] > 2 * fit.bse["value"])
+        True
+        """
+        params, refit = self._rule.params(), self._refitter()
+        return resample(self._sample, params, refit, draws, cluster, random_state, progress)
+
     def plot_predicted(
         self,
         data: object = None,
@@ -312,6 +348,22 @@ class RegressionResults(archive.Saveable):
         )
         response = (both.centred if self._design.intercept else both.uncentred)[:, 1]
         return float(np.sum(both.uncentred[:, 0] ** 2)), float(response @ response)
+
+    @property
+    def _fit_settings(self) -> Mapping[str, object]:
+        """The arguments of ``fit`` that make the same estimator on other rows."""
+        raise ArgumentError(f"This {family_name(self.model)} fit cannot be bootstrapped.")
+
+    def _refitter(self) -> Solution | Callable[[Sample], Vector]:
+        """Return what gives the coefficients for other rows: a solution, if it is least squares."""
+        settings = self._fit_settings
+
+        def refit(sample: Sample) -> Vector:
+            model: Any = with_sample(self.model, sample)
+            fit = model.fit(**settings)
+            return np.asarray(fit.params) * (1 if getattr(fit, "converged", True) else np.nan)
+
+        return refit
 
     def _predictor(self, exog: Any) -> Callable[[Block], Vector]:
         """Return the function that predicts blocks of `exog`."""
@@ -448,7 +500,7 @@ def cv_error_of(fit: RegressionResults) -> float:
 
 
 def with_sample(model: Built, sample: Sample) -> Built:
-    """Return the model with its settings, on one of its responses."""
+    """Return the model with its settings, on other rows or on one of its responses."""
     if sample is sample_of(model):
         return model
     narrowed = object.__new__(type(model))

@@ -1,5 +1,6 @@
 """Bayesian linear regression with a normal prior."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -372,6 +373,10 @@ class BayesResults(RegressionResults):
                 f"Chosen by maximising the evidence, then treated as known: {', '.join(chosen)}."
             )
         return notes
+
+    @property
+    def _fit_settings(self) -> Mapping[str, object]:
+        return {}
 
 
 def _moments(

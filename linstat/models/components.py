@@ -1,6 +1,6 @@
 """Principal component regression, partial least squares and continuum regression."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -602,6 +602,10 @@ class ComponentResults(TunedResults, OutlierViews):
             notes.append(f"{choice.method} tried 1 to {counts} components{over}. {chosen}")
         return [*notes, _EXACT_INTERVALS if self._is_least_squares else _APPROXIMATE_INTERVALS]
 
+    @property
+    def _fit_settings(self) -> Mapping[str, object]:
+        return {"n_components": self.n_components}
+
 
 @stored("pls_results")
 @dataclass(frozen=True, eq=False, repr=False)
@@ -654,6 +658,10 @@ class ContinuumResults(ComponentResults):
 
     def _settings(self) -> list[tuple[str, object]]:
         return [*super()._settings(), ("psi", f"{self.psi:g}")]
+
+    @property
+    def _fit_settings(self) -> Mapping[str, object]:
+        return {"n_components": self.n_components, "psi": self.psi}
 
 
 @stored("several_pcr_results")

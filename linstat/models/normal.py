@@ -1,5 +1,6 @@
 """The normal linear model, which least squares and maximum likelihood share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from linstat.core.solution import Solution
 from linstat.core.types import Indices, Matrix, Vector
 from linstat.data import prepare
 from linstat.data.rows import Rows
+from linstat.data.sample import Sample
 from linstat.derived import derived, kept
 from linstat.exceptions import DataError
 from linstat.inference.distributions import Laws, Normal
@@ -156,6 +158,9 @@ class NormalResults(LinearResults):
     @property
     def _parameter_count(self) -> int:
         return self._rule.rank
+
+    def _refitter(self) -> Solution | Callable[[Sample], Vector]:
+        return self._rule
 
     @kept
     def _log_det(self) -> float:

@@ -375,7 +375,7 @@ class WaldResults(RegressionResults):
         weights: str = "equal",
         slope: str | None = None,
     ) -> pd.DataFrame:
-        """Return differences of `adjusted_means`, by default of all pairs, allowing for their number.
+        """Compare `adjusted_means`, by default in all pairs, allowing for the number of tests.
 
         Parameters
         ----------

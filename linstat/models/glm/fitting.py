@@ -81,7 +81,7 @@ def _pilot(sample: Sample, problem: GLMProblem) -> Vector | None:
     # A stride could fall in with the period of a designed experiment.
     starts = np.arange(0, sample.nobs - step, step)
     chosen = starts + (scrambled(starts) % np.uint64(step)).astype(np.intp)
-    read = replace(sample, held=sample.held.take(chosen)).reduce_blocks
+    read = sample.drawn(chosen).reduce_blocks
     small = replace(
         problem, read=read, nobs=len(chosen), weight=problem.weight / step, max_steps=12
     )

@@ -27,9 +27,10 @@ from linstat.models.glm.fitting import (
 )
 from linstat.models.glm.response import (
     ResponseTotals,
-    checked_response,
+    checked_totals,
     formula_features,
     read_family,
+    with_trials,
 )
 from linstat.models.glm.results import GLMOutcome, GLMResults
 from linstat.models.normal import data_options
@@ -162,7 +163,6 @@ class GLM(Model):
 
     _law: Likelihood
     _is_ported: bool
-    _totals: ResponseTotals
 
     def __init__(
         self,
@@ -258,8 +258,12 @@ class GLM(Model):
         return GLMResults(self, rule, warnings, covariance, plain, totals, outcome)
 
     def _hold(self, sample: Sample, *settings: Any) -> None:
-        law, self._is_ported = settings
-        self._sample, self._law, self._totals = checked_response(sample, law)
+        self._sample, (self._law, self._is_ported) = with_trials(sample), settings
+        self._law = replace(self._law, whole=self._totals.whole)
+
+    @derived
+    def _totals(self) -> ResponseTotals:
+        return checked_totals(self._sample, self._law)
 
     @derived
     def _plain(self) -> Solution:

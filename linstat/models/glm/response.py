@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from functools import partial
 from operator import add, and_
 from typing import Any
@@ -112,10 +112,14 @@ class ResponseTotals:
         return ResponseTotals(*(merge(mine, theirs) for merge, mine, theirs in pairs))
 
 
-def checked_response(sample: Sample, law: Likelihood) -> tuple[Sample, Likelihood, ResponseTotals]:
-    """Return the rows that have trials, the law as they call for it, and their totals."""
-    if sample.design.further_responses:
-        sample = sample.narrow(_has_trials, "for having no trials")
+def with_trials(sample: Sample) -> Sample:
+    """Return the sample without the rows that have neither successes nor failures."""
+    has_counts = sample.design.further_responses
+    return sample.narrow(_has_trials, "for having no trials") if has_counts else sample
+
+
+def checked_totals(sample: Sample, law: Likelihood) -> ResponseTotals:
+    """Return the totals of a response from which the law can be estimated."""
     totals = sample.reduce(partial(ResponseTotals.of, law), ResponseTotals.merge)
     if totals.low == totals.high and law.sides(np.array([totals.low]))[0]:
         raise DataError(
@@ -123,7 +127,7 @@ def checked_response(sample: Sample, law: Likelihood) -> tuple[Sample, Likelihoo
             f"{plural(sample.nobs, 'row')} used, so nothing can be estimated. A {law.family} "
             f"model needs {'both outcomes' if law.kind == 'binomial' else 'a positive count'}."
         )
-    return sample, replace(law, whole=totals.whole), totals
+    return totals
 
 
 def _has_trials(rows: Rows) -> Mask:

@@ -432,6 +432,14 @@ class GLMResults(LinearResults):
         return MeanFunction(self._solution, self._rule.linear, law.link_name, law.counted)
 
     @property
+    def _fit_settings(self) -> Mapping[str, object]:
+        if self._law.counted:
+            raise DataError("The bootstrap draws rows, so repeat them in place of freq_weights.")
+        # An estimated scale keeps a draw from warning about errors that nobody reads.
+        method = "firth" if self._outcome.is_firth else "irls"
+        return {"method": method, "scale": "X2", "start_params": self._solution.params()}
+
+    @property
     def _response(self) -> str:
         levels = self._design.response_levels
         return self.model.endog_names + (f" = {levels[1]}" if levels else "")

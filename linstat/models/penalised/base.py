@@ -1,7 +1,7 @@
 """What ridge, the lasso and the elastic net share: their data, their warnings and their penalty."""
 
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -233,6 +233,10 @@ class PenalisedResults(TunedResults):
         if not np.isin(model.penalty_factor, (0, 1)).all():
             parts.append("Each column's penalty is multiplied by its penalty_factor.")
         return [" ".join(parts), describe_choice(self._choice)]
+
+    @property
+    def _fit_settings(self) -> Mapping[str, object]:
+        return {"alpha": self.alpha}
 
 
 def predictor_at(fit: PenalisedResults, alpha: float | None) -> Predictor:

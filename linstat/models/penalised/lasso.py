@@ -506,6 +506,11 @@ class ElasticNetResults(PenalisedResults):
         # With no more rows than columns, the factor is the data in another form.
         return replace(self, _factor=None) if self.nobs <= len(self._column_scale) + 2 else self
 
+    @property
+    def _fit_settings(self) -> Mapping[str, object]:
+        mixes = isinstance(self.model, ElasticNet)
+        return {"alpha": self.alpha} | ({"l1_ratio": self._l1_ratio} if mixes else {})
+
 
 @stored("lasso_results")
 @dataclass(frozen=True, eq=False, repr=False)

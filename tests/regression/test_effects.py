@@ -1,0 +1,212 @@
+"""Effects, adjusted means and the bootstrap, against R (tests/reference/effects.R) and theory."""
+
+import json
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from linstat import DataWarning, LinstatError, RankWarning, glm, logit, ols, poisson, probit
+from tests.regression.test_glm import DATA as BASE
+
+R = json.loads((Path(__file__).parents[1] / "reference/effects.json").read_text())
+DATA = BASE.assign(h=np.where(BASE.w > 3, "v", "u"), treated=1 * (BASE.trials > 7))
+LOGIT = logit("flag ~ ns(x, df=3) + g * z + treated", DATA).fit()
+PROBIT = probit("flag ~ x * g + I(x**2) + log(size)", DATA).fit()
+RATES = poisson("count ~ x * g + h + offset(log(t))", DATA).fit()
+LOGGED = ols("np.log(size) ~ g * h + x * g + I(x**2)", DATA).fit()
+DOSES = ols("size ~ C(w) + x", DATA).fit()
+
+EFFECTS = {
+    "spline": lambda: LOGIT.marginal_effects("x"),
+    "by": lambda: LOGIT.marginal_effects("z", by="g"),
+    "factor": lambda: LOGIT.marginal_effects("g"),
+    "dummy": lambda: LOGIT.marginal_effects("treated"),
+    "square": lambda: PROBIT.marginal_effects("x"),
+    "log": lambda: PROBIT.marginal_effects("size"),
+    "at": lambda: PROBIT.marginal_effects("g", at={"x": 1}),
+    "robust": lambda: RATES.get_robustcov_results("HC3").marginal_effects("x"),
+    "linear": lambda: LOGGED.marginal_effects("x"),
+    "predictions": lambda: RATES.average_predictions({"g": ["a", "b", "c"]}),
+    "groups": lambda: LOGIT.average_predictions(by="h"),
+}
+MEANS = {
+    "link": (RATES, {}),
+    "rates": (RATES, {"scale": "response"}),
+    "unit": (RATES, {"scale": "response", "at": {"t": 1}}),
+    "logged": (LOGGED, {"scale": "response"}),
+    "observed": (LOGGED, {"weights": "observed"}),
+    "chances": (LOGIT, {"scale": "response", "weights": "observed"}),
+    "trends": (RATES, {"slope": "x"}),
+}
+CUSTOM = {"a": [0.5, 0.5, -0.5, -0.5], "b": {3: 1, 4: -1}}
+DIFFERENCES = {
+    "ratios": (LOGGED, "g", {"scale": "response"}),
+    "odds": (LOGIT, "g", {"scale": "response", "adjust": "bonferroni"}),
+    "regridded": (PROBIT, "g", {"scale": "response"}),
+    "poly": (DOSES, "w", {"contrasts": "poly"}),
+    "custom": (DOSES, "w", {"contrasts": CUSTOM, "adjust": "sidak"}),
+    "trends": (LOGGED, "g", {"slope": "x"}),
+}
+
+
+@pytest.mark.parametrize("name", list(EFFECTS))
+def test_effects_match_marginaleffects(name):
+    assert_allclose(EFFECTS[name]()[["estimate", "se"]], R["effects"][name], rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", list(MEANS))
+def test_means_match_emmeans(name):
+    fit, settings = MEANS[name]
+    assert_allclose(
+        fit.adjusted_means("g", **settings).drop(columns="df"), R["means"][name], rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize("name", list(DIFFERENCES))
+def test_differences_match_emmeans(name):
+    fit, factor, settings = DIFFERENCES[name]
+    table = fit.adjusted_differences(factor, **settings).drop(columns=["df", "tvalue"])
+    assert_allclose(table, R["differences"][name], rtol=1e-6)
+
+
+def test_dunnett():
+    assert_allclose(DOSES.adjusted_differences("w", control=2)["pvalue"], R["dunnett"], atol=2e-4)
+    table = ols("size ~ C(w)", DATA).fit().adjusted_differences("w", control=1)
+    first, *others = (group["size"] for _, group in DATA.groupby("w"))
+    theirs = stats.dunnett(*others, control=first, random_state=0)
+    assert_allclose(table["pvalue"], theirs.pvalue, atol=1e-3)
+    edge = (
+        ols("size ~ C(w)", DATA)
+        .fit()
+        .adjusted_differences("w", control=1, alpha=table["pvalue"].iloc[0])
+    )
+    assert_allclose(edge[["ci_lower", "ci_upper"]].iloc[0].abs().min(), 0, atol=1e-9)
+
+
+def test_letters_are_shared_by_the_means_that_do_not_differ():
+    fit = ols("I(size + 0.6 * w) ~ C(w)", DATA).fit()
+    letters = fit.adjusted_means("w", letters=True)["letters"].map(set).tolist()
+    shared = [bool(letters[a] & letters[b]) for a, b in zip(*np.triu_indices(4, 1), strict=True)]
+    assert shared == (fit.adjusted_differences("w")["pvalue"] >= 0.05).tolist()
+    assert 0 < sum(shared) < 6
+
+
+def test_delta_method_matches_car():
+    table = RATES.delta_method(["-Intercept / x", "exp(x + g[T.b])^2 * sqrt(g[T.b])"])
+    assert_allclose(table[["estimate", "se"]], R["delta"], rtol=1e-6)
+    assert_allclose(RATES.delta_method("-x ** 2")["estimate"], -(RATES.params["x"] ** 2))
+
+
+@pytest.mark.parametrize("factor", [1e-9, 1e9])
+def test_effects_follow_a_change_of_units(factor):
+    moved = probit(
+        PROBIT.model.formula, DATA.assign(x=DATA.x * factor, size=DATA["size"] * factor)
+    ).fit()
+    ours, expected = (fit.marginal_effects(["x", "size"]) for fit in (moved, PROBIT))
+    assert_allclose(ours[["estimate", "se"]] * factor, expected[["estimate", "se"]], rtol=1e-8)
+
+
+def test_effects_on_dask_and_with_frequencies():
+    formula, asked = "count ~ log(size) * g + x", {"by": "h", "at": {"x": [0, 1]}}
+    expected = poisson(formula, DATA.loc[DATA.index.repeat(DATA.w)]).fit().marginal_effects(**asked)
+    fit = glm(formula, dd.from_pandas(DATA, 3), family="poisson", freq_weights="w").fit()
+    pd.testing.assert_frame_equal(fit.marginal_effects(**asked), expected)
+
+
+def test_an_offset_moves_with_its_column():
+    fit = poisson("count ~ t", DATA, exposure="t").fit()
+    slope = (fit.fittedvalues * (fit.params["t"] + 1 / DATA.t)).mean()
+    assert_allclose(fit.marginal_effects("t")["estimate"], slope, rtol=1e-8)
+    assert_allclose(
+        RATES.average_predictions({"t": 1})["estimate"], (RATES.fittedvalues / DATA.t).mean()
+    )
+
+
+def test_what_the_data_cannot_determine_is_nan():
+    with pytest.warns(RankWarning):
+        fit = ols("size ~ g * h + x", DATA.query("g != 'c' or h == 'u'")).fit()
+    with pytest.warns(RankWarning, match="do not determine"):
+        assert fit.marginal_effects()["estimate"].isna().tolist() == [False, True, True, False]
+    with pytest.warns(RankWarning):
+        separated = logit("split ~ g + x", DATA).fit()
+    with pytest.warns(RankWarning):
+        assert separated.marginal_effects()["se"].isna().tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: LOGIT.marginal_effects("Treat"), "Did you mean 'treated'"),
+        (lambda: LOGIT.average_predictions({"g": "d"}), "no level 'd'"),
+        (lambda: PROBIT.average_predictions({"size": -1}), "not a finite number"),
+        (lambda: ols("size ~ np.floor(x)", DATA).fit().marginal_effects(), "jumps"),
+        (lambda: ols("size ~ I(x - x.mean())", DATA).fit().marginal_effects(), "other rows"),
+        (lambda: RATES.delta_method("__import__('os')"), "No coefficient"),
+        (lambda: RATES.delta_method("log(-x)"), "not finite"),
+        (lambda: ols("I(size**3) ~ g", DATA).fit().adjusted_means("g", scale="response"), "undo"),
+        (lambda: DOSES.adjusted_differences("w", control=9), "no level 9"),
+        (lambda: DOSES.adjusted_differences("w", contrasts={"a": [1, -1]}), "each of 4"),
+    ],
+)
+def test_bad_input(call, cause):
+    with pytest.raises(LinstatError, match=cause):
+        call()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"at": "mean"}, {"at": "median", "method": "eydx"}, {"method": "eyex"}, {"dummy": True}],
+)
+def test_get_margeff_matches_statsmodels(settings):
+    fits = logit("flag ~ x + z + h", DATA).fit(), smf.logit("flag ~ x + z + h", DATA).fit(disp=0)
+    ours, theirs = (fit.get_margeff(**settings).summary_frame() for fit in fits)
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-6)
+    with pytest.warns(DataWarning, match="one column at a time"):
+        PROBIT.get_margeff()
+
+
+def test_effect_sizes():
+    fit = ols("size ~ C(w)", DATA).fit()
+    row, f = fit.anova(effect_sizes=True).iloc[0], fit.fvalue
+    assert_allclose(row["partial_eta_sq"], fit.rsquared)
+    assert_allclose(row[["omega_sq", "partial_omega_sq"]], 3 * (f - 1) / (3 * (f - 1) + 80))
+
+
+def test_plots_draw_the_tables():
+    line = RATES.plot_means("g", "h", scale="response").axes[0].lines[1]
+    assert_allclose(
+        line.get_ydata(), RATES.adjusted_means(["h", "g"], scale="response")["mean"]["v"]
+    )
+    x, y = LOGIT.plot_predictions("x", "g").axes[0].lines[0].get_xydata()[5]
+    assert_allclose(y, LOGIT.predict(DATA[DATA.g == "a"].assign(x=x)).mean())
+
+
+def test_the_bootstrap_agrees_with_scipy_and_with_the_sandwich():
+    skewed = DATA.clumped.to_numpy(float)
+    found = ols("clumped ~ 1", DATA).fit().bootstrap(20_000)
+    for method in ("percentile", "bca"):
+        theirs = stats.bootstrap(
+            [skewed], np.mean, n_resamples=20_000, method=method, random_state=1
+        )
+        assert_allclose(
+            found.conf_int(method=method).iloc[0], theirs.confidence_interval, atol=0.06
+        )
+    model = ols("I(size + firm / 4) ~ x", DATA)
+    sandwich = model.fit(cov_type="cluster", cov_kwds={"groups": "firm", "use_correction": False})
+    assert_allclose(model.fit().bootstrap(4000, cluster="firm").bse, sandwich.bse, rtol=0.1)
+
+
+def test_failed_draws_are_counted_and_warned_of_once():
+    data = DATA.assign(rare=np.where(DATA.index < 2, "a", "b"))
+    for model in (ols("many ~ rare", data), poisson("many ~ rare", data)):
+        with pytest.warns(RankWarning, match="lost a level") as caught:
+            found = model.fit().bootstrap(100)
+        assert len(caught) == 1
+        assert 5 < found.n_failed == 100 - len(found.draws) < 25
+        assert "lost a level" in str(found.summary())
