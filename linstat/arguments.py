@@ -50,7 +50,7 @@ def check_each(name: str, setting: object, check: Callable[[str, Any], T]) -> li
     is_list = (
         isinstance(setting, Iterable)
         and not isinstance(setting, str)
-        and getattr(setting, "ndim", 1)
+        and getattr(setting, "ndim", 1) > 0
     )
     values = [
         check(name, value) for value in (cast(Iterable[object], setting) if is_list else [setting])

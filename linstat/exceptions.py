@@ -66,7 +66,7 @@ def warn(message: str, category: type[LinstatWarning] = DataWarning) -> str:
     if (collected := _COLLECTED.get()) is not None:
         collected.append(message)
         return message
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = sys._getframe()  # noqa: SLF001
     level = 1
     while frame is not None and _is_ours(frame):
         frame, level = frame.f_back, level + 1

@@ -76,7 +76,7 @@ def _toward_least_squares(eigenvalues: Vector, covariances: Vector, psi: float) 
     grid = np.arange(np.log(eigenvalues[-1]) - 0.07, 0.2, 0.1)
     rising = ascent(grid) > 0
     peaks = [
-        brentq(ascent, grid[i] - 1e-9, grid[i + 1] + 1e-9, xtol=1e-14)
+        brentq(lambda at: float(ascent(at)), grid[i] - 1e-9, grid[i + 1] + 1e-9, xtol=1e-14)
         for i in np.flatnonzero(rising[:-1] & ~rising[1:])
     ]
     return max(map(direction, peaks), key=criterion)

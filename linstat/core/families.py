@@ -142,7 +142,11 @@ class PoissonFamily(Family):
         return half, mean
 
 
-FAMILIES: dict[str, Family] = {"gaussian": GaussianFamily(), "binomial": BinomialFamily(), "poisson": PoissonFamily()}
+FAMILIES: dict[str, Family] = {
+    "gaussian": GaussianFamily(),
+    "binomial": BinomialFamily(),
+    "poisson": PoissonFamily(),
+}
 
 
 class Mixed(Family):

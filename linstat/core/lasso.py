@@ -416,11 +416,9 @@ def _gram(x: Matrix, ridge: Vector) -> Matrix:
 
 def _triangle(x: Matrix, ridge: Vector, by_qr: bool) -> Matrix:
     if not by_qr:
-        r: Matrix
         r, failed = lapack.dpotrf(_gram(x, ridge), overwrite_a=True)
         if not failed:
-            return r
+            return np.asarray(r)
     k = len(ridge)
     floor = _PIVOT_FLOOR**2 * np.einsum("ij,ij->j", x, x)
-    r = lapack.dtpqrt(0, min(k, 32), np.diag(np.sqrt(ridge + floor)), x)[0]
-    return r
+    return np.asarray(lapack.dtpqrt(0, min(k, 32), np.diag(np.sqrt(ridge + floor)), x)[0])

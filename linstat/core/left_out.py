@@ -60,7 +60,11 @@ class LeftOut:
             return np.asarray(rows * np.sqrt(weights[part])[:, None])
 
         is_wide = len(block) <= len(norms)
-        root = centred(slice(None)) if is_wide else np.linalg.qr(whole.centred[:, kept], mode="r")
+        root = (
+            centred(slice(None))
+            if is_wide
+            else np.asarray(np.linalg.qr(whole.centred[:, kept], mode="r"))
+        )
         if not is_wide and (np.abs(root.diagonal()) < _RESOLVED * norms[kept]).any():
             return
         step = max(_BATCH_CELLS // len(kept), 1)

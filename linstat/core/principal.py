@@ -4,6 +4,7 @@ The matrix may be the centred rows or any shorter matrix with the same cross-pro
 their triangular factor. Every solver reaches the accuracy of a singular value decomposition.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -161,3 +162,28 @@ def _by_iteration(x: Matrix, count: int) -> Axes | None:
         if step > 0 and excess * rate ** (steps - step) > 1:
             return None
     return None
+
+
+def chance_variances(
+    spreads: Vector,
+    nobs: int,
+    rng: np.random.Generator,
+    step: Callable[[], object],
+    *,
+    standardize: bool,
+) -> Vector:
+    """Return the 95th percentile of each eigenvalue, for independent normal columns (Horn, 1965).
+
+    The cross-products are drawn from their Wishart law by Bartlett's triangle, so the rows cost
+    nothing. `spreads` are the columns' standard deviations.
+    """
+    width, side = len(spreads), min(len(spreads), nobs - 1)
+    root, above, draws = np.zeros((side, width)), ~np.tri(side, width, dtype=bool), []
+    count = int(above.sum())
+    for _ in range(int(np.clip(10_000 // width, 100, 1000))):
+        root[above] = rng.standard_normal(count)
+        np.fill_diagonal(root, np.sqrt(rng.chisquare(nobs - 1 - np.arange(side))))
+        scaled = root * (spreads / (column_norms(root) if standardize else np.sqrt(nobs - 1)))
+        draws.append(np.linalg.eigvalsh(scaled @ scaled.T)[::-1])
+        step()
+    return np.asarray(np.quantile(draws, 0.95, axis=0))

@@ -32,11 +32,15 @@ _MOST_FILLS = 100
 @stored("ppca_parameters")
 @dataclass(frozen=True, eq=False)
 class Parameters:
-    """The `mean` (p,), `loadings` W (p, k) with orthogonal columns, and the `noise` variance."""
+    """The `mean` (p,), `loadings` W (p, k) with orthogonal columns, and the `noise` variance.
+
+    The last two are of the rows divided by `scale`.
+    """
 
     mean: Vector
     loadings: Matrix
     noise: float
+    scale: Vector | float = 1.0
 
     @property
     def variances(self) -> Vector:
@@ -45,7 +49,9 @@ class Parameters:
 
     def scores(self, block: Block) -> Matrix:
         """Return the posterior mean of z for each row."""
-        scores: Matrix = (block.x - self.mean) @ (self.loadings / self.variances)
+        scores: Matrix = (block.x - self.mean) @ (
+            self.loadings.T / self.scale / self.variances[:, None]
+        ).T
         if (gaps := np.isnan(block.x).any(axis=1)).any():
             scores[gaps] = posterior(block.x[gaps], self).means
         return scores
@@ -59,7 +65,7 @@ class Parameters:
 
     def reconstruct(self, scores: Matrix) -> Matrix:
         """Return the mean of x given z."""
-        return np.asarray(self.mean + scores @ self.loadings.T)
+        return np.asarray(self.mean + scores @ self.loadings.T * self.scale)
 
     def impute(self, block: Block) -> Matrix:
         """Return the rows with each missing cell at its mean given the observed ones."""
@@ -110,7 +116,7 @@ def greatest_loglike(values: Vector, discarded: float, width: int, nobs: int) ->
 def posterior(x: Matrix, parameters: Parameters) -> ScoreLaw:
     """Return the law of z given the observed cells of each row."""
     observed = ~np.isnan(x)
-    centred = np.where(observed, x - parameters.mean, 0.0)
+    centred = np.where(observed, (x - parameters.mean) / parameters.scale, 0.0)
     return _posterior(centred, observed.astype(float), parameters.loadings, parameters.noise)
 
 

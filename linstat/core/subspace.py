@@ -152,10 +152,22 @@ class Subspace:
 
     def distances(self, block: Block) -> Matrix:
         """Return Hotelling's T-squared and the squared residual Q of each row, shape (m, 2)."""
-        residuals = self.residuals(((block.x - self.centre) - self.offset) / self.scale)
+        residuals = self.residuals(self._scaled(block))
         return np.column_stack(
             [(self.nobs - 1) * self.leverage(block), _squared_lengths(residuals)]
         )
+
+    def q_parts(self, block: Block) -> Matrix:
+        """Return each variable's part of each row's Q."""
+        return self.residuals(self._scaled(block)) ** 2
+
+    def t2_parts(self, block: Block) -> Matrix:
+        """Return each variable's part of each row's T-squared."""
+        scaled, unit = self._scaled(block), self.weights / self.norms
+        return np.asarray((self.nobs - 1) * scaled * (scaled @ unit @ unit.T))
+
+    def _scaled(self, block: Block) -> Matrix:
+        return np.asarray(((block.x - self.centre) - self.offset) / self.scale)
 
 
 def _squared_lengths(rows: Matrix) -> Vector:

@@ -1,5 +1,6 @@
 """Columns that lie along a spectrum, and the steps that are applied along each row of one."""
 
+import operator
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -102,7 +103,7 @@ def preprocessed(sample: Sample, steps: Steps) -> Sample:
 
 
 def _mean(sample: Sample, columns: Indices) -> Vector:
-    return np.asarray(sample.reduce_blocks(_sums, np.add)[columns] / sample.nobs)
+    return np.asarray(sample.reduce_blocks(_sums, operator.add)[columns] / sample.nobs)
 
 
 def _sums(block: Block) -> Vector:

@@ -173,7 +173,7 @@ class Shape:
         share = other.powers[0] / (self.powers[0] + other.powers[0])
         centre = self.centre + share * (other.centre - self.centre)
         steps = self.steps + other.steps + (other.first - self.last) ** 2
-        powers = self._about(centre) + other._about(centre)
+        powers = self._about(centre) + other._about(centre)  # noqa: SLF001
         return Shape(centre, powers, steps, self.first, other.last)
 
     def statistics(self) -> dict[str, float]:

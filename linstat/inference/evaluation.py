@@ -21,6 +21,10 @@ Predictor = Callable[[Block], Matrix]
 class Scoring:
     """What predictions are compared with, and a family's further scores. It goes to workers."""
 
+    def usable(self, rows: Rows) -> Rows:
+        """Return the rows that can be scored, and raise for an impossible response."""
+        return rows
+
     def observed(self, block: Block) -> Vector:
         """Return the response, on the scale of the predictions."""
         return block.y
@@ -102,7 +106,10 @@ def _auc(failures: Vector, successes: Vector, predicted: Vector) -> float:
 
 def sum_errors(predictor: Predictor, scoring: Scoring, rows: Rows) -> Errors:
     """Sum over the rows of one partition."""
-    return reduce(Errors.merge, (Errors.of(predictor, scoring, block) for block in rows.blocks()))
+    return reduce(
+        Errors.merge,
+        (Errors.of(predictor, scoring, block) for block in scoring.usable(rows).blocks()),
+    )
 
 
 def errors_and_digest(predictor: Predictor, scoring: Scoring, rows: Rows) -> tuple[Errors, Digest]:
@@ -112,7 +119,7 @@ def errors_and_digest(predictor: Predictor, scoring: Scoring, rows: Rows) -> tup
         return np.column_stack([scoring.observed(block), predictor(block)])
 
     return sum_errors(predictor, scoring, rows), digest_columns(
-        pairs, ["observed", "predicted"], rows
+        pairs, ["observed", "predicted"], scoring.usable(rows)
     )
 
 

@@ -214,7 +214,7 @@ class ReferenceGrid:
 
         def at(values: Vector) -> Matrix:
             moved = copy.copy(self)
-            moved._axes = self._axes | {axis: values.tolist()}
+            moved._axes = self._axes | {axis: values.tolist()}  # noqa: SLF001
             return moved.contrasts()
 
         step = np.exp2(np.ceil(np.log2(np.abs(x).max() + 1)))

@@ -35,7 +35,7 @@ class Monitor:
         moments = residual_moments(subspace.residuals(data.matrix))
         return cls(subspace, moments, float(16 * data.noise @ data.noise / data.nobs))
 
-    def table(self, sample: Sample, new: Any, alpha: float) -> Any:
+    def table(self, sample: Sample, new: object, alpha: float) -> Any:
         """Return a frame of both scores and their limits, for `new` rows or the fitted ones."""
         function = partial(_with_limits, self.subspace, self.limits(alpha, new=new is not None))
         if new is None:
@@ -44,11 +44,11 @@ class Monitor:
             values = map_new(sample.design, new, function, _COLUMNS)
         return pd.DataFrame(values, columns=_COLUMNS) if isinstance(values, np.ndarray) else values
 
-    def plotted(self, sample: Sample, new: Any, alpha: float) -> pd.DataFrame:
+    def plotted(self, sample: Sample, new: object, alpha: float) -> pd.DataFrame:
         """Return the rows of `table` that a plot needs."""
         if new is not None:
             table = self.table(sample, new, alpha)
-            return table.compute() if is_dask(table) else table
+            return pd.DataFrame(table.compute() if is_dask(table) else table)
         limits = self.limits(alpha, new=False)
         rows, _ = plotted_rows(sample, self.subspace.distances, _COLUMNS[:2])
         return rows.assign(t2_limit=limits[0], q_limit=limits[1])

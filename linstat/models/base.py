@@ -461,27 +461,27 @@ def build(cls: type[Built], sample: Sample, *settings: object) -> Built:
 
 def sample_of(owner: Model | RegressionResults) -> Sample:
     """Return the data of a model or a fit."""
-    return owner._sample
+    return owner._sample  # noqa: SLF001
 
 
 def notes_of(fit: RegressionResults) -> list[str]:
     """Return what a summary must say about the data and the fitting."""
-    return fit._notes
+    return fit._notes  # noqa: SLF001
 
 
 def is_centred(fit: RegressionResults) -> bool:
     """Tell whether a fit's R-squared is about the mean."""
-    return fit._is_centred
+    return fit._is_centred  # noqa: SLF001
 
 
 def predictor_of(fit: RegressionResults, exog: object) -> Predictor:
     """Return the function that predicts blocks of `exog`."""
-    return fit._predictor(exog)
+    return fit._predictor(exog)  # noqa: SLF001
 
 
 def family_name(model: Model) -> str:
     """Return what summaries and errors call the model."""
-    return model._name or type(model).__name__
+    return model._name or type(model).__name__  # noqa: SLF001
 
 
 def described(model: Model) -> str:
@@ -496,7 +496,7 @@ def _residuals_and_response(rule: Rule, block: Block) -> Factor:
 
 def cv_error_of(fit: RegressionResults) -> float:
     """Return a fit's cross-validated mean squared error, or NaN."""
-    return fit._cv_error
+    return fit._cv_error  # noqa: SLF001
 
 
 def with_sample(model: Built, sample: Sample) -> Built:

@@ -23,7 +23,7 @@ from linstat.data.design import Design
 from linstat.data.frames import is_dask, listing, plural
 from linstat.data.responses import ResponseSample, each_response, with_all_responses
 from linstat.data.sample import Sample
-from linstat.data.spectra import Steps, is_spectrum, preprocessed
+from linstat.data.spectra import Steps, preprocessed
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
 from linstat.inference.evaluation import Predictor
@@ -42,7 +42,7 @@ from linstat.models.base import (
 from linstat.models.tuned import SeveralTuned, TunedResults, plot_choice, total_about_mean
 from linstat.report.component_views import OutlierViews
 from linstat.report.progress import progress_bar
-from linstat.report.summary import MOST_LISTED
+from linstat.report.summary import most_listed
 from linstat.report.tables import Summary, Table
 from linstat.stored import stored
 from linstat.tuning.components import ComponentSearch, calibrate, left_out_kernel
@@ -493,22 +493,20 @@ class ComponentResults(TunedResults, OutlierViews):
             columns["CV RMSE"] = np.sqrt(errors[: self.n_components])
         by_count = pd.DataFrame(columns, index=pd.RangeIndex(1, len(shares) + 1, name="components"))
         table = self.coef_table()
-        # By the effect of one standard deviation, so that units do not decide what is listed.
-        effects = self._rule.slopes * self._projection.scale * self._column_norms
         return self._summary(
             self._title,
             facts,
             table.astype(object).where(table.notna(), None),
             self._methods(),
-            importance=np.append(np.ones(int(self._design.intercept)), effects),
-            most=20 if is_spectrum(self._design.predictors) else MOST_LISTED,
+            importance=np.append(np.ones(int(self._design.intercept)), self._effects),
+            most=most_listed(self._design.predictors),
             caption="Coefficients",
             before=[Table(by_count, "The fit with the first components")],
         )
 
     def plot_coefficients(self, *, ax: "Axes | None" = None) -> "Figure":
         """Plot the slopes as bars, or as a curve if the predictors are a spectrum."""
-        return self._plot_column("coef", "Coefficients", "Coefficient", ax)
+        return self._plot_column("coef", "Coefficients", "Coefficient", ax, sizes=self._effects)
 
     def plot_cv(self, *, ax: "Axes | None" = None) -> "Figure":
         """Plot the cross-validated error against the number of components."""
@@ -518,6 +516,11 @@ class ComponentResults(TunedResults, OutlierViews):
     def _sums_of_squares(self) -> tuple[float, float]:
         total = self._residual_squares[0] if self._centred_total is None else self._centred_total
         return float(self._residual_squares[-1]), float(total)
+
+    @property
+    def _effects(self) -> Vector:
+        """The slopes' sizes per standard deviation, so that units do not decide what is shown."""
+        return np.asarray(np.abs(self._rule.slopes) * self._projection.scale * self._column_norms)
 
     @property
     def _psi(self) -> float:
@@ -581,12 +584,18 @@ class ComponentResults(TunedResults, OutlierViews):
         return [("Components", self.n_components)]
 
     def _plot_column(
-        self, name: str, title: str, label: str, ax: "Axes | None", guide: float = 0
+        self,
+        name: str,
+        title: str,
+        label: str,
+        ax: "Axes | None",
+        guide: float = 0,
+        sizes: Vector | None = None,
     ) -> "Figure":
         from linstat.report.plots.components import plot_by_variable
 
         values = self.coef_table()[[name]].iloc[int(self._design.intercept) :]
-        return plot_by_variable(values, title, label, ax, guide)
+        return plot_by_variable(values, title, label, ax, guide, sizes)
 
     def _methods(self) -> list[str]:
         """Say how the fit was tuned, and how its intervals are made."""
@@ -604,6 +613,11 @@ class ComponentResults(TunedResults, OutlierViews):
 
     @property
     def _fit_settings(self) -> Mapping[str, object]:
+        if isinstance(self._sample, ResponseSample) and self._psi != PCR_PSI:
+            raise ArgumentError(
+                "These components depend on the other responses too, so this one cannot be "
+                "bootstrapped by itself. Fit it alone."
+            )
         return {"n_components": self.n_components}
 
 
@@ -679,7 +693,7 @@ class SeveralComponentResults(SeveralTuned[ComponentResults], OutlierViews):
     @derived
     def y_loadings(self) -> Any:
         """The slopes on the scores, with a row for each response."""
-        slopes = np.array([fit._score_slopes for fit in self._fits])
+        slopes = np.array([fit._score_slopes for fit in self._fits])  # noqa: SLF001
         return (
             pd.DataFrame(slopes, self.responses, self._components)
             if self._sample.design.labelled
@@ -714,13 +728,13 @@ class SeveralComponentResults(SeveralTuned[ComponentResults], OutlierViews):
 
     @property
     def _projection(self) -> Subspace:
-        return self._fits[0]._projection
+        return self._fits[0]._projection  # noqa: SLF001
 
     def _shares(self) -> Vector:
-        return self._fits[0]._shares()
+        return self._fits[0]._shares()  # noqa: SLF001
 
     def _monitor(self) -> Monitor:
-        return self._fits[0]._monitor()
+        return self._fits[0]._monitor()  # noqa: SLF001
 
 
 @stored("several_pls_results")
@@ -746,7 +760,7 @@ class SeveralPLSResults(SeveralComponentResults):
 
 def _data_options(missing: str, subset: object, *, several: bool) -> prepare.Options:
     return prepare.Options(
-        prepare.check_missing(missing), subset=subset, takes=("responses",) * several
+        prepare.check_missing(missing), subset=subset, takes=["responses"] if several else []
     )
 
 
@@ -804,7 +818,7 @@ def _without_psi(choice: Choice) -> pd.DataFrame | None:
 def _predictor_with(fit: ComponentResults, count: int | None) -> Predictor:
     if count is None:
         return predictor_of(fit, None)
-    path = fit._path
+    path = fit._path  # noqa: SLF001
     if check_count("n_components", count) > (most := path.slopes.shape[1]):
         raise ArgumentError(
             f"This fit can predict with up to {plural(most, 'component')}, not {count}. Fit again "

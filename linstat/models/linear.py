@@ -360,7 +360,7 @@ class LinearResults(WaldResults):
 
 def working_of(fit: LinearResults) -> tuple[Sample, Solution]:
     """Return the rows on which a fit is least squares, and their solution."""
-    return fit._working, estimates_of(fit).solution
+    return fit._working, estimates_of(fit).solution  # noqa: SLF001
 
 
 def moments_of(

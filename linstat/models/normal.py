@@ -95,7 +95,7 @@ class LinearModel(Model):
 
 def correlation_of(model: LinearModel) -> tuple[str | None, Indices | None]:
     """Return the kind of correlation that a model estimates, if any, and its groups."""
-    return model._correlation
+    return model._correlation  # noqa: SLF001
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -93,7 +93,7 @@ class SeveralResults(archive.Saveable, Generic[R]):
         pairs = zip(self._fits, given, strict=True)
         scores: list[Any] = [fit.evaluate(data, y, path=path, unseen=unseen) for fit, y in pairs]
         if path:
-            return pd.concat(dict(zip(self.responses, scores, strict=True)), names=["response"])
+            return pd.concat(map(pd.DataFrame, scores), keys=self.responses, names=["response"])
         return pd.DataFrame(scores).set_axis(pd.Index(self.responses, name="response"))
 
     def coef_table(self) -> pd.DataFrame:

@@ -127,10 +127,10 @@ def summary_col(
     if include_r2:
         footer |= _r_squared(columns, number)
     if include_cv:
-        errors = [cv_error_of(each.fit) if each.predicts else np.nan for each in columns]
-        footer["CV RMSE"] = ["" if np.isnan(mse) else number(mse**0.5) for mse in errors]
+        losses = [cv_error_of(each.fit) if each.predicts else np.nan for each in columns]
+        footer["CV RMSE"] = ["" if np.isnan(mse) else number(mse**0.5) for mse in losses]
     if test is not None:
-        scores = [
+        scores: list[Any] = [
             each.fit.evaluate(test, unseen=unseen) if each.predicts else {} for each in columns
         ]
         for name, label in _TEST_SCORES.items():

@@ -641,12 +641,12 @@ class WaldResults(RegressionResults):
 
 def compare_nested(fits: Sequence[WaldResults], test: str | None) -> pd.DataFrame:
     """Return the tests of nested fits that are not least squares, as their family makes them."""
-    return fits[-1]._compare(fits, test)
+    return fits[-1]._compare(fits, test)  # noqa: SLF001
 
 
 def estimates_of(fit: WaldResults) -> Estimates:
     """Return a fit's solution with its covariance."""
-    return fit._estimates
+    return fit._estimates  # noqa: SLF001
 
 
 def _predict_where_determined(

@@ -1,13 +1,16 @@
 """The members that decompositions and regressions on components have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import pandas as pd
 
+from linstat.arguments import check_choice, check_count
 from linstat.core.types import Matrix, Vector
+from linstat.data.frames import is_dask
 from linstat.data.new_data import map_new
 from linstat.data.sample import Sample
 from linstat.derived import derived
@@ -25,12 +28,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_MOST_LABELS = 300
+
 
 class ComponentViews(ABC):
     """Scores, loadings and their plots, for results that have a sample and a projection."""
 
-    # Whether a new row with missing cells still gets scores.
-    _keeps_gaps: ClassVar[bool] = False
     _share_label: ClassVar[str] = "Share of variance"
     _prefix: ClassVar[str] = "PC"
 
@@ -57,7 +60,7 @@ class ComponentViews(ABC):
         """The scores, with a row for each fitted row and a column for each component."""
         return self._sample.per_row(self._projection.scores, self._components)
 
-    def transform(self, data: Any) -> Any:
+    def transform(self, data: object) -> Any:
         """Return the scores of new rows.
 
         Parameters
@@ -77,13 +80,17 @@ class ComponentViews(ABC):
         """Plot each component's share as a bar, and their running total."""
         from linstat.report.plots.components import plot_scree
 
-        return plot_scree(self._shares(), self.n_components, self._share_label, ax)
+        return plot_scree(
+            self._shares(), self.n_components, self._share_label, self._chance_shares(), ax
+        )
 
     def plot_scores(
         self,
         components: Sequence[int] | None = None,
         *,
-        color: Any = None,
+        color: object = None,
+        labels: int | bool = 0,
+        ellipses: bool = False,
         ax: "Axes | None" = None,
     ) -> "Figure":
         """Plot the scores on two components against each other.
@@ -94,23 +101,37 @@ class ComponentViews(ABC):
             Numbered from 1. By default the first two.
         color : str, Series or array, optional
             A column of the frame, which need not be in the model, or a value for each row.
+        labels : int or True
+            How many of the outermost rows to label by their index; True for all that have room.
+        ellipses : bool
+            Around each group of `color`, or all rows, draw the ellipse that would hold 95% of
+            normal scores.
         ax : Axes, optional
             Where to draw.
         """
         from linstat.report.plots.components import plot_scores
 
-        return plot_scores(*self._points(plane_positions(components, self.n_components), color), ax)
+        positions = plane_positions(components, self.n_components)
+        points, colours = self._points(positions, color)
+        if check_choice("ellipses", ellipses, (False, True)) and len(positions) < 2:
+            raise ArgumentError("Ellipses need two components.")
+        count = (
+            _MOST_LABELS * labels if isinstance(labels, bool) else check_count("labels", labels, 0)
+        )
+        if count and color is not None:
+            points = self._points(positions, None)[0]
+        return plot_scores(points, colours, count, ellipses, ax)
 
     def plot_biplot(
         self,
         components: Sequence[int] | None = None,
         *,
-        color: Any = None,
+        color: object = None,
         ax: "Axes | None" = None,
     ) -> "Figure":
         """Plot two components' scores, with an arrow for each variable's loadings.
 
-        The arguments are those of `plot_scores`. The arrows are stretched to the reach of the
+        The arguments are as in `plot_scores`. The arrows are stretched to the reach of the
         scores along each axis.
         """
         from linstat.report.plots.components import plot_biplot
@@ -124,7 +145,7 @@ class ComponentViews(ABC):
     def plot_loadings(
         self, components: Sequence[int] | int | None = None, *, ax: "Axes | None" = None
     ) -> "Figure":
-        """Plot loadings as bars, or as curves if there are many variables, as in a spectrum.
+        """Plot loadings as bars, the largest if there are many, or as curves for a spectrum.
 
         `components` are numbered from 1, and are by default the first three.
         """
@@ -136,6 +157,15 @@ class ComponentViews(ABC):
     @abstractmethod
     def _shares(self) -> Vector:
         """Return the height of each bar of the scree plot: of the kept components, or of more."""
+
+    @property
+    def _keeps_gaps(self) -> bool:
+        """Whether a new row with missing cells still gets scores."""
+        return False
+
+    def _chance_shares(self) -> Vector | None:
+        """Return the shares that parallel analysis compared with, if there was one."""
+        return None
 
     @property
     def _components(self) -> pd.Index:
@@ -154,7 +184,7 @@ class ComponentViews(ABC):
     def _loadings(self) -> pd.DataFrame:
         return self._by_variable(self._projection.loadings)
 
-    def _points(self, positions: list[int], color: Any) -> tuple[pd.DataFrame, pd.Series | None]:
+    def _points(self, positions: list[int], color: object) -> tuple[pd.DataFrame, pd.Series | None]:
         shares = self._shares()
         labels = [f"{self._components[each]} ({shares[each]:.1%})" for each in positions]
         function = partial(chosen_scores, self._projection, positions)
@@ -164,7 +194,7 @@ class ComponentViews(ABC):
 class OutlierViews(ComponentViews):
     """The same for linear components, which can also say how unusual a row is."""
 
-    def outlier_scores(self, new: Any = None, *, alpha: float = 0.05) -> Any:
+    def outlier_scores(self, new: object = None, *, alpha: float = 0.05) -> Any:
         """Return how unusual each row is, within the components and away from them.
 
         Parameters
@@ -184,12 +214,51 @@ class OutlierViews(ComponentViews):
         return self._monitor().table(self._sample, new, alpha)
 
     def plot_outliers(
-        self, new: Any = None, *, alpha: float = 0.05, ax: "Axes | None" = None
+        self, new: object = None, *, alpha: float = 0.05, ax: "Axes | None" = None
     ) -> "Figure":
         """Plot Q against T-squared from `outlier_scores`, and name the worst rows."""
         from linstat.report.plots.components import plot_outliers
 
         return plot_outliers(self._monitor().plotted(self._sample, new, alpha), alpha, ax)
+
+    def contributions(self, new: object = None, *, kind: str = "q") -> Any:
+        """Return each variable's part of each row's ``q`` or ``t2`` in `outlier_scores`.
+
+        For a centred and scaled row z with scores t, a part of Q is that variable's squared
+        residual. A part of T-squared is ``z_j * sum(w_ja t_a / Var(t_a))``, and can be negative.
+        The parts add up to the whole.
+
+        Parameters
+        ----------
+        new : DataFrame or array, optional
+            Rows that were not in the fit. By default the fitted rows.
+        kind : {"q", "t2"}
+        """
+        subspace, names = self._monitor().subspace, self._loadings().index
+        is_q = check_choice("kind", kind, ("q", "t2")) == "q"
+        function = subspace.q_parts if is_q else subspace.t2_parts
+        if new is None:
+            return self._sample.per_row(function, names)
+        return map_new(self._sample.design, new, function, names)
+
+    def plot_contributions(
+        self, row: Hashable, new: object = None, *, kind: str = "q", ax: "Axes | None" = None
+    ) -> "Figure":
+        """Plot the `contributions` of the row with the label, or for arrays the position, `row`."""
+        from linstat.report.plots.components import plot_by_variable
+
+        parts = self.contributions(new, kind=kind)
+        parts = (
+            pd.DataFrame(parts, columns=self._loadings().index)
+            if isinstance(parts, np.ndarray)
+            else parts
+        )
+        found: Any = parts[parts.index == row]
+        found = found.compute() if is_dask(found) else found
+        if len(found) != 1 or found.isna().any(axis=None):
+            raise ArgumentError(f"row must be the label of one complete row, and {row!r} is not.")
+        title = f"Contributions to {'Q' if kind == 'q' else 'T²'} of row {row}"
+        return plot_by_variable(found.T, title, "Contribution", ax)
 
     @abstractmethod
     def _monitor(self) -> Monitor:

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from linstat.core.types import Vector
+from linstat.data.spectra import is_spectrum
 from linstat.exceptions import ArgumentError
 from linstat.report.tables import FramedSummary, Summary, Table, facts_table
 
-MOST_LISTED = 60
+_MOST_LISTED = 60
 
 Facts = Sequence[tuple[str, object]]
 Format = Callable[[float], str]
@@ -26,7 +27,7 @@ def summarise(
     alpha: float = 0.05,
     statistic: str = "t",
     importance: Vector | None = None,
-    most: int = MOST_LISTED,
+    most: int = _MOST_LISTED,
     caption: str | None = None,
     before: Sequence[Table] = (),
     after: Sequence[Table] = (),
@@ -47,6 +48,11 @@ def summarise(
         coefficients = coefficients.iloc[np.sort(strongest)]
     table = Table(coefficients.rename(columns=headings(alpha, statistic)), caption)
     return Summary(title, [facts_table(facts), *before, table, *after], notes)
+
+
+def most_listed(names: Sequence[object]) -> int:
+    """Return how many variables a summary lists. Neighbours in a spectrum say much the same."""
+    return 20 if is_spectrum(names) else _MOST_LISTED
 
 
 def headings(alpha: float, statistic: str = "t") -> dict[str, str]:

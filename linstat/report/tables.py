@@ -109,7 +109,7 @@ class _Facts(Table):
 
 
 def _grid_of(table: Table | pd.DataFrame) -> Grid:
-    return (table if isinstance(table, Table) else Table(table))._grid()
+    return (table if isinstance(table, Table) else Table(table))._grid()  # noqa: SLF001
 
 
 def facts_table(pairs: Sequence[tuple[str, object]], title: str | None = None) -> Table:

@@ -259,7 +259,7 @@ _BUILDERS: dict[str, Any] = {
     "categorical": pd.Categorical.from_codes,
     "zoned": _zoned,
     "index": _index,
-    "range_index": lambda bounds, name: pd.RangeIndex(*bounds, name=name),
+    "range_index": lambda bounds, name: pd.RangeIndex(*bounds).rename(name),
     "multi_index": lambda levels: pd.MultiIndex.from_arrays(levels),
     "series": lambda index, name, values: pd.Series(values, index=index, name=name),
     "frame": _frame,

@@ -96,7 +96,8 @@ class Tree:
             cls = CLASSES[value.tag]
             _compare(value.tag, "field", value.fields, field_names(cls))
             _compare(value.tag, "kept value", value.kept, kept_names(cls) if self.rowless else [])
-            instance = built[id(value)] = object.__new__(cls)
+            instance: object = object.__new__(cls)
+            built[id(value)] = instance
             for name, part in value.fields.items():
                 object.__setattr__(instance, name, self._build(part, built))
             if value.kept:

@@ -27,7 +27,6 @@ AtOnce = Callable[[LeftOut], Matrix]
 _SHUFFLED_TOGETHER = 8192
 _MAX_LAZY_FOLDS = 1000
 _SMALL_CELLS = 400_000
-_LABELS = "cv"
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ def held_out_predictions(
     elif isinstance(cv, np.ndarray):
         tests = np.split(np.argsort(cv, kind="stable"), np.cumsum(np.bincount(cv))[:-1])
     else:
-        tests = [test for _, test in cv or ()]
+        tests = [np.asarray(test) for _, test in cv or ()]
     splits = (
         _from_rows(sample, cv, "").splits() if isinstance(cv, list) else _leave_out(sample, tests)
     )
@@ -167,7 +166,7 @@ def make_folds(sample: Sample, cv: object, random_state: object = 0) -> Folds:
         cv = list(cv)
     if _is_splitter(cv) or (isinstance(cv, list | tuple) and len(cv) and _is_pair(cv[0])):
         return _by_pairs(sample, _read_pairs(sample, cv))
-    return _by_label(sample.attach(**{_LABELS: cv}), _given, "Cross-validation over {} groups")
+    return _by_label(sample.attach(cv=cv), _given, "Cross-validation over {} groups")
 
 
 def _is_wide(sample: Sample) -> bool:
@@ -183,7 +182,7 @@ def _is_pair(item: object) -> bool:
 
 
 def _given(rows: Rows) -> Vector:
-    labels: Vector = rows.extras[_LABELS]
+    labels: Vector = rows.extras["cv"]
     return labels
 
 
@@ -242,9 +241,9 @@ def _check_lazy_count(count: int) -> None:
 def _factor_by_label(
     labels: Callable[[Rows], Vector], lazy: bool, rows: Rows
 ) -> dict[Hashable, Factor]:
-    codes, names = pd.factorize(pd.Series(labels(rows), copy=False))
-    _check_lazy_count(len(names) * lazy)
-    names = list(names)
+    codes, distinct = pd.factorize(pd.Series(labels(rows), copy=False))
+    _check_lazy_count(len(distinct) * lazy)
+    names = list(distinct)
     factors: dict[Hashable, Factor] = {}
     # Sorting a stretch by fold reads it once; picking out each fold would read it many times.
     step = 10 * block_length(len(rows.design.predictors))

@@ -109,7 +109,7 @@ def read_factors(given: Any, design: Design) -> Vector:
     factors = np.ones(count)
     # Terms go first, so that one of a term's columns can differ from the rest.
     for name, value in sorted(given.items(), key=lambda item: str(item[0]) in columns):
-        place = columns.get(str(name)) or terms.get(name)
+        place = columns.get(str(name)) or terms.get(str(name))
         if place is None:
             raise ArgumentError(
                 f"penalty_factor names {name!r}, which is not a term or column that can be "
@@ -127,6 +127,7 @@ def choose_penalty(
     given: float | None,
     *,
     matters: bool,
+    is_usual_grid: bool = False,
 ) -> Choice:
     """Pick an ``alpha``, unless it is `given`. Where no penalty `matters`, no edge warns."""
     if np.isnan(trials["mse"]).all():
@@ -136,7 +137,14 @@ def choose_penalty(
         )
     larger = "Try larger alphas; if the slopes are already near zero, the predictors do not help."
     smaller = "Try smaller alphas; if the error has levelled off, the data need no penalty."
-    edges = (larger, smaller if trials["alpha"].min() > 0 else None) if matters else (None, None)
+    best = int(np.nanargmin(trials["mse"]))
+    # At the end of the usual grid a level error only says that least squares does as well.
+    is_level = is_usual_grid and best > 9 and trials["mse"][best] > 0.999 * trials["mse"][best - 10]
+    edges = (
+        (larger, smaller if trials["alpha"].min() > 0 and not is_level else None)
+        if matters
+        else (None, None)
+    )
     axis, others = Axis("alpha", True, *edges), ["l1_ratio"] * ("l1_ratio" in trials)
     return choose(trials, axis, method, rule, given=given, others=others, splitting=splitting)
 

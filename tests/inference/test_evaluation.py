@@ -102,3 +102,35 @@ def test_the_plot_shows_the_new_rows():
         assert_allclose(ax.collections[0].get_offsets().T, [known.body_mass_g, fit.predict(known)])
         assert f"{fit.evaluate(TEST)['rmse']:.3g}" in ax.get_title()
     pyplot.close("all")
+
+
+def test_generalised_linear_fits_add_their_own_scores():
+    fit, known = (
+        linstat.logit("sex ~ bill_depth_mm + C(year > 2007) + species", TRAIN).fit(),
+        TEST.dropna(),
+    )
+    y, chance = known.sex == "male", fit.predict(known)
+    expected = [*expected_scores(1.0 * y, chance), 2 * metrics.log_loss(y, chance)]
+    expected += [metrics.accuracy_score(y, chance > 0.5), metrics.roc_auc_score(y, chance)]
+    for frame in (TEST, lazy(TEST)):
+        assert_allclose(fit.evaluate(frame), expected)
+    assert fit.evaluate(TEST).index.tolist()[4:] == ["deviance", "accuracy", "auc"]
+
+    counts = linstat.poisson("body_mass_g ~ species", TRAIN, exposure=TRAIN.flipper_length_mm).fit()
+    means = counts.predict(known, exposure=known.flipper_length_mm)
+    scores = counts.evaluate(known, exposure=known.flipper_length_mm)
+    assert_allclose(scores["deviance"], metrics.mean_poisson_deviance(known.body_mass_g, means))
+    with pytest.raises(DataError, match="-1"):
+        counts.evaluate(known.assign(body_mass_g=-1), exposure=1)
+
+
+def test_counts_of_trials_rank_as_their_single_outcomes_do():
+    groups = pd.DataFrame({"x": [0, 1, 2, 3, 4], "s": [1, 2, 2, 5, 0], "f": [4, 3, 1, 1, 0]})
+    fit = linstat.glm("cbind(s, f) ~ x", groups[:4], family="binomial").fit()
+    scores = fit.evaluate(groups)
+    assert_allclose(scores["deviance"], fit.deviance / 4)
+    weights = np.r_[groups.s, groups.f]
+    assert_allclose(
+        scores["auc"],
+        metrics.roc_auc_score(np.repeat([1, 0], 5), np.tile(groups.x, 2), sample_weight=weights),
+    )

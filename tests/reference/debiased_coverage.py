@@ -36,6 +36,28 @@ def coverage(n, p, true, rho=0.5, apart=False, shared=False, *, repeats, alpha=N
     }
 
 
+def robust_coverage(n, p, groups=None, *, repeats, alpha=None, **options):
+    """The first predictor sets the errors' size, or shares a group effect as they do."""
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(repeats):
+        x, _, beta = draw(rng, n, p, 3, apart=True)
+        errors = rng.standard_normal(n) * (np.abs(x[:, 0]) if groups is None else 0.7)
+        if groups:
+            options["cluster"] = labels = np.arange(n) % groups
+            x[:, 0] = 0.5 * x[:, 0] + rng.standard_normal(groups)[labels]
+            errors += 0.7 * rng.standard_normal(groups)[labels]
+        fit = Lasso(2 + x @ beta[1:] + errors, x).fit(alpha)
+        robust, plain = fit.debiased(**options).conf_int(), fit.debiased().conf_int()
+        covered.append([(ends[:, 0] < beta) & (beta < ends[:, 1]) for ends in (robust, plain)])
+    robust, plain = np.mean(covered, axis=0)
+    return {
+        "first": robust[1],
+        "all": robust[1:].mean(),
+        "intercept": robust[0],
+        "first, classical": plain[1],
+    }
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
     for design in [
@@ -49,3 +71,7 @@ if __name__ == "__main__":
     ]:
         found = coverage(*design, repeats=100, offset=3)
         print(design, {name: f"{share:.1%}" for name, share in found.items()}, flush=True)
+    for n, p in [(300, 5), (150, 200)]:
+        for groups, kind in [(None, "HC1"), (None, "HC3"), (30, "cluster"), (30, "CR2")]:
+            found = robust_coverage(n, p, groups, repeats=400, alpha=0.15, cov_type=kind)
+            print(n, p, kind, {name: f"{share:.1%}" for name, share in found.items()}, flush=True)

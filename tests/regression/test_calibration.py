@@ -166,6 +166,8 @@ def test_the_intervals_of_pls2_use_its_own_cross_validation():
     model = pls("a + b ~ p + q + r + s", frame())
     given, tried = (model.fit(1, cv=cv)["b"].get_prediction(frame(seed=1)) for cv in (None, 10))
     assert_allclose(given.se_obs, tried.se_obs)
+    with pytest.raises(ArgumentError, match="other responses"):
+        model.fit(1)["b"].bootstrap()
 
 
 @pytest.mark.parametrize("rows", [40, 5])

@@ -210,3 +210,10 @@ def test_debiasing_says_what_it_cannot_give():
     assert np.isnan(twins.pvalues).tolist() == [False, True, False, True]
     with pytest.warns(RankWarning, match="perfect"):
         assert np.isnan(Lasso(x[:, 0], x[:, :3]).fit(alpha=0.1).debiased().pvalues).all()
+
+
+def test_data_that_need_no_penalty_give_no_warning():
+    x = np.random.default_rng(0).normal(size=(200, 4))
+    fit = Lasso(x.sum(axis=1), x[:, :3]).fit()
+    assert fit.alpha == fit.cv_results["alpha"].min()
+    assert "edge" not in str(fit.summary())

@@ -4,6 +4,7 @@ import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
+import linstat
 from linstat import ArgumentError, continuum, datasets, pca, pls, ppca
 
 PENGUINS = datasets.load("penguins")
@@ -98,3 +99,58 @@ def test_a_spectrums_biplot_spreads_its_arrows_over_the_wavelengths(fat):
 
 def test_vip_is_drawn_against_a_line_at_one(fat):
     assert list(fat.plot_vip().axes[0].lines[-1].get_ydata()) == [1, 1]
+
+
+def named_table(names):
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(200, len(names))), columns=names)
+    return data.assign(y=data.iloc[:, -1] * 3 + data.iloc[:, 0])
+
+
+def test_many_named_columns_are_bars_chosen_whatever_their_units():
+    names = [first + second for first in "abcdefg" for second in "abcdefghij"]
+    data = named_table(names).eval("gj = gj * 1e6")
+    fit = pls("y ~ .", data).fit(8)
+    for figure in (fit.plot_coefficients(), fit.plot_vip()):
+        shown = [label.get_text() for label in figure.axes[0].get_yticklabels()]
+        assert (len(shown), shown[0], shown[-1]) == (30, "aa", "gj")
+    assert "gj" in fit.summary().tables[2].frame.index
+    assert pca(data[names[:25]]).fit(5).summary().tables[2].frame.index.tolist() == names[:25]
+
+
+def test_a_curve_breaks_only_at_an_excluded_band():
+    places = [*range(900, 950, 2), *np.arange(1100, 1150, 2.5).round()]
+    fit = pls("y ~ .", named_table([f"{place:g} nm" for place in places])).fit(2)
+    drawn = fit.plot_coefficients().axes[0].lines[0].get_xdata()
+    assert_allclose(drawn, np.insert(places, 25, np.nan))
+
+
+def test_the_cv_plot_shows_its_minimum_the_rule_and_the_counts():
+    model = linstat.lasso("y ~ .", named_table(list("abcdefgh")).eval("y = y + b * c"))
+    fit, ax = model.fit(), model.fit().plot_cv().axes[0]
+    assert ax.get_yscale() == "log"
+    assert ax.lines[2].get_xdata()[0] == model.fit(rule="1se").alpha
+    for alpha, label in zip(
+        ax.child_axes[0].get_xticks(), ax.child_axes[0].get_xticklabels(), strict=True
+    ):
+        assert int(label.get_text()) == len(model.fit(alpha).selected)
+    assert ax.lines[1].get_xdata()[0] == fit.alpha
+
+
+def test_scores_with_labels_ellipses_and_long_names(sizes):
+    groups = "How satisfied are you with the service that you had from " + PENGUINS["species"]
+    figure = sizes.plot_scores(color=groups, labels=1, ellipses=True)
+    figure.canvas.draw()
+    ax, scores = figure.axes[0], sizes.scores[["PC1", "PC2"]]
+    assert ax.get_position().width > 0.5
+    assert ax.texts[0].get_text() == str((scores**2 / scores.var()).sum(axis=1).idxmax())
+    own = scores[PENGUINS["species"][scores.index] == "Adelie"]
+    gaps = ax.lines[0].get_xydata() - own.mean().to_numpy()
+    assert_allclose(np.sum(gaps @ np.linalg.inv(own.cov()) * gaps, axis=1), 5.991465)
+
+
+def test_contributions_of_one_row(fat):
+    assert_allclose(
+        fat.plot_contributions(7).axes[0].lines[0].get_ydata(), fat.contributions().loc[7]
+    )
+    with pytest.raises(ArgumentError, match="999"):
+        fat.plot_contributions(999)

@@ -93,13 +93,13 @@ class Digest:
         """Digest one block of rows, whose `positions` no other block shares."""
         statistics = {name: OrderStatistics.of(columns[name]) for name in ranked}
         rows = pd.DataFrame(columns, index=labels, dtype=np.float64)
-        return cls(rows, positions, len(rows), views, statistics)._thinned()
+        return cls(rows, positions, len(rows), views, statistics)._thinned()  # noqa: SLF001
 
     def merge(self, other: Self) -> Self:
         """Return the digest of the rows of both."""
         if not (self.nobs and other.nobs):
             return self if self.nobs else other
-        return type(self)(
+        return type(self)(  # noqa: SLF001
             pd.concat([self.rows, other.rows]),
             np.concatenate([self.positions, other.positions]),
             self.nobs + other.nobs,

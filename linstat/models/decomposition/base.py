@@ -3,30 +3,34 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from linstat.arguments import random_generator
 from linstat.core.block import Block
+from linstat.core.principal import chance_variances
+from linstat.core.subspace import Scaled
+from linstat.core.triangular import column_norms
 from linstat.core.types import Matrix, Vector
 from linstat.data.formula.lexing import shorten
-from linstat.data.frames import is_dask, plural
+from linstat.data.frames import is_dask, listing, plural
 from linstat.data.sample import Sample
 from linstat.derived import derived
-from linstat.exceptions import DataError
+from linstat.exceptions import DataError, warn
 from linstat.inference.projection import (
     Projection,
     fitted_rows,
     map_scores,
 )
 from linstat.report.component_views import ComponentViews
+from linstat.report.progress import progress_bar
+from linstat.report.summary import Facts, most_listed
+from linstat.report.tables import Summary, Table, facts_table
 from linstat.storage import archive
 
-if TYPE_CHECKING:
-    from linstat.report.tables import Summary
-
-_SUMMARY_VARIABLES, _SUMMARY_COMPONENTS = 20, 6
+_SUMMARY_COMPONENTS = 6
 _DOMINANT = 0.9
 
 
@@ -38,7 +42,7 @@ class Decomposition(archive.Picklable):
     _name: ClassVar[str]
 
     @property
-    def nobs(self) -> Any:
+    def nobs(self) -> int | None:
         """The number of rows used; None for a covariance matrix that came without one."""
         return self._sample.nobs or None
 
@@ -53,12 +57,9 @@ class Decomposition(archive.Picklable):
         return self._sample.design.formula
 
     def __repr__(self) -> str:
-        return f"<{self._name} model of {self._described()}; call .fit()>"
+        return f"<{self._name} model of {_described(self)}; call .fit()>"
 
-    def _described(self) -> str:
-        return shorten(self.formula or plural(len(self.names), "variable"))
-
-    def _refuse_dask(self, *given: Any) -> None:
+    def _refuse_dask(self, *given: object) -> None:
         """Raise for a Dask frame, before reading it costs a pass over the data."""
         if any(map(is_dask, given)):
             raise DataError(
@@ -84,7 +85,7 @@ class DecompositionResults(ComponentViews, archive.Saveable, Generic[M, P]):
     _notes: list[str]
 
     @property
-    def nobs(self) -> Any:
+    def nobs(self) -> int | None:
         """The number of rows used; None for a covariance matrix that came without one."""
         return self.model.nobs
 
@@ -99,7 +100,15 @@ class DecompositionResults(ComponentViews, archive.Saveable, Generic[M, P]):
         function = partial(fitted_rows, self._projection)
         return self._sample.per_row(function, self._sample.design.index)
 
-    def inverse_transform(self, scores: Any) -> Any:
+    def transform(self, data: object) -> Any:
+        """Return the scores of new rows, with NaN for a row that cannot be scored.
+
+        Columns are matched by name if the fit had names, and otherwise by position.
+        """
+        self._require("transform", mean=True)
+        return super().transform(data)
+
+    def inverse_transform(self, scores: object) -> Any:
         """Return the rows, on the data's scale, that scores stand for.
 
         Parameters
@@ -107,22 +116,33 @@ class DecompositionResults(ComponentViews, archive.Saveable, Generic[M, P]):
         scores : DataFrame or array
             A column for each component, as `transform` gives.
         """
+        self._require("inverse_transform", mean=True)
         function = partial(_reconstruct, self._projection)
         return map_scores(scores, list(self._components), function, self._sample.design.index)
 
     def __repr__(self) -> str:
-        name, described = self.model._name, self.model._described()
         size = plural(self.n_components, "component")
         if self.nobs:
             size = f"{plural(self.nobs, 'row')}, {size}"
-        return f"<{name} fit of {described}: {size}; see .summary()>"
+        return (
+            f"<{type(self.model).__name__} fit of {_described(self.model)}: {size}; see .summary()>"
+        )
 
     @property
     def _sample(self) -> Sample:
-        return self.model._sample
+        return table_of(self.model)
 
     def __has_rows__(self) -> bool:
         return self._sample.in_memory
+
+    def _require(self, what: str, *, nobs: bool = False, mean: bool = False) -> None:
+        lacking = ["nobs="] * (nobs and not self._sample.nobs)
+        lacking += ["mean="] * (mean and bool(np.isnan(self._projection.mean[0])))
+        if lacking:
+            raise DataError(
+                f"{what} needs more than the covariance matrix: pass {listing(lacking)} to "
+                "PCA.from_covariance."
+            )
 
     def _dominance_notes(self, advice: str) -> list[str]:
         """Say if the first component is just the variable with the largest units."""
@@ -139,35 +159,83 @@ class DecompositionResults(ComponentViews, archive.Saveable, Generic[M, P]):
     def _summary(
         self,
         title: str,
-        facts: Sequence[tuple[str, object]],
+        facts: Facts,
         by_component: dict[str, Vector],
         notes: Sequence[str] = (),
-    ) -> "Summary":
+    ) -> Summary:
         """Return a summary of `facts`, columns with a value for each component, and loadings."""
-        from linstat.report.tables import Summary, Table, facts_table
-
         loadings = self._loadings().iloc[:, :_SUMMARY_COMPONENTS]
-        width, heading = len(loadings), "Loadings"
+        heading, most = "Loadings", most_listed(self.model.names)
         if self.n_components > _SUMMARY_COMPONENTS:
             heading += f" on the first {_SUMMARY_COMPONENTS} components"
-        if width > _SUMMARY_VARIABLES:
+        if len(loadings) > most:
             sizes = loadings.abs().max(axis=1).to_numpy()
-            loadings = loadings.iloc[
-                np.sort(np.argsort(-sizes, kind="stable")[:_SUMMARY_VARIABLES])
-            ]
-            heading += f": the {_SUMMARY_VARIABLES} largest of {width:,} variables"
+            loadings = loadings.iloc[np.sort(np.argsort(-sizes, kind="stable")[:most])]
+            heading += f": the {most} largest of {len(sizes):,} variables"
+        return self._summary_of(title, facts, by_component, [Table(loadings, heading)], notes)
+
+    def _summary_of(
+        self,
+        title: str,
+        facts: Facts,
+        by_component: dict[str, Vector],
+        more: list[Table],
+        notes: Sequence[str],
+    ) -> Summary:
         shape = [
             ("Rows", self.nobs or "unknown"),
-            ("Variables", width),
+            ("Variables", len(self.model.names)),
             ("Components", self.n_components),
         ]
         tables = [
             facts_table([*shape, *facts]),
             Table(pd.DataFrame(by_component, index=self._components)),
-            Table(loadings, heading),
+            *more,
         ]
         return Summary(title, tables, [*self._sample.notes, *self._notes, *notes])
 
 
 def _reconstruct(projection: Projection, block: Block) -> Matrix:
     return projection.reconstruct(block.x)
+
+
+def parallel_analysis(
+    data: Scaled, values: Vector, random_state: object, progress: bool | None, *, standardize: bool
+) -> tuple[int, Vector, list[str]]:
+    """Return how many singular `values` of `data` beat chance, the values by chance, and notes."""
+    spreads = column_norms(data.matrix)[~data.constant]
+    unit = spreads.max()
+    with progress_bar(progress, "Parallel analysis") as step:
+        rng = random_generator(random_state)
+        variances = chance_variances(spreads / unit, data.nobs, rng, step, standardize=standardize)
+    chance = unit * np.sqrt(np.maximum(variances, 0))[: len(values)]
+    count = int(np.argmin(np.append(values[: len(chance)] > chance * (1 + 1e-12), False)))
+    if not count:
+        message = (
+            "Parallel analysis finds no component that independent variables would not give by "
+            "chance. The first is kept all the same."
+        )
+        return 1, chance, [warn(message)]
+    note = (
+        f"Parallel analysis chose {plural(count, 'component')}: those whose variance exceeds the "
+        "95th percentile of what independent variables give."
+    )
+    return count, chance, [note]
+
+
+def _described(model: Decomposition) -> str:
+    return shorten(model.formula or plural(len(model.names), "variable"))
+
+
+def refuse_constant(names: pd.Index) -> None:
+    """Raise if there are constant columns to standardise."""
+    if len(names):
+        raise DataError(
+            "standardize=True cannot scale a constant column to unit variance: "
+            f"{listing(map(repr, names))}. Leave it out, or pass standardize=False."
+        )
+
+
+def table_of(model: Decomposition) -> Sample:
+    """Return the data of a model."""
+    return model._sample  # noqa: SLF001

@@ -1,5 +1,6 @@
 """What `gpca` and `epca` share: reading the table, the search for a fit, and its results."""
 
+from abc import abstractmethod
 from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -13,7 +14,6 @@ from linstat.core.block import Block
 from linstat.core.descent import Search
 from linstat.core.lowrank import (
     ColumnCoding,
-    Kernel,
     LowRank,
     Observations,
     fit_table,
@@ -29,6 +29,7 @@ from linstat.derived import derived, is_available, kept
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
 from linstat.models.decomposition.base import Decomposition, DecompositionResults
 from linstat.report.progress import progress_bar
+from linstat.report.tables import Summary
 from linstat.stored import stored
 from linstat.tuning.cells import CellSearch, make_splits
 from linstat.tuning.search import Axis, Choice, Trials, choose, grid, taken
@@ -36,8 +37,6 @@ from linstat.tuning.search import Axis, Choice, Trials, choose, grid, taken
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from linstat.report.tables import Summary
 
 
 # An imputed count is wild past this multiple of its column's largest, or of the whole table's.
@@ -166,7 +165,6 @@ class DevianceModel(Decomposition):
     _dispersed: bool
 
     _tuning_name: ClassVar[str]
-    _kernel: ClassVar[Kernel]
 
     @property
     def family(self) -> str | dict[Any, str]:
@@ -175,7 +173,14 @@ class DevianceModel(Decomposition):
             return dict(zip(self.names, self._families, strict=True))
         return self._families[0]
 
-    def _read(self, table: Any, data: Any, family: Any, weights: Any = None) -> MemorySample:
+    @property
+    @abstractmethod
+    def _kernel(self) -> Kernel:
+        """What fits a table."""
+
+    def _read(
+        self, table: object, data: object, family: object, weights: object = None
+    ) -> MemorySample:
         """Read the table, with `weights` by row, and check it against its families."""
         sample = from_table(table, data, Options(missing="keep", weights=weights))
         x = sample.rows().block().x
@@ -191,17 +196,17 @@ class DevianceModel(Decomposition):
 
     def _solve(
         self,
-        n_components: Any,
-        tunings: Any,
-        cv: Any,
+        n_components: object,
+        tunings: object,
+        cv: object,
         search: Search,
         progress: bool | None,
     ) -> tuple[DevianceComponents, list[str], Outcome]:
         """Choose among the settings if there are several, and fit."""
-        data, name, kernel = self._observations(), self._tuning_name, type(self)._kernel
+        data, name, kernel = self._observations(), self._tuning_name, self._kernel
         coding = learn_coding(data, self._families, self._dispersed)
         if n_components is None:
-            room = max(min(int(coding.varying.sum()) - 1, (self.nobs - 1) // 2), 1)
+            room = max(min(int(coding.varying.sum()) - 1, (len(data.x) - 1) // 2), 1)
             tried = range(1, min(room, _MOST_TRIED) + 1)
             n_components = min(2, int(coding.varying.sum())) if cv is None else tried
         counts = check_each("n_components", n_components, check_count)
@@ -248,7 +253,7 @@ class DevianceModel(Decomposition):
         """Return the squared error of hidden counts, over that of the means, and their deviance."""
         data, search = self._observations(), Search(tol=_FOLD_TOL)
         folds = 1 if data.x.size > _MANY_CELLS else _FOLDS
-        scorer = CellSearch(type(self)._kernel, self._families, self._dispersed, search)
+        scorer = CellSearch(self._kernel, self._families, self._dispersed, search)
         try:
             splits = islice(make_splits(self._sample, data, _FOLDS, search.seed), folds)
             trials = scorer.score(data, splits, grid(n_components=[count], tuning=[tuning]))
@@ -256,7 +261,7 @@ class DevianceModel(Decomposition):
             return np.nan, np.nan
         return float(trials["squares"][0]), float(trials["deviance"][0])
 
-    def _check_tuning(self, name: str, value: Any) -> float:
+    def _check_tuning(self, name: str, value: object) -> float:
         return check_positive(name, value)
 
     def _data_notes(self, data: Observations, coding: ColumnCoding) -> list[str]:
@@ -266,7 +271,8 @@ class DevianceModel(Decomposition):
             notes.append(f"Constant, and so with loadings of 0: {listing(map(repr, constant))}.")
         if (empty := ~data.counted.any(axis=1)).any():
             notes.append(
-                f"No cell counts in {name_rows(self._sample.rows().index[empty])}. Such a row does "
+                f"No cell counts in {name_rows(self._sample.rows().index[np.asarray(empty)])}. "
+                "Such a row does "
                 "not affect the fit, and one with no value is scored at the centre."
             )
         return notes
@@ -293,9 +299,9 @@ class DevianceResults(DecompositionResults[M, DevianceComponents]):
 
     _outcome: Outcome
 
-    _keeps_gaps: ClassVar[bool] = True
     _share_label: ClassVar[str] = "Share of null deviance"
     _title: ClassVar[str]
+    _tuning_name: ClassVar[str]
     _trace_label: ClassVar[str] = "Deviance"
 
     @property
@@ -353,7 +359,7 @@ class DevianceResults(DecompositionResults[M, DevianceComponents]):
         """The fitted mean of every cell, gaps included: a probability, a count or a value."""
         return self._sample.per_row(self._projection.fitted, self._sample.design.index)
 
-    def impute(self, data: Any = None) -> Any:
+    def impute(self, data: object = None) -> Any:
         """Return the rows with a fitted mean in each gap, and the other cells as they were.
 
         Parameters
@@ -367,14 +373,14 @@ class DevianceResults(DecompositionResults[M, DevianceComponents]):
             return self._sample.per_row(function, design.index)
         return map_new(design, data, function, design.index, keep_gaps=True)
 
-    def summary(self) -> "Summary":
+    def summary(self) -> Summary:
         """Return the deviances, each component's share of them, the loadings and any notes."""
         families = Counter(self._fit.coding.families)
         mixed = ", ".join(f"{count} {name}" for name, count in sorted(families.items()))
         facts: list[tuple[str, object]] = [
             ("Family", "mixed" if len(families) > 1 else self._fit.coding.families[0]),
             ("Missing cells", self._outcome.gaps),
-            (self.model._tuning_name, f"{self._outcome.tuning:g}"),
+            (self._tuning_name, f"{self._outcome.tuning:g}"),
             ("Deviance", self.deviance),
             ("Null deviance", self.null_deviance),
             ("Deviance explained", self.deviance_explained),
@@ -411,14 +417,14 @@ class DevianceResults(DecompositionResults[M, DevianceComponents]):
             raise ArgumentError(
                 "This fit was not cross-validated. Give fit a list, as in n_components=[1, 2, 3]."
             )
-        return plot_cv(table, table.loc[table["deviance"].idxmin()], self.model._tuning_name, ax)
+        return plot_cv(table, table.iloc[int(table["deviance"].argmin())], self._tuning_name, ax)
 
     @kept
     def _imputation_error(self) -> tuple[float, float]:
         """For hidden counts, the squared error over that of column means, and the mean deviance."""
         if "poisson" not in self._fit.coding.families:
             return np.nan, np.nan
-        return self.model._held_out_errors(self.n_components, self._outcome.tuning)
+        return self.model._held_out_errors(self.n_components, self._outcome.tuning)  # noqa: SLF001
 
     def _check_imputations(self, new: object) -> None:
         """Warn if column means would do as well, unless the fit has warned of wild counts."""
@@ -428,13 +434,17 @@ class DevianceResults(DecompositionResults[M, DevianceComponents]):
             return
         ratio, deviance = self._imputation_error
         if ratio > (_NO_BETTER if deviance > _OVERDISPERSED else _FAR_WORSE):
-            advice = "smaller m" if self.model._tuning_name == "m" else "larger penalty"
+            advice = "smaller m" if self._tuning_name == "m" else "larger penalty"
             warn(
                 "These settings may impute counts worse than one mean a column. On observed cells "
                 f"hidden as a test, the squared error is {ratio:.3g} times that of the means, and "
                 f"a cell has deviance {deviance:.3g}, where Poisson counts give about 1. Use fewer "
                 f"components or a {advice}, or give fit lists of both to cross-validate."
             )
+
+    @property
+    def _keeps_gaps(self) -> bool:
+        return True
 
     def _shares(self) -> Vector:
         return np.asarray(-np.diff(self._fit.deviances.sum(axis=1)) / self.null_deviance)
@@ -451,7 +461,7 @@ class DevianceResults(DecompositionResults[M, DevianceComponents]):
         return sample.with_rows(extras=sample.held.extras | {"scores": self._outcome.scores})
 
 
-def check_search(tol: Any, max_iter: Any, n_init: Any, random_state: Any) -> Search:
+def check_search(tol: object, max_iter: object, n_init: object, random_state: object) -> Search:
     """Return the search that a user's arguments ask for."""
     return Search(
         check_positive("tol", tol),
@@ -461,12 +471,12 @@ def check_search(tol: Any, max_iter: Any, n_init: Any, random_state: Any) -> Sea
     )
 
 
-def is_list(setting: Any) -> bool:
+def is_list(setting: object) -> bool:
     """Tell whether a setting gives values to choose among."""
     return bool(pd.api.types.is_list_like(setting))
 
 
-def set_aside(data: Any, values: Any) -> tuple[Any, Any]:
+def set_aside(data: object, values: object) -> tuple[Any, Any]:
     """Return a whole table without the column that `values` names, if it does, and that column."""
     if not isinstance(values, str) or not is_labelled(data):
         return data, values
@@ -475,7 +485,7 @@ def set_aside(data: Any, values: Any) -> tuple[Any, Any]:
     return columns.frame.drop(columns=[label]), columns[values]
 
 
-def refuse_as_variable(sample: MemorySample, what: str, values: Any) -> None:
+def refuse_as_variable(sample: MemorySample, what: str, values: object) -> None:
     """Raise if the column that `values` names is also among the variables."""
     if isinstance(values, str) and values in sample.design.names:
         raise DataError(

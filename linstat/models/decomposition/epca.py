@@ -11,7 +11,7 @@ from linstat.arguments import check_positive
 from linstat.core.block import Block
 from linstat.core.collins import RowFitter, fit_factors
 from linstat.core.descent import Search
-from linstat.core.lowrank import LowRank, learn_coding
+from linstat.core.lowrank import Kernel, LowRank, learn_coding
 from linstat.core.types import Matrix
 from linstat.data.cells import read_offset
 from linstat.data.frames import Columns, align, is_dask, uncovered_error
@@ -50,15 +50,14 @@ class EPCA(DevianceModel):
 
     _name: ClassVar[str] = "EPCA"
     _tuning_name: ClassVar[str] = "penalty"
-    _kernel = staticmethod(fit_factors)
 
     def __init__(
         self,
-        table: Any = None,
-        data: Any = None,
+        table: object = None,
+        data: object = None,
         *,
         family: str | Mapping[Any, str] | Sequence[str],
-        offset: Any = None,
+        offset: object = None,
     ) -> None:
         self._refuse_dask(table, data, offset)
         self._has_offset = offset is not None
@@ -79,11 +78,11 @@ class EPCA(DevianceModel):
         n_components: int | Iterable[int] | None = None,
         *,
         penalty: float | Iterable[float] | None = None,
-        cv: Any = None,
+        cv: object = None,
         tol: float = Search.tol,
         max_iter: int = Search.max_iter,
         n_init: int = 1,
-        random_state: Any = 0,
+        random_state: object = 0,
         progress: bool | None = None,
     ) -> "EPCAResults":
         """Minimise ``deviance + penalty * (||A||^2 + ||B||^2)``.
@@ -118,8 +117,12 @@ class EPCA(DevianceModel):
         coding = learn_coding(data, self._families, dispersed=True)
         return float(coding.scale[coding.varying].min()) / 10
 
-    def _check_tuning(self, name: str, value: Any) -> float:
+    def _check_tuning(self, name: str, value: object) -> float:
         return check_positive(name, value, or_zero=True)
+
+    @property
+    def _kernel(self) -> Kernel:
+        return fit_factors
 
     def _fit_notes(self, fit: LowRank, search: Search) -> list[str]:
         assert isinstance(fit.subspace, RowFitter)
@@ -150,6 +153,7 @@ class EPCAResults(DevianceResults[EPCA]):
     """
 
     _title: ClassVar[str] = "Exponential-family PCA"
+    _tuning_name: ClassVar[str] = "penalty"
     _trace_label: ClassVar[str] = "Deviance plus penalty"
 
     @property
@@ -157,7 +161,7 @@ class EPCAResults(DevianceResults[EPCA]):
         """The penalty, as given or chosen."""
         return self._outcome.tuning
 
-    def transform(self, data: Any, *, offset: Any = None) -> Any:
+    def transform(self, data: object, *, offset: object = None) -> Any:
         """Return the scores of new rows, each from a penalised fit to its observed cells.
 
         Parameters
@@ -169,7 +173,7 @@ class EPCAResults(DevianceResults[EPCA]):
         """
         return self._map_new(data, offset, self._projection.scores, self._components)
 
-    def impute(self, data: Any = None, *, offset: Any = None) -> Any:
+    def impute(self, data: object = None, *, offset: object = None) -> Any:
         """Return the rows with a fitted mean in each gap, and the other cells as they were.
 
         Parameters
@@ -187,16 +191,16 @@ class EPCAResults(DevianceResults[EPCA]):
         return super().impute()
 
     def _map_new(
-        self, data: Any, offset: Any, function: Callable[[Block], Matrix], columns: pd.Index
+        self, data: object, offset: object, function: Callable[[Block], Matrix], columns: pd.Index
     ) -> Any:
         design = self._sample.design
-        if not self.model._has_offset:
+        if not self.model._has_offset:  # noqa: SLF001
             if offset is not None:
                 raise ArgumentError("The fit had no offset, so new rows cannot have one.")
             return map_new(design, data, function, columns, keep_gaps=True)
         if is_dask(data):
             raise DataError("New rows with offsets must be in memory. Call .compute() on them.")
-        offset = self.model._offset_column if offset is None else offset
+        offset = self.model._offset_column if offset is None else offset  # noqa: SLF001
         if offset is None:
             raise ArgumentError(
                 "The fit had an offset, so new rows need one: pass offset=np.log(effort)."
@@ -212,16 +216,16 @@ class EPCAResults(DevianceResults[EPCA]):
         return label_rows(values, new.index, columns, None) if new.labelled else values
 
 
-def _by_row(offset: Any, count: int) -> Any:
+def _by_row(offset: object, count: int) -> Any:
     return offset if isinstance(offset, str) or is_list(offset) else np.full(count, offset)
 
 
 def epca(
-    table: Any = None,
-    data: Any = None,
+    table: object = None,
+    data: object = None,
     *,
     family: str | Mapping[Any, str] | Sequence[str],
-    offset: Any = None,
+    offset: object = None,
 ) -> EPCA:
     r"""Set up exponential-family PCA (Collins, Dasgupta and Schapire, 2001).
 

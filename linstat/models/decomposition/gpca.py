@@ -8,7 +8,7 @@ import pandas as pd
 
 from linstat.core.descent import Search
 from linstat.core.landgraf import Projector, fit_projection
-from linstat.core.lowrank import LowRank
+from linstat.core.lowrank import Kernel, LowRank
 from linstat.data.cells import is_by_cell, read_cell_weights
 from linstat.data.sample import refuse_gaps
 from linstat.models.decomposition.deviance import (
@@ -34,15 +34,14 @@ class GPCA(DevianceModel):
 
     _name: ClassVar[str] = "GPCA"
     _tuning_name: ClassVar[str] = "m"
-    _kernel = staticmethod(fit_projection)
 
     def __init__(
         self,
-        table: Any = None,
-        data: Any = None,
+        table: object = None,
+        data: object = None,
         *,
         family: str | Mapping[Any, str] | Sequence[str],
-        weights: Any = None,
+        weights: object = None,
     ) -> None:
         self._refuse_dask(table, data, weights)
         if is_by_cell(weights):
@@ -62,11 +61,11 @@ class GPCA(DevianceModel):
         n_components: int | Iterable[int] | None = None,
         *,
         m: float | Iterable[float] = 4,
-        cv: Any = None,
+        cv: object = None,
         tol: float = Search.tol,
         max_iter: int = Search.max_iter,
         n_init: int = 1,
-        random_state: Any = 0,
+        random_state: object = 0,
         progress: bool | None = None,
     ) -> "GPCAResults":
         """Minimise the deviance over the main effects and the loadings.
@@ -101,6 +100,10 @@ class GPCA(DevianceModel):
         solved = self._solve(n_components, m, cv, search, progress)
         return GPCAResults(self, *solved)
 
+    @property
+    def _kernel(self) -> Kernel:
+        return fit_projection
+
     def _fit_notes(self, fit: LowRank, search: Search) -> list[str]:
         notes = super()._fit_notes(fit, search)
         if isinstance(fit.subspace, Projector) and fit.subspace.fenced:
@@ -117,6 +120,7 @@ class GPCAResults(DevianceResults[GPCA]):
     """A fitted generalised PCA, with natural parameters ``mean + scores @ loadings.T``."""
 
     _title: ClassVar[str] = "Generalised PCA"
+    _tuning_name: ClassVar[str] = "m"
 
     @property
     def m(self) -> float:
@@ -125,11 +129,11 @@ class GPCAResults(DevianceResults[GPCA]):
 
 
 def gpca(
-    table: Any = None,
-    data: Any = None,
+    table: object = None,
+    data: object = None,
     *,
     family: str | Mapping[Any, str] | Sequence[str],
-    weights: Any = None,
+    weights: object = None,
 ) -> GPCA:
     r"""Set up generalised PCA of binary, count or mixed data (Landgraf and Lee, 2015).
 

@@ -1,7 +1,7 @@
 """Principal component analysis."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,21 +13,26 @@ from linstat.core.subspace import Centred, Scaled, Subspace
 from linstat.core.triangular import column_norms
 from linstat.core.types import EPS, Matrix, Vector
 from linstat.data.design import Design
-from linstat.data.frames import listing
 from linstat.data.new_data import read_new
 from linstat.data.prepare import Options, check_missing, from_table
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
+from linstat.data.spectra import Steps, preprocessed
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.inference.outliers import Monitor
 from linstat.inference.projection import check_rank
-from linstat.models.decomposition.base import Decomposition, DecompositionResults
+from linstat.models.decomposition.base import (
+    Decomposition,
+    DecompositionResults,
+    parallel_analysis,
+    refuse_constant,
+    table_of,
+)
+from linstat.models.decomposition.rotated import RotatedResults, rotate
 from linstat.report.component_views import OutlierViews
+from linstat.report.tables import Summary
 from linstat.stored import stored
-
-if TYPE_CHECKING:
-    from linstat.report.tables import Summary
 
 _MISSING_ADVICE = "Use ppca, which models missing cells, or pass missing='drop' to drop those rows."
 _SCREE_BARS = 10
@@ -43,16 +48,17 @@ class PCA(Decomposition):
 
     def __init__(
         self,
-        table: Any = None,
-        data: Any = None,
+        table: object = None,
+        data: object = None,
         *,
         standardize: bool = False,
+        preprocess: Steps = (),
         missing: str = "raise",
-        subset: Any = None,
+        subset: object = None,
     ) -> None:
         self._standardize = bool(check_choice("standardize", standardize, (False, True)))
         options = Options(check_missing(missing), _MISSING_ADVICE, subset)
-        self._sample = from_table(table, data, options)
+        self._sample = preprocessed(from_table(table, data, options), preprocess)
         if self._sample.nobs < 2:
             raise DataError("PCA needs at least two rows, and the data have one.")
         if _looks_like_covariance(data if table is None else table):
@@ -65,7 +71,7 @@ class PCA(Decomposition):
 
     @classmethod
     def from_covariance(
-        cls, cov: Any, *, nobs: int | None = None, mean: Any = None, standardize: bool = False
+        cls, cov: object, *, nobs: int | None = None, mean: Any = None, standardize: bool = False
     ) -> Self:
         """Return the model of a given covariance or correlation matrix.
 
@@ -92,48 +98,85 @@ class PCA(Decomposition):
         model._sample = CovarianceSample.of(cov, nobs, mean)
         return model
 
-    def fit(self, n_components: float | None = None, *, solver: str = "auto") -> "PCAResults":
+    @property
+    def standardize(self) -> bool:
+        """Whether the variables are scaled to unit variance."""
+        return self._standardize
+
+    def fit(
+        self,
+        n_components: float | str | None = None,
+        *,
+        solver: str = "auto",
+        random_state: object = 0,
+        progress: bool | None = None,
+    ) -> "PCAResults":
         """Find the components.
 
         Parameters
         ----------
-        n_components : int or float, optional
+        n_components : int, float or "parallel", optional
             A count, or a share of the variance between 0 and 1 for the fewest components that
-            reach it. By default as many as the rank.
+            reach it. "parallel" keeps components while their variance exceeds the 95th percentile
+            of what independent normal variables give. By default as many as the rank.
         solver : {"auto", "svd", "eigh", "truncated"}
             Only the speed depends on it: a solver that cannot reach full accuracy on the data
             hands over to one that can.
+        random_state : int, Generator or None
+            Makes the draws of parallel analysis.
+        progress : bool, optional
+            Show a bar over those draws; by default only if they take long.
 
         Returns
         -------
         PCAResults
         """
         check_choice("solver", solver, SOLVERS)
+        if isinstance(n_components, str):
+            check_choice("n_components", n_components, ["parallel"])
+            return self._in_parallel(solver, random_state, progress)
         count, share = _count_or_share(n_components)
         if (quick := self._quickly_scaled(count, solver)) is not None:
             fit = self._decompose(quick, count, share, solver)
-            norms = fit._projection.norms
+            norms = np.asarray(fit.singular_values)
             if len(norms) == count and norms[-1] >= RESOLVED * norms[0]:
                 return fit
-        fit = self._decompose(self._scaled(count, solver), count, share, solver)
+        fit = self._decompose(_scaled(self, count, solver), count, share, solver)
         check_rank(count or 1, fit.n_components)
         return fit
+
+    def _in_parallel(
+        self, solver: str, random_state: object, progress: bool | None
+    ) -> "PCAResults":
+        if not self.nobs:
+            raise DataError(
+                "Parallel analysis needs the number of rows: pass nobs= to PCA.from_covariance."
+            )
+        data = _scaled(self, None, solver)
+        self._check_scalable(data)
+        values = principal_axes(data.matrix, len(self.names), data.noise, solver).values
+        check_rank(1, len(values))
+        count, chance, notes = parallel_analysis(
+            data, values, random_state, progress, standardize=self._standardize
+        )
+        return replace(self._decompose(data, count, None, solver), _notes=notes, _chance=chance)
+
+    def _check_scalable(self, data: Scaled) -> None:
+        if self._standardize:
+            refuse_constant(self._sample.design.index[data.constant])
 
     def _decompose(
         self, data: Scaled, count: int | None, share: float | None, solver: str
     ) -> "PCAResults":
-        if self._standardize and data.constant.any():
-            names = listing(map(repr, self._sample.design.index[data.constant]))
-            raise DataError(
-                f"standardize=True cannot scale a constant column to unit variance: {names}. "
-                "Leave it out, or pass standardize=False."
-            )
+        self._check_scalable(data)
         axes = principal_axes(data.matrix, count or len(self.names), data.noise, solver)
         total = float(column_norms(column_norms(data.matrix)[:, None])[0])
         if share is not None:
             count = 1 + int(np.searchsorted(np.cumsum((axes.values / total) ** 2), share - 1e-12))
         vectors = np.ascontiguousarray(axes.vectors[:, :count])
-        return PCAResults(self, data.subspace(vectors, vectors, axes.values[:count]), [], total)
+        return PCAResults(
+            self, data.subspace(vectors, vectors, axes.values[:count]), [], total, None
+        )
 
     def _quickly_scaled(self, count: int | None, solver: str) -> Scaled | None:
         """Return cross-products of many rows: a few leading axes need no QR, however collinear."""
@@ -146,22 +189,6 @@ class PCA(Decomposition):
         centred = Centred.of_cross_products(sample.rows().blocks())
         return None if centred is None else centred.scaled(standardize=self._standardize)
 
-    def _scaled(self, count: int | None, solver: str = "auto") -> Scaled:
-        """Return the rows themselves where that is quicker, and otherwise their factor."""
-        sample, shape = self._sample, (self._sample.nobs, len(self.names))
-        if isinstance(sample, CovarianceSample):
-            centred = sample.centred()
-            # The mean is no source of rounding error in a matrix that was given.
-            scaled = replace(centred, offset=centred.centre).scaled(standardize=self._standardize)
-            return replace(scaled, offset=centred.offset)
-        if solver == "auto":
-            solver = choose_solver(shape, count or shape[1])
-        if sample.in_memory and (shape[0] <= shape[1] or solver == "truncated"):
-            centred = Centred.of_rows(sample.rows().block().x)
-        else:
-            centred = Centred.of_factor(sample.factor())
-        return centred.scaled(standardize=self._standardize)
-
 
 @stored("pca")
 @dataclass(frozen=True, eq=False, repr=False)
@@ -169,6 +196,8 @@ class PCAResults(DecompositionResults[PCA, Subspace], OutlierViews):
     """Principal components. `loadings` has orthonormal columns, and `scores` uncorrelated ones."""
 
     _total_norm: float
+    # The singular values that parallel analysis compared with.
+    _chance: Vector | None
 
     @derived
     def scale(self) -> Any:
@@ -193,22 +222,41 @@ class PCAResults(DecompositionResults[PCA, Subspace], OutlierViews):
         self._require("singular_values", nobs=True)
         return self._by_component(self._projection.norms, "singular_values")
 
-    def transform(self, data: Any) -> Any:
-        """Return the scores of new rows, with NaN for a row that has a missing cell."""
-        self._require("transform", mean=True)
-        return super().transform(data)
+    def rotate(self, method: str = "varimax", *, normalize: bool = True) -> RotatedResults:
+        """Turn the components so that each variable loads on few of them.
 
-    def inverse_transform(self, scores: Any) -> Any:
-        """Return the rows, on the data's scale, that scores stand for."""
-        self._require("inverse_transform", mean=True)
-        return super().inverse_transform(scores)
+        What is rotated is `loadings` times the components' standard deviations. The fitted rows
+        and each variable's communality stay as they are.
 
-    def summary(self) -> "Summary":
+        Parameters
+        ----------
+        method : {"varimax", "promax", "oblimin"}
+            Varimax keeps the components uncorrelated. Promax has power 4, and oblimin gamma 0.
+        normalize : bool
+            Give each variable's loadings length 1 during the search, as Kaiser proposed.
+
+        Examples
+        --------
+        >>> from linstat import datasets, pca
+        >>> sizes = datasets.load("penguins").filter(regex="_(mm|g)$").dropna()
+        >>> pca(sizes, standardize=True).fit(2).rotate().loadings.round(2)
+                            RC1   RC2
+        bill_length_mm     0.92  0.00
+        bill_depth_mm     -0.15  0.95
+        flipper_length_mm  0.79 -0.54
+        body_mass_g        0.79 -0.46
+        """
+        spreads = np.sqrt(np.asarray(self.explained_variance))
+        rotated, notes = rotate(self._projection, spreads, method, normalize)
+        total = self._total_norm**2 / (self._projection.nobs - 1)
+        return RotatedResults(self.model, rotated, self._notes + notes, method, total, False)
+
+    def summary(self) -> Summary:
         """Return the variance that each component explains, and the loadings."""
         shares = np.asarray(self.explained_variance_ratio)
         variances = np.asarray(self.explained_variance)
         facts = [
-            ("Matrix", "correlation" if self.model._standardize else "covariance"),
+            ("Matrix", "correlation" if self.model.standardize else "covariance"),
             ("Total variance", variances[0] / shares[0]),
             ("Share explained", shares.sum()),
         ]
@@ -220,13 +268,20 @@ class PCAResults(DecompositionResults[PCA, Subspace], OutlierViews):
     def _shares(self) -> Vector:
         return (self._leading_values / self._total_norm) ** 2
 
+    def _chance_shares(self) -> Vector | None:
+        return None if self._chance is None else (self._chance / self._total_norm) ** 2
+
     @kept
     def _leading_values(self) -> Vector:
         """The kept singular values, and enough others for a scree plot to show its elbow."""
-        if self.n_components >= _SCREE_BARS:
+        if self.n_components >= _SCREE_BARS and self._chance is None:
             return self._projection.norms
-        data = self.model._scaled(self.n_components)
-        return principal_axes(data.matrix, _SCREE_BARS, data.noise).values
+        data = _scaled(self.model, self.n_components)
+        return principal_axes(
+            data.matrix,
+            max(_SCREE_BARS, self.n_components + (self._chance is not None)),
+            data.noise,
+        ).values
 
     def _monitor(self) -> Monitor:
         self._require("Scoring outliers", nobs=True, mean=True)
@@ -234,25 +289,17 @@ class PCAResults(DecompositionResults[PCA, Subspace], OutlierViews):
 
     @kept
     def _residual_monitor(self) -> Monitor:
-        return Monitor.of(self._projection, self.model._scaled(self.n_components))
-
-    def _require(self, what: str, *, nobs: bool = False, mean: bool = False) -> None:
-        lacking = ["nobs="] * (nobs and not self._sample.nobs)
-        lacking += ["mean="] * (mean and bool(np.isnan(self._projection.offset[0])))
-        if lacking:
-            raise DataError(
-                f"{what} needs more than the covariance matrix: pass {listing(lacking)} to "
-                "PCA.from_covariance."
-            )
+        return Monitor.of(self._projection, _scaled(self.model, self.n_components))
 
 
 def pca(
-    table: Any = None,
-    data: Any = None,
+    table: object = None,
+    data: object = None,
     *,
     standardize: bool = False,
+    preprocess: Steps = (),
     missing: str = "raise",
-    subset: Any = None,
+    subset: object = None,
 ) -> PCA:
     """Return a model for principal component analysis.
 
@@ -268,6 +315,9 @@ def pca(
         The data for a formula.
     standardize : bool
         Scale the columns to unit variance, which decomposes the correlation matrix.
+    preprocess : list, optional
+        Steps from `linstat.preprocess`, applied in order along each row. New rows get them too,
+        and `inverse_transform` gives rows as the steps leave them.
     missing : {"raise", "drop"}
         What a row with a missing cell gets. To keep such rows, use `ppca`.
     subset : array, optional
@@ -281,10 +331,29 @@ def pca(
     >>> fit.explained_variance_ratio.round(3).tolist()
     [0.688, 0.193]
     """
-    return PCA(table, data, standardize=standardize, missing=missing, subset=subset)
+    return PCA(
+        table, data, standardize=standardize, preprocess=preprocess, missing=missing, subset=subset
+    )
 
 
-def _count_or_share(value: Any) -> tuple[int | None, float | None]:
+def _scaled(model: PCA, count: int | None, solver: str = "auto") -> Scaled:
+    """Return the rows themselves where that is quicker, and otherwise their factor."""
+    sample, shape = table_of(model), (model.nobs or 0, len(model.names))
+    if isinstance(sample, CovarianceSample):
+        centred = sample.centred()
+        # The mean is no source of rounding error in a matrix that was given.
+        scaled = replace(centred, offset=centred.centre).scaled(standardize=model.standardize)
+        return replace(scaled, offset=centred.offset)
+    if solver == "auto":
+        solver = choose_solver(shape, count or shape[1])
+    if sample.in_memory and (shape[0] <= shape[1] or solver == "truncated"):
+        centred = Centred.of_rows(sample.rows().block().x)
+    else:
+        centred = Centred.of_factor(sample.factor())
+    return centred.scaled(standardize=model.standardize)
+
+
+def _count_or_share(value: object) -> tuple[int | None, float | None]:
     if not isinstance(value, float | np.floating):
         return None if value is None else check_count("n_components", value), None
     if not 0 < value < 1:
@@ -295,7 +364,7 @@ def _count_or_share(value: Any) -> tuple[int | None, float | None]:
     return None, float(value)
 
 
-def _looks_like_covariance(data: Any) -> bool:
+def _looks_like_covariance(data: object) -> bool:
     if not isinstance(data, pd.DataFrame) or isinstance(data.columns, pd.RangeIndex):
         return False
     if not data.index.equals(data.columns):
@@ -318,7 +387,7 @@ class CovarianceSample(Sample):
     mean: Vector | None
 
     @classmethod
-    def of(cls, cov: Any, nobs: int | None, mean: Any) -> Self:
+    def of(cls, cov: object, nobs: int | None, mean: Any) -> Self:
         """Check a user's covariance matrix, row count and means."""
         advice = "A covariance matrix must be complete."
         table = from_table(cov, None, Options("raise", advice))

@@ -1,9 +1,9 @@
 """Probabilistic principal component analysis (Tipping and Bishop, 1999)."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from linstat.arguments import (
     check_positive,
     random_generator,
 )
+from linstat.core.block import Block
 from linstat.core.factor import factorise_arrays
 from linstat.core.principal import principal_axes
 from linstat.core.probabilistic import (
@@ -27,6 +28,7 @@ from linstat.core.probabilistic import (
     greatest_loglike,
 )
 from linstat.core.subspace import Centred
+from linstat.core.triangular import column_norms
 from linstat.core.types import EPS, Indices, Matrix, Vector
 from linstat.data.frames import listing, plural
 from linstat.data.new_data import map_new
@@ -41,13 +43,17 @@ from linstat.exceptions import (
     warn,
 )
 from linstat.inference.projection import check_rank
-from linstat.models.decomposition.base import Decomposition, DecompositionResults
+from linstat.models.decomposition.base import (
+    Decomposition,
+    DecompositionResults,
+    parallel_analysis,
+    refuse_constant,
+)
+from linstat.models.decomposition.rotated import RotatedResults, rotate
 from linstat.report.progress import progress_bar
+from linstat.report.tables import Summary
 from linstat.stored import stored
 from linstat.tuning.search import Axis, Choice, Trials, choose, grid, search
-
-if TYPE_CHECKING:
-    from linstat.report.tables import Summary
 
 _MOST_VARIABLES_IN_COV = 20_000
 # Each EM step costs the square of the number of components, so an open search stops here.
@@ -59,34 +65,52 @@ _PATIENCE = 2
 class PPCA(Decomposition):
     """Probabilistic PCA. The arguments are those of `ppca`."""
 
+    _standardize: bool
+
     _name = "PPCA"
 
     def __init__(
-        self, table: Any = None, data: Any = None, *, missing: str = "keep", subset: Any = None
+        self,
+        table: object = None,
+        data: object = None,
+        *,
+        standardize: bool = False,
+        missing: str = "keep",
+        subset: object = None,
     ) -> None:
         missing = check_choice("missing", missing, ("keep", "drop", "raise"))
+        self._standardize = bool(check_choice("standardize", standardize, (False, True)))
         self._refuse_dask(table, data)
         self._sample = from_table(table, data, Options(missing, subset=subset))
 
+    @property
+    def standardize(self) -> bool:
+        """Whether the variables are scaled to unit variance."""
+        return self._standardize
+
     def fit(
         self,
-        n_components: int | Iterable[int] | None = None,
+        n_components: int | Iterable[int] | str | None = None,
         *,
         max_iter: int = 1000,
         tol: float = 1e-12,
+        random_state: object = 0,
         progress: bool | None = None,
     ) -> "PPCAResults":
         """Maximise the likelihood: in closed form, or by EM if cells are missing.
 
         Parameters
         ----------
-        n_components : int or list of int, optional
+        n_components : int, list of int or "parallel", optional
             A count, which must be below the rank, or counts to choose among by BIC. By default
-            BIC chooses from 1 upwards.
+            BIC chooses from 1 upwards. "parallel" is as in `PCA.fit`, with each gap at its
+            column's mean; it is the better guide where the variables' noise differs.
         max_iter : int
             The most iterations of EM.
         tol : float
             EM stops when an iteration gains less log-likelihood than this for each observed cell.
+        random_state : int, Generator or None
+            Makes the draws of parallel analysis.
         progress : bool, optional
             Show a progress bar. By default it appears after two seconds.
 
@@ -94,19 +118,39 @@ class PPCA(Decomposition):
         -------
         PPCAResults
         """
-        counts = (
-            None
-            if n_components is None
-            else sorted(check_each("n_components", n_components, check_count))
-        )
+        counts, scale = None, np.ones(len(self.names))
+        if isinstance(n_components, str):
+            check_choice("n_components", n_components, ["parallel"])
+        elif n_components is not None:
+            counts = sorted(check_each("n_components", n_components, check_count))
         max_iter, tol = check_count("max_iter", max_iter), check_positive("tol", tol)
         x = self._sample.rows("ppca").block().x
         gaps = np.isnan(x)
-        empty = gaps.all(axis=1)
+        empty, centre, chosen = gaps.all(axis=1), 0 * scale, list[str]()
+        if self._standardize:
+            x = x - (centre := _observed_means(x, gaps))
+            scale = column_norms(np.nan_to_num(x)) / np.sqrt(
+                np.maximum(np.sum(~gaps, axis=0) - 1, 1)
+            )
+            refuse_constant(self._sample.design.index[scale <= 8 * EPS * np.abs(centre)])
+            x /= scale
         with progress_bar(progress, "EM") as tick:
             search = LikelihoodSearch(x[~empty] if empty.any() else x, max_iter, tol, tick)
+            if isinstance(n_components, str):
+                count, _, chosen = parallel_analysis(
+                    search.data,
+                    search.axes.values,
+                    random_state,
+                    progress,
+                    standardize=self._standardize,
+                )
+                counts = [count]
             choice = search.compare(counts)
-        count, notes, criteria = int(choice.settings["n_components"]), choice.notes, choice.table
+        count, notes, criteria = (
+            int(choice.settings["n_components"]),
+            chosen + choice.notes,
+            choice.table,
+        )
         assert criteria is not None
         estimate = search.estimate(count)
         if unsettled := search.unsettled:
@@ -119,9 +163,10 @@ class PPCA(Decomposition):
             notes.append(f"Not counted in BIC, as wholly missing: {plural(empty.sum(), 'row')}.")
         notes += self._warn_of_scarce_columns(len(x) - gaps.sum(axis=0), count)
         progress_made = estimate.iterations, estimate.converged
-        return PPCAResults(
-            self, estimate.parameters, notes, criteria, int(gaps.sum()), *progress_made
+        found = replace(
+            estimate.parameters, mean=centre + scale * estimate.parameters.mean, scale=scale
         )
+        return PPCAResults(self, found, notes, criteria, int(gaps.sum()), *progress_made)
 
     def _warn_of_scarce_columns(self, observed: Indices, count: int) -> list[str]:
         if not len(scarce := self._sample.design.index[observed <= count]):
@@ -138,6 +183,9 @@ class PPCA(Decomposition):
 class PPCAResults(DecompositionResults[PPCA, Parameters]):
     """A fit of ``x = mean + W z + e``. `loadings` is W, and `scores` are posterior means of z.
 
+    With ``standardize=True``, W, `noise_variance`, `cov` and `llf` are of the standardised rows.
+    `mean`, `impute`, `fittedvalues` and `rvs` are always in the data's units.
+
     Attributes
     ----------
     n_iter : int
@@ -151,7 +199,12 @@ class PPCAResults(DecompositionResults[PPCA, Parameters]):
     n_iter: int
     converged: bool
 
-    _keeps_gaps: ClassVar[bool] = True
+    @derived
+    def scale(self) -> Any:
+        """What each variable was divided by: its standard deviation, or 1 if not standardised."""
+        return self._sample.design.label(
+            np.ones(len(self.model.names)) * self._projection.scale, "scale"
+        )
 
     @property
     def noise_variance(self) -> float:
@@ -191,36 +244,48 @@ class PPCAResults(DecompositionResults[PPCA, Parameters]):
         cov[np.diag_indices_from(cov)] += self.noise_variance
         return self._sample.design.label(cov)
 
-    def score_std(self, data: Any = None) -> Any:
+    def score_std(self, data: object = None) -> Any:
         """Return the posterior standard deviation of each score, which missing cells increase.
 
         `data` are new rows, by default the fitted ones. The parameters are taken as known.
         """
         return self._by_row(data, self._projection.score_std, self._components)
 
-    def impute(self, data: Any = None) -> Any:
+    def impute(self, data: object = None) -> Any:
         """Return the rows with each missing cell at its mean given the row's observed cells.
 
         `data` are new rows, by default the fitted ones. Observed cells are unchanged.
         """
         return self._by_row(data, self._projection.impute, self._sample.design.index)
 
-    def rvs(self, size: int = 1, random_state: Any = 0) -> Any:
+    def rvs(self, size: int = 1, random_state: object = 0) -> Any:
         """Return `size` rows drawn from the fitted normal law.
 
         `random_state` is a seed or a generator; None gives different rows each time.
         """
         size, rng = check_count("size", size), random_generator(random_state)
         rows = self._projection.reconstruct(rng.standard_normal((size, self.n_components)))
-        rows += np.sqrt(self.noise_variance) * rng.standard_normal(rows.shape)
+        rows += (
+            np.sqrt(self.noise_variance) * self._projection.scale * rng.standard_normal(rows.shape)
+        )
         design = self._sample.design
         return pd.DataFrame(rows, columns=design.index.view()) if design.labelled else rows
 
-    def summary(self) -> "Summary":
+    def rotate(self, method: str = "varimax", *, normalize: bool = True) -> RotatedResults:
+        """Turn the components so that each variable loads on few of them.
+
+        What is rotated is W. The arguments are those of `PCAResults.rotate`.
+        """
+        rotated, notes = rotate(self._projection, np.ones(self.n_components), method, normalize)
+        total = float(self._projection.variances[0] / self._shares()[0])
+        return RotatedResults(self.model, rotated, self._notes + notes, method, total, True)
+
+    def summary(self) -> Summary:
         """Return the likelihood, the variance along each component, and the loadings."""
         method = f"EM, {plural(self.n_iter, 'iteration')}" if self._missing_cells else "closed form"
         facts = [
             ("Missing cells", self._missing_cells),
+            ("Standardised", "yes" if self.model.standardize else "no"),
             ("Method", method),
             ("Noise variance", self.noise_variance),
             ("Log-Likelihood", self.llf),
@@ -233,8 +298,12 @@ class PPCAResults(DecompositionResults[PPCA, Parameters]):
         choice = (
             f"BIC chose among {len(tried)} component counts from {tried.min()} to {tried.max()}."
         )
-        notes = [choice] * (len(tried) > 1) + self._dominance_notes("standardise them first")
+        notes = [choice] * (len(tried) > 1) + self._dominance_notes("pass standardize=True")
         return self._summary("Probabilistic PCA", facts, columns, notes)
+
+    @property
+    def _keeps_gaps(self) -> bool:
+        return True
 
     def _shares(self) -> Vector:
         variances = self._projection.variances
@@ -244,17 +313,24 @@ class PPCAResults(DecompositionResults[PPCA, Parameters]):
     def _criterion(self, name: str) -> float:
         return float(self._criteria.set_index("n_components")[name][self.n_components])
 
-    def _by_row(self, data: Any, function: Any, columns: pd.Index) -> Any:
+    def _by_row(self, data: object, function: Callable[[Block], Matrix], columns: pd.Index) -> Any:
         if data is None:
             return self._sample.per_row(function, columns)
         return map_new(self._sample.design, data, function, columns, keep_gaps=True)
 
 
-def ppca(table: Any = None, data: Any = None, *, missing: str = "keep", subset: Any = None) -> PPCA:
+def ppca(
+    table: object = None,
+    data: object = None,
+    *,
+    standardize: bool = False,
+    missing: str = "keep",
+    subset: object = None,
+) -> PPCA:
     """Return a model for probabilistic PCA, which allows missing cells.
 
     Each row is ``x = mean + W z + e``, with ``z ~ N(0, I)`` and ``e ~ N(0, s2 I)``. Since the
-    noise is the same in every variable, they should be in comparable units.
+    noise is the same in every variable, they should be in comparable units, or standardised.
 
     Parameters
     ----------
@@ -262,6 +338,9 @@ def ppca(table: Any = None, data: Any = None, *, missing: str = "keep", subset: 
         A numeric table, or a formula without a response such as ``"~ a + log(b)"``.
     data : DataFrame, optional
         The data for a formula.
+    standardize : bool
+        Scale each column by the standard deviation of its observed cells. Imputations stay in the
+        data's units.
     missing : {"keep", "drop", "raise"}
         What a row with a missing cell gets.
     subset : array, optional
@@ -275,7 +354,7 @@ def ppca(table: Any = None, data: Any = None, *, missing: str = "keep", subset: 
     >>> int(votes.isna().sum().sum()), int(fit.impute().isna().sum().sum())
     (392, 0)
     """
-    return PPCA(table, data, missing=missing, subset=subset)
+    return PPCA(table, data, standardize=standardize, missing=missing, subset=subset)
 
 
 class LikelihoodSearch:
@@ -294,17 +373,17 @@ class LikelihoodSearch:
         centred = (
             Centred.of_rows(filled) if is_wide else Centred.of_factor(factorise_arrays(filled))
         )
-        self._data = centred.scaled(standardize=False)
-        self._axes = principal_axes(self._data.matrix, x.shape[1], self._data.noise)
+        self.data = centred.scaled(standardize=False)
+        self.axes = principal_axes(self.data.matrix, x.shape[1], self.data.noise)
         self._check(1)
-        self._mean = self._data.centre + self._data.offset
+        self._mean = self.data.centre + self.data.offset
         self._gaps = Gaps(x, self._mean) if gaps.any() else None
 
     def estimate(self, count: int) -> Maximum:
         """Return the maximum with `count` components."""
         self._check(count)
-        discarded = float(np.sum(self._axes.values[count:] ** 2))
-        start = closed_form(self._axes, count, discarded, self._mean, len(self._x))
+        discarded = float(np.sum(self.axes.values[count:] ** 2))
+        start = closed_form(self.axes, count, discarded, self._mean, len(self._x))
         if self._gaps is None:
             return start
         if count not in self._estimates:
@@ -323,7 +402,7 @@ class LikelihoodSearch:
         """Choose by BIC among `counts`, or among enough counts to pass the best."""
         self._check(max(counts or [1]))
         # With more columns than rows, the likelihood soars as the count nears the number of rows.
-        most = min(len(self._axes.values) - 1, max(len(self._x) // 2, 1))
+        most = min(len(self.axes.values) - 1, max(len(self._x) // 2, 1))
         if counts is not None or self._gaps is None:
             trials = search(grid(n_components=counts or range(1, most + 1)), self._score)
         else:
@@ -350,7 +429,7 @@ class LikelihoodSearch:
         if count == limit or np.isnan(bic[-1]):
             return None
         if count > bic.argmin() + _PATIENCE:
-            values = self._axes.values
+            values = self.axes.values
             if self._gaps is not None and self._gaps.are_few:
                 variances = self._gaps.variances(self.estimate(count).parameters)
                 values = np.sqrt(np.maximum(variances, EPS * variances[0]))
@@ -362,7 +441,7 @@ class LikelihoodSearch:
     def _score(self, candidates: Trials) -> Trials:
         counts = candidates["n_components"]
         if self._gaps is None:
-            return self._criteria(counts, self._closed(self._axes.values, counts))
+            return self._criteria(counts, self._closed(self.axes.values, counts))
         return self._criteria(counts, np.array([self.estimate(int(k)).llf for k in counts]))
 
     def _closed(self, values: Vector, counts: Indices) -> Vector:
@@ -377,7 +456,7 @@ class LikelihoodSearch:
         return {"llf": llf, "aic": 2 * (free - llf), "bic": np.log(len(self._x)) * free - 2 * llf}
 
     def _check(self, count: int) -> None:
-        rank = len(self._axes.values)
+        rank = len(self.axes.values)
         check_rank(1, rank)
         if rank == 1:
             raise DataError(

@@ -12,12 +12,14 @@ import numpy as np
 from linstat.arguments import check_choice, check_positive
 from linstat.core.block import Block
 from linstat.core.likelihood import FAMILY_LINKS, Likelihood
-from linstat.core.types import Mask
+from linstat.core.types import Mask, Matrix, Vector
 from linstat.data.formula.outline import Feature
 from linstat.data.frames import name_rows, plural
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError
+from linstat.inference.evaluation import Scoring
+from linstat.inference.mean_rule import MeanRule
 from linstat.inference.plotting.residuals import response_name
 from linstat.stored import stored
 
@@ -147,4 +149,41 @@ def _check_range(law: Likelihood, rows: Rows) -> None:
         raise DataError(
             f"The response {name!r} is {y[wrong][0].tolist()} in {name_rows(rows.index[wrong][:1])}"
             f", but for a {law.family} model it must be {allowed}."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class MeanScoring(Scoring):
+    """Adds each row's deviance, and for a binomial response its accuracy and the AUC."""
+
+    rule: MeanRule
+
+    def usable(self, rows: Rows) -> Rows:
+        """Return the rows that have trials."""
+        _check_range(self.rule.law, rows)
+        return rows.take(np.flatnonzero(_has_trials(rows))) if rows.y.ndim == 2 else rows
+
+    def observed(self, block: Block) -> Vector:
+        """Return the response, as a proportion if it has two columns."""
+        return self.rule.law.observed(block)[0]
+
+    def losses(self, block: Block, predicted: Matrix) -> dict[str, Matrix]:
+        """Return the deviance, which is infinite for what the fit holds to be impossible."""
+        (y, trials), eta = self.rule.law.observed(block), self.rule.linear(block)
+        mean = predicted[:, 0]
+        deviance = np.where(
+            np.isinf(eta), np.where(mean == y, 0.0, np.inf), self.rule.law.terms(y, eta).deviance
+        )
+        losses = {"deviance": np.where(np.isnan(mean), np.nan, trials * deviance)}
+        if self.rule.law.kind == "binomial":
+            losses["accuracy"] = np.where(np.isnan(mean), np.nan, np.where(mean > 0.5, y, 1 - y))
+        return {name: loss[:, None] for name, loss in losses.items()}
+
+    def outcomes(self, block: Block) -> Matrix | None:
+        """Return the failures and successes of a binomial response."""
+        y, trials = self.rule.law.observed(block)
+        return (
+            np.column_stack([1 - y, y]) * trials[:, None]
+            if self.rule.law.kind == "binomial"
+            else None
         )

@@ -30,6 +30,7 @@ from linstat.inference.deviance import (
     with_tests,
 )
 from linstat.inference.estimates import Covariance, Estimates
+from linstat.inference.evaluation import Scoring
 from linstat.inference.margins import MeanFunction
 from linstat.inference.mean_rule import MeanRule
 from linstat.inference.plotting.discrete import calibration, frequencies, glm_residual_rows
@@ -38,7 +39,7 @@ from linstat.inference.plotting.residuals import ResidualRows
 from linstat.inference.prediction import MeanPrediction, predict_means
 from linstat.models.base import family_name
 from linstat.models.glm.fitting import glm_covariance, log_likelihood, null_deviance, pose
-from linstat.models.glm.response import ResponseTotals
+from linstat.models.glm.response import MeanScoring, ResponseTotals
 from linstat.models.linear import LinearResults, moments_of
 from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary
@@ -235,6 +236,7 @@ class GLMResults(LinearResults):
         exog: Any = None,
         transform: bool = True,
         *,
+        unseen: str = "error",
         which: str = "mean",
         offset: Any = None,
         exposure: Any = None,
@@ -243,13 +245,34 @@ class GLMResults(LinearResults):
         """Return the "mean" or the "linear" predictor, of new rows or else of the fitted ones.
 
         `offset` and `exposure` are needed only if the model's were given as values; a number, such
-        as ``exposure=1``, holds for every row. `unseen` is as in least squares.
+        as ``exposure=1``, holds for every row. ``unseen="average"`` averages a factor's levels on
+        the scale of the link.
         """
         wanted = replace(self._wanted(exog, which, offset, exposure), unseen=unseen)
         function = self._predictor(exog, self._rule.linear if which == "linear" else None)
         if exog is None:
             return self._sample.per_row(function)
         return map_new(self._design, exog, function, transform=transform, wanted=wanted)
+
+    def evaluate(
+        self,
+        data: object,
+        endog: object = None,
+        *,
+        path: bool = False,
+        unseen: str = "error",
+        offset: object = None,
+        exposure: object = None,
+    ) -> pd.Series | pd.DataFrame:
+        """Score the predicted means of rows that the fit has not seen.
+
+        Beside ``rmse``, ``mae``, ``r2`` and ``bias`` is ``deviance``, the mean of the rows'. A
+        binomial fit adds the ``accuracy`` of guessing the likelier outcome, and ``auc``, the area
+        under the ROC curve; its ``rmse`` is the root of the Brier score. `endog` is the response,
+        if it is not in `data`, and the other arguments are those of `predict`.
+        """
+        wanted = Wanted(offset=offset, exposure=exposure, response=True, unseen=unseen, endog=endog)
+        return self._evaluate(data, wanted, path)
 
     def get_prediction(  # type: ignore[override]
         self,
@@ -519,6 +542,10 @@ class GLMResults(LinearResults):
             raise ArgumentError(
                 f"{what} is for {kinds[0]} fits, and this one is {self._law.family}."
             )
+
+    @property
+    def _scoring(self) -> Scoring:
+        return MeanScoring(self._rule)
 
     def _wanted(self, exog: Any, which: str, offset: Any, exposure: Any) -> Wanted:
         check_choice("which", which, ("mean", "linear"))

@@ -243,7 +243,7 @@ def predictor_at(fit: PenalisedResults, alpha: float | None) -> Predictor:
     """Return the function that predicts at a penalty, by default the fit's own."""
     if alpha is None:
         return predictor_of(fit, None)
-    rule = fit._rule_at(np.array([check_positive("alpha", alpha, or_zero=True)]))
+    rule = fit._rule_at(np.array([check_positive("alpha", alpha, or_zero=True)]))  # noqa: SLF001
     return replace(rule, level=np.ravel(rule.level)[0], slopes=rule.slopes[:, 0]).fitted
 
 

@@ -176,8 +176,8 @@ def correct(
             assumed = [f"Standard errors are clustered ({kind}), with {count:,} clusters."]
             assumed += [_FEW_CLUSTERS.format(count)] * (kind == "cluster" and count < FEW_CLUSTERS)
     elif kind != "nonrobust":
-        solution, options = solve_sample(sample), {} if cluster is None else {"groups": cluster}
-        covariance = covariance_of_fit(sample, solution, kind, options, use_t=True)
+        solution = solve_sample(sample)
+        covariance = covariance_of_fit(sample, solution, kind, use_t=True, cluster=cluster)
         robust, assumed = Estimates(solution, covariance).coefficients(), covariance.notes
         se, df = np.where(np.isnan(value), np.nan, robust.se), robust.df
     messages = []

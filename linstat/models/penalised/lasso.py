@@ -212,7 +212,15 @@ class _Sparse(PenalisedModel):
         trials = {name: np.concatenate([found[name] for found in each]) for name in each[0]}
         matters = bool(problem.y.any() and problem.factors[~problem.constant].any())
         notes = sparse_path.convergence_notes(np.max(violations), "A fold's fit", _FOLD_TOLERANCE)
-        choice = choose_penalty(trials, folds.method, folds.splitting, rule, given, matters=matters)
+        choice = choose_penalty(
+            trials,
+            folds.method,
+            folds.splitting,
+            rule,
+            given,
+            matters=matters,
+            is_usual_grid=alphas is None,
+        )
         return choice, notes
 
     def _path(

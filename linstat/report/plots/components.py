@@ -1,16 +1,16 @@
 """Plots of components: their shares, scores and loadings, and the rows that they fit badly."""
 
-import re
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from matplotlib.typing import ColorType
 
-from linstat.core.types import Matrix, Vector
+from linstat.core.types import Mask, Matrix, Vector
+from linstat.data.spectra import breaks, is_spectrum, places_along
 from linstat.exceptions import ArgumentError
 from linstat.report.plots import figures
 
@@ -22,8 +22,10 @@ _MOST_GROUPS = 20
 _INK = "#333333"
 
 
-def plot_scree(shares: Vector, kept: int, ylabel: str, ax: Axes | None) -> Figure:
-    """Draw each component's share as a bar, faint past the `kept`, and their running total."""
+def plot_scree(
+    shares: Vector, kept: int, ylabel: str, chance: Vector | None, ax: Axes | None
+) -> Figure:
+    """Draw each share as a bar, faint past the `kept`, with their total and those by `chance`."""
     ax = figures.axes(ax)
     numbers = np.arange(1, len(shares) + 1)
     bars = ax.bar(numbers, shares, color=figures.POINTS)
@@ -33,20 +35,32 @@ def plot_scree(shares: Vector, kept: int, ylabel: str, ax: Axes | None) -> Figur
     ax.set_xlim(0.4, len(shares) + 0.6)
     ax.set_xticks(numbers[:: 1 + (len(shares) - 1) // 20])
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    figures.legend(ax, [total, bars[0]], ["cumulative", "each component"])
+    entries: dict[str, Artist] = {"cumulative": total, "each component": bars[0]}
+    if chance is not None:
+        line = ax.plot(numbers, chance[: len(numbers)], "--", color=_INK, linewidth=1)[0]
+        entries["95th percentile by chance"] = line
+    figures.legend(ax, list(entries.values()), entries)
     return figures.finish(ax, "Scree plot", "Component", ylabel)
 
 
-def plot_scores(scores: pd.DataFrame, color: pd.Series | None, ax: Axes | None) -> Figure:
+def plot_scores(
+    scores: pd.DataFrame, color: pd.Series | None, labels: int, ellipses: bool, ax: Axes | None
+) -> Figure:
     """Draw the two columns of `scores` against each other, or a lone one against the row."""
-    ax = figures.axes(ax)
-    if scores.shape[1] == 1:
-        _draw_points(ax, np.arange(1, len(scores) + 1), scores.to_numpy()[:, 0], color)
+    ax, values = figures.axes(ax), scores.to_numpy()
+    is_lone = scores.shape[1] == 1
+    x, y = (np.arange(1.0, len(values) + 1), values[:, 0]) if is_lone else values.T
+    groups = _draw_points(ax, x, y, color)
+    for rows, colour in groups if ellipses else ():
+        _draw_ellipse(ax, values[rows], colour)
+    spreads = np.nanstd(values, axis=0)
+    distances = np.nansum((values / np.where(spreads > 0, spreads, 1)) ** 2, axis=1)
+    if len(outermost := np.argsort(-distances, kind="stable")[:labels]):
+        figures.label_points(ax, x[outermost], y[outermost], scores.index[outermost])
+    if is_lone:
         return figures.finish(ax, "Scores", "Row", scores.columns[0])
-    x, y = scores.to_numpy().T
-    _draw_points(ax, x, y, color)
     _draw_origin(ax)
-    return figures.finish(ax, "Scores", *scores.columns)
+    return figures.finish(ax, "Scores" + ", with 95% ellipses" * ellipses, *scores.columns)
 
 
 def plot_biplot(
@@ -79,21 +93,34 @@ def plot_biplot(
 
 
 def plot_by_variable(
-    values: pd.DataFrame, title: str, label: str, ax: Axes | None, guide: float = 0
+    values: pd.DataFrame,
+    title: str,
+    label: str,
+    ax: Axes | None,
+    guide: float = 0,
+    sizes: Vector | None = None,
 ) -> Figure:
-    """Draw each column of `values` over the variables: as curves if they are many, else as bars."""
+    """Draw each column of `values` over the variables: as curves for a spectrum, else as bars.
+
+    Of many bars, those with the greatest `sizes` are drawn; by default the longest.
+    """
+    places = places_along(values.index) if is_spectrum(values.index.tolist()) else None
+    if places is None and len(values) > _MOST_BARS:
+        sizes = values.abs().max(axis=1).to_numpy() if sizes is None else sizes
+        title += f": the {_MOST_BARS} strongest of {len(values):,}"
+        values = values.iloc[np.sort(np.argsort(-sizes, kind="stable")[:_MOST_BARS])]
     count, series = values.shape
     colours = _colours(series)
-    if count > _MOST_BARS:
+    handles: list[Artist]
+    if places is not None:
         ax = figures.axes(ax, (7.2, 4.0))
-        places = _places_along_spectrum(values.index)
-        x = np.arange(1, count + 1) if places is None else places
-        handles = [
-            ax.plot(x, y, color=c, lw=1.3)[0]
-            for y, c in zip(values.T.to_numpy(), colours, strict=True)
-        ]
+        gaps, curves = breaks(places), values.to_numpy(float)
+        x, y = (np.insert(each, gaps, np.nan, axis=0) for each in (places, curves))
+        handles = [ax.plot(x, y[:, j], color=colours[j], lw=1.3)[0] for j in range(series)]
         ax.axhline(guide, color=figures.GUIDE, linewidth=0.8, zorder=0)
-        labels = ("Variable number" if places is None else "Variable", label)
+        peaks = np.abs(np.nan_to_num(curves)).argmax(axis=0)
+        figures.label_points(ax, places[peaks], curves[peaks, range(series)], values.index[peaks])
+        labels = ("Variable", label)
     else:
         ax = figures.axes(ax, (6.4, max(3.2, 1 + count * (0.18 + 0.04 * series))))
         rows, height = np.arange(count), 0.8 / series
@@ -151,11 +178,17 @@ def _distinct_arrows(tips: Matrix) -> list[int]:
     return shown
 
 
-def _draw_points(ax: Axes, x: Vector, y: Vector, color: pd.Series | None, **style: float) -> None:
-    """Draw points, with a colour bar for a measurement and a legend for groups."""
+def _draw_points(
+    ax: Axes, x: Vector, y: Vector, color: pd.Series | None, **style: float
+) -> list[tuple[Mask, ColorType]]:
+    """Draw points, with a colour bar for a measurement and a legend for groups.
+
+    Returns the rows and the colour of each group: of one, if there is no legend.
+    """
+    drawn: list[tuple[Mask, ColorType]] = [(np.ones(len(x), dtype=bool), figures.POINTS)]
     if color is None:
         figures.scatter(ax, x, y, **style)
-        return
+        return drawn
     known = color.notna().to_numpy()
     measured = color.dtype.kind in "fiu" and color.nunique() > len(figures.PALETTE)
     # One size for all the groups, however many rows each has.
@@ -165,7 +198,7 @@ def _draw_points(ax: Axes, x: Vector, y: Vector, color: pd.Series | None, **styl
         entries["(missing)"] = figures.scatter(ax, x[~known], y[~known], color="#BBBBBB", **size)
     if measured:
         shades = figures.scatter(ax, x[known], y[known], c=color[known].to_numpy(float), **size)
-        ax.figure.colorbar(shades, ax=ax, label=figures.plain(color.name))
+        ax.figure.colorbar(shades, ax=ax, label=figures.plain(color.name, 48))
     else:
         groups = pd.Categorical(color).remove_unused_categories()
         if len(groups.categories) > _MOST_GROUPS:
@@ -173,13 +206,30 @@ def _draw_points(ax: Axes, x: Vector, y: Vector, color: pd.Series | None, **styl
                 f"color has {len(groups.categories)} groups, and no more than {_MOST_GROUPS} "
                 "colours can be told apart. Merge the rare groups, or colour by a number."
             )
-        colours = _colours(len(groups.categories))
+        colours, drawn = _colours(len(groups.categories)), []
         for code, level in enumerate(groups.categories):
             rows = groups.codes == code
             entries[level] = figures.scatter(ax, x[rows], y[rows], color=colours[code], **size)
+            drawn.append((rows, colours[code]))
     if entries:
-        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "title": figures.plain(color.name)}
+        beside = {
+            "loc": "upper left",
+            "bbox_to_anchor": (1, 1),
+            "title": figures.plain(color.name, 24),
+        }
         figures.legend(ax, list(entries.values()), entries, **({} if measured else beside))
+    return drawn
+
+
+def _draw_ellipse(ax: Axes, points: Matrix, colour: ColorType) -> None:
+    if len(points := points[np.isfinite(points).all(axis=1)]) < 3:
+        return
+    variances, axes = np.linalg.eigh(np.cov(points.T))
+    angles, radii = np.linspace(0, 2 * np.pi, 101), np.sqrt(-2 * np.log(0.05) * np.abs(variances))
+    outline = (
+        points.mean(axis=0) + np.column_stack([np.cos(angles), np.sin(angles)]) * radii @ axes.T
+    )
+    ax.plot(*outline.T, color=colour, linewidth=1.1)
 
 
 def _draw_origin(ax: Axes) -> None:
@@ -187,16 +237,7 @@ def _draw_origin(ax: Axes) -> None:
     ax.axvline(0, color=figures.GUIDE, linewidth=0.6, zorder=0)
 
 
-def _colours(count: int) -> list[Any]:
+def _colours(count: int) -> list[ColorType]:
     if count <= len(figures.PALETTE):
         return list(figures.PALETTE[:count])
     return list(colormaps["tab20"](np.arange(count) % 20))
-
-
-def _places_along_spectrum(names: pd.Index) -> Vector | None:
-    """Return the number in each name, such as a wavelength, if they run steadily up or down."""
-    numbers = [re.findall(r"\d+(?:\.\d+)?", str(name)) for name in names]
-    if any(len(found) != 1 for found in numbers):
-        return None
-    places = np.array([float(found[0]) for found in numbers])
-    return places if abs(np.sign(np.diff(places)).sum()) == len(places) - 1 else None

@@ -120,7 +120,8 @@ def legend(ax: Axes, handles: Sequence[Artist], labels: Iterable[object], **styl
     options: dict[str, Any] = {"fontsize": "small", "framealpha": 0.8, "edgecolor": "none"} | style
     box = ax.legend(handles, ["entry"] * len(handles), **options)
     for text, label in zip(box.get_texts(), labels, strict=True):
-        text.set_text(plain(label))
+        # A legend beside the axes takes its width from them.
+        text.set_text(plain(label, 28 if "bbox_to_anchor" in style else 60))
 
 
 def label_points(

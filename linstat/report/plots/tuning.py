@@ -94,7 +94,7 @@ def plot_cv_surface(
 ) -> Figure:
     """Draw the root of `mse` as a colour over `n_components` and `psi`."""
     ax = figures.axes(ax, (7.2, 4.4))
-    grid = np.sqrt(results.pivot(index="psi", columns="n_components", values="mse"))
+    grid = results.pivot(index="psi", columns="n_components", values="mse") ** 0.5
     # Poor fits would take up the colours that are needed to tell the good ones apart.
     least, most = grid.min().min(), grid.max().max()
     top = min(most, 2 * least) if least > 0 else most

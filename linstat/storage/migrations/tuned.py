@@ -31,8 +31,10 @@ def from_format_1(tree: Tree) -> None:
     for record in tree.records(_COMPONENTS):
         fit, space = record.fields, record.fields["_projection"].fields
         settings = {"psi": fit.pop("_psi"), "n_components": len(space["norms"])}
-        given = dict.fromkeys(("method", "rule", "table", "splitting")) | {"notes": []}
-        fit["_choice"] = fit["_choice"] or Record("choice", given | {"settings": settings})
+        given: dict[str, object] = dict.fromkeys(("method", "rule", "table", "splitting"))
+        fit["_choice"] = fit["_choice"] or Record(
+            "choice", given | {"settings": settings, "notes": []}
+        )
         fit["_further_slopes"] = np.empty((0, len(space["scale"])))
         # They only rank a summary's rows, so the part that the components explain will do.
         fit["_column_norms"] = np.linalg.norm(space["loadings"] * space["norms"], axis=1)
@@ -41,4 +43,7 @@ def from_format_1(tree: Tree) -> None:
     tree.add_field(
         "debiased_results", "_df_resid", lambda fit: float(fit.fields["_estimates"].fields["df"][0])
     )
+    tree.add_field("pca", "_chance", None)
+    tree.add_field("ppca_model", "_standardize", False)
+    tree.add_field("ppca_parameters", "scale", 1.0)
     tree.add_kept(["gpca", "epca"], "_imputation_error", UNAVAILABLE)
