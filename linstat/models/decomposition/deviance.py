@@ -14,6 +14,7 @@ from linstat.core.block import Block
 from linstat.core.descent import Search
 from linstat.core.lowrank import (
     ColumnCoding,
+    Kernel,
     LowRank,
     Observations,
     fit_table,

@@ -236,7 +236,6 @@ class GLMResults(LinearResults):
         exog: Any = None,
         transform: bool = True,
         *,
-        unseen: str = "error",
         which: str = "mean",
         offset: Any = None,
         exposure: Any = None,
