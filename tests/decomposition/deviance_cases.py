@@ -8,9 +8,9 @@ from statsmodels.genmod import families
 from linstat import datasets
 
 REFERENCE = {
-    "gaussian": families.GaussianFamily(),
-    "binomial": families.BinomialFamily(),
-    "poisson": families.PoissonFamily(),
+    "gaussian": families.Gaussian(),
+    "binomial": families.Binomial(),
+    "poisson": families.Poisson(),
 }
 MIXED = dict(zip("abcdefghi", ["gaussian", "binomial", "poisson"] * 3, strict=True))
 
