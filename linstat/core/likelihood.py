@@ -113,7 +113,7 @@ class Likelihood:
     def variance(self, mean: Vector) -> Vector:
         """Return V(mean)."""
         if self.kind == "binomial":
-            return mean * (1 - mean)
+            return np.asarray(mean * (1 - mean))
         if self.kind == "negative_binomial":
             return np.asarray(mean * (1 + self.alpha * mean))
         return np.asarray(mean ** _VARIANCE_POWERS[self.kind])

@@ -79,7 +79,7 @@ def checked_values(variable: Variable, values: Any, count: int) -> Any:
 def evaluated(variable: Variable, rows: Rows, changes: Mapping[str, Any]) -> Any:
     """Return `checked_values` of a variable after some columns get a value, or one for each row."""
     name = variable.name if variable.name in changes else own_column(variable)
-    if name in changes:
+    if name is not None and name in changes:
         is_one = not pd.api.types.is_list_like(changes[name])
         values = checked_values(
             variable, [changes[name]] if is_one else changes[name], 1 if is_one else len(rows)

@@ -177,9 +177,7 @@ def resample(
             step()
     values, notes = (
         np.vstack(found),
-        [
-            f"Each draw takes {count:,} {'rows' if cluster is None else 'clusters'} with replacement."
-        ],
+        [f"Each draw takes {count:,} {'rows' if cluster is None else 'clusters'}, with repeats."],
     )
     failed = int(np.sum(~_is_usable(values, params)))
     cause = (

@@ -18,7 +18,7 @@ from linstat.arguments import check_probability
 from linstat.core.small_sample import Adjustment, Satterthwaite
 from linstat.core.solution import Solution
 from linstat.core.triangular import column_norms
-from linstat.core.types import Mask, Matrix, Vector
+from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data.design import Design
 from linstat.exceptions import DataError, RankWarning, warn
 from linstat.stored import stored
@@ -329,3 +329,11 @@ def warn_untestable(estimates: Estimates, what: str) -> None:
 def _unit_rows(q: Matrix) -> tuple[Matrix, Vector]:
     lengths = column_norms(q.T)
     return q / np.where(lengths > 0, lengths, 1.0)[:, None], lengths
+
+
+def differences(first: Indices, second: Indices, size: int) -> "sparse.csr_array":
+    """Return the weights that take entries `second` from entries `first`, among `size`."""
+    from scipy import sparse
+
+    cells = sparse.eye_array(size, format="csr")
+    return cells[first] - cells[second]

@@ -17,7 +17,6 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import checked_settings
-from linstat.core.block import Block
 from linstat.core.types import Matrix, Vector
 from linstat.data.columns import as_floats
 from linstat.data.counterfactual import (
@@ -77,8 +76,8 @@ def typical_values(sample: Sample) -> Typical:
         if np.isfinite(total)
     }
     if (offset := _offset_axis(sample.design)) is not None:
-        total = sample.sum_blocks(partial(_offset_total, offset[1]))
-        axes.setdefault(offset[0], [float(total) / sample.nobs])
+        mean = sample.reduce(_offset_total, float.__add__) / sample.nobs
+        axes.setdefault(offset[0], [float(np.exp(mean)) if offset[1] else mean])
     return axes, totals.variables / sample.nobs
 
 
@@ -94,9 +93,8 @@ def _offset_axis(design: Design) -> tuple[str, bool] | None:
     return "offset", False
 
 
-def _offset_total(is_log: bool, block: Block) -> Vector:
-    assert block.offset is not None
-    return np.asarray((np.exp(block.offset) if is_log else block.offset).sum())
+def _offset_total(rows: Rows) -> float:
+    return 0.0 if rows.offset is None else float(rows.offset.sum())
 
 
 def applied_function(variable: Variable) -> tuple[str, float] | None:
@@ -126,7 +124,8 @@ def _cell_counts(axes: dict[str, list[Any]], counted: bool, rows: Rows) -> pd.Se
     frame = pd.DataFrame(places)
     weights = pd.Series(rows.weights if counted and rows.weights is not None else 1.0, frame.index)
     frame = frame[(frame >= 0).all(axis=1)]
-    return weights[frame.index].groupby([frame[axis] for axis in axes]).sum()
+    counts: pd.Series = weights[frame.index].groupby([frame[axis] for axis in axes]).sum()
+    return counts
 
 
 def _add_counts(left: pd.Series, right: pd.Series) -> pd.Series:

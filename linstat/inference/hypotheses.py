@@ -17,7 +17,14 @@ from linstat.data.frames import listing, plural
 from linstat.exceptions import ArgumentError, RankWarning, warn
 from linstat.inference.anova import coding_matrix, selecting
 from linstat.inference.constraints import read_constraints
-from linstat.inference.estimates import Covariance, Estimates, Linear, Wald, warn_untestable
+from linstat.inference.estimates import (
+    Covariance,
+    Estimates,
+    Linear,
+    Wald,
+    differences,
+    warn_untestable,
+)
 from linstat.inference.multiplicity import method_name, pairwise_pvalues
 from linstat.report.tables import Table
 
@@ -394,7 +401,9 @@ def t_test_pairwise(
     names = levels if factor_labels is None else list(factor_labels)
     first, second = np.triu_indices(len(levels), 1)
     labels = [f"{names[b]}-{names[a]}" for a, b in zip(first, second, strict=True)]
-    linear = explained(estimates, estimates.differences(rows, second, first), labels)
+    linear = explained(
+        estimates, estimates.combinations(rows, differences(second, first, len(rows))), labels
+    )
     frame = _each(estimates.covariance, linear, np.zeros(len(labels))).summary_frame(labels)
     known = ~np.isnan(linear.value)
     means = max(len(np.union1d(first[known], second[known])), 2)

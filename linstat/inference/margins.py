@@ -110,7 +110,7 @@ class _Summer:
     by: list[str]
 
     def __call__(self, rows: Rows) -> Sums:
-        groups: Mapping[Any, Indices | None] = {(): None} if len(rows) else {}
+        groups: Mapping[Any, Any] = {(): None} if len(rows) else {}
         if self.by:
             keys = {
                 n: rows.extras[f"by={n}"] if f"by={n}" in rows.extras else rows.column(n).array
@@ -318,7 +318,7 @@ def averages(
     totals = np.array([sums[group] for group in groups]).transpose(2, 1, 0, 3)
     totals = totals.reshape(-1, totals.shape[-1])
     keys = [(each, *cell, *group) for each in quantities for cell in cells for group in groups]
-    index = pd.MultiIndex.from_tuples(
+    index: pd.Index = pd.MultiIndex.from_tuples(
         [(key[0].label, *key[1:]) for key in keys], names=["term", *grid, *by]
     )
     if not quantities[0].name and index.nlevels > 1:

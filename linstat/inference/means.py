@@ -17,7 +17,7 @@ from linstat.core.types import Matrix, Vector
 from linstat.data.design import Design
 from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError, LimitError
-from linstat.inference.estimates import Estimates, Linear
+from linstat.inference.estimates import Estimates, Linear, differences
 from linstat.inference.grid import applied_function
 from linstat.inference.hypotheses import explained, separately
 from linstat.inference.multiplicity import (
@@ -201,8 +201,9 @@ def _family(levels: list[tuple[Any, ...]], control: Any, contrasts: Any, sign: s
         " ".join(f"{v:.15g}" if isinstance(v, float) else str(v) for v in cell) for cell in levels
     ]
     labels = [names[a] + sign + names[b] for a, b in zip(first, second, strict=True)]
-    cells = sparse.csr_array(np.eye(size))
-    return _Family(labels, cells[first] - cells[second], "tukey" if control is None else "dunnett")
+    return _Family(
+        labels, differences(first, second, size), "tukey" if control is None else "dunnett"
+    )
 
 
 def _place(levels: list[tuple[Any, ...]], level: Any) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import special
@@ -183,7 +183,7 @@ def _largest_tail(correlation: Matrix, t: float, df: float) -> float:
         misfit = np.abs(off) - np.outer(loadings, loadings) * (1 - np.eye(count))
     if np.isnan(t + df) or (np.abs(misfit).max() < 1e-9 and loadings.max() < 0.999):
         return _studentised(partial(_one_factor_tail, loadings), t, df)
-    law: Any = multivariate_t(shape=correlation, df=min(df, 1e7), allow_singular=True)
+    law: Any = multivariate_t(shape=correlation, df=cast(int, min(df, 1e7)), allow_singular=True)
     inside = law.cdf(
         np.full(count, t), lower_limit=np.full(count, -t), maxpts=20_000, random_state=0
     )

@@ -361,7 +361,7 @@ class RegressionResults(archive.Saveable):
         def refit(sample: Sample) -> Vector:
             model: Any = with_sample(self.model, sample)
             fit = model.fit(**settings)
-            return np.asarray(fit.params) * (1 if getattr(fit, "converged", True) else np.nan)
+            return np.where(getattr(fit, "converged", True), fit.params, np.nan)
 
         return refit
 

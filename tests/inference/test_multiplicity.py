@@ -28,5 +28,5 @@ def test_tukey_of_two_means_is_student_far_into_the_tail(t, df):
 
 
 def test_the_tukey_quantile_inverts_the_tail():
-    (t,) = pairwise_critical(0.01, np.array([9.5]), "tukey", 5)
+    (t,) = pairwise_critical(0.01, np.array([9.5]), "tukey", 5, 10)
     close(stats.studentized_range.sf(t * np.sqrt(2), 5, 9.5), 0.01, rtol=1e-8)

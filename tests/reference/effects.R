@@ -4,9 +4,13 @@ d <- as.data.frame(jsonlite::read_json("tests/reference/glm.json", simplifyVecto
 d <- transform(d, h = ifelse(w > 3, "v", "u"), dose = factor(w), treated = 1 * (trials > 7))
 path <- "tests/reference/effects.json"
 out <- if (file.exists(path)) jsonlite::read_json(path, simplifyVector = TRUE) else list()
+library(splines)
 tight <- glm.control(1e-15, 200)
 again <- function(fit) update(fit, start = coef(fit))
-logit <- again(glm(flag ~ splines::ns(x, df = 3) + g * z + treated, binomial, d, control = tight))
+# marginaleffects would place the knots of df = 3 anew on each shifted copy of the data.
+curved <- eval(bquote(flag ~ ns(x, knots = .(unname(quantile(d$x, 1:2 / 3))), Boundary.knots = .(range(d$x))) +
+                        g * z + treated))
+logit <- again(glm(curved, binomial, d, control = tight))
 probit <- again(glm(flag ~ x * g + I(x^2) + log(size), binomial("probit"), d, control = tight))
 rates <- again(glm(count ~ x * g + h + offset(log(t)), poisson, d, control = tight))
 logged <- lm(log(size) ~ g * h + x * g + I(x^2), d)
@@ -37,14 +41,14 @@ if (requireNamespace("marginaleffects", quietly = TRUE)) {
     logged = numbers(emmeans(logged, "g", type = "response")),
     observed = numbers(emmeans(logged, "g", weights = "proportional")),
     chances = numbers(emmeans(logit, "g", type = "response", weights = "proportional")),
-    trends = numbers(emtrends(rates, "g", "x")))
+    trends = numbers(emtrends(logit, "g", "z")))
   out$differences <- list(
     ratios = tests(pairs(emmeans(logged, "g", type = "response"))),
     odds = tests(pairs(emmeans(logit, "g", type = "response")), adjust = "bonferroni"),
     regridded = tests(pairs(regrid(emmeans(probit, "g")))),
     poly = tests(contrast(emmeans(doses, "dose"), "poly")),
     custom = tests(contrast(emmeans(doses, "dose"), list(a = c(1, 1, -1, -1) / 2, b = c(0, 0, 1, -1))), adjust = "sidak"),
-    trends = tests(pairs(emtrends(logged, "g", "x"))))
+    trends = tests(pairs(emtrends(logged, "g", "x", delta.var = 1e-7))))
   control <- contrast(emmeans(doses, "dose"), "trt.vs.ctrl", ref = 2)
   out$dunnett <- sapply(abs(summary(control)$t.ratio), function(t) 1 - mvtnorm::pmvt(
     rep(-t, 3), rep(t, 3), df = doses$df.residual, corr = cov2cor(vcov(control)),

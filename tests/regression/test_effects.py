@@ -42,7 +42,7 @@ MEANS = {
     "logged": (LOGGED, {"scale": "response"}),
     "observed": (LOGGED, {"weights": "observed"}),
     "chances": (LOGIT, {"scale": "response", "weights": "observed"}),
-    "trends": (RATES, {"slope": "x"}),
+    "trends": (LOGIT, {"slope": "z"}),
 }
 CUSTOM = {"a": [0.5, 0.5, -0.5, -0.5], "b": {3: 1, 4: -1}}
 DIFFERENCES = {
