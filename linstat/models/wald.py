@@ -447,12 +447,6 @@ class WaldResults(RegressionResults):
         >>> fit = logit("sex ~ np.log(body_mass_g) + species", datasets.load("penguins")).fit()
         >>> effects = fit.marginal_effects("body_mass_g", by="species")
         >>> (100 * effects["estimate"]).round(3).tolist()
-        effects = fit.marginal_effects("body_mass_g", by="species") WANT  GOT fit = logit("sex ~ np.log(body_mass_g) + species", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, logit WANT  GOT fit.adjusted_differences("species")["pvalue"].round(2).to_dict() WANT {'Adelie - Chinstrap': 0.82, 'Adelie - Gentoo': 0.0, 'Chinst GOT fit = ols("body_mass_g ~ species * sex", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, ols WANT  GOT fit.adjusted_means("species")["mean"].round().tolist() WANT [3706.0, 3733.0, 5082.0] GOT fit = ols("body_mass_g ~ species * sex", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, ols WANT  GOT fit.t_test_pairwise("species").result_frame["reject-hs"].to_dict() WANT {'Chinstrap-Adelie': False, 'Gentoo-Adelie': True, 'Gentoo-C GOT fit = ols("body_mass_g ~ species", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, ols WANT  GOT fit.wald_test_terms().table["df_constraint"].to_dict() WANT {'Intercept': 1, 'species': 2, 'sex': 1} GOT fit = ols("body_mass_g ~ species + sex", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, ols WANT  GOT fit.wald_test("value = 0.1, capital = 0.2").distribution WANT 'chi2' GOT fit = ols("invest ~ value + capital", datasets.load("grunfeld")).fit(cov_type="HC3") WANT  GOT from linstat import datasets, ols WANT  GOT fit.f_test("value = capital") WANT <F test: F=..., df_denom=217, df_num=1> GOT <F test: F=16.9175, p=5.542e-05, df_denom=217, df_num=1>
-        'chi2'
-        {'Intercept': 1, 'species': 2, 'sex': 1}
-        {'Chinstrap-Adelie': False, 'Gentoo-Adelie': True, 'Gentoo-Chinstrap': True}
-        [3706.0, 3733.0, 5082.0]
-        {'Adelie - Chinstrap': 0.82, 'Adelie - Gentoo': 0.0, 'Chinstrap - Gentoo': 0.0}
         [0.074, 0.097, 0.061]
         """
         quantities = effect_quantities(self._sample, self._solution.basis, variable)
@@ -474,13 +468,6 @@ class WaldResults(RegressionResults):
         >>> from linstat import datasets, logit
         >>> fit = logit("sex ~ body_mass_g + species", datasets.load("penguins")).fit()
         >>> fit.average_predictions({"body_mass_g": [3500, 4500]})["estimate"].round(2).tolist()
-        fit = logit("sex ~ body_mass_g + species", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, logit WANT  GOT (100 * effects["estimate"]).round(3).tolist() WANT [0.0, 0.0, 0.0] GOT effects = fit.marginal_effects("body_mass_g", by="species") WANT  GOT fit = logit("sex ~ np.log(body_mass_g) + species", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, logit WANT  GOT fit.adjusted_differences("species")["pvalue"].round(2).to_dict() WANT {'Adelie - Chinstrap': 0.82, 'Adelie - Gentoo': 0.0, 'Chinst GOT fit = ols("body_mass_g ~ species * sex", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, ols WANT  GOT fit.adjusted_means("species")["mean"].round().tolist() WANT [3706.0, 3733.0, 5082.0] GOT fit = ols("body_mass_g ~ species * sex", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, ols WANT  GOT fit.t_test_pairwise("species").result_frame["reject-hs"].to_dict() WANT {'Chinstrap-Adelie': False, 'Gentoo-Adelie': True, 'Gentoo-C GOT fit = ols("body_mass_g ~ species", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, ols WANT  GOT fit.wald_test_terms().table["df_constraint"].to_dict() WANT {'Intercept': 1, 'species': 2, 'sex': 1} GOT fit = ols("body_mass_g ~ species + sex", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, ols WANT  GOT fit.wald_test("value = 0.1, capital = 0.2").distribution WANT 'chi2' GOT fit = ols("invest ~ value + capital", datasets.load("grunfeld")).fit(cov_type="HC3") WANT  GOT from linstat import datasets, ols WANT  GOT fit.f_test("value = capital") WANT <F test: F=..., df_denom=217, df_num=1> GOT <F test: F=16.9175, p=5.542e-05, df_denom=217, df_num=1>
-        'chi2'
-        {'Intercept': 1, 'species': 2, 'sex': 1}
-        {'Chinstrap-Adelie': False, 'Gentoo-Adelie': True, 'Gentoo-Chinstrap': True}
-        [3706.0, 3733.0, 5082.0]
-        {'Adelie - Chinstrap': 0.82, 'Adelie - Gentoo': 0.0, 'Chinstrap - Gentoo': 0.0}
-        [0.074, 0.097, 0.061]
         [0.13, 0.65]
         """
         return averages(
@@ -501,14 +488,6 @@ class WaldResults(RegressionResults):
         >>> from linstat import datasets, logit
         >>> fit = logit("sex ~ body_mass_g + species", datasets.load("penguins")).fit()
         >>> fit.delta_method("-Intercept / body_mass_g")[["estimate", "se"]].round().values.tolist()
-        fit = logit("sex ~ body_mass_g + species", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, logit WANT  GOT fit.average_predictions({"body_mass_g": [3500, 4500]})["estimate"].round(2).tolist() WANT [0.0, 0.0] GOT fit = logit("sex ~ body_mass_g + species", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, logit WANT  GOT (100 * effects["estimate"]).round(3).tolist() WANT [0.0, 0.0, 0.0] GOT effects = fit.marginal_effects("body_mass_g", by="species") WANT  GOT fit = logit("sex ~ np.log(body_mass_g) + species", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, logit WANT  GOT fit.adjusted_differences("species")["pvalue"].round(2).to_dict() WANT {'Adelie - Chinstrap': 0.82, 'Adelie - Gentoo': 0.0, 'Chinst GOT fit = ols("body_mass_g ~ species * sex", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, ols WANT  GOT fit.adjusted_means("species")["mean"].round().tolist() WANT [3706.0, 3733.0, 5082.0] GOT fit = ols("body_mass_g ~ species * sex", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, ols WANT  GOT fit.t_test_pairwise("species").result_frame["reject-hs"].to_dict() WANT {'Chinstrap-Adelie': False, 'Gentoo-Adelie': True, 'Gentoo-C GOT fit = ols("body_mass_g ~ species", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, ols WANT  GOT fit.wald_test_terms().table["df_constraint"].to_dict() WANT {'Intercept': 1, 'species': 2, 'sex': 1} GOT fit = ols("body_mass_g ~ species + sex", datasets.load("penguins")).fit() WANT  GOT from linstat import datasets, ols WANT  GOT fit.wald_test("value = 0.1, capital = 0.2").distribution WANT 'chi2' GOT fit = ols("invest ~ value + capital", datasets.load("grunfeld")).fit(cov_type="HC3") WANT  GOT from linstat import datasets, ols WANT  GOT fit.f_test("value = capital") WANT <F test: F=..., df_denom=217, df_num=1> GOT <F test: F=16.9175, p=5.542e-05, df_denom=217, df_num=1>
-        'chi2'
-        {'Intercept': 1, 'species': 2, 'sex': 1}
-        {'Chinstrap-Adelie': False, 'Gentoo-Adelie': True, 'Gentoo-Chinstrap': True}
-        [3706.0, 3733.0, 5082.0]
-        {'Adelie - Chinstrap': 0.82, 'Adelie - Gentoo': 0.0, 'Chinstrap - Gentoo': 0.0}
-        [0.074, 0.097, 0.061]
-        [0.13, 0.65]
         [[3680.0, 36.0]]
         """
         return delta_table(self._design, self._estimates, self._rule.params(), expression, alpha)
