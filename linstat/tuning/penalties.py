@@ -32,7 +32,7 @@ def describe_choice(choice: Choice) -> str:
     }[choice.rule]
     text = f"{choice.method}: of {len(choice.curve('alpha'))} values tried, this alpha {picked}."
     if "l1_ratio" in choice.settings:
-        text += f" Its l1_ratio reached the least error of {choice.table['l1_ratio'].nunique()}."
+        text += f" Of {choice.table['l1_ratio'].nunique()} values of l1_ratio, this did best."
     return text
 
 

@@ -16,6 +16,7 @@ from linstat.core.rule import LinearRule
 from linstat.core.triangular import column_norms
 from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data import prepare
+from linstat.data.copying import LARGEST
 from linstat.data.design import Design
 from linstat.data.formula.outline import Feature
 from linstat.data.frames import listing
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # Penalties and cross-validated errors multiply squares further, so this is below the data's limit.
-_LARGEST = 1e140
+_LARGEST = LARGEST / 1e10
 
 
 def data_options(

@@ -172,7 +172,7 @@ def correct(
         df = df if found.df is None else np.roll(found.df, 1)[-len(se) :]
         assumed = [f"Standard errors are robust to heteroskedasticity ({kind})."]
         if cluster is not None:
-            count = sandwich.clusters.max() + 1
+            count = int(sandwich.clusters.max()) + 1
             assumed = [f"Standard errors are clustered ({kind}), with {count:,} clusters."]
             assumed += [_FEW_CLUSTERS.format(count)] * (kind == "cluster" and count < FEW_CLUSTERS)
     elif kind != "nonrobust":

@@ -461,6 +461,7 @@ class ElasticNetResults(PenalisedResults):
         importance = np.append(np.ones(int(first)), slopes * self._column_scale)
         facts = [
             ("Selected", len(self.selected)),
+            *[("l1_ratio", f"{self.l1_ratio:g}")] * ("l1_ratio" in self._choice.settings),
             *self._penalty_facts(),
             ("KKT violation", f"{self.kkt_violation:.1e}"),
         ]

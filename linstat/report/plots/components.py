@@ -20,6 +20,7 @@ _LEAST_TIP_GAP = 0.12
 _MOST_LABELS = 8
 _MOST_GROUPS = 20
 _INK = "#333333"
+_BACKING = {"facecolor": "white", "edgecolor": "none", "alpha": 0.7, "pad": 0.5}
 
 
 def plot_scree(
@@ -84,9 +85,8 @@ def plot_biplot(
         ax.annotate("", tuple(tip), (0, 0), arrowprops=arrow)
     ax.update_datalim(1.2 * tips)
     ax.autoscale_view()
-    backing = {"facecolor": "white", "edgecolor": "none", "alpha": 0.7, "pad": 0.5}
     figures.label_points(
-        ax, tips[:, 0], tips[:, 1], loadings.index[shown], color=_INK, bbox=backing
+        ax, tips[:, 0], tips[:, 1], loadings.index[shown], color=_INK, bbox=_BACKING
     )
     part = f": {len(shown)} of {len(loadings):,} arrows" * (len(shown) < len(loadings))
     return figures.finish(ax, f"Biplot{part}", *scores.columns)
@@ -119,7 +119,9 @@ def plot_by_variable(
         handles = [ax.plot(x, y[:, j], color=colours[j], lw=1.3)[0] for j in range(series)]
         ax.axhline(guide, color=figures.GUIDE, linewidth=0.8, zorder=0)
         peaks = np.abs(np.nan_to_num(curves)).argmax(axis=0)
-        figures.label_points(ax, places[peaks], curves[peaks, range(series)], values.index[peaks])
+        figures.label_points(
+            ax, places[peaks], curves[peaks, range(series)], values.index[peaks], bbox=_BACKING
+        )
         labels = ("Variable", label)
     else:
         ax = figures.axes(ax, (6.4, max(3.2, 1 + count * (0.18 + 0.04 * series))))
