@@ -235,3 +235,36 @@ WORKLOADS = [
         for statement, goal in [("import linstat", 2), ("from linstat import ols", None)]
     ),
 ]
+
+
+def crossed(rows):
+    at, rng = np.arange(int(rows)), np.random.default_rng(0)
+    return pd.DataFrame(rng.normal(size=(len(at), 2)), columns=["y", "x"]).assign(
+        a=at % 1000, b=at // 1000 % 100
+    )
+
+
+def refused(model, formula):
+    def run(data):
+        try:
+            model(formula, data)
+        except linstat.LimitError:
+            return 0
+        raise AssertionError(f"{formula} was not refused")
+
+    return run
+
+
+WORKLOADS += [
+    Workload(f"Refusing {name}", make, refused(model, formula), scales=(1, 10))
+    for name, model, formula, make in [
+        ("bs(x, df=9000)", linstat.ols, "y ~ bs(x, df=9000)", lambda s: crossed(60_000 * s)),
+        ("1,000 x 100 levels", linstat.ridge, "y ~ C(a):C(b)", lambda s: crossed(100_000 * s)),
+    ]
+] + [
+    Workload(
+        "Refusing a million columns",
+        lambda scale: pd.DataFrame(np.ones((3, int(MILLION * scale)))).rename(columns={0: "y"}),
+        refused(linstat.ols, "y ~ ."),
+    )
+]

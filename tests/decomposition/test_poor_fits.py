@@ -105,5 +105,13 @@ def test_a_cross_validation_that_blows_up_warns():
     counts = clumped_counts(0)
     model = epca(counts, family="poisson", offset=np.log(counts.sum(axis=1)))
     with pytest.warns(DataWarning) as seen:
-        model.fit([1, 2, 3], cv=5)
+        model.fit([1, 2, 3], penalty=4, cv=5)
     assert any("wildly" in str(each.message) for each in seen)
+
+
+def test_the_default_penalty_grows_until_held_out_counts_are_tame():
+    counts = clumped_counts(0)
+    with warnings.catch_warnings(action="ignore"):
+        fit = epca(counts, family="poisson", offset=np.log(counts.sum(axis=1))).fit([1, 2, 3], cv=5)
+    by_penalty = fit.cv_results.groupby("penalty")["deviance"]
+    assert by_penalty.max()[fit.penalty] < by_penalty.min()[4]

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from sklearn import linear_model
 from sklearn.model_selection import KFold
 
+import linstat
 from linstat import (
     ConvergenceWarning,
     DataWarning,
@@ -22,7 +23,7 @@ from linstat import (
     lasso,
 )
 from linstat.core import lasso as kernel
-from tests.reference.debiased_coverage import coverage, draw
+from tests.reference.debiased_coverage import coverage, draw, robust_coverage
 
 GLMNET = json.loads((Path(__file__).parents[1] / "reference" / "glmnet.json").read_text())
 
@@ -217,3 +218,40 @@ def test_data_that_need_no_penalty_give_no_warning():
     fit = Lasso(x.sum(axis=1), x[:, :3]).fit()
     assert fit.alpha == fit.cv_results["alpha"].min()
     assert "edge" not in str(fit.summary())
+
+
+@pytest.mark.parametrize("cov_type", ["HC1", "HC3", "cluster"])
+def test_robust_debiasing_of_tall_data_gives_robust_least_squares(cov_type):
+    (x, y), w = problem(50, 6), np.linspace(1, 5, 50)
+    groups = np.arange(50) % 10 if cov_type == "cluster" else None
+    ours = Lasso(y, x, w).fit(alpha=0.4).debiased(cov_type=cov_type, cluster=groups)
+    options = {} if groups is None else {"groups": groups}
+    peer = sm.WLS(y, sm.add_constant(x), w).fit(cov_type=cov_type, cov_kwds=options, use_t=True)
+    assert_allclose([ours.params, ours.bse, ours.pvalues], [peer.params, peer.bse, peer.pvalues])
+    assert "equal variance" not in " ".join(ours.summary().notes)
+
+
+@pytest.mark.parametrize(("groups", "cov_type"), [(None, "HC3"), (25, "cluster"), (25, None)])
+def test_robust_intervals_of_wide_data_cover(groups, cov_type):
+    found = robust_coverage(100, 90, groups, repeats=100, alpha=0.15, cov_type=cov_type)
+    assert 0.92 < found["all"] < 0.98
+    assert min(found["first"], found["intercept"]) > 0.9 > found["first, classical"]
+
+
+def test_robust_debiasing_of_wide_data_ignores_units_and_the_weights_scale():
+    (x, y), w = problem(30, 40), np.linspace(1, 5, 30)
+    first, second = (
+        Lasso(y, x * k, w * k).fit(alpha=0.4).debiased(cov_type="HC3") for k in (1, 50)
+    )
+    assert_allclose(first.tvalues, second.tvalues)
+    assert_allclose(first.params, Lasso(y, x, w).fit(alpha=0.4).debiased().params)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"cov_type": "CR2"}, {"cov_type": "HC3", "cluster": np.arange(50) % 5}, {"cov_type": "HAC"}],
+)
+def test_a_covariance_that_debiasing_cannot_give(options):
+    x, y = problem(50, 6)
+    with pytest.raises(linstat.ArgumentError, match="cov_type"):
+        Lasso(y, x).fit(alpha=0.4).debiased(**options)

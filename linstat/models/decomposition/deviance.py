@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
@@ -34,6 +35,7 @@ from linstat.report.tables import Summary
 from linstat.stored import stored
 from linstat.tuning.cells import CellSearch, make_splits
 from linstat.tuning.search import Axis, Choice, Trials, choose, grid, taken
+from linstat.tuning.search import search as search_trials
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,7 +58,7 @@ _WILD = "far above those observed"
 # Past this size one fold of cells is enough to judge imputations by.
 _MANY_CELLS = 50_000
 # A held-out deviance this many times that of the column means comes from a few wild counts.
-_BLOWN_UP = 3.0
+BLOWN_UP = 3.0
 
 
 def observations(block: Block) -> Observations:
@@ -202,8 +204,9 @@ class DevianceModel(Decomposition):
         cv: object,
         search: Search,
         progress: bool | None,
+        further: Callable[[Trials], Trials | None] = lambda trials: None,
     ) -> tuple[DevianceComponents, list[str], Outcome]:
-        """Choose among the settings if there are several, and fit."""
+        """Choose among the settings if there are several, and any `further` ones, and fit."""
         data, name, kernel = self._observations(), self._tuning_name, self._kernel
         coding = learn_coding(data, self._families, self._dispersed)
         if n_components is None:
@@ -218,9 +221,13 @@ class DevianceModel(Decomposition):
             if cv is not None or is_list(n_components) or is_list(tunings):
                 loose = replace(search, tol=max(search.tol, _FOLD_TOL))
                 scorer = CellSearch(kernel, self._families, self._dispersed, loose)
-                splits = make_splits(self._sample, data, _FOLDS if cv is None else cv, search.seed)
-                candidates = grid(n_components=counts, **{name: values})
-                trials = candidates | scorer.score(data, splits, candidates)
+                folds = _FOLDS if cv is None else list(cv) if isinstance(cv, Iterator) else cv
+
+                def score(candidates: Trials) -> Trials:
+                    splits = make_splits(self._sample, data, folds, search.seed)
+                    return scorer.score(data, splits, candidates)
+
+                trials = search_trials(grid(n_components=counts, **{name: values}), score, further)
                 null, _ = trials.pop("null")[0], trials.pop("squares")
                 choice = choose(trials, Axis("n_components"), "", others=[name], loss="deviance")
                 count, tuning = int(choice.settings["n_components"]), choice.settings[name]
@@ -528,7 +535,7 @@ def _cv_notes(choice: Choice, tuning: str, null: float, width: int) -> list[str]
 
 def _blow_up_notes(trials: Trials, tuning: str, null: float) -> list[str]:
     """Warn if some counts of components lost only because they extrapolate wildly."""
-    wild = trials["deviance"] > _BLOWN_UP * null
+    wild = trials["deviance"] > BLOWN_UP * null
     if not wild.any() or wild.all():
         return []
     value = trials[tuning][0]

@@ -19,6 +19,7 @@ from linstat.data.new_data import map_new, new_frame, read_new
 from linstat.data.sample import label_rows
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, RankWarning, warn
 from linstat.models.decomposition.deviance import (
+    BLOWN_UP,
     DevianceModel,
     DevianceResults,
     check_search,
@@ -27,9 +28,10 @@ from linstat.models.decomposition.deviance import (
     set_aside,
 )
 from linstat.stored import stored
+from linstat.tuning.search import Trials, grid
 
 # An overfitted log-mean is exponentiated, so counts need a firmer hand than probabilities.
-_PENALTY, _COUNT_PENALTY = 1.0, 4.0
+_PENALTY, _COUNT_PENALTY, _FIRMEST = 1.0, 4.0, 1e4
 # A component whose singular value is below this share of the penalty is on its way to zero.
 _VANISHED = 1e-3
 
@@ -103,9 +105,11 @@ class EPCA(DevianceModel):
         EPCAResults
         """
         search = check_search(tol, max_iter, n_init, random_state)
+        may_grow = penalty is None and "poisson" in self._families
         if penalty is None:
             penalty = self._default_penalty(hides_cells=cv is not None or is_list(n_components))
-        solved = self._solve(n_components, penalty, cv, search, progress)
+        further = _firmer if may_grow else lambda trials: None
+        solved = self._solve(n_components, penalty, cv, search, progress, further)
         return EPCAResults(self, *solved)
 
     def _default_penalty(self, hides_cells: bool) -> float:
@@ -214,6 +218,16 @@ class EPCAResults(DevianceResults[EPCA]):
             raise uncovered_error("offset", new.index[uncovered])
         values = replace(new.rows, extras={"offset": read_offset(effort)}).gather(function)
         return label_rows(values, new.index, columns, None) if new.labelled else values
+
+
+def _firmer(trials: Trials) -> Trials | None:
+    """Go on to a larger penalty while held-out counts are predicted wildly, or it still helps."""
+    penalties, losses = trials["penalty"], trials["deviance"]
+    last = penalties == penalties[-1]
+    helps = not last.all() and last[losses.argmin()]
+    if penalties[-1] > _FIRMEST or not (helps or (losses > BLOWN_UP * trials["null"])[last].any()):
+        return None
+    return grid(n_components=trials["n_components"][last], penalty=[4 * penalties[-1]])
 
 
 def _by_row(offset: object, count: int) -> Any:
