@@ -140,12 +140,11 @@ def choose_penalty(
     best = int(np.nanargmin(trials["mse"]))
     # At the end of the usual grid a level error only says that least squares does as well.
     is_level = is_usual_grid and best > 9 and trials["mse"][best] > 0.999 * trials["mse"][best - 10]
-    edges = (
-        (larger, smaller if trials["alpha"].min() > 0 and not is_level else None)
-        if matters
-        else (None, None)
+    edges = (larger, smaller if trials["alpha"].min() > 0 else None) if matters else (None, None)
+    axis, others = (
+        Axis("alpha", True, *edges, warns=not is_level),
+        ["l1_ratio"] * ("l1_ratio" in trials),
     )
-    axis, others = Axis("alpha", True, *edges), ["l1_ratio"] * ("l1_ratio" in trials)
     return choose(trials, axis, method, rule, given=given, others=others, splitting=splitting)
 
 

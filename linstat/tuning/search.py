@@ -67,7 +67,12 @@ class Scores:
         return int(np.argmax(self.mse <= self.mse[self.best] + self.se[self.best]))
 
     def warn_at_edge(
-        self, name: str, values: Sequence[float] | Vector, first: str | None, last: str | None
+        self,
+        name: str,
+        values: Sequence[float] | Vector,
+        first: str | None,
+        last: str | None,
+        warns: bool = True,
     ) -> list[str]:
         """Warn if the least error is at an end of `values`, and return the notes.
 
@@ -80,7 +85,7 @@ class Scores:
             f"The cross-validated error is least at {name} = {values[self.best]:.4g}, the edge of "
             f"the values tried. {advice}"
         )
-        return [warn(message, ConvergenceWarning)]
+        return [warn(message, ConvergenceWarning) if warns else message]
 
 
 @stored("splitting")
@@ -150,13 +155,15 @@ def search(
 class Axis:
     """The setting along which a rule looks for the simplest fit.
 
-    `first` and `last` advise on a least error at the simplest or the richest value tried.
+    `first` and `last` advise on a least error at the simplest or the richest value tried. Unless
+    it `warns`, that is only a note.
     """
 
     name: str
     simplest_is_largest: bool = False
     first: str | None = None
     last: str | None = None
+    warns: bool = True
 
 
 def choose(
@@ -191,7 +198,7 @@ def choose(
     line = np.flatnonzero(among)[np.unique(keys[among], return_index=True)[1]]
     scores = Scores(levelled[line], trials.get("se", losses * np.nan)[line])
     settings[axis.name] = values[line][scores.choose(rule)].item()
-    notes = scores.warn_at_edge(axis.name, values[line], axis.first, axis.last)
+    notes = scores.warn_at_edge(axis.name, values[line], axis.first, axis.last, axis.warns)
     return Choice(settings, method, rule, table, notes, splitting)
 
 

@@ -96,7 +96,8 @@ class EPCA(DevianceModel):
         penalty : float or list of float, optional
             By default 1, or 4 if there are counts. With ``family="gaussian"`` it has the data's
             units, and is by default 0, which gives PCA; with gaps or cross-validation it is then
-            a tenth of the smallest standard deviation of a column. A list is cross-validated.
+            a tenth of the smallest standard deviation of a column. A list is cross-validated, and
+            so are multiples of the default if it predicts held-out counts wildly.
         cv, tol, max_iter, n_init, random_state, progress
             As in `GPCA.fit`.
 
