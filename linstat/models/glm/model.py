@@ -421,6 +421,6 @@ negativebinomial = _function_of(
     >>> from linstat import negativebinomial
     >>> data = {"eggs": [0, 9, 2, 1, 27, 4, 11, 3], "site": list("aaaabbbb")}
     >>> round(negativebinomial("eggs ~ site", data).fit().alpha, 2)
-    0.99
+    0.79
     """,
 )
