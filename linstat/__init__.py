@@ -40,6 +40,7 @@ if _typing.TYPE_CHECKING:
         probit,
     )
     from linstat.models.gls import GLS, gls
+    from linstat.models.iv import iv
     from linstat.models.least_squares import anova_lm
     from linstat.models.mle import MLE, mle
     from linstat.models.ols import OLS, WLS, ols, wls
@@ -92,6 +93,7 @@ __all__ = [
     "glm",
     "gls",
     "gpca",
+    "iv",
     "lasso",
     "load",
     "logit",
@@ -131,6 +133,7 @@ _HOMES = {
         "probit",
     ),
     "models.gls": ("GLS", "gls"),
+    "models.iv": ("iv",),
     "models.ols": ("OLS", "WLS", "ols", "wls"),
     "models.mle": ("MLE", "mle"),
     "models.penalised.ridge": ("Ridge", "ridge"),

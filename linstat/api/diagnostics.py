@@ -305,7 +305,7 @@ def OLSInfluence(results: NormalResults) -> Influence:
     >>> sm.stats.OLSInfluence(sm.formula.ols("invest ~ value", sm.datasets.load("grunfeld")).fit())
     <Influence of 220 rows; see .summary_frame()>
     """
-    check_fit(results, "OLSInfluence")
+    check_fit(results, "OLSInfluence", absorbed=True)
     return Influence(*working_of(results))
 
 

@@ -112,11 +112,14 @@ class Basis:
         return z
 
 
-def choose_basis(factor: Factor, intercept: bool) -> tuple[Basis, Echelon]:
+def choose_basis(
+    factor: Factor, intercept: bool, error: Vector | float = 0.0
+) -> tuple[Basis, Echelon]:
     """Find the working columns for a factor of ``[1 X y]``, deciding rank in column order."""
     r, shift = factor.r[:, :-1], factor.shift[:-1]
     spread = column_norms(r)
     noise = rounding_noise(spread, r[0, 0] * np.concatenate([[0.0], shift]))
+    noise[1:] += error
     echelon = eliminate(r, noise)
     columns, aliased = echelon.kept[1:] - 1, echelon.dropped - 1
     relations = echelon.relations

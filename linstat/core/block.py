@@ -42,6 +42,8 @@ class Block:
         The sum of the offsets and the log of the exposure, shape (m,). It is not taken from `y`.
     parts : Mapping
         The parts that were read, by role: "absorbed", "instruments" or "random".
+    absorbed_leverage : Vector or float
+        For working rows, the leverage of the effects that were taken out, if it was asked for.
     """
 
     x: Matrix
@@ -52,6 +54,7 @@ class Block:
     correlation: Whitener | None = None
     offset: Vector | None = None
     parts: Mapping[str, list[PartBlock]] = field(default_factory=dict)
+    absorbed_leverage: Vector | float = 0.0
 
     def __len__(self) -> int:
         return len(self.x)

@@ -13,7 +13,7 @@ from linstat.core.block import block_length
 from linstat.core.small_sample import Satterthwaite
 from linstat.core.triangular import cholesky, invert
 from linstat.core.types import Indices, Matrix
-from linstat.core.whiten import group_sums, take_rows
+from linstat.core.whiten import group_sums, in_sequence, take_rows
 
 # rho is searched through the logit of its share of the allowed range.
 _GRID = np.linspace(-18, 18, 145)
@@ -26,21 +26,25 @@ class Profile(NamedTuple):
     lowest: float
 
 
-def autoregressive_profile(columns: Matrix, groups: Indices) -> Profile:
+def autoregressive_profile(
+    columns: Matrix, groups: Indices, periods: Indices | None = None
+) -> Profile:
     """Return the profile for correlation rho^k between rows k steps apart in a group."""
-    order = np.argsort(groups, kind="stable")
-    follows = np.diff(groups[order]) == 0
-    first = take_rows(columns, order[np.r_[True, ~follows]])
-    lagged, steps = (take_rows(columns, rows[follows]) for rows in (order[:-1], order[1:]))
-    steps -= lagged
-    starts, moves, levels = first.T @ first, steps.T @ steps, lagged.T @ lagged
-    mixed = steps.T @ lagged
-    mixed = mixed + mixed.T
+    order, gaps = in_sequence(groups, periods)
+    first = take_rows(columns, order[np.r_[True, gaps == 0]])
+    (distinct, counts), products = np.unique(gaps[gaps > 0], return_counts=True), []
+    for gap in distinct:
+        lagged, steps = (take_rows(columns, rows[gaps == gap]) for rows in (order[:-1], order[1:]))
+        steps -= lagged
+        mixed = steps.T @ lagged
+        products.append([steps.T @ steps, mixed + mixed.T, lagged.T @ lagged])
+    starts, stacked = first.T @ first, np.array(products)
 
     def at(rho: float) -> tuple[Matrix, float]:
-        innovations = moves + (1 - rho) * mixed + (1 - rho) ** 2 * levels
-        share = (1 - rho) * (1 + rho)
-        return starts + innovations / share, len(steps) * float(np.log(share))
+        powers = rho**distinct
+        shares = (1 - powers) * (1 + powers)
+        weights = (1 - powers[:, None]) ** np.arange(3) / shares[:, None]
+        return starts + np.tensordot(weights, stacked), float(counts @ np.log(shares))
 
     return Profile(at, -1.0)
 

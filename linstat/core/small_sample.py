@@ -97,8 +97,10 @@ class Adjustment:
     def _moments(self, contrasts: Matrix) -> tuple[Matrix, Matrix]:
         """Return T'AVc, and the covariance of c'V'Ae, by hypothesis and cluster.
 
-        `contrasts` has shape (hypotheses, constraints, rank).
+        `contrasts` has shape (hypotheses, constraints, rank), and is zero on any absorbed columns.
         """
+        absorbed = self.adjusted[0].shape[2] - contrasts.shape[2]
+        contrasts = np.pad(contrasts, [(0, 0), (0, 0), (0, absorbed)])
         batch, count, rank = contrasts.shape
         (spans, middle), reaches, squares = self._reduced, [], []
         for span, adjusted in zip(spans, self.adjusted, strict=True):

@@ -168,9 +168,13 @@ class Solution:
         return two_sum(residuals, error + (y_error - fitted_error))
 
 
-def solve(factor: Factor, intercept: bool) -> Solution:
-    """Regress the factor's last column on the others, and on a constant if `intercept`."""
-    basis, echelon = choose_basis(factor, intercept)
+def solve(factor: Factor, intercept: bool, errors: Vector | None = None) -> Solution:
+    """Regress the factor's last column on the others, and on a constant if `intercept`.
+
+    `errors` has the length of what each column may be off by, from the way that it was made.
+    """
+    errors = np.zeros(len(factor.shift)) if errors is None else errors
+    basis, echelon = choose_basis(factor, intercept, errors[:-1])
     rank = basis.rank
     if basis.constant and not len(echelon.dropped):
         reduced, root = factor.r, echelon.inverse
@@ -196,6 +200,6 @@ def solve(factor: Factor, intercept: bool) -> Solution:
         root=root,
         rss=float(unexplained @ unexplained),
         ess=float(explained @ explained),
-        noise=float(EPS * (8 * terms + abs(factor.r[0, 0] * factor.shift[-1]))),
+        noise=float(EPS * (8 * terms + abs(factor.r[0, 0] * factor.shift[-1])) + errors[-1]),
         nobs=factor.nobs,
     )

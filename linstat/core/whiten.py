@@ -111,24 +111,37 @@ class Dense(Whitener):
         return 2 * float(np.log(np.diag(self.lower)).sum())
 
 
+def in_sequence(groups: Indices, periods: Indices | None) -> tuple[Indices, Indices]:
+    """Return the rows by group and time, and the steps from each to the next; 0 between groups."""
+    order = np.argsort(groups, kind="stable") if periods is None else np.lexsort((periods, groups))
+    steps = 1 if periods is None else np.diff(periods[order])
+    return order, (np.diff(groups[order]) == 0) * steps
+
+
 @stored("ar1")
 @dataclass(frozen=True, eq=False)
 class Autoregressive(Whitener):
-    """Correlation rho^k between rows k steps apart in one group, in the order given."""
+    """Correlation rho^k between rows k steps apart in one group: by `periods`, or else as given."""
 
     rho: float
     groups: Indices
+    periods: Indices | None = None
 
     @cached_property
+    def _sequence(self) -> tuple[Indices, Indices]:
+        return in_sequence(self.groups, self.periods)
+
+    @property
     def _order(self) -> Indices:
-        return np.argsort(self.groups, kind="stable")
+        return self._sequence[0]
 
     @cached_property
     def _bands(self) -> tuple[Vector, Vector]:
         """The diagonal and subdiagonal of L^-1, with the rows sorted by group."""
-        follows = np.diff(self.groups[self._order]) == 0
-        gain = 1 / np.sqrt((1 - self.rho) * (1 + self.rho))
-        return np.r_[1.0, np.where(follows, gain, 1.0)], np.where(follows, -self.rho * gain, 0.0)
+        gaps = self._sequence[1]
+        rho = np.where(gaps > 0, self.rho**gaps, 0.0)
+        gain = 1 / np.sqrt((1 - rho) * (1 + rho))
+        return np.r_[1.0, gain], -rho * gain
 
     @cached_property
     def _places(self) -> Indices:

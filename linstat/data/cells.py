@@ -101,7 +101,9 @@ def by_cell(sample: Sample, table: Any, what: str) -> Any:
             "pass an array."
         )
     places = pd.Series(np.arange(len(table)), index=table.index)
-    rows = np.asarray(sample.attach(**{what: places}).rows().extras[what], dtype=np.intp)
+    rows = np.asarray(
+        sample.attach(allow_missing=False, **{what: places}).rows().extras[what], dtype=np.intp
+    )
     return table.iloc[rows, [columns.position(str(name)) for name in names]].to_numpy()
 
 

@@ -42,7 +42,7 @@ def add_constant(data: Any, prepend: bool = True, has_constant: str = "skip") ->
         if len(names) < len(frame.columns):
             return frame
         return frame.assign(const=1.0)[["const", *names] if prepend else [*names, "const"]]
-    table = as_frame(data) if is_labelled(data) else as_array(data, "data")
+    table: Any = as_frame(data) if is_labelled(data) else as_array(data, "data")
     if table.ndim not in (1, 2):
         raise DataError(f"data must be a table of rows and columns, not of shape {table.shape}.")
     table = table[:, None] if table.ndim == 1 else table

@@ -119,7 +119,7 @@ class Sample:
         note counts the rows dropped, and ends with the `reason`, such as "as singletons".
         """
         count, sums, *present = self.reduce(functools.partial(_survivors, keep), _add_each)
-        if (dropped := self.nobs - int(count)) == 0:
+        if (dropped := self.nobs - int(count)) == 0 and all(map(np.all, present)):
             return self
         if not count:
             raise DataError(f"No row is left: all {self.nobs:,} were dropped {reason}.")

@@ -90,5 +90,5 @@ def warn_about_inflation(design: Design, solution: Solution) -> None:
     if len(aliased := solution.basis.aliased):
         names = listing(repr(design.predictors[column]) for column in aliased)
         warn(f"These factors are those of the model without the aliased {names}.", RankWarning)
-    if not solution.basis.constant:
+    if not solution.basis.constant and not solution.absorbed:
         warn("The model has no constant, so these factors are uncentred: they grow with the means.")

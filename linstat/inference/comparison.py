@@ -34,6 +34,11 @@ def removed_directions(
     """
     if sample.nobs != other.nobs:
         raise _different_rows(sample, other)
+    if len({frozenset(p.name for p in s.design.parts_of("absorbed")) for s in (sample, other)}) > 1:
+        raise DataError(
+            "The fits absorb different effects. To test a factor, fit it as a predictor, as in "
+            "C(year), and absorb the same in both."
+        )
     if restricted.rank > estimates.solution.rank:
         raise DataError(
             "The restricted fit has more coefficients than the other. Swap them: write "

@@ -3,7 +3,7 @@
 A robust one is built from the scores: each working row's q times its residual.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
@@ -25,6 +25,7 @@ from linstat.data.periods import periods, series_positions
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import DataError, RankWarning, warn
+from linstat.inference.absorbed import clustered_df, dummy_columns, with_leverage
 from linstat.inference.clusters import cluster_spans, cluster_sums, scores
 from linstat.inference.covariance_request import BY_PERIOD, CLUSTERED, JACKKNIVES, read_request
 from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates
@@ -103,6 +104,7 @@ def estimate_covariance(
 
 def _heteroskedastic(base: Covariance, sample: Sample, solution: Solution) -> Covariance:
     summed = partial(Squares.of, solution, _LEVERAGE_POWERS[base.kind])
+    sample = with_leverage(sample, base.kind) if _LEVERAGE_POWERS[base.kind] else sample
     squares = sample.reduce(summed, Squares.merge)
     correction = solution.nobs / solution.df_resid if base.kind == "HC1" else 1.0
     notes = [f"Standard errors are robust to heteroskedasticity ({base.kind})."]
@@ -195,6 +197,8 @@ def _clustered(
     totals = {way: cells.totals(way) for size in ways for way in combinations(ways, size + 1)}
     counts = [check_clusters(len(totals[way,])) for way in ways]
     df_resid = solution.df_resid
+    if options["fixest"]:
+        df_resid = clustered_df(sample, solution, list(request.labels))
     meat = np.zeros((rank, rank))
     for crossing, sums in totals.items():
         count = min(counts) if options["fixest"] else len(sums)
@@ -218,16 +222,20 @@ def _by_deletion(
 ) -> Covariance:
     """Return CR2 or a jackknife, which allow for how much each cluster pulls the fit to itself."""
     (name,), rank, is_cr2 = request.labels, solution.rank, request.kind == "CR2"
-    spans = cluster_spans(sample, name, partial(_span, solution, is_cr2))
+    # Working rows may have weights that the data have not.
+    is_doubled = is_cr2 and sample.reduce(_has_weights, max)
+    dummies = dummy_columns(sample, name, request.kind, is_doubled)
+    spans = cluster_spans(sample, name, partial(_span, solution, dummies, is_cr2))
+    noise = max(solution.leverage_noise, 1e-9 * (dummies is not None))
     clusters, distinct = pd.factorize(spans.labels[0])
     count = check_clusters(len(distinct))
-    width = (spans.rows.shape[1] - 1) // (1 + (is_cr2 and sample.weighted))
+    width = (spans.rows.shape[1] - 1) // (1 + is_doubled)
     if is_cr2:
-        meat, adjustment = bias_reduced(spans.rows, clusters, width, solution.leverage_noise)
+        meat, adjustment = bias_reduced(spans.rows, clusters, width, noise)
         base = replace(base, meat=meat[:rank, :rank], adjustment=adjustment)
         method = "CR2, with Satterthwaite degrees of freedom" if base.use_t else "CR2"
     else:
-        changes, blind = jackknife(spans.rows, clusters, solution.leverage_noise)
+        changes, blind = jackknife(spans.rows, clusters, noise)
         changes = changes[:, :rank] - changes[:, :rank].mean(axis=0) * (base.kind == "cluster-jk")
         factor = (count - 1) / count if request.options.get("use_correction", True) else 1.0
         meat, method = factor * (changes.T @ changes), "by the jackknife"
@@ -236,6 +244,10 @@ def _by_deletion(
     notes = [_SINGLE_ROWS.format("HC2" if is_cr2 else "HC3")] * (count == solution.nobs)
     notes += _carrier_notes(sample.design, group_sums(shares, clusters, count))
     return _with_clusters(replace(base, notes=notes), request, [count], f" ({method})")
+
+
+def _has_weights(rows: Rows) -> bool:
+    return rows.block(0, 1).weights is not None
 
 
 def _with_clusters(
@@ -264,9 +276,13 @@ def _scores_and_shares(solution: Solution, coefficient_rows: Matrix, block: Bloc
     return values.T
 
 
-def _span(solution: Solution, is_cr2: bool, block: Block) -> Matrix:
+def _span(
+    solution: Solution, dummies: Callable[[Block], Matrix] | None, is_cr2: bool, block: Block
+) -> Matrix:
     """Return the whitened [q e], or for CR2 under weights [U V e]."""
     q, residuals = solution.whitened(block)
+    if dummies is not None:
+        q = np.hstack([q, block.whitener.whiten(dummies(block))])
     if block.weights is None or not is_cr2:
         return np.column_stack([q, residuals])
     roots = np.sqrt(block.weights)[:, None]
@@ -278,6 +294,8 @@ def _carrier_notes(design: Design, shares: Matrix) -> list[str]:
 
     `shares` has each cluster's part in the variance of each coefficient.
     """
+    if shares.shape[1] != len(design.names):
+        return []  # An auxiliary regression, whose columns have no names.
     with np.errstate(invalid="ignore"):
         effective = 1 / np.sum((shares / shares.sum(axis=0)) ** 2, axis=0)
     few = np.flatnonzero(effective[design.intercept :] < min(_FEW_CARRIERS, len(shares) / 2))
@@ -310,7 +328,7 @@ class Squares:
             if (frequency := block.extras.get("frequency")) is not None:
                 q /= np.sqrt(frequency)[:, None]
             if power:
-                slack = 1 - np.einsum("ij,ij->i", q, q)
+                slack = 1 - np.einsum("ij,ij->i", q, q) - block.absorbed_leverage
                 if len(exact := np.flatnonzero(slack <= solution.leverage_noise)):
                     blind.append(q[exact])
                     labels += rows.index[exact + block.start - rows.start].tolist()

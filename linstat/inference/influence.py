@@ -20,6 +20,7 @@ from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError
+from linstat.inference.absorbed import hat_between
 from linstat.inference.covariance import classical
 from linstat.inference.distributions import check_dense
 from linstat.inference.estimates import two_sided
@@ -38,7 +39,8 @@ class Deletion:
         self._solution, self._block = solution, block
         self._scale = classical(solution).scale
         self.q, self.resid = solution.whitened(block)
-        self.leverage = self.pull = np.minimum(np.einsum("ij,ij->i", self.q, self.q), 1.0)
+        self.leverage = self.pull = _leverage(self.q, block)
+        self._rank = solution.rank + solution.absorbed
         if (correlation := block.correlation) is not None:
             rows = correlation.whiten_transposed(np.column_stack([self.q, self.resid]))
             rows /= self._precision_roots[:, None]
@@ -88,12 +90,12 @@ class Deletion:
     @cached_property
     def cooks(self) -> Vector:
         """Cook's distance."""
-        return np.asarray(self.internal**2 * self.odds / (self._solution.rank or np.nan))
+        return np.asarray(self.internal**2 * self.odds / (self._rank or np.nan))
 
     @property
     def cooks_pvalue(self) -> Vector:
         """The upper tail of Cook's distance under F(rank, n - rank)."""
-        return np.asarray(special.fdtrc(self._solution.rank, self._solution.df_resid, self.cooks))
+        return np.asarray(special.fdtrc(self._rank, self._solution.df_resid, self.cooks))
 
     @property
     def dffits(self) -> Vector:
@@ -119,7 +121,7 @@ class Deletion:
     def cov_ratio(self) -> Vector:
         """The determinant of the coefficients' covariance without each row, over that with it."""
         ratio = self.scale_without / (self._scale or np.nan)
-        return np.asarray(ratio**self._solution.rank / self.slack)
+        return np.asarray(ratio**self._rank / self.slack)
 
     @cached_property
     def _coefficient_rows(self) -> Matrix:
@@ -278,7 +280,7 @@ class Influence:
 
     @property
     def _dffits_threshold(self) -> float:
-        return float(2 * np.sqrt(self._solution.rank / self._solution.nobs))
+        return float(2 * np.sqrt(1 - self._solution.df_resid / self._solution.nobs))
 
     def _values(self, name: str, columns: pd.Index | None = None) -> Any:
         values = self._sample.per_row(partial(_measure, self._solution, attrgetter(name)), columns)
@@ -287,8 +289,11 @@ class Influence:
 
 def leverage(solution: Solution, block: Block) -> Vector:
     """Return the diagonal of the whitened model's projection."""
-    q = block.whitener.whiten(solution.unwhitened(block))
-    return np.asarray(np.minimum(np.einsum("ij,ij->i", q, q), 1.0))
+    return _leverage(block.whitener.whiten(solution.unwhitened(block)), block)
+
+
+def _leverage(q: Matrix, block: Block) -> Vector:
+    return np.asarray(np.minimum(np.einsum("ij,ij->i", q, q) + block.absorbed_leverage, 1.0))
 
 
 def hat_block(
@@ -311,9 +316,12 @@ def hat_block(
             right[rights] = whitener.whiten_transposed(whitener.whiten(u))[
                 across[rights] - block.start
             ]
+    hat = left @ right.T
+    if solution.absorbed:
+        hat += hat_between(sample, held, down, across, whitened)
     if not sample.design.labelled:
-        return left @ right.T
-    return pd.DataFrame(left @ right.T, held.index[down], held.index[across], copy=False)
+        return hat
+    return pd.DataFrame(hat, held.index[down], held.index[across], copy=False)
 
 
 def _positions(chosen: Any, rows: Rows) -> Indices:

@@ -125,7 +125,13 @@ def solve_sample(sample: Sample) -> Solution:
 def warn_of_degeneracy(sample: Sample, solution: Solution) -> list[str]:
     """Warn of aliased columns and of a fit that leaves no error to estimate."""
     messages = []
-    if len(aliased := solution.basis.aliased):
+    if len(aliased := solution.basis.aliased) and solution.absorbed:
+        messages.append(
+            f"The absorbed effects, with any earlier columns, explain all of "
+            f"{listing(repr(sample.design.predictors[column]) for column in aliased)}. Such "
+            "columns are left out, and their coefficients are NaN."
+        )
+    elif len(aliased):
         names = listing(repr(sample.design.predictors[column]) for column in aliased)
         verb = "is a linear combination" if len(aliased) == 1 else "are linear combinations"
         messages.append(
@@ -137,7 +143,7 @@ def warn_of_degeneracy(sample: Sample, solution: Solution) -> list[str]:
         if not solution.df_resid:
             cause = f"With {plural(solution.nobs, 'row')} there are no residual degrees of freedom"
         elif solution.is_flat:
-            cause = "The response is constant"
+            cause = "The response is constant" + " but for the effects" * bool(solution.absorbed)
         else:
             cause = "The fit is perfect, up to rounding error"
         messages.append(f"{cause}, so tests and intervals are undefined and are NaN.")

@@ -16,6 +16,7 @@ from linstat.core.whiten import Autoregressive, Exchangeable
 from linstat.data import prepare
 from linstat.data.error_covariance import as_weights, is_matrix, with_dense
 from linstat.data.frames import is_dask
+from linstat.data.periods import periods, series_positions
 from linstat.data.sample import MemorySample, Sample
 from linstat.derived import CACHE
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
@@ -41,6 +42,7 @@ def gls(
     sigma: Any = None,
     correlation: str | None = None,
     groups: Any = None,
+    time: Any = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "GLS":
@@ -55,9 +57,12 @@ def gls(
         the index, and a vector may be a column name.
     correlation : {"ar1", "exchangeable"}, optional
         Estimate S instead. Two rows of a group have correlation ``rho ** k`` if they are k steps
-        apart in the frame's order, or ``rho`` wherever they are. This takes O(n) memory.
+        apart, or ``rho`` wherever they are. This takes O(n) memory.
     groups : column name, Series or array, optional
         Rows of different groups are uncorrelated.
+    time : column name, Series or array, optional
+        For "ar1", numbers or dates that set the order and the gaps. Without it, each row of a
+        group is one step after the one before.
 
     Returns
     -------
@@ -72,7 +77,7 @@ def gls(
     """
     wanted = data_options(missing, subset, _weights(data, sigma, correlation, groups))
     sample = prepare.from_formula(formula, data, wanted, eval_env=eval_env)
-    return build(GLS, sample, sigma, correlation, groups)
+    return build(GLS, sample, sigma, correlation, groups, time)
 
 
 @stored("gls_model")
@@ -83,7 +88,7 @@ class GLS(LinearModel):
     ----------
     endog, exog, missing, hasconst, subset
         As for `linstat.OLS`.
-    sigma, correlation, groups
+    sigma, correlation, groups, time
         As for `linstat.gls`.
 
     Examples
@@ -97,6 +102,7 @@ class GLS(LinearModel):
 
     _structure: str | None
     _groups: Indices | None
+    _periods: Indices | None
 
     _name = "GLS"
 
@@ -110,11 +116,12 @@ class GLS(LinearModel):
         *,
         correlation: str | None = None,
         groups: Any = None,
+        time: Any = None,
         subset: Any = None,
     ) -> None:
         weights = _weights(exog, sigma, correlation, groups)
         self._read_arrays(endog, exog, data_options(missing, subset, weights), hasconst)
-        self._hold(self._sample, sigma, correlation, groups)
+        self._hold(self._sample, sigma, correlation, groups, time)
 
     from_formula = FromFormula(gls)
 
@@ -158,9 +165,11 @@ class GLS(LinearModel):
 
     @property
     def _correlation(self) -> tuple[str | None, Indices | None]:
-        return self._structure, self._groups
+        labels = self._groups if self._periods is None else np.array([self._groups, self._periods])
+        return self._structure, labels
 
-    def _hold(self, sample: Sample, sigma: Any, correlation: str | None, groups: Any) -> None:
+    def _hold(self, sample: Sample, *settings: Any) -> None:
+        sigma, correlation, groups, time = settings
         self._sample, self._structure, self._groups = sample, correlation, None
         assert isinstance(sample, MemorySample)
         if is_matrix(sigma):
@@ -170,6 +179,12 @@ class GLS(LinearModel):
             self._groups = pd.factorize(sample.values(groups, "groups"))[0]
         elif correlation is not None:
             self._groups = np.zeros(sample.nobs, dtype=np.intp)
+        self._periods = None
+        if time is not None:
+            if correlation != "ar1" or self._groups is None:
+                raise ArgumentError("time needs correlation='ar1'.")
+            self._periods = periods(sample.values(time, "time"))
+            series_positions(self._groups, self._periods, 0)
 
     def _estimate(self, method: str) -> tuple[Self, Correlation, list[str]]:
         """Return the model at the best rho, that rho, and the notes about it."""
@@ -186,10 +201,11 @@ class GLS(LinearModel):
                 "least two rows."
             )
         whitener, profile = _STRUCTURES[str(self._structure)]
+        layout = (groups,) if self._periods is None else (groups, self._periods)
         columns = rows.gather(lambda block: np.column_stack(start.whitened(block)))
         columns[:, -1] /= np.sqrt(start.rss)
         found = profiles.estimate_rho(
-            profile(columns, groups), len(rows), restricted=method == "reml"
+            profile(columns, *layout), len(rows), restricted=method == "reml"
         )
         if found.is_flat:
             raise DataError(
@@ -203,13 +219,13 @@ class GLS(LinearModel):
                 "the allowed range. The errors are unreliable; try another correlation or formula."
             )
             notes.append(warn(message, ConvergenceWarning))
-        if self._structure == "ar1" and sample.has_gaps_within(groups):
+        if self._structure == "ar1" and self._periods is None and sample.has_gaps_within(groups):
             message = (
                 "Rows were left out inside a series, and AR(1) takes the rows on either side of "
-                "such a gap as one step apart."
+                "such a gap as one step apart. Give time= to allow for the gaps."
             )
             notes.append(warn(message))
-        return self._at(sample.with_rows(correlation=whitener(found.rho, groups))), found, notes
+        return self._at(sample.with_rows(correlation=whitener(found.rho, *layout))), found, notes
 
     def _rests_on_groups(self, found: Correlation, solution: Solution) -> bool:
         """Tell whether the residual degrees of freedom, which nlme uses, would flatter a test."""
@@ -229,7 +245,7 @@ class GLS(LinearModel):
 
     def __without_rows__(self) -> Self:
         model = copy.copy(self)
-        vars(model)["_groups"] = None
+        vars(model).update(_groups=None, _periods=None)
         return model
 
 

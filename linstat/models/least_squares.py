@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_choice, check_positive, check_probability
+from linstat.arguments import check_choice, check_positive, check_probability, random_generator
 from linstat.core.block import Block
 from linstat.core.small_sample import Satterthwaite
 from linstat.core.solution import Solution
 from linstat.core.types import Matrix, Vector
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError
+from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.anova import anova_table, check_type
 from linstat.inference.assumptions import Shape, assumptions_table
 from linstat.inference.auxiliary import checked_lags
@@ -28,8 +29,9 @@ from linstat.inference.comparison import (
 )
 from linstat.inference.covariance import classical, estimate_covariance, with_uncertainty
 from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates, Wald
+from linstat.inference.wild import WildBootstrap, wild_bootstrap
 from linstat.models.base import family_name, sample_of
-from linstat.models.linear import working_of
+from linstat.models.linear import swept_of
 from linstat.models.normal import NormalResults, correlation_of
 from linstat.models.wald import compare_nested, estimates_of
 from linstat.report.summary import Facts, summarise, with_frames
@@ -69,7 +71,7 @@ class LeastSquaresResults(NormalResults):
         """The log-likelihood; the restricted one if a correlation was estimated by REML."""
         if self._method != "reml":
             return super().llf
-        df, basis = self.df_resid, self._rule.basis
+        df, basis = self.df_resid, self._solution.basis
         determined = np.delete(self._estimates.coefficient_rows, basis.aliased + basis.intercept, 0)
         fit = -df / 2 * (np.log(2 * np.pi * (self.ssr or np.nan) / df) + 1)
         return float(fit - self._log_det / 2 + np.linalg.slogdet(determined)[1])
@@ -77,7 +79,7 @@ class LeastSquaresResults(NormalResults):
     @property
     def ess(self) -> float:
         """The explained sum of squares; centred if the design has a constant."""
-        return 0.0 if self._rule.is_flat else self._rule.ess
+        return 0.0 if self._solution.is_flat else self._solution.ess
 
     @kept
     def centered_tss(self) -> float:
@@ -137,7 +139,7 @@ class LeastSquaresResults(NormalResults):
     @derived
     def eigenvals(self) -> Vector:
         """The eigenvalues of ``X'S^-1 X``, largest first."""
-        roots = np.linalg.svd(self._design_triangle(), compute_uv=False)[: self._rule.rank]
+        roots = np.linalg.svd(self._design_triangle(), compute_uv=False)[: self._solution.rank]
         return np.pad(roots**2, (0, len(self._design.names) - len(roots)))
 
     @derived
@@ -149,7 +151,7 @@ class LeastSquaresResults(NormalResults):
     @derived
     def wresid(self) -> Any:
         """The whitened residuals, whose squares sum to `ssr`."""
-        return self._sample.per_row(partial(_whitened_residuals, self._rule))
+        return self._working.per_row(partial(_whitened_residuals, self._solution))
 
     @property
     def resid_pearson(self) -> Any:
@@ -227,9 +229,13 @@ class LeastSquaresResults(NormalResults):
                     f"xname must list {len(table)} names, one for each coefficient."
                 )
             table.index = pd.Index(xname)
-        if self.df_model and np.isnan(self.fvalue) and not self._rule.is_perfect:
+        if (
+            (count := self._overall.df_num)
+            and np.isnan(self.fvalue)
+            and not self._solution.is_perfect
+        ):
             notes.append(
-                f"The {self.cov_type} covariance cannot test all {self.df_model:,} coefficients "
+                f"The {self.cov_type} covariance cannot test all {count:,} coefficients "
                 "together, so there is no F-statistic."
             )
         if self._method == "reml":
@@ -296,7 +302,9 @@ class LeastSquaresResults(NormalResults):
         >>> large.compare_f_test(small).df_diff
         10
         """
-        return compare_f(_compared(self), _compared(check_fit(restricted, "compare_f_test")))
+        return compare_f(
+            _compared(self), _compared(check_fit(restricted, "compare_f_test", absorbed=True))
+        )
 
     def compare_lr_test(
         self, restricted: NormalResults, large_sample: bool = False
@@ -318,15 +326,60 @@ class LeastSquaresResults(NormalResults):
                 "large_sample=True is not offered. For a comparison that allows for unequal "
                 "variances, fit with cov_type='HC3' and use compare_f_test."
             )
-        other = check_fit(restricted, "compare_lr_test")
+        other = check_fit(restricted, "compare_lr_test", absorbed=True)
         if "reml" in (getattr(fit, "_method", None) for fit in (self, other)):
             raise ArgumentError(
                 "A restricted (REML) likelihood changes its meaning with the formula, so it gives "
                 "no likelihood-ratio test. Fit with method='ml'."
             )
         full, part = _compared(self), _compared(other)
-        df = self._parameter_count - part.estimates.solution.rank - (part.correlation is not None)
+        df = (
+            other.df_resid
+            - self.df_resid
+            + (self._rho is not None)
+            - (part.correlation is not None)
+        )
         return compare_lr(full, part, self.llf - other.llf, df)
+
+    def wild_bootstrap(
+        self,
+        name: Any,
+        null: float = 0.0,
+        *,
+        cluster: Any = None,
+        draws: int = 9999,
+        random_state: Any = 0,
+    ) -> WildBootstrap:
+        """Test a coefficient by the wild cluster bootstrap, which holds its size in few clusters.
+
+        Each draw multiplies the residuals of the fit under the null by one random weight for each
+        cluster: a sign, or with up to 12 clusters one of Webb's six values.
+
+        Parameters
+        ----------
+        name : str
+            The coefficient.
+        null : float
+            Its value under the hypothesis.
+        cluster : column name, Series or array, optional
+            By default, the clusters of the fit.
+        draws, random_state
+            The number of draws, and their seed or generator.
+
+        Returns
+        -------
+        WildBootstrap
+            With ``pvalue`` and ``conf_int(alpha)``.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> model = ols("invest ~ value + capital | firm", datasets.load("grunfeld"))
+        >>> model.fit(cluster="firm").wild_bootstrap("capital").pvalue < 0.05
+        True
+        """
+        generator = random_generator(random_state)
+        return wild_bootstrap(self._working, self._estimates, name, null, cluster, draws, generator)
 
     def check_assumptions(self, alpha: float = 0.05, nlags: int | None = None) -> pd.DataFrame:
         """Test linearity, constant variance, independence, normality and collinearity.
@@ -354,12 +407,15 @@ class LeastSquaresResults(NormalResults):
         >>> fit.check_assumptions().loc["Breusch-Pagan", ["verdict", "advice"]].tolist()
         ['doubtful', "use cov_type='HC3', or wls"]
         """
+        refuse_absorbed(self._design, "check_assumptions")
         alpha, lags = check_probability("alpha", alpha), checked_lags(nlags, self.nobs)
-        return assumptions_table(self._sample, self._rule, self._shape, self.cov_type, alpha, lags)
+        return assumptions_table(
+            self._sample, self._solution, self._shape, self.cov_type, alpha, lags
+        )
 
     @property
     def _parameter_count(self) -> int:
-        return self._rule.rank + (self._rho is not None)
+        return super()._parameter_count + (self._rho is not None)
 
     @property
     def _overall(self) -> Wald:
@@ -367,29 +423,34 @@ class LeastSquaresResults(NormalResults):
 
     @kept
     def _overall_parts(self) -> tuple[float, float, int, float]:
-        covariance, count = self._covariance, self.df_model
+        solution, covariance = self._solution, self._covariance
+        count = solution.rank - solution.basis.constant
         if covariance.meat is None and not covariance.adjusts_df:
-            chi2 = _ratio(self.ess, self.scale) if count else np.nan
+            chi2 = _ratio(solution.ess * (not solution.is_flat), self.scale) if count else np.nan
             return chi2, _ratio(chi2, count), count, covariance.df
-        tested = np.eye(self._rule.rank)[self.k_constant :]
+        tested = np.eye(solution.rank)[solution.basis.constant :]
         return (*self._estimates.wald(tested @ self._estimates.effects, tested),)
 
     @kept
     def _shape(self) -> dict[str, float]:
         """Skewness, kurtosis, Durbin-Watson and normality tests of the whitened residuals."""
-        if self._rule.is_perfect:
+        if self._solution.is_perfect:
             return Shape.of(np.empty(0)).statistics()
-        shape = self._sample.reduce_blocks(partial(Shape.of_residuals, self._rule), Shape.merge)
+        shape = self._working.reduce_blocks(
+            partial(Shape.of_residuals, self._solution), Shape.merge
+        )
         return shape.statistics()
 
     def _design_triangle(self) -> Matrix:
         """Return a small matrix with the cross-products of the whitened design."""
-        factor = self._sample.factor()
+        factor = self._working.factor()
         return factor.about(0 * factor.shift)[:, 1 - self._design.intercept : -1]
 
     def _robust(self, kind: str) -> Estimates:
-        covariance = estimate_covariance(self._sample, self._rule, CovarianceRequest(kind, False))
-        return Estimates(self._rule, covariance)
+        covariance = estimate_covariance(
+            self._working, self._solution, CovarianceRequest(kind, False)
+        )
+        return Estimates(self._solution, covariance)
 
     def _robust_errors(self, kind: str) -> Any:
         return self._design.label(self._robust(kind).coefficients().se)
@@ -497,31 +558,32 @@ def anova_lm(
         return compare_nested(fits, test) if len(fits) > 1 else fits[0].anova(typ, **chosen)
     test = check_choice("test", test or "F", ("F", "Chisq"))
     for fit in fits:
-        check_fit(fit, "anova_lm")
+        check_fit(fit, "anova_lm", absorbed=True)
     estimates = _tested_estimates(fits[-1], scale, robust)
     if len(fits) == 1:
         return anova_table(sample_of(fits[0]).design, estimates, number, test)
     return nested_table([_compared(fit) for fit in fits], estimates, test)
 
 
-def check_fit(fit: object, caller: str) -> NormalResults:
-    """Return `fit` if it is the results of least squares."""
+def check_fit(fit: object, caller: str, *, absorbed: bool = False) -> NormalResults:
+    """Return `fit` if it is the results of least squares, by default without absorbed effects."""
     if not isinstance(fit, NormalResults):
         advice = " Call .fit() first." if hasattr(fit, "fit") else ""
         advice = " Give an option by its name, as typ=2." if isinstance(fit, int | str) else advice
         raise ArgumentError(
             f"{caller} takes fits of ols, wls or gls, not {type(fit).__name__}.{advice}"
         )
-
+    if not absorbed:
+        refuse_absorbed(sample_of(fit).design, caller)
     return fit
 
 
 def _compared(fit: NormalResults) -> Compared:
-    return Compared(sample_of(fit), estimates_of(fit), *correlation_of(fit.model))
+    return Compared(swept_of(fit), estimates_of(fit), *correlation_of(fit.model))
 
 
 def _tested_estimates(fit: NormalResults, scale: float | None, robust: str | None) -> Estimates:
-    sample, solution = working_of(fit)
+    sample, solution = swept_of(fit), estimates_of(fit).solution
     covariance = estimates_of(fit).covariance
     if robust is not None:
         kind = check_choice("robust", str(robust).lower(), ("hc0", "hc1", "hc2", "hc3"))

@@ -13,6 +13,7 @@ from linstat.core.solution import Solution
 from linstat.core.types import Vector
 from linstat.data.sample import Sample
 from linstat.derived import derived
+from linstat.inference.absorbed import refuse_absorbed, with_leverage
 from linstat.inference.collinearity import inflation_table, warn_about_inflation
 from linstat.inference.covariance import covariance_of_fit
 from linstat.inference.estimates import Covariance, Estimates
@@ -44,7 +45,7 @@ class LinearResults(WaldResults):
     @derived
     def leverage(self) -> Any:
         """The diagonal of the whitened model's projection, which sums to the rank."""
-        return self._working.per_row(partial(leverage, self._solution))
+        return self._hat_rows.per_row(partial(leverage, self._solution))
 
     @property
     def hat_matrix(self) -> Any:
@@ -112,7 +113,7 @@ class LinearResults(WaldResults):
 
     def get_influence(self) -> Influence:
         """Return the influence of each row: studentised residuals, Cook's distance and the rest."""
-        return Influence(self._working, self._solution)
+        return Influence(self._hat_rows, self._solution)
 
     def outlier_test(
         self,
@@ -144,7 +145,7 @@ class LinearResults(WaldResults):
         >>> fit.outlier_test(cutoff=0.05).columns.tolist()
         ['student_resid', 'unadj_p', 'bonf(p)']
         """
-        return outlier_test(self._working, self._solution, method, alpha, labels, order, cutoff)
+        return outlier_test(self._hat_rows, self._solution, method, alpha, labels, order, cutoff)
 
     def vif(self) -> pd.DataFrame:
         """Return how far correlation with the other terms inflates each term's variance.
@@ -287,6 +288,7 @@ class LinearResults(WaldResults):
         from linstat.report.plots import effects as effect_plots
 
         _check(alpha, labels)
+        refuse_absorbed(self._design, "plot_component_residual")
         plots = effects(self._working, self._estimates, variable, alpha)
         draw = partial(effect_plots.component_residual, labels=labels, alpha=alpha)
         return effect_plots.draw_each(draw, plots, ax, fig)
@@ -331,6 +333,7 @@ class LinearResults(WaldResults):
         from linstat.report.plots import effects as effect_plots
 
         _check(alpha, labels)
+        refuse_absorbed(self._design, "plot_fit")
         require_rows(self._sample)
         typical = self._typical_values
         plots = effects(self._working, self._estimates, variable, alpha, by=by, typical=typical)
@@ -343,14 +346,18 @@ class LinearResults(WaldResults):
 
     def _influence_rows(self, labels: int) -> ResidualRows:
         check_count("labels", labels, 0)
-        return studentised_rows(self._working, self._solution)
+        return studentised_rows(self._hat_rows, self._solution)
 
     def _digest_residuals(self) -> ResidualRows:
-        return studentised_rows(self._working, self._solution)
+        return studentised_rows(self._hat_rows, self._solution)
 
     @derived
     def _working(self) -> Sample:
         return working_rows(self._sample, self._rule)[0]
+
+    @derived
+    def _hat_rows(self) -> Sample:
+        return with_leverage(self._working)
 
     def _other_covariance(
         self, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
@@ -358,9 +365,14 @@ class LinearResults(WaldResults):
         return covariance_of_fit(self._sample, self._rule, cov_type, cov_kwds, use_t)
 
 
+def swept_of(fit: LinearResults) -> Sample:
+    """Return the working rows, for a use that needs no leverage."""
+    return fit._working  # noqa: SLF001
+
+
 def working_of(fit: LinearResults) -> tuple[Sample, Solution]:
     """Return the rows on which a fit is least squares, and their solution."""
-    return fit._working, estimates_of(fit).solution  # noqa: SLF001
+    return fit._hat_rows, estimates_of(fit).solution  # noqa: SLF001
 
 
 def moments_of(

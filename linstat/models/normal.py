@@ -1,6 +1,6 @@
 """The normal linear model, which least squares and maximum likelihood share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,12 @@ from linstat.arguments import check_choice
 from linstat.core.solution import Solution
 from linstat.core.types import Indices, Matrix, Vector
 from linstat.data import prepare
+from linstat.data.formula.outline import Feature
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
 from linstat.exceptions import DataError
+from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.distributions import Laws, Normal
 from linstat.inference.working import MAX_COLUMNS, solve_sample
 from linstat.models.base import Model
@@ -23,9 +25,11 @@ from linstat.models.linear import LinearResults
 ALGORITHMS = ("pinv", "qr")
 
 
-def data_options(missing: str, subset: Any, weights: Any = None) -> prepare.Options:
+def data_options(
+    missing: str, subset: Any, weights: Any = None, takes: Collection[Feature] = ()
+) -> prepare.Options:
     """Return how least squares wants its data."""
-    return prepare.Options(prepare.check_missing(missing), "", subset, weights, MAX_COLUMNS)
+    return prepare.Options(prepare.check_missing(missing), "", subset, weights, MAX_COLUMNS, takes)
 
 
 class LinearModel(Model):
@@ -54,13 +58,13 @@ class LinearModel(Model):
 
     @property
     def rank(self) -> int:
-        """The rank of the design."""
-        return self._solution.rank
+        """The rank of the design, with any absorbed effects."""
+        return self._solution.rank + self._solution.absorbed
 
     @property
     def k_constant(self) -> int:
         """1 if the design spans a constant, else 0."""
-        return self._solution.basis.constant
+        return int(self._solution.basis.constant or self._solution.absorbed > 0)
 
     @property
     def df_model(self) -> int:
@@ -103,12 +107,11 @@ class NormalResults(LinearResults):
     """A least-squares solution, with its likelihood and its sampling laws under normal errors."""
 
     model: LinearModel
-    _rule: Solution
 
     @property
     def ssr(self) -> float:
         """The weighted sum of squared residuals, RSS."""
-        return 0.0 if self._rule.is_perfect else self._rule.rss
+        return 0.0 if self._solution.is_perfect else self._solution.rss
 
     @property
     def llf(self) -> float:
@@ -133,14 +136,17 @@ class NormalResults(LinearResults):
 
         The arguments are those of `coef_distribution`.
         """
+        refuse_absorbed(self._design, "fitted_distribution")
         return Laws(self._sample, self._estimates, beta, sigma2).fitted()
 
     def resid_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
         """Return the law of the residuals, ``N(0, sigma2 (I - H) S)``, whatever `beta` is."""
+        refuse_absorbed(self._design, "resid_distribution")
         return Laws(self._sample, self._estimates, beta, sigma2).residuals()
 
     def response_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
         """Return the law of the response, ``N(X beta, sigma2 S)``."""
+        refuse_absorbed(self._design, "response_distribution")
         return Laws(self._sample, self._estimates, beta, sigma2).response()
 
     @property
@@ -153,14 +159,14 @@ class NormalResults(LinearResults):
 
     @property
     def _sums_of_squares(self) -> tuple[float, float]:
-        return self.ssr, self.ssr + (0.0 if self._rule.is_flat else self._rule.ess)
+        return self.ssr, self.ssr + (0.0 if self._solution.is_flat else self._solution.ess)
 
     @property
     def _parameter_count(self) -> int:
-        return self._rule.rank
+        return self._solution.rank + self._solution.absorbed
 
     def _refitter(self) -> Solution | Callable[[Sample], Vector]:
-        return self._rule
+        return self._solution
 
     @kept
     def _log_det(self) -> float:

@@ -4,11 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from linstat.arguments import check_choice
+from linstat.core.solution import Solution
 from linstat.core.types import Vector
 from linstat.data import prepare
+from linstat.data.sample import Sample
+from linstat.derived import derived
 from linstat.exceptions import ArgumentError
+from linstat.inference.absorbed import Within, absorb, drop_singletons
 from linstat.inference.covariance import covariance_of_fit
-from linstat.inference.working import warn_of_degeneracy
+from linstat.inference.working import solve_sample, warn_of_degeneracy, working_rows
+from linstat.models.absorbed import AbsorbedResults
 from linstat.models.base import FromFormula, Scope, build
 from linstat.models.least_squares import LeastSquaresResults
 from linstat.models.normal import ALGORITHMS, LinearModel, data_options
@@ -24,6 +29,7 @@ def ols(
     ----------
     formula : str
         Such as ``"y ~ log(x) + g"``. It is run as Python code, so never pass untrusted text.
+        Factors after a bar are absorbed, as in ``"y ~ x | firm + industry^year"``.
     data : pandas, polars or Dask frame, or dict of columns
         The data. A pandas frame may be edited afterwards without changing the model.
     subset : boolean mask or index labels, optional
@@ -48,7 +54,7 @@ def ols(
     flipper_length_mm         40.7
     dtype: float64
     """
-    wanted = data_options(missing, subset)
+    wanted = data_options(missing, subset, None, ["absorbed"])
     return build(OLS, prepare.from_formula(formula, data, wanted, eval_env=eval_env))
 
 
@@ -83,7 +89,7 @@ def wls(
     >>> wls("invest ~ value", firms, weights=1 / firms["value"]).fit().params.round(3).tolist()
     [2.812, 0.132]
     """
-    wanted = data_options(missing, subset, _given(weights))
+    wanted = data_options(missing, subset, _given(weights), ["absorbed"])
     return build(WLS, prepare.from_formula(formula, data, wanted, eval_env=eval_env))
 
 
@@ -135,10 +141,10 @@ class _Independent(LinearModel):
         """
         check_choice("method", method, ALGORITHMS)
         warnings = warn_of_degeneracy(self._sample, self._solution)
-        covariance = covariance_of_fit(
-            self._sample, self._solution, cov_type, cov_kwds, use_t, cluster
-        )
-        return LeastSquaresResults(self, self._solution, warnings, covariance)
+        rule, notes = self._rule
+        covariance = covariance_of_fit(self._sample, rule, cov_type, cov_kwds, use_t, cluster)
+        results = LeastSquaresResults if isinstance(rule, Solution) else AbsorbedResults
+        return results(self, rule, warnings + notes, covariance)
 
     def fit_regularized(
         self,
@@ -159,10 +165,26 @@ class _Independent(LinearModel):
         """
         from linstat.models.penalised.regularized import fit_regularized
 
+        if self._sample.design.parts_of("absorbed"):
+            raise ArgumentError("fit_regularized takes no absorbed effects. Write C(group).")
         given = (method, alpha, L1_wt, start_params, profile_scale, refit)
         return fit_regularized(
             self, *given, maxiter=maxiter, cnvrg_tol=cnvrg_tol, zero_tol=zero_tol
         )
+
+    def _hold(self, sample: Sample, *settings: Any) -> None:
+        self._sample = drop_singletons(sample)
+
+    @derived
+    def _rule(self) -> tuple[Solution | Within, list[str]]:
+        if not self._sample.design.parts_of("absorbed"):
+            return solve_sample(self._sample), []
+        absorption = absorb(self._sample)
+        return absorption.rule(self._sample), absorption.notes()
+
+    @derived
+    def _solution(self) -> Solution:
+        return working_rows(self._sample, self._rule[0])[1]
 
 
 @stored("ols_model")

@@ -18,6 +18,7 @@ from linstat.data.frames import is_dask, plural
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, RankWarning, warn
 from linstat.inference import hypotheses
+from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.collinearity import collinearity_notes
 from linstat.inference.distributions import Laws, Normal, by_labels
 from linstat.inference.estimates import Covariance, Estimates, Linear
@@ -35,6 +36,7 @@ from linstat.inference.margins import (
     effect_quantities,
 )
 from linstat.inference.means import BackTransform, Means
+from linstat.inference.plotting.coefficients import chosen_coefficients, time_course
 from linstat.inference.terms import constant_columns
 from linstat.inference.working import WorkingRule
 from linstat.models.base import RegressionResults, family_name
@@ -101,12 +103,12 @@ class WaldResults(RegressionResults):
     @property
     def df_model(self) -> int:
         """The rank of the design, not counting a constant."""
-        return self._solution.rank - self.k_constant
+        return self._solution.rank + self._solution.absorbed - self.k_constant
 
     @property
     def k_constant(self) -> int:
         """1 if the design spans a constant, as an intercept or otherwise; else 0."""
-        return self._solution.basis.constant
+        return int(self._solution.basis.constant or self._solution.absorbed > 0)
 
     def conf_int(self, alpha: float = 0.05) -> Any:
         """Return the ``1 - alpha`` confidence interval of each coefficient, in columns 0 and 1."""
@@ -449,6 +451,8 @@ class WaldResults(RegressionResults):
         >>> (100 * effects["estimate"]).round(3).tolist()
         [0.074, 0.097, 0.061]
         """
+        if self._mean.link_name != "identity":
+            refuse_absorbed(self._design, "marginal_effects on a count")
         quantities = effect_quantities(self._sample, self._solution.basis, variable)
         return averages(self._sample, self._estimates, self._mean, quantities, by, at, alpha)
 
@@ -470,6 +474,7 @@ class WaldResults(RegressionResults):
         >>> fit.average_predictions({"body_mass_g": [3500, 4500]})["estimate"].round(2).tolist()
         [0.13, 0.65]
         """
+        refuse_absorbed(self._design, "An average prediction")
         return averages(
             self._sample, self._estimates, self._mean, [Quantity("mean")], by, at, alpha
         )
@@ -547,19 +552,38 @@ class WaldResults(RegressionResults):
         )
 
     def plot_coefficients(
-        self, alpha: float = 0.05, *, intercept: bool = False, ax: "Axes | None" = None
+        self,
+        alpha: float = 0.05,
+        *,
+        terms: Any = None,
+        intercept: bool = False,
+        ax: "Axes | None" = None,
     ) -> "Figure":
         """Plot each coefficient with its ``1 - alpha`` confidence interval.
 
-        The constant, which usually dwarfs the rest, is drawn only with `intercept` or if alone.
+        `terms` chooses terms, coefficients or columns of the frame, by a name or a list of them.
+        One term whose levels are numbers is drawn along them, as an event study, with its
+        reference level at zero. The constant, which usually dwarfs the rest, is drawn only with
+        `intercept`, by name, or if alone.
         """
         from linstat.report.plots import effects as effect_plots
 
-        ends, places = self._coefficients.intervals(alpha), np.arange(len(self._design.names))
-        if not check_choice("intercept", intercept, (False, True)) and len(places) > 1:
+        design, values = self._design, self._coefficients.value
+        ends, places = self._coefficients.intervals(alpha), np.arange(len(design.names))
+        if terms is not None:
+            places = chosen_coefficients(design, listed(terms))
+            if (course := time_course(design, places)) is not None:
+                name, response = course.name, self.model.endog_names
+                drawn = np.vstack([np.column_stack([values, ends]), np.zeros(3)])[course.places]
+                is_fixed = course.places < 0
+                return effect_plots.event_study(
+                    ax, course.times, drawn, is_fixed, (name, response), alpha
+                )
+        elif not check_choice("intercept", intercept, (False, True)) and len(places) > 1:
             places = np.setdiff1d(places, constant_columns(self._solution.basis))
-        names, values = self._design.index[places].tolist(), self._coefficients.value[places]
-        return effect_plots.coefficients(ax, names, values, ends[places], alpha)
+        return effect_plots.coefficients(
+            ax, design.index[places].tolist(), values[places], ends[places], alpha
+        )
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the coefficients with their ``1 - alpha`` intervals, and notes on the fit."""
@@ -605,6 +629,7 @@ class WaldResults(RegressionResults):
         weights: str,
         slope: str | None,
     ) -> Means:
+        refuse_absorbed(self._design, "An adjusted mean")
         grid, back = ReferenceGrid(self._design, self._typical_values, factors, at), BackTransform()
         if check_choice("weights", weights, ("equal", "observed")) == "observed":
             grid.weigh_as_observed(self._sample, self._mean.counted)

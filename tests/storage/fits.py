@@ -43,6 +43,9 @@ MAKERS = {
     "gls_exchangeable": lambda: ls.gls(
         PLAIN, DATA, correlation="exchangeable", groups="firm"
     ).fit(),
+    "absorbed": lambda: ls.ols("y ~ x + z | firm + g", DATA).fit(cluster="firm"),
+    "iv": lambda: ls.iv("y ~ [x ~ v + z] | g", DATA).fit("liml", cluster="firm"),
+    "absorbed_poisson": lambda: ls.poisson("w ~ x + z | firm", DATA).fit(),
     "mle": lambda: ls.mle(PLAIN, DATA).fit(),
     "logit": lambda: ls.logit("I((y > 5) & (g != 'c')) ~ z + g", DATA).fit(),
     "probit": lambda: ls.probit("I(y > 5) ~ z + g", DATA).fit(method="firth"),

@@ -131,6 +131,8 @@ class Outline:
                 settled.grouping = replace(part.grouping, levels=found.groups)
             parts.append(settled)
         design.parts = tuple(parts)
+        # Factors were coded as beside an intercept, which absorbed effects then swallow.
+        design.intercept &= not design.parts_of("absorbed")
         if self.endogenous:
             marked = [term for term in design.terms if term.written >= exogenous]
             design.endogenous = tuple(at for t in marked for at in range(t.start, t.stop))

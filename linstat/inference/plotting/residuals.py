@@ -52,7 +52,7 @@ def studentised_rows(sample: Sample, solution: Solution) -> ResidualRows:
     views = [*_RESIDUAL_VIEWS, *_INFLUENCE_VIEWS]
     digest = digest_sample(sample, partial(studentised_columns, solution), views, ["scaled"])
     names = response_name(sample), resid_name(sample), "Studentised residual"
-    return ResidualRows(digest, *names, rank=solution.rank)
+    return ResidualRows(digest, *names, rank=solution.rank + solution.absorbed)
 
 
 def response_name(sample: Sample) -> str:
@@ -99,7 +99,7 @@ def studentised_columns(solution: Solution, block: Block) -> dict[str, Matrix]:
         dffits = deletion.dffits
     return {
         "order": block.start + np.arange(len(block), dtype=np.float64),
-        "fitted": solution.fitted(block),
+        "fitted": solution.fitted(block) + block.extras.get("absorbed_level", 0.0),
         "resid": _weighted(visible_residuals(solution, block), block),
         "scaled": deletion.internal,
         "root": np.sqrt(np.abs(deletion.internal)),

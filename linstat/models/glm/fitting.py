@@ -193,6 +193,4 @@ def glm_covariance(
             "The model has a coefficient for each row, so no residuals are left from which to "
             "estimate a robust covariance."
         )
-    if cluster is not None:
-        cov_type, cov_kwds = "cluster", {"groups": cluster}
-    return covariance_of_fit(sample, rule, cov_type, cov_kwds, use_t)
+    return covariance_of_fit(sample, rule, cov_type, cov_kwds, use_t, cluster)

@@ -15,8 +15,12 @@ from linstat.data import prepare
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, warn
+from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.distributions import by_labels
-from linstat.models.base import FromFormula, Model, Scope, build
+from linstat.inference.mean_rule import MeanRule
+from linstat.inference.working import warn_of_degeneracy
+from linstat.models.base import FromFormula, Model, Scope, build, with_sample
+from linstat.models.glm.absorbed import AbsorbedGLMResults, drop_uninformative, fit_absorbed
 from linstat.models.glm.fitting import (
     climb,
     glm_covariance,
@@ -231,12 +235,38 @@ class GLM(Model):
             raise ArgumentError(
                 f"method='firth' is for binomial and Poisson models, not {self._law.family} ones."
             )
-        sample, plain, totals = self._sample, self._plain, self._totals
-        problem = pose(sample, self._law, plain, totals)
-        problem = replace(problem, firth=is_firth, max_steps=check_count("maxiter", maxiter))
-        problem, point, alpha_se = climb(sample, problem, self._start(start_params))
-        rule = mean_rule(problem, point, totals.count, self._known_scale(scale, point.deviance))
-        warnings = warn_of_trouble(sample, rule, point)
+        rule: MeanRule
+        model, most_steps = self, check_count("maxiter", maxiter)
+        if is_absorbed := bool(self._sample.design.parts_of("absorbed")):
+            if is_firth:
+                refuse_absorbed(self._sample.design, "method='firth'")
+            sample, rule, outcome, warnings = fit_absorbed(
+                self._sample, self._law, self._totals.mean, most_steps
+            )
+            known = self._known_scale(scale, outcome.deviance, rule.solution.df_resid)
+            rule = replace(rule, solution=replace(rule.solution, known_scale=known))
+            model, plain = with_sample(self, sample), rule.solution
+            warnings += warn_of_degeneracy(sample, rule.solution)
+        else:
+            sample, plain, count = self._sample, self._plain, self._totals.count
+            problem = replace(
+                pose(sample, self._law, plain, self._totals), firth=is_firth, max_steps=most_steps
+            )
+            problem, point, alpha_se = climb(sample, problem, self._start(start_params))
+            known = self._known_scale(scale, point.deviance, count - plain.rank)
+            rule = mean_rule(problem, point, count, known)
+            warnings = warn_of_trouble(sample, rule, point)
+            has_alpha = self._law.family == "negative_binomial" and not self._law.alpha
+            outcome = GLMOutcome(
+                point.deviance,
+                point.objective,
+                point.converged,
+                point.steps,
+                is_firth,
+                alpha_se if has_alpha else None,
+                self._is_ported,
+            )
+        totals = model._totals  # noqa: SLF001
         is_plain = cov_type == "nonrobust" and cluster is None
         if self._law.is_discrete and rule.solution.known_scale and is_plain and not totals.events:
             warnings.append(warn(_NOT_COUNTS.format(self.endog_names, self._law.family)))
@@ -244,21 +274,16 @@ class GLM(Model):
             is_estimated = self._law.has_dispersion and not self._is_ported
             use_t = is_estimated and rule.solution.known_scale is None
         covariance = glm_covariance(
-            sample, rule, point.converged, cov_type, cov_kwds, use_t, cluster
+            sample, rule, outcome.converged, cov_type, cov_kwds, use_t, cluster
         )
-        outcome = GLMOutcome(
-            point.deviance,
-            point.objective,
-            point.converged,
-            point.steps,
-            is_firth,
-            alpha_se if self._law.family == "negative_binomial" and not self._law.alpha else None,
-            self._is_ported,
-        )
-        return GLMResults(self, rule, warnings, covariance, plain, totals, outcome)
+        results = AbsorbedGLMResults if is_absorbed else GLMResults
+        return results(model, rule, warnings, covariance, plain, totals, outcome)
 
     def _hold(self, sample: Sample, *settings: Any) -> None:
-        self._sample, (self._law, self._is_ported) = with_trials(sample), settings
+        self._sample, (self._law, self._is_ported) = (
+            drop_uninformative(with_trials(sample)),
+            settings,
+        )
         self._law = replace(self._law, whole=self._totals.whole)
 
     @derived
@@ -279,12 +304,11 @@ class GLM(Model):
             raise ArgumentError("start_params must hold one finite number for each coefficient.")
         return np.asarray(self._plain.root @ np.linalg.solve(rows[kept], values[kept]))
 
-    def _known_scale(self, scale: float | str | None, deviance: float) -> float | None:
+    def _known_scale(self, scale: float | str | None, deviance: float, df: float) -> float | None:
         if scale is None:
             return None if self._law.has_dispersion else 1.0
         if not isinstance(scale, str):
             return check_positive("scale", scale)
-        df = self._totals.count - self._plain.rank
         is_pearson = check_choice("scale", scale.lower(), ("x2", "dev")) == "x2"
         return None if is_pearson or df <= 0 else deviance / df
 

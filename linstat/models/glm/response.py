@@ -56,6 +56,8 @@ def _named(what: str, given: object, names: Collection[str]) -> str:
 
 def formula_features(law: Likelihood) -> list[Feature]:
     """Return what a formula may have under this law."""
+    if law.kind == "poisson" and law.link_name == "log" and not law.counted:
+        return ["offset", "absorbed"]
     return ["offset", "binary", "counts"] if law.kind == "binomial" else ["offset"]
 
 

@@ -18,6 +18,7 @@ from linstat.core.types import Matrix
 from linstat.data.new_data import Wanted, map_new
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, warn
+from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.anova import check_type, source, term_sources
 from linstat.inference.column_effects import ColumnEffects, column_effects
 from linstat.inference.comparison import LRComparison, removed_directions, successive
@@ -283,6 +284,7 @@ class GLMResults(LinearResults):
         exposure: Any = None,
     ) -> MeanPrediction:
         """Return what `predict` does, with standard errors and confidence intervals."""
+        refuse_absorbed(self._design, "get_prediction")
         wanted = self._wanted(exog, which, offset, exposure)
         moments = partial(moments_of, self._estimates, self._predictor(exog, self._rule.linear))
         link = self._law.link_name if which == "mean" else "identity"
@@ -370,6 +372,7 @@ class GLMResults(LinearResults):
         `at` is "overall", "mean", "median" or "zero"; `method` is "dydx", "eyex", "dyex" or "eydx";
         `atexog` fixes columns by name or position; and `dummy` asks for changes from 0 to 1.
         """
+        refuse_absorbed(self._design, "get_margeff")
         return column_effects(self._sample, self._estimates, self._mean, at, method, atexog, dummy)
 
     def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
@@ -556,6 +559,7 @@ class GLMResults(LinearResults):
         return wanted
 
     def _surface(self) -> Surface:
+        refuse_absorbed(self._design, "A likelihood-ratio test or a profile interval")
         self._require_convergence()
         if not self._sample.is_lazy:
             self._sample.rows("A likelihood-ratio test or a profile interval")
@@ -575,6 +579,7 @@ class GLMResults(LinearResults):
             )
         for fit in (self, other):
             fit._require_convergence()
+            refuse_absorbed(fit._design, "Comparing likelihoods")
         estimates = Estimates(self._plain, classical(self._plain))
         q = removed_directions(
             self._sample, estimates, other._sample, other._plain, same_errors=True

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from linstat.core.types import Matrix, Vector
+from linstat.core.types import Mask, Matrix, Vector
 from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError
 from linstat.inference.plotting.added_variables import AddedVariable
@@ -63,6 +63,40 @@ def coefficients(
     has_intervals = np.isfinite(ends).any()
     title = f"Coefficients with {_level(alpha)} intervals" if has_intervals else "Coefficients"
     return figures.finish(ax, title, "Coefficient")
+
+
+def event_study(
+    ax: Axes | None,
+    times: Vector,
+    rows: Matrix,
+    is_reference: Mask,
+    names: tuple[str, str],
+    alpha: float,
+) -> Figure:
+    """Plot `rows` of a coefficient and its interval along time. Hollow points are fixed at zero."""
+    ax = figures.axes(ax, (6.4, 4.0))
+    is_aliased = np.isnan(rows[:, 0])
+    shown = ~(is_reference | is_aliased)
+    clouds.guide(ax, y=0)
+    ax.vlines(times[shown], rows[shown, 1], rows[shown, 2], color=figures.POINTS, linewidth=1.6)
+    figures.scatter(ax, times[shown], rows[shown, 0], alpha=1)
+    for label, fixed in (("reference", times[is_reference]), ("aliased", times[is_aliased])):
+        ax.plot(fixed, 0 * fixed, "o", color=figures.POINTS, markerfacecolor="white", zorder=3)
+        for time in fixed:
+            ax.annotate(
+                label,
+                (time, 0),
+                (0, 8),
+                textcoords="offset points",
+                ha="center",
+                va="bottom",
+                rotation=90,
+                fontsize="small",
+            )
+    if not (times % 1).any():
+        ax.locator_params(axis="x", integer=True)
+    title = f"Coefficients with {_level(alpha)} intervals"
+    return figures.finish(ax, title, names[0], f"Effect on {names[1]}")
 
 
 def added_variable(ax: Axes, plot: AddedVariable, labels: int) -> Figure:

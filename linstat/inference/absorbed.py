@@ -1,0 +1,318 @@
+"""Absorbed effects: the working rows are the data less their regression on the dummies.
+
+By Frisch, Waugh and Lovell, coefficients and residuals are then those of the regression with the
+dummies. Leverage also needs the dummies' own hat matrix, which is found only when it is asked for.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from linstat.core.absorb import TOLERANCE, Crossing, Dummies, Effects, columns_of, groups_of
+from linstat.core.block import Block
+from linstat.core.factor import Factor, factorise
+from linstat.core.rank import rounding_noise
+from linstat.core.refine import refine
+from linstat.core.solution import Solution, solve
+from linstat.core.types import EPS, Indices, Mask, Matrix, Vector
+from linstat.data.copying import LARGEST
+from linstat.data.design import Design
+from linstat.data.rows import Rows, check_squares
+from linstat.data.sample import Sample
+from linstat.exceptions import ArgumentError, LimitError
+from linstat.inference.working import WorkingRule, WorkingSample
+from linstat.stored import stored
+
+# The exact hat matrix needs a dense inverse over the levels of all factors but one.
+_MOST_LEVELS, _MOST_WORK = 5_000, 1e10
+# CR2 and the jackknife hold a column for each level that is not nested in the clusters.
+_MOST_CELLS = 50_000_000
+
+
+@stored("within_rule")
+@dataclass(frozen=True, eq=False)
+class Within(WorkingRule):
+    """Least squares on the rows less their `effects`."""
+
+    effects: Effects
+
+    def working(self, block: Block) -> Block:
+        """Return the swept rows."""
+        return self.effects.sweep(block)
+
+    def fitted(self, block: Block) -> Vector:
+        """Return the prediction, with the effects of each row's levels."""
+        return self.solution.fitted(self.effects.sweep(block)) + self.effects.level(block)
+
+    def residuals(self, block: Block) -> Vector:
+        """Return the response less the prediction."""
+        return self.solution.residuals(self.effects.sweep(block))
+
+
+@stored("absorption")
+@dataclass(frozen=True, eq=False)
+class Absorption:
+    """The `effects`, the `factor` of the swept ``[1 X Z y]``, and the dummies' `rank`.
+
+    `noise` is the length below which a swept column is only error.
+    """
+
+    effects: Effects
+    factor: Factor
+    noise: Vector
+    rank: int = 0
+    is_rank_exact: bool = True
+
+    def solve(self) -> Solution:
+        """Regress the swept response on the other columns."""
+        return replace(solve(self.factor, False, self.noise), absorbed=self.rank)
+
+    def rule(self, sample: Sample) -> Within:
+        """Return the refined regression of the swept response on the swept predictors."""
+        swept = WorkingSample(sample, self.effects.sweep)
+        solution = refine(self.solve(), swept.reduce_blocks, in_memory=sample.in_memory)
+        return Within(solution, self.effects)
+
+    def notes(self) -> list[str]:
+        """Say if the degrees of freedom are only a bound."""
+        note = (
+            "The absorbed factors overlap in too many ways to count, so the residual degrees of "
+            "freedom are a lower bound and the errors slightly too large."
+        )
+        return [] if self.is_rank_exact else [note]
+
+
+def level_counts(design: Design) -> list[int]:
+    """Return the number of levels of each absorbed factor."""
+    return [len(part.levels) for part in design.parts_of("absorbed")]
+
+
+def drop_singletons(sample: Sample) -> Sample:
+    """Leave out the rows that are alone in a level, until none is."""
+    alive = [np.ones(size, dtype=bool) for size in level_counts(sample.design)]
+    while alive:
+        counts = sample.reduce(partial(_survivors, alive), _add_each)
+        alive = [each > 1 for each in counts]
+        if not any((each == 1).any() for each in counts):
+            break
+    if all(each.all() for each in alive):
+        return sample
+    return sample.narrow(partial(in_levels, alive), "as singletons, alone in an absorbed level")
+
+
+def in_levels(chosen: list[Mask], rows: Rows) -> Mask:
+    """Mark the rows whose levels are all chosen."""
+    pairs = zip(chosen, rows.groups("absorbed"), strict=True)
+    return np.asarray(np.all([each[groups] for each, groups in pairs], axis=0))
+
+
+def _survivors(alive: list[Mask], rows: Rows) -> list[Vector]:
+    kept = slice(None) if all(each.all() for each in alive) else in_levels(alive, rows)
+    pairs = zip(alive, rows.groups("absorbed"), strict=True)
+    return [np.bincount(groups[kept], minlength=len(each)) for each, groups in pairs]
+
+
+def _add_each(left: list[Matrix], right: list[Matrix]) -> list[Matrix]:
+    return list(map(np.add, left, right))
+
+
+def dummies_of(sample: Sample, preferred: Sequence[int] = ()) -> Dummies:
+    """Return the normal equations of a sample's dummies, under its blocks' weights."""
+    return Dummies(sample.reduce(_crossing, Crossing.merge), preferred)
+
+
+def _crossing(rows: Rows) -> Crossing:
+    weights = rows.weights if type(rows) is Rows else rows.gather(_weights)
+    return Crossing.of(rows.groups("absorbed"), level_counts(rows.design), weights)
+
+
+def _weights(block: Block) -> Vector:
+    return np.zeros(len(block)) + block.whitener.precisions()
+
+
+def absorb(sample: Sample) -> Absorption:
+    """Regress the predictors, the instruments and the response on the dummies, if there are any."""
+    if not level_counts(sample.design):
+        none = Effects(np.empty(0), [], [])
+        factor = sample.reduce(partial(_swept_factor, none), Factor.merge)
+        return Absorption(none, factor, np.zeros(len(factor.shift)))
+    dummies = dummies_of(sample)
+    shift = sample.reduce(_first_rows, lambda a, b: a if len(a) else b).mean(axis=0)
+    squares, *sums = sample.reduce(partial(_level_sums, None, shift), _add_each)
+    spread = np.sqrt(squares)
+    effects = Effects(shift, dummies.solve(sums, TOLERANCE * spread), dummies.loose())
+    factor = sample.reduce(partial(_swept_factor, effects), Factor.merge)
+    left = factor.centred.diagonal()
+    if len(left) < len(spread) or (left < 1e-3 * spread).any():
+        # Little is left of some column, so the error that is left in it must be smaller still.
+        squares, *sums = sample.reduce(partial(_level_sums, effects, 0 * shift), _add_each)
+        more = dummies.solve(sums, 1e-14 * np.sqrt(squares) + EPS * spread)
+        effects = replace(effects, tables=_add_each(effects.tables, more))
+        factor = sample.reduce(partial(_swept_factor, effects), Factor.merge)
+    noise = TOLERANCE * spread + rounding_noise(spread, factor.r[0, 0] * shift)
+    return Absorption(effects, factor, noise, dummies.rank, dummies.is_rank_exact)
+
+
+def _first_rows(rows: Rows) -> Matrix:
+    return np.hstack(columns_of(rows.block(0, 1000)))
+
+
+def _level_sums(effects: Effects | None, shift: Vector, rows: Rows) -> list[Matrix]:
+    """Return each column's sum of squares, and then its sums by the levels of each factor."""
+    squares = np.zeros(len(shift))
+    sums = [np.zeros((len(shift), size)) for size in level_counts(rows.design)]
+    for block in rows.blocks():
+        parts = columns_of(block if effects is None else effects.sweep(block))
+        values = np.concatenate([part.T for part in parts]) - shift[:, None]
+        weighted = values if block.weights is None else values * block.weights
+        squares += np.einsum("ij,ij->i", weighted, values)
+        for table, groups in zip(sums, groups_of(block), strict=True):
+            for total, column in zip(table, weighted, strict=True):
+                np.add.at(total, groups, column)
+    return [squares, *(table.T for table in sums)]
+
+
+def _swept_factor(effects: Effects, rows: Rows) -> Factor:
+    def blocks() -> Iterator[Block]:
+        for block in map(effects.sweep, rows.blocks()):
+            *columns, _ = columns_of(block)
+            yield block if len(columns) == 1 else replace(block, x=np.hstack(columns))
+
+    design = rows.design
+    names = design.predictors + [n for p in design.parts_of("instruments") for n in p.design.names]
+    factor = factorise(blocks, len(names) + 1, len(rows))
+    return check_squares(replace(design, predictors=names), factor, smallest=1 / LARGEST)
+
+
+def effects_by_level(design: Design, rule: Within) -> dict[str, pd.Series]:
+    """Return each factor's effects. Those after the first are zero at their first level."""
+    effects, slopes = rule.effects, np.nan_to_num(rule.params())
+    mix = np.r_[-slopes, np.zeros(len(effects.shift) - len(slopes) - 1), 1.0]
+    first, *others = (table @ mix for table in effects.tables)
+    values = [first + effects.shift @ mix + sum(e[0] for e in others), *(e - e[0] for e in others)]
+    found = {}
+    for part, each in zip(design.parts_of("absorbed"), values, strict=True):
+        index = part.levels.set_names([variable.name for variable in part.variables])
+        found[part.name] = pd.Series(each, index, name=part.name)
+    return found
+
+
+def nested_factors(sample: Sample, names: list[str]) -> list[int]:
+    """Return the absorbed factors whose levels each lie in one cluster of some extra in `names`."""
+    if not level_counts(sample.design):
+        return []
+    owners = sample.reduce(partial(_owners, names), _merge_owners)
+    return sorted({factor for (factor, _), each in owners.items() if each is not None})
+
+
+_Owners = dict[tuple[int, str], Vector | None]
+
+
+def _owners(names: list[str], rows: Rows) -> _Owners:
+    """Return a number for the cluster of each level that is present, or None if there are two."""
+    owners: _Owners = {}
+    for name in names:
+        marks = rows.extras[name]
+        if not isinstance(marks, np.ndarray):
+            marks = pd.util.hash_pandas_object(pd.Series(marks), index=False).to_numpy() >> 11
+        for at, groups in enumerate(rows.groups("absorbed")):
+            each = np.full(level_counts(rows.design)[at], np.nan)
+            each[groups] = marks
+            owners[at, name] = each if (each[groups] == marks).all() else None
+    return owners
+
+
+def _merge_owners(left: _Owners, right: _Owners) -> _Owners:
+    def both(a: Vector | None, b: Vector | None) -> Vector | None:
+        return None if a is None or b is None or (np.abs(a - b) > 0).any() else np.fmax(a, b)
+
+    return {key: both(each, right[key]) for key, each in left.items()}
+
+
+def clustered_df(sample: Sample, solution: Solution, names: list[str]) -> int:
+    """Return fixest's n - K, where K does not count effects that are nested in the clusters."""
+    if not (nested := nested_factors(sample, names)):
+        return solution.df_resid
+    others = sum(
+        size - 1 for at, size in enumerate(level_counts(sample.design)) if at not in nested
+    )
+    return solution.nobs - solution.rank - min(1 + others, solution.absorbed)
+
+
+def exact_dummies(sample: Sample, what: str, rows: int, preferred: Sequence[int] = ()) -> Dummies:
+    """Return the dummies with their dense inverse, unless that is too costly for so many rows."""
+    dummies = dummies_of(sample, preferred)
+    if dummies.width > _MOST_LEVELS or dummies.width * rows > _MOST_WORK:
+        raise LimitError(
+            f"{what} needs the exact leverage of the absorbed effects, which is too costly with "
+            f"{dummies.width:,} levels besides those of one factor, in {sample.nobs:,} rows. For "
+            "robust errors use cov_type='HC1' or cluster=, which need no leverage."
+        )
+    # Found once here, and not again on each worker.
+    assert dummies.root is not None
+    return dummies
+
+
+def with_leverage(sample: Sample, what: str = "This") -> Sample:
+    """Return working rows that carry the leverage of any absorbed effects."""
+    if not level_counts(sample.design):
+        return sample
+    return WorkingSample(sample, partial(_with_leverage, exact_dummies(sample, what, sample.nobs)))
+
+
+def _with_leverage(dummies: Dummies, block: Block) -> Block:
+    leverage = dummies.variances(groups_of(block)) * _weights(block)
+    return replace(block, absorbed_leverage=np.where(leverage > 1 - 1e-9, 1.0, leverage))
+
+
+def dummy_columns(
+    sample: Sample, name: str, kind: str, exact: bool
+) -> Callable[[Block], Matrix] | None:
+    """Return what gives the columns u with ``H = uu'W`` for the dummies that span the clusters.
+
+    A factor nested in the clusters `name` has no bearing, and is left out unless `exact`.
+    """
+    if not level_counts(sample.design):
+        return None
+    nested = [] if exact else nested_factors(sample, [name])
+    dummies = exact_dummies(sample, kind, sample.nobs, nested)
+    own = 0 if dummies.first in nested else len(dummies.totals)
+    if (width := own + dummies.width) * sample.nobs > _MOST_CELLS:
+        raise LimitError(
+            f"{kind} would need a column for each of {width:,} absorbed levels, in "
+            f"{sample.nobs:,} rows. Only one factor that is nested in the clusters is free"
+            f"{', and under weights only for CR3' * exact}. Use cluster= alone, or wild_bootstrap."
+        )
+    return partial(_dummy_columns, dummies, own)
+
+
+def _dummy_columns(dummies: Dummies, own: int, block: Block) -> Matrix:
+    groups = groups_of(block)
+    first = (groups[dummies.first][:, None] == np.arange(own)) / np.sqrt(dummies.totals[:own])
+    return np.hstack([first, dummies.coordinates(groups)])
+
+
+def hat_between(
+    sample: Sample, rows: Rows, down: Indices, across: Indices, whitened: bool
+) -> Matrix:
+    """Return some rows and columns of the dummies' hat matrix."""
+    dummies = exact_dummies(sample, "The hat matrix", len(down) + len(across))
+    left, right = ([groups[at] for groups in rows.groups("absorbed")] for at in (down, across))
+    first, weights = left[dummies.first][:, None], rows.gather(_weights)
+    hat = dummies.coordinates(left) @ dummies.coordinates(right).T
+    hat += (first == right[dummies.first]) / dummies.totals[first]
+    hat *= np.sqrt(np.outer(weights[down], weights[across])) if whitened else weights[across]
+    return hat
+
+
+def refuse_absorbed(design: Design, what: str) -> None:
+    """Raise if `what` is asked of a fit with absorbed effects."""
+    if parts := design.parts_of("absorbed"):
+        dummies = ":".join(f"C({variable.name})" for variable in parts[0].variables)
+        raise ArgumentError(
+            f"{what} is not offered with absorbed effects, since it would need the covariance or "
+            f"the columns of the effects themselves. Fit them as predictors, as in {dummies}."
+        )
