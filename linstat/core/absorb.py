@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from linstat.core.block import Block, PartBlock
+from linstat.core.threads import map_in_threads
 from linstat.core.triangular import invert
 from linstat.core.types import Indices, Mask, Matrix, Vector
-from linstat.core.whiten import group_sums
+from linstat.core.whiten import group_sums, take_rows
 from linstat.exceptions import LimitError
 from linstat.stored import stored
 
@@ -58,7 +59,7 @@ class Effects:
         if not self.tables:
             return block
         pairs = zip(self.tables, groups_of(block), strict=True)
-        first, *others = (table.take(groups, axis=0) for table, groups in pairs)
+        first, *others = (take_rows(table, groups) for table, groups in pairs)
         for each in others:
             first += each
 
@@ -169,12 +170,12 @@ class Dummies:
         self._set_count = int(self._sets.max()) + 1
         if len(self.rest) > 1:
             self._find_redundancies()
-        self.rank += self.width - self._set_count - self._unforeseen.shape[1]
+        self.rank += int(self.width - self._set_count - self._unforeseen.shape[1])
 
     def solve(self, sums: list[Matrix], allowed: Vector) -> list[Matrix]:
         """Return effects whose fitted values have these `sums`, to the `allowed` error's length."""
         means = sums[self.first] / self.totals[:, None]
-        tables = [np.zeros(each.shape) for each in sums]
+        tables = [np.zeros(each.shape, order="F") for each in sums]
         if self.rest:
             right = np.concatenate([sums[at] for at in self.rest]) - self._b.T @ means
             others = self.solve_rest(right, allowed)
@@ -255,9 +256,21 @@ class Dummies:
         return vars(self) | {"_factorised": None}
 
     def _times(self, values: Matrix) -> Matrix:
-        means = self._b @ values
-        means /= self.totals[:, None]
-        return np.asarray(self._c @ values - self._b.T @ means)
+        def through(strip: tuple[Sparse, Matrix]) -> Matrix:
+            means = strip[0] @ values
+            means /= strip[1]
+            return np.asarray(strip[0].T @ means)
+
+        values = np.ascontiguousarray(values)
+        parts = map_in_threads(through, self._strips, self._b.nnz * values.shape[1])
+        return np.asarray(self._c @ values - sum(parts))
+
+    @cached_property
+    def _strips(self) -> list[tuple[Sparse, Matrix]]:
+        """Runs of the rows of B, with their totals: short enough to stay in cache, for threads."""
+        step = max(10_000, len(self.totals) // 8 + 1)
+        runs = (slice(start, start + step) for start in range(0, len(self.totals), step))
+        return [(self._b[run], self.totals[run, None]) for run in runs]
 
     def _schur(self) -> Sparse:
         from scipy import sparse

@@ -89,6 +89,17 @@ class Coded:
         except TypeError as error:
             raise DataError(f"{name!r} holds values that cannot be levels: {error}.") from None
 
+    @classmethod
+    def of_range(cls, column: pd.Series) -> "Coded | None":
+        """Code whole numbers without hashing, if they lie close. Some values may have no rows."""
+        if column.dtype != np.int64 or not len(column):
+            return None
+        values = column.to_numpy()
+        low, high = int(values.min()), int(values.max())
+        if high - low >= len(values) or high == np.iinfo(np.int64).max:
+            return None
+        return cls(values - low, pd.Index(np.arange(low, high + 1)), None, False)
+
     def take(self, rows: Indices | None) -> "Coded":
         """Return the chosen rows."""
         codes = self.codes if rows is None else self.codes[rows]

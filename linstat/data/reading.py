@@ -365,6 +365,8 @@ def _interpret(
         if declared or kind == "levels":
             raise DataError(f"{variable.name!r} must be one column to serve as a factor.")
         return values
+    if kind == "levels" and (coded := Coded.of_range(values)) is not None:
+        return coded
     is_number = values.dtype.kind in ("iuf" if kind == "any" else "biuf")
     if kind == "levels" or (kind != "numbers" and (declared or not (is_number or is_time(values)))):
         from_text = variable.expression is None or any(

@@ -125,7 +125,8 @@ def dummies_of(sample: Sample, preferred: Sequence[int] = ()) -> Dummies:
 
 
 def _crossing(rows: Rows) -> Crossing:
-    weights = rows.weights if type(rows) is Rows else rows.gather(_weights)
+    first = rows.block(0, 1)
+    weights = None if first.weights is None and first.correlation is None else rows.gather(_weights)
     return Crossing.of(rows.groups("absorbed"), level_counts(rows.design), weights)
 
 
@@ -219,9 +220,13 @@ def _owners(names: list[str], rows: Rows) -> _Owners:
         if not isinstance(marks, np.ndarray):
             marks = pd.util.hash_pandas_object(pd.Series(marks), index=False).to_numpy() >> 11
         for at, groups in enumerate(rows.groups("absorbed")):
-            each = np.full(level_counts(rows.design)[at], np.nan)
-            each[groups] = marks
-            owners[at, name] = each if (each[groups] == marks).all() else None
+            each = owners[at, name] = np.full(level_counts(rows.design)[at], np.nan)
+            # The first rows mostly settle it for a factor that is not nested.
+            for some in (slice(20_000), slice(None)):
+                each[groups[some]] = marks[some]
+                if (each[groups[some]] != marks[some]).any():
+                    owners[at, name] = None
+                    break
     return owners
 
 

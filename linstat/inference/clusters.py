@@ -30,7 +30,16 @@ def scores(solution: Solution, block: Block) -> Matrix:
 
 def number(labels: list[Any]) -> tuple[Indices, list[pd.Index]]:
     """Return a code for each combination of some labels, and the combinations."""
-    codes, distinct = pd.factorize(pd.Series(labels[0], copy=False))
+    codes = labels[0]
+    # Only linstat's own codes come as a bare array, and they mostly need no numbering.
+    if (
+        type(codes) is np.ndarray
+        and codes.max() < len(codes)
+        and (seen := np.bincount(codes)).all()
+    ):
+        distinct = pd.Index(np.arange(len(seen)))
+    else:
+        codes, distinct = pd.factorize(pd.Series(codes, copy=False))
     if len(labels) == 1:
         return codes, [distinct]
     inner, rest = number(labels[1:])

@@ -276,7 +276,7 @@ class Stages:
         return np.column_stack([each - self._fitted(x, each) for each in columns.T])
 
     def _errors(self, solution: Solution) -> Vector:
-        return self._y - self._value(solution, self._x)
+        return np.asarray(self._y - self._value(solution, self._x))
 
     def _estimates(
         self, x: Matrix, y: Vector, request: CovarianceRequest, solution: Solution | None = None

@@ -19,12 +19,13 @@ from linstat.arguments import check_count, check_probability
 from linstat.core.block import Block
 from linstat.core.solution import Solution
 from linstat.core.types import Matrix, Vector
+from linstat.core.whiten import group_sums
 from linstat.data.frames import listing
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, LimitError
 from linstat.inference.absorbed import dummies_of, level_counts, nested_factors
-from linstat.inference.clusters import cluster_sums
+from linstat.inference.clusters import number
 from linstat.inference.covariance import check_clusters
 from linstat.inference.covariance_request import CLUSTERED, read_request
 from linstat.inference.estimates import Estimates
@@ -116,14 +117,15 @@ def wild_bootstrap(
     if request is None or request.kind not in CLUSTERED or len(request.labels) != 1:
         raise ArgumentError("The wild bootstrap needs one way of clustering. Pass cluster='firm'.")
     sample, (way,), direction = sample.attach(**request.labels), request.labels, row / length
-    sums = cluster_sums(sample, [way], partial(_products, solution, direction))
-    count = check_clusters(len(sums.rows))
-    errors, parts = np.hsplit(sums.rows, 2)
+    labels = sample.reduce(partial(_labels, way), lambda a, b: a.append(b).unique())
+    count, nested = check_clusters(len(labels)), nested_factors(sample, [way])
+    summed = partial(_sums, solution, direction, way, labels.to_numpy(), nested)
+    errors, parts, *by_level = sample.reduce(summed, lambda a, b: list(map(add, a, b)))
     own = errors @ direction, parts @ direction
     if (se := float(np.linalg.norm(own[0]))) <= 1e-9 * np.sqrt(solution.rss / solution.nobs):
         raise DataError(f"{name!r} rests on one cluster, so it has no clustered test.")
     # Refitting takes sum(left @ right.T @ v) from the clusters' scores, over these triples.
-    refits = [(parts, errors, parts), *_absorbed(sample, solution, direction, way, sums.labels[0])]
+    refits = [(parts, errors, parts), *_absorbed(sample, nested, by_level[::2], by_level[1::2])]
     if count <= 2 * sum(left.shape[1] for left, _, _ in refits) and count**2 <= _BATCH_CELLS:
         pulls = [sum(_dense(each[0] @ each[at].T) for each in refits) for at in (1, 2)]
         refits = [(np.eye(count), *(np.transpose(each) for each in pulls))]
@@ -146,32 +148,28 @@ def _dense(matrix: Any) -> Matrix:
     return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
 
 
-def _products(solution: Solution, direction: Vector, block: Block) -> Matrix:
-    q, residuals = solution.whitened(block)
-    return np.vstack([q.T * residuals, q.T * (q @ direction)]).T
+def _labels(way: str, rows: Rows) -> pd.Index:
+    return number([rows.extras[way]])[1][0]
 
 
 def _absorbed(
-    sample: Sample, solution: Solution, direction: Vector, way: str, labels: pd.Index
+    sample: Sample, nested: list[int], errors: list[Any], parts: list[Any]
 ) -> list[tuple[Any, Any, Any]]:
     """Return how refitting the effects that span several clusters moves the clusters' scores."""
-    nested = nested_factors(sample, [way])
-    if len(nested) == len(level_counts(sample.design)):
+    if len(nested) == len(parts):
         return []
-    summed = partial(_by_level, solution, direction, way, labels.to_numpy(), nested)
-    both = sample.reduce(summed, lambda left, right: list(map(add, left, right)))
-    dummies, errors, parts = dummies_of(sample, nested), both[::2], both[1::2]
+    dummies, count = dummies_of(sample, nested), parts[0].shape[0]
     refits = []
     if (first := dummies.first) not in nested:
         refits.append(
             (parts[first].multiply(1 / dummies.totals).tocsr(), errors[first], parts[first])
         )
     if (
-        len(labels) * max(dummies.width, len(dummies.totals) * (dummies.width > _DENSE_LEVELS))
+        count * max(dummies.width, len(dummies.totals) * (dummies.width > _DENSE_LEVELS))
         > _MOST_CELLS
     ):
         raise LimitError(
-            f"The wild bootstrap is too costly with {len(labels):,} clusters across so many "
+            f"The wild bootstrap is too costly with {count:,} clusters across so many "
             "absorbed levels. With that many clusters the fit's own tests serve."
         )
     if dummies.rest:
@@ -184,28 +182,34 @@ def _absorbed(
     return refits
 
 
-def _by_level(
+def _sums(
     solution: Solution, direction: Vector, way: str, labels: Vector, nested: list[int], rows: Rows
 ) -> list[Any]:
-    """Return, for each factor, the sums of we and of wa by cluster and level."""
+    """Return the sums of qe and qa by cluster, and then of we and wa by cluster and level."""
     from scipy import sparse
 
-    def weighted(block: Block) -> Matrix:
-        q, residuals = solution.whitened(block)
-        return block.whitener.whiten(np.column_stack([residuals, q @ direction]))
+    codes, (own,) = number([rows.extras[way]])
+    clusters = pd.Index(labels).get_indexer(own)[codes].astype(np.int32)
+    totals = np.zeros((2, solution.rank, len(labels)))
 
-    values, clusters = (
-        rows.gather(weighted),
-        pd.Index(labels).get_indexer(pd.Index(rows.extras[way])),
-    )
-    sums = []
-    for at, (groups, size) in enumerate(
-        zip(rows.groups("absorbed"), level_counts(rows.design), strict=True)
-    ):
+    def add_up(block: Block) -> Matrix:
+        q, residuals = solution.whitened(block)
+        both, members = np.array([residuals, q @ direction]), clusters[block.start - rows.start :]
+        for each, values in zip(totals, both, strict=True):
+            for total, column in zip(each, q.T, strict=True):
+                np.add.at(total, members[: len(block)], column * values)
+        return block.whitener.whiten(both.T)
+
+    weighted, sizes = rows.gather(add_up), level_counts(rows.design)
+    sums = [totals[0].T, totals[1].T]
+    for at, groups in enumerate(rows.groups("absorbed")):
         # Both sum to zero within a level, so a nested factor has only zeros.
-        used = slice(0 if at in nested else None)
-        cells = clusters[used], groups[used]
-        sums += [
-            sparse.csr_array((column[used], cells), (len(labels), size)) for column in values.T
-        ]
+        used, shape = slice(0 if at in nested else None), (len(labels), sizes[at])
+        cells = clusters[used], groups[used].astype(np.int32)
+        if np.prod(shape) < len(cells[0]):
+            flat = cells[0] * sizes[at] + cells[1]
+            dense = group_sums(weighted, flat, len(labels) * sizes[at])
+            sums += [sparse.csr_array(column.reshape(shape)) for column in dense.T]
+        else:
+            sums += [sparse.csr_array((column[used], cells), shape) for column in weighted.T]
     return sums

@@ -12,7 +12,7 @@ from linstat.arguments import check_choice, checked_settings, listed
 from linstat.core.block import Block, RowFunction
 from linstat.core.solution import Solution
 from linstat.core.triangular import column_norms
-from linstat.core.types import Matrix, Vector
+from linstat.core.types import Indices, Matrix, Vector
 from linstat.data.counterfactual import levels_of, spreads, unknown_variable
 from linstat.data.frames import is_dask, plural
 from linstat.derived import derived, kept
@@ -569,7 +569,8 @@ class WaldResults(RegressionResults):
         from linstat.report.plots import effects as effect_plots
 
         design, values = self._design, self._coefficients.value
-        ends, places = self._coefficients.intervals(alpha), np.arange(len(design.names))
+        ends = self._coefficients.intervals(alpha)
+        places: Indices = np.arange(len(design.names))
         if terms is not None:
             places = chosen_coefficients(design, listed(terms))
             if (course := time_course(design, places)) is not None:

@@ -17,7 +17,15 @@ import numpy as np
 
 from tests.benchmarks.measure import measure
 
-TOPICS = ["least_squares", "generalised", "penalised", "components", "binary", "large_data"]
+TOPICS = [
+    "least_squares",
+    "panels",
+    "generalised",
+    "penalised",
+    "components",
+    "binary",
+    "large_data",
+]
 MAX_GROWTH = 12
 
 
