@@ -42,6 +42,7 @@ if _typing.TYPE_CHECKING:
     from linstat.models.gls import GLS, gls
     from linstat.models.iv import iv
     from linstat.models.least_squares import anova_lm
+    from linstat.models.mixed.model import MixedLM, lmer, mixedlm
     from linstat.models.mle import MLE, mle
     from linstat.models.ols import OLS, WLS, ols, wls
     from linstat.models.penalised.lasso import ElasticNet, Lasso, elastic_net, lasso
@@ -77,6 +78,7 @@ __all__ = [
     "LinstatError",
     "LinstatWarning",
     "Logit",
+    "MixedLM",
     "NegativeBinomial",
     "Poisson",
     "Probit",
@@ -95,8 +97,10 @@ __all__ = [
     "gpca",
     "iv",
     "lasso",
+    "lmer",
     "load",
     "logit",
+    "mixedlm",
     "mle",
     "negativebinomial",
     "ols",
@@ -132,6 +136,7 @@ _HOMES = {
         "poisson",
         "probit",
     ),
+    "models.mixed.model": ("MixedLM", "lmer", "mixedlm"),
     "models.gls": ("GLS", "gls"),
     "models.iv": ("iv",),
     "models.ols": ("OLS", "WLS", "ols", "wls"),

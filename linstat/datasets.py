@@ -15,7 +15,7 @@ def names() -> list[str]:
     Examples
     --------
     >>> names()
-    ['grunfeld', 'house_votes', 'longley', 'macrodata', 'penguins', 'portal_rodents',
+    ['chicks', 'grunfeld', 'house_votes', 'longley', 'macrodata', 'penguins', 'portal_rodents',
      'stackloss', 'tecator']
     """
     return sorted(path.stem for path in _folder().glob("*.csv"))

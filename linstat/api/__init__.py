@@ -8,6 +8,7 @@ from linstat.formula import api as formula
 from linstat.loading import load
 from linstat.models.glm.model import GLM, Logit, NegativeBinomial, Poisson, Probit
 from linstat.models.gls import GLS
+from linstat.models.mixed.model import MixedLM
 from linstat.models.ols import OLS, WLS
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "OLS",
     "WLS",
     "Logit",
+    "MixedLM",
     "NegativeBinomial",
     "Poisson",
     "Probit",

@@ -14,7 +14,7 @@ import numpy as np
 
 from linstat.core.block import Block, Reducer
 from linstat.core.rank import eliminate, rounding_noise
-from linstat.core.triangular import column_norms, triangle
+from linstat.core.triangular import column_norms, merged_triangle, triangle
 from linstat.core.types import Matrix, Vector
 from linstat.stored import stored
 
@@ -76,7 +76,7 @@ def _others(suspects: Suspects, found: Separation | None, block: Block) -> tuple
 def _null_space(
     read: Reducer, others: Callable[[Block], tuple[Matrix, int]], metric: Matrix, shift: Vector
 ) -> Matrix:
-    r, count = read(others, lambda a, b: (triangle(np.vstack([a[0], b[0]])), a[1] + b[1]))
+    r, count = read(others, lambda a, b: (merged_triangle(a[0], b[0]), a[1] + b[1]))
     if not count:
         return np.diag(1 / column_norms(metric))
     echelon = eliminate(r, rounding_noise(column_norms(r), np.sqrt(count) * shift))

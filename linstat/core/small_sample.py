@@ -212,6 +212,9 @@ class Satterthwaite:
         """
         changes = contrasts @ self.changes @ contrasts.T
         df = self.separately(np.linalg.eigh(np.sum(changes @ changes, axis=0))[1].T @ contrasts)
-        if df.min() <= 2:
-            return 1.0, float(df.min())
-        return 1.0, float(2 + len(df) / np.sum(1 / (df - 2)))
+        return 1.0, pooled_df(df)
+
+
+def pooled_df(df: Vector) -> float:
+    """Return the degrees of freedom of the F law with the mean of independent t**2 on `df`."""
+    return float(df.min() if df.min() <= 2 else 2 + len(df) / np.sum(1 / (df - 2)))

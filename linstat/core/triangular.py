@@ -43,3 +43,8 @@ def column_norms(a: Matrix) -> Vector:
     largest = np.abs(a).max(axis=0, initial=0.0)
     scaled = a / np.where(largest > 0, largest, 1.0)
     return np.asarray(largest * np.sqrt(np.einsum("ij,ij->j", scaled, scaled)))
+
+
+def merged_triangle(first: Matrix, second: Matrix) -> Matrix:
+    """Return R of the rows of both."""
+    return triangle(np.vstack([first, second]))

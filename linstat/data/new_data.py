@@ -101,7 +101,7 @@ class Wanted:
         return Request(design, keep_gaps, self.response, self.roles)
 
 
-_USUAL = Wanted()
+USUAL = Wanted()
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +129,7 @@ def read_new(
     *,
     keep_gaps: bool = False,
     transform: bool = True,
-    wanted: Wanted = _USUAL,
+    wanted: Wanted = USUAL,
 ) -> NewRows:
     """Read new rows that are in memory. Without `transform` they are the design's own columns."""
     request = wanted.request(design, keep_gaps=keep_gaps, transform=transform)
@@ -239,7 +239,7 @@ def map_new(
     keep_gaps: bool = False,
     transform: bool = True,
     weights: str | None = None,
-    wanted: Wanted = _USUAL,
+    wanted: Wanted = USUAL,
 ) -> Any:
     """Return what `function` gives for each new row, as `Sample.per_row` does for fitted rows.
 

@@ -69,7 +69,7 @@ def from_arrays(endog: Any, exog: Any, options: Options, *, intercept: bool) -> 
         columns = partitions.columns_of(exog)
         outline = outline_table(columns, names, options, intercept=intercept, labelled=True)
         return partitions.prepare(outline, exog, options, given)
-    frame = _as_table(exog, "exog", options, name_constant=True)
+    frame = as_table(exog, "exog", options, name_constant=True)
     by_label = isinstance(exog, pd.DataFrame | pd.Series)
     has_index = isinstance(endog, pd.DataFrame | pd.Series)
     if has_index and not by_label and len(endog) == len(frame):
@@ -101,7 +101,7 @@ def from_table(data: Any, frame: Any, options: Options) -> Sample:
         columns = partitions.columns_of(data)
         outline = outline_table(columns, [], options, intercept=False, labelled=True)
         return partitions.prepare(outline, data, options, {})
-    columns = Columns(_as_table(data, "data", options, name_constant=False))
+    columns = Columns(as_table(data, "data", options, name_constant=False))
     outline = outline_table(columns, [], options, intercept=False, labelled=is_labelled(data))
     return _read(outline, columns, options, {})
 
@@ -124,7 +124,7 @@ def split_responses(endog: Any) -> tuple[list[str], list[Any]]:
     return names, values
 
 
-def _as_table(data: Any, what: str, options: Options, *, name_constant: bool) -> pd.DataFrame:
+def as_table(data: Any, what: str, options: Options, *, name_constant: bool) -> pd.DataFrame:
     """Return a frame, naming an array's columns x1, x2, ... and const as statsmodels does."""
     if isinstance(data, pd.Series):
         frame = data.to_frame("x1" if data.name is None else data.name)

@@ -2,6 +2,7 @@
 
 from linstat.models.glm.model import glm, logit, negativebinomial, poisson, probit
 from linstat.models.gls import gls
+from linstat.models.mixed.model import mixedlm
 from linstat.models.ols import ols, wls
 
-__all__ = ["glm", "gls", "logit", "negativebinomial", "ols", "poisson", "probit", "wls"]
+__all__ = ["glm", "gls", "logit", "mixedlm", "negativebinomial", "ols", "poisson", "probit", "wls"]

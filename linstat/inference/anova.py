@@ -131,10 +131,17 @@ def _sequential(design: Design, solution: Solution) -> Iterator[Hypothesis]:
         stop = start
 
 
-def _hierarchical(design: Design, solution: Solution) -> Iterator[Hypothesis]:
+def _hierarchical(
+    design: Design, solution: Solution, *, as_sas: bool = False
+) -> Iterator[Hypothesis]:
     interactions = [term for term in design.terms if len(term.variables) > 1]
     for term in _terms(design, solution):
         above = [other for other in interactions if set(term.variables) < set(other.variables)]
+        if as_sas:
+            added = ((other, set(other.variables) - set(term.variables)) for other in above)
+            above = [
+                other for other, more in added if all(design.variables[v].levels for v in more)
+            ]
         q, owners = directions(solution, selecting(design, [*above, term]))
         is_own = owners >= sum(other.stop - other.start for other in above)
         yield Hypothesis(term.name, q[is_own], q[~is_own])
@@ -238,6 +245,32 @@ def check_type(typ: int | str) -> int:
 def term_hypotheses(design: Design, solution: Solution, typ: int) -> Iterator[Hypothesis]:
     """Yield what an analysis of this type tests of each term."""
     return (_sequential, _hierarchical, _marginal)[typ - 1](design, solution)
+
+
+def written_hypotheses(
+    design: Design, solution: Solution, typ: int
+) -> Iterator[tuple[str, Matrix]]:
+    """Yield each term's hypothesis as lmerTest writes it, in rows for the working columns.
+
+    Satterthwaite's joint test depends a little on the writing. In type II a term lies within
+    another only if that adds factors alone, as in SAS.
+    """
+    found = (
+        _hierarchical(design, solution, as_sas=True)
+        if typ == 2
+        else term_hypotheses(design, solution, typ)
+    )
+    rows, terms = solution.coefficient_rows(), {term.name: term for term in design.terms}
+    kept = rows.any(axis=1)
+    for name, q, given in found:
+        if (term := terms.get(name)) is None:
+            continue
+        own = np.linalg.solve(rows[kept].T, q.T).T @ selecting(design, [term])[:, kept].T
+        if own.shape[1] == len(own) > 0 and kept.all():
+            turn, triangular = np.linalg.qr(own)
+            is_plain = typ == 3 or (typ == 2 and not len(given))
+            q = np.linalg.solve(own, q) if is_plain else turn.T @ q / triangular.diagonal()[:, None]
+        yield name, q @ solution.r
 
 
 def term_sources(design: Design, estimates: Estimates, typ: int) -> list[Source]:

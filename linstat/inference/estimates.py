@@ -266,7 +266,7 @@ class Estimates:
             chi2 = float(np.sum((standard @ axes) ** 2 / variances))
         if not covariance.adjusts_df:
             return Wald(chi2, chi2 / count, count, covariance.df)
-        shrink, df = self._adjustment.jointly(directions.T)
+        shrink, df = self._adjustment.jointly(np.linalg.svd((r * lengths).T)[2] @ directions.T)
         return Wald(chi2, chi2 / count * shrink, count, df) if df > 0 else undefined
 
     @cached_property

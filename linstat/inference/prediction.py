@@ -12,7 +12,7 @@ from linstat.core.block import Block
 from linstat.core.links import LINKS
 from linstat.core.types import Matrix
 from linstat.data.frames import align, is_dask, uncovered_error
-from linstat.data.new_data import Wanted, map_new, new_frame, read_new, with_weights
+from linstat.data.new_data import USUAL, Wanted, map_new, new_frame, read_new, with_weights
 from linstat.data.sample import Sample, label_rows
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.inference.estimates import critical
@@ -169,6 +169,7 @@ def predict_with_intervals(
     transform: bool = True,
     weights: Any = None,
     row_labels: Any = None,
+    wanted: Wanted = USUAL,
 ) -> Prediction:
     """Predict the fitted rows or new ones.
 
@@ -177,7 +178,7 @@ def predict_with_intervals(
     """
     function = partial(_tabulate, moments)
     if exog is not None:
-        table = _predict_new(sample, function, exog, transform, weights)
+        table = _predict_new(sample, function, exog, transform, weights, wanted)
     elif weights is None:
         table = sample.per_row(function, _COLUMNS)
     else:
@@ -215,7 +216,12 @@ def _tabulate(moments: Callable[[Block], tuple[Any, Any, Any, Any]], block: Bloc
 
 
 def _predict_new(
-    sample: Sample, function: Callable[[Block], Matrix], exog: Any, transform: bool, weights: Any
+    sample: Sample,
+    function: Callable[[Block], Matrix],
+    exog: Any,
+    transform: bool,
+    weights: Any,
+    wanted: Wanted,
 ) -> Any:
     design = sample.design
     if weights is None and sample.weight_column is not None and transform:
@@ -227,10 +233,12 @@ def _predict_new(
             "prediction intervals assume weight 1. Pass weights= to say otherwise."
         )
     if weights is None or isinstance(weights, str):
-        return map_new(design, exog, function, _COLUMNS, transform=transform, weights=weights)
+        return map_new(
+            design, exog, function, _COLUMNS, transform=transform, weights=weights, wanted=wanted
+        )
     if is_dask(exog):
         raise DataError("With a Dask frame, give weights as the name of a column.")
-    new = read_new(design, exog, transform=transform)
+    new = read_new(design, exog, transform=transform, wanted=wanted)
     given = np.full(len(new.index), weights) if np.isscalar(weights) else weights
     aligned, uncovered = align(given, new.index, None, "weights", by_label=new.labelled)
     if uncovered is not None and uncovered.any():

@@ -5,7 +5,7 @@ is inside one through the functions here, such as `sample_of`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar
 
@@ -217,7 +217,9 @@ class RegressionResults(archive.Saveable):
         >>> fit.evaluate(penguins.query("year == 2009")).round(2).to_dict()
         {'rmse': 398.92, 'mae': 325.75, 'r2': 0.76, 'bias': 127.29}
         """
-        return self._evaluate(data, Wanted(response=True, unseen=unseen, endog=endog), path)
+        return self._evaluate(
+            data, replace(self._wanted, response=True, unseen=unseen, endog=endog), path
+        )
 
     def coef_table(self) -> pd.DataFrame:
         """Return a frame with a row for each coefficient."""
@@ -269,7 +271,9 @@ class RegressionResults(archive.Saveable):
 
         The arguments are those of `evaluate`.
         """
-        return self._plot_predicted(data, Wanted(response=True, unseen=unseen, endog=endog), ax)
+        return self._plot_predicted(
+            data, replace(self._wanted, response=True, unseen=unseen, endog=endog), ax
+        )
 
     def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
         """Draw `plot_residuals`, `plot_qq`, `plot_scale_location` and a fourth panel.
@@ -365,6 +369,11 @@ class RegressionResults(archive.Saveable):
 
         return refit
 
+    @property
+    def _wanted(self) -> Wanted:
+        """The parts of the formula that a prediction needs."""
+        return Wanted()
+
     def _predictor(self, exog: Any) -> Callable[[Block], Vector]:
         """Return the function that predicts blocks of `exog`."""
         return self._rule.fitted
@@ -373,7 +382,11 @@ class RegressionResults(archive.Saveable):
         if exog is None:
             return self._sample.per_row(predictor)
         return map_new(
-            self._design, exog, predictor, transform=transform, wanted=Wanted(unseen=unseen)
+            self._design,
+            exog,
+            predictor,
+            transform=transform,
+            wanted=replace(self._wanted, unseen=unseen),
         )
 
     @property

@@ -170,11 +170,12 @@ class NormalResults(LinearResults):
 
     @kept
     def _log_det(self) -> float:
-        """The log determinant of the errors' covariance at unit scale."""
-        sample = self._sample
-        return (
-            sample.reduce(_log_det, float.__add__) if sample.weighted or sample.in_memory else 0.0
-        )
+        return error_log_det(self._sample)
+
+
+def error_log_det(sample: Sample) -> float:
+    """Return the log determinant of the errors' covariance at unit scale."""
+    return sample.reduce(_log_det, float.__add__) if sample.weighted or sample.in_memory else 0.0
 
 
 def _log_det(rows: Rows) -> float:

@@ -52,6 +52,8 @@ MAKERS = {
     "poisson": lambda: ls.poisson("firm ~ x + g", DATA, exposure="w").fit(cov_type="HC1"),
     "negativebinomial": lambda: ls.negativebinomial("firm ~ x + g", DATA).fit(),
     "glm": lambda: ls.glm("x ~ z + g", DATA, family="gamma", freq_weights="w").fit(),
+    "lmer": lambda: ls.lmer("y ~ x + (z | firm) + (1 | g)", DATA).fit(df_method="kenward-roger"),
+    "mixedlm": lambda: ls.mixedlm("y ~ x + z", DATA, groups="firm").fit(),
     "bayes": lambda: ls.bayes(PLAIN, DATA).fit(),
     "ridge": lambda: ls.ridge(CURVED, DATA).fit(),
     "lasso": lambda: ls.lasso(PLAIN, DATA).fit(cv=ROWS % 4),

@@ -1,13 +1,18 @@
-"""The plot of adjusted means or of average predictions."""
+"""The plots of adjusted means, average predictions and random effects."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from linstat.exceptions import LimitError
 from linstat.report.cells import format_label
-from linstat.report.plots import figures
+from linstat.report.plots import clouds, figures
 from linstat.report.plots.effects import name_levels
+
+_MOST_GROUPS, _MOST_NAMED = 500, 50
 
 
 def estimates(
@@ -49,3 +54,41 @@ def estimates(
         )
     title = f"{title}, with {100 * (1 - alpha):.10g}% intervals"
     return figures.finish(ax, title, along.name, response)
+
+
+def caterpillars(
+    fig: Figure | None, groupings: Sequence[tuple[str, pd.DataFrame, pd.DataFrame]], alpha: float
+) -> Figure:
+    """Plot each grouping's effects in rising order, with the half-widths of their intervals."""
+    each = [
+        (name, effects[term], reach[term]) for name, effects, reach in groupings for term in effects
+    ]
+    panels = figures.panels(fig, len(each), 3, (4.2, 5.2))
+    for ax, (name, effects, reach) in zip(panels, each, strict=True):
+        ranks = np.unique(np.linspace(0, len(effects) - 1, _MOST_GROUPS).round().astype(np.intp))
+        shown = np.argsort(effects.to_numpy(), kind="stable")[ranks]
+        values, widths = effects.to_numpy()[shown], reach.to_numpy()[shown]
+        clouds.guide(ax, x=0)
+        ax.hlines(
+            ranks + 1,
+            values - widths,
+            values + widths,
+            color=figures.POINTS,
+            linewidth=0.8,
+            alpha=0.6,
+        )
+        figures.scatter(ax, values, ranks + 1, alpha=1)
+        if is_named := len(effects) <= _MOST_NAMED:
+            ax.set_yticks(
+                ranks + 1,
+                [figures.plain(level, 18) for level in effects.index[shown]],
+                fontsize="xx-small",
+            )
+        label = f"Effect, with {100 * (1 - alpha):.10g}% interval"
+        figure = figures.finish(
+            ax,
+            figures.shortened(f"{effects.name} by {name}", 40),
+            label,
+            None if is_named else "Rank",
+        )
+    return figure

@@ -1,0 +1,245 @@
+"""Linear mixed models: their arguments, and `fit`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linstat.arguments import check_choice, listed
+from linstat.core.mixed import MixedProducts
+from linstat.core.solution import Solution
+from linstat.core.threads import serial_scipy
+from linstat.core.variances import Chart, estimate_variances, kenward_roger, satterthwaite
+from linstat.data import prepare
+from linstat.data.formula.lexing import quoted
+from linstat.data.frames import as_frame, is_dask, listing
+from linstat.data.sample import Sample
+from linstat.derived import derived
+from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, RankWarning, warn
+from linstat.inference.estimates import Covariance
+from linstat.inference.random_effects import (
+    RandomFactor,
+    blocks_of,
+    cross_products,
+    mixed_rule,
+    random_factors,
+)
+from linstat.inference.working import solve_sample, warn_of_degeneracy
+from linstat.models.base import FromFormula, Model, Scope, build, sample_of
+from linstat.models.mixed.results import MixedLMResults, MixedResults
+from linstat.models.normal import data_options
+from linstat.stored import stored
+
+_DF_METHODS = ("satterthwaite", "kenward-roger")
+# statsmodels' optimisers. They all seek the same maximum, so linstat accepts them and uses its own.
+_OPTIMISERS = ("bfgs", "lbfgs", "cg", "nm", "powell")
+
+
+def lmer(
+    formula: str,
+    data: Any,
+    subset: Any = None,
+    *,
+    weights: Any = None,
+    missing: str = "drop",
+    eval_env: Scope = None,
+) -> "MixedLM":
+    """Make a linear mixed model: ``y = X b + Z u + e``, with normal effects u for each group.
+
+    Parameters
+    ----------
+    formula : str
+        With lme4's random terms: ``(1 | g)``, a correlated slope ``(x | g)``, an uncorrelated one
+        ``(x || g)``, nested groups ``(1 | a / b)``, and several terms for crossed groups.
+    data, subset, missing, eval_env
+        As in `linstat.ols`.
+    weights : column name, Series or array, optional
+        The inverse variances of the errors e.
+
+    Examples
+    --------
+    >>> from linstat import datasets, lmer
+    >>> fit = lmer("weight ~ time * diet + (time | chick)", datasets.load("chicks")).fit()
+    >>> fit.anova(3).loc["time:diet", ["F", "df_denom"]].round(1).tolist()
+    [5.7, 45.5]
+    """
+    options = replace(data_options(missing, subset, weights), takes=["random", "offset"])
+    return build(MixedLM, prepare.from_formula(formula, data, options, eval_env=eval_env), False)
+
+
+def mixedlm(
+    formula: str,
+    data: Any,
+    re_formula: str | None = None,
+    vc_formula: Mapping[str, str] | None = None,
+    subset: Any = None,
+    *,
+    groups: Any,
+    missing: str = "drop",
+    eval_env: Scope = None,
+) -> "MixedLM":
+    """Make a mixed model from statsmodels' arguments. New code should use `lmer`.
+
+    It is ``lmer(f"{formula} + ({re_formula} | groups)", data)``. Each entry of `vc_formula` must be
+    ``"0 + C(column)"``, for a factor nested in the groups, or ``"0 + column"``, for a slope.
+
+    Examples
+    --------
+    >>> from linstat import datasets, mixedlm
+    >>> fit = mixedlm("weight ~ time", datasets.load("chicks"), groups="chick").fit()
+    >>> fit.fe_params.round(2).tolist()
+    [27.85, 8.73]
+    """
+    if not isinstance(groups, str):
+        data, groups = (data if is_dask(data) else as_frame(data)).assign(Group=groups), "Group"
+    group = quoted(groups)
+    terms = (
+        []
+        if vc_formula and re_formula is None
+        else [f"{(re_formula or '1').lstrip('~ ')} | {group}"]
+    )
+    for text in (vc_formula or {}).values():
+        if not (found := re.fullmatch(r"~?\s*0\s*\+\s*(?:C\((\w+)\)|(\w+))\s*", text)):
+            raise ArgumentError(f"vc_formula cannot have {text!r}. Write the random terms in lmer.")
+        is_slope = found[2] and pd.api.types.is_numeric_dtype(data[found[2]])
+        terms.append(
+            f"0 + {found[2]} | {group}" if is_slope else f"1 | {group}:{found[1] or found[2]}"
+        )
+    whole = " + ".join([formula, *(f"({term})" for term in terms)])
+    return build(
+        MixedLM, sample_of(lmer(whole, data, subset, missing=missing, eval_env=eval_env)), True
+    )
+
+
+@stored("mixed_model")
+class MixedLM(Model):
+    """A linear mixed model from arrays, with statsmodels' arguments. See `linstat.lmer`.
+
+    No constant is added to `exog`. Each of the `groups` has correlated effects on the columns of
+    `exog_re`, by default an intercept.
+
+    Examples
+    --------
+    >>> from linstat import MixedLM
+    >>> model = MixedLM([1, 2, 4, 6, 9, 8], [1] * 6, groups=[1, 1, 2, 2, 3, 3])
+    >>> round(model.fit().scale, 6)
+    1.0
+    """
+
+    _name = "Mixed Linear Model"
+    _is_ported: bool
+
+    def __init__(
+        self, endog: Any, exog: Any, groups: Any, exog_re: Any = None, missing: str = "drop"
+    ) -> None:
+        options = data_options(missing, None)
+        frame = prepare.as_table(exog, "exog", options, name_constant=True).rename(columns=str)
+        fixed, random = " + ".join(map(quoted, frame.columns)), "1"
+        if exog_re is not None:
+            columns = pd.DataFrame(np.asarray(exog_re), frame.index)
+            columns = columns.rename(columns=lambda at: f"x_re{at + 1}")
+            frame, random = pd.concat([frame, columns], axis=1), " + ".join(["0", *columns.columns])
+        name = str(getattr(endog, "name", None) or "y")
+        frame = frame.assign(**{name: endog, "Group": groups})
+        model = mixedlm(
+            f"{quoted(name)} ~ 0 + {fixed}", frame, random, groups="Group", missing=missing
+        )
+        self._hold(sample_of(model), True)
+
+    from_formula = FromFormula(mixedlm)
+
+    def fit(
+        self, method: Any = "reml", df_method: str = "satterthwaite", *, reml: bool | None = None
+    ) -> MixedResults:
+        """Maximise the likelihood, with the coefficients and the scale profiled out.
+
+        Parameters
+        ----------
+        method : {"reml", "ml"}
+            The restricted likelihood, whose variances are less biased, or the full one. The names
+            of statsmodels' optimisers are accepted too, and change nothing.
+        df_method : {"satterthwaite", "kenward-roger"}
+            The degrees of freedom of every test and interval. Kenward and Roger's method needs
+            REML, and also widens the errors for the uncertainty of the variances.
+        reml : bool, optional
+            statsmodels' way to choose the method.
+        """
+        names = [
+            check_choice("method", str(each).lower(), ("reml", "ml", *_OPTIMISERS))
+            for each in listed(method)
+        ]
+        is_reml = "ml" not in names and check_choice("reml", reml, (None, True, False)) is not False
+        df_method = check_choice("df_method", str(df_method).lower(), _DF_METHODS)
+        if df_method == "kenward-roger" and not is_reml:
+            raise ArgumentError("Kenward and Roger's method is for REML. Leave out method='ml'.")
+        plain, factors, data = self._prepared
+        if plain.is_perfect:
+            raise DataError("The fixed effects fit the response exactly, so no variance is left.")
+        with serial_scipy(data.dense_cells):
+            chart, converged = estimate_variances(data, blocks_of(factors), is_reml)
+            if not chart.state.is_possible or chart.state.rss < 1e-12 * plain.rss:
+                raise DataError(
+                    f"{self.endog_names!r} does not vary within the groups, beyond what the fixed "
+                    "effects explain, so the residual variance is 0. Fit ols to one row per group."
+                )
+            rule, warnings = (
+                mixed_rule(plain, factors, chart.state),
+                warn_of_degeneracy(self._sample, plain),
+            )
+            warnings += _warn_of_trouble(chart, factors, converged)
+            covariance = _covariance(chart, df_method, converged)
+        ranks = [int(np.count_nonzero(diagonal)) for _, diagonal in chart.axes]
+        results = MixedLMResults if self._is_ported else MixedResults
+        return results(self, rule, warnings, covariance, plain, ranks, converged)
+
+    def _hold(self, sample: Sample, *settings: Any) -> None:
+        self._sample, (self._is_ported,) = sample, settings
+        _ = self._factors
+
+    @derived
+    def _factors(self) -> list[RandomFactor]:
+        return random_factors(self._sample)
+
+    @derived
+    def _prepared(self) -> tuple[Solution, list[RandomFactor], MixedProducts]:
+        plain = solve_sample(self._sample)
+        return plain, self._factors, cross_products(self._sample, plain, self._factors)
+
+
+def _covariance(chart: Chart, df_method: str, converged: bool) -> Covariance:
+    state = chart.state
+    if not converged:
+        return Covariance("nonrobust", np.nan, np.nan, True)
+    plain = Covariance("nonrobust", state.scale, state.data.nobs - len(state.r), True)
+    if df_method == "satterthwaite":
+        note = "Tests and intervals have Satterthwaite's degrees of freedom."
+        return replace(plain, adjustment=satterthwaite(chart), notes=[note])
+    adjustment, inflated = kenward_roger(chart)
+    note = "Errors and degrees of freedom are Kenward and Roger's."
+    meat = state.scale * (inflated + inflated.T) / 2
+    return replace(plain, kind="Kenward-Roger", meat=meat, adjustment=adjustment, notes=[note])
+
+
+def _warn_of_trouble(chart: Chart, factors: list[RandomFactor], converged: bool) -> list[str]:
+    if not converged:
+        message = (
+            "The search for the variances did not converge, so these are not the estimates, and "
+            "errors and tests are NaN. Simplify the random terms."
+        )
+        return [warn(message, ConvergenceWarning)]
+    values, axes = np.linalg.eigh(chart.information())
+    if not (flat := values < 1e-6 * max(values[-1], 1.0)).any():
+        return []
+    involved = np.abs(axes[:, flat]).max(axis=1) > 0.01
+    names = {factors[each.factor].name: None for each in compress(chart.directions, involved)}
+    message = (
+        f"The data do not determine the variances of {listing(map(repr, names))}, so their values "
+        "are arbitrary, as may be the errors that rest on them. This happens when a grouping is "
+        "also a fixed effect, two groupings are the same, or a slope's column does not vary "
+        "within groups."
+    )
+    return [warn(message, RankWarning)]

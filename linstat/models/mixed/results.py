@@ -1,0 +1,520 @@
+"""The results of linear mixed models."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from linstat.arguments import check_choice, check_count, random_generator
+from linstat.core.block import Block, RowFunction
+from linstat.core.factor import Factor, factorise_arrays
+from linstat.core.mixed import square_root
+from linstat.core.solution import Solution
+from linstat.core.triangular import invert, merged_triangle, triangle
+from linstat.core.types import Matrix, Vector
+from linstat.data.frames import is_dask, listing
+from linstat.data.new_data import Wanted, map_new, new_frame
+from linstat.derived import derived, kept
+from linstat.exceptions import ArgumentError, DataError, warn
+from linstat.inference.anova import (
+    check_type,
+    source,
+    tests_frame,
+    written_hypotheses,
+)
+from linstat.inference.comparison import LRComparison, removed_directions, successive
+from linstat.inference.covariance import classical
+from linstat.inference.distributions import check_dense
+from linstat.inference.estimates import Estimates, critical
+from linstat.inference.margins import MeanFunction
+from linstat.inference.mixed_influence import MixedInfluence, mixed_residual_rows
+from linstat.inference.plotting.residuals import ResidualRows
+from linstat.inference.prediction import Prediction, predict_with_intervals
+from linstat.inference.random_effects import MixedRule, blocks_of
+from linstat.inference.variance_profile import variance_intervals
+from linstat.models.base import sample_of
+from linstat.models.least_squares import check_fit
+from linstat.models.normal import error_log_det
+from linstat.models.wald import WaldResults, estimates_of
+from linstat.report.summary import Facts, summarise
+from linstat.report.tables import Summary, Table
+from linstat.stored import stored
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@stored("mixed_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class MixedResults(WaldResults):
+    """A linear mixed fit: generalised least squares with ``Cov(y) = Z Cov(u) Z' + scale I``.
+
+    `params` are the fixed effects. `fittedvalues` and `resid` include the predicted random ones.
+    Adjusted means and marginal effects are those of the population.
+    """
+
+    _rule: MixedRule
+    _plain: Solution
+    # The rank of each block of correlated effects.
+    _ranks: list[int]
+    _converged: bool
+
+    @property
+    def converged(self) -> bool:
+        """Whether the maximum was found. If not, every error and test is NaN."""
+        return self._converged
+
+    @property
+    def method(self) -> str:
+        """The likelihood that was maximised: "REML" or "ML"."""
+        return "REML" if self._rule.reml else "ML"
+
+    @property
+    def singular(self) -> bool:
+        """Whether a variance is 0, or some effects are perfectly correlated."""
+        return bool(self._singular_notes)
+
+    @property
+    def scale(self) -> float:
+        """The residual variance, at weight 1."""
+        return self._rule.state.scale
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood; the restricted one under REML."""
+        rows = self._plain.coefficient_rows()
+        volume = np.linalg.slogdet(rows[rows.any(axis=1)])[1] * self._rule.reml
+        return float(volume - (self._rule.state.deviance + self._log_det) / 2)
+
+    @property
+    def aic(self) -> float:
+        """``-2 llf + 2 k``, where k counts coefficients, variances and correlations."""
+        return -2 * self.llf + 2 * self._parameter_count
+
+    @property
+    def bic(self) -> float:
+        """``-2 llf + k log(n)``, with the k of `aic`."""
+        return float(-2 * self.llf + np.log(self.nobs) * self._parameter_count)
+
+    @derived
+    def variance_components(self) -> pd.DataFrame:
+        """Each ``variance``, with its ``sd`` and its correlation with each effect before it."""
+        lines: dict[tuple[str, str], dict[str, float]] = {}
+        for factor, covariance in zip(self._rule.factors, self._rule.covariances(), strict=True):
+            sizes = np.sqrt(covariance.diagonal())
+            for places in factor.blocks:
+                for at in places:
+                    lines[factor.name, factor.names[at]] = {
+                        "variance": covariance[at, at],
+                        "sd": sizes[at],
+                    } | {
+                        f"corr {factor.names[other]}": np.clip(
+                            covariance[at, other] / (sizes[at] * sizes[other] or np.nan), -1, 1
+                        )
+                        for other in range(places[0], at)
+                    }
+        lines["Residual", ""] = {"variance": self.scale, "sd": self.scale**0.5}
+        index = pd.MultiIndex.from_tuples(list(lines), names=["group", "term"])
+        return pd.DataFrame(list(lines.values()), index)
+
+    @property
+    def random_effects(self) -> dict[Any, Any]:
+        """By grouping, a frame of the effects that are predicted for each of its groups."""
+        return self._by_group(self._rule.predicted_effects)
+
+    @property
+    def random_effects_se(self) -> dict[str, pd.DataFrame]:
+        """The standard deviations of `random_effects`, given the data and the estimates."""
+        return self._by_group(self._rule.effect_errors)
+
+    @property
+    def icc(self) -> float:
+        """The intraclass correlation: the random effects' share of the unexplained variance.
+
+        With random slopes their variance is its mean over the rows.
+        """
+        _, random, residual = self._variances
+        return random / (random + residual)
+
+    @property
+    def rsquared_marginal(self) -> float:
+        """The fixed effects' share of the variance (Nakagawa and Schielzeth, 2013)."""
+        return self._variances[0] / sum(self._variances)
+
+    @property
+    def rsquared_conditional(self) -> float:
+        """The share of the fixed and the random effects together."""
+        return 1 - self.scale / sum(self._variances)
+
+    @property
+    def rsquared(self) -> float:
+        """Not defined for this family: see `rsquared_marginal` and `rsquared_conditional`."""
+        raise AttributeError("A mixed fit has rsquared_marginal and rsquared_conditional.")
+
+    @derived
+    def leverage(self) -> Any:
+        """The diagonal of `hat_matrix`."""
+        return self._sample.per_row(self._rule.leverage)
+
+    @property
+    def hat_matrix(self) -> pd.DataFrame:
+        """The matrix H with ``fittedvalues = H @ y``, for up to 20,000 rows."""
+        rows = self._sample.rows("hat_matrix")
+        check_dense("hat_matrix", len(rows), len(rows), "leverage for the diagonal")
+        return pd.DataFrame(self._rule.hat(rows.block()), rows.index, rows.index)
+
+    def get_influence(self) -> MixedInfluence:
+        """Return each row's leverage, studentised residual and Cook's distance."""
+        return MixedInfluence(self._sample, self._rule)
+
+    def variance_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return the ``1 - alpha`` profile interval of each standard deviation and correlation.
+
+        As in lme4's ``confint``, they come from the full likelihood, also after REML.
+        """
+        found = variance_intervals(self._rule.by_ml(), self._rule.factors, alpha)
+        index = pd.MultiIndex.from_tuples(list(found), names=["group", "term"])
+        return pd.DataFrame(list(found.values()), index, ["ci_lower", "ci_upper"])
+
+    def predict(
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        *,
+        unseen: str = "error",
+        random_effects: bool | None = None,
+    ) -> Any:
+        """Return ``X b + Z u``, or without `random_effects` the population's ``X b``.
+
+        A group that the fit has not seen gets the population's prediction. The random effects are
+        included by default, except in a fit by ``mixedlm``. `unseen` is for fixed factors.
+        """
+        predictor, wanted = self._asked(exog, random_effects)
+        if exog is None:
+            return self._sample.per_row(predictor)
+        return map_new(
+            self._design,
+            exog,
+            predictor,
+            transform=transform,
+            wanted=replace(wanted, unseen=unseen),
+        )
+
+    def get_prediction(
+        self, exog: Any = None, *, weights: Any = None, random_effects: bool | None = None
+    ) -> Prediction:
+        """Return what `predict` does, with intervals for the means and for new responses.
+
+        The error of a mean includes that of its groups' effects, which for a new group is their
+        whole variance. Without `random_effects`, the mean is the population's, and the response is
+        that of a row in new groups. `weights` are those of the new rows.
+        """
+        predictor, wanted = self._asked(exog, random_effects)
+        moments = partial(
+            _moments, self._rule, self._estimates, predictor, "random" in wanted.roles
+        )
+        if "random" not in wanted.roles and exog is not None:
+            wanted, exog = _ALL, self._in_any_groups(exog)
+        return predict_with_intervals(self._sample, moments, exog, weights=weights, wanted=wanted)
+
+    def simulate(
+        self, draws: int = 1, *, new_groups: bool = True, random_state: Any = 0
+    ) -> pd.DataFrame:
+        """Return responses drawn from the fitted model, a column for each draw.
+
+        Each draw has new random effects; without `new_groups` it keeps the predicted ones.
+        """
+        rows, generator, rule = (
+            self._sample.rows("simulate"),
+            random_generator(random_state),
+            self._rule,
+        )
+        block = rows.block()
+        values = generator.standard_normal((len(rows), check_count("draws", draws)))
+        values *= np.sqrt(np.reshape(block.whitener.variances(), (-1, 1)))
+        for factor, psi in zip(rule.factors, rule.psi, strict=True) if new_groups else ():
+            effects = square_root(psi) @ generator.standard_normal(
+                (len(psi), len(factor.levels) * draws)
+            )
+            values += factor.design(block) @ effects.reshape(-1, draws)
+        mean = rule.population(block) if new_groups else rule.fitted(block)
+        return pd.DataFrame(mean[:, None] + np.sqrt(self.scale) * values, rows.index)
+
+    def anova(self, typ: int | str = 3) -> pd.DataFrame:
+        """Return an F test of each fixed term, with the fit's degrees of freedom, as lmerTest does.
+
+        `typ` is as in `linstat.anova_lm`, but is 3 by default. ``sum_sq`` is ``F * df * scale``.
+        """
+        written = written_hypotheses(self._design, self._unweighted, check_type(typ))
+        sources = [
+            source(self._estimates, name, self._solution.orthonormal(z)) for name, z in written
+        ]
+        table = tests_frame(self._estimates, sources, "F")
+        table["sum_sq"] = table["F"] * table["df"] * self.scale
+        return table[["sum_sq", "df", "df_denom", "F", "pvalue"]].rename(
+            columns={"pvalue": "PR(>F)"}
+        )
+
+    def compare_lr_test(self, restricted: WaldResults) -> LRComparison:
+        """Return the likelihood-ratio statistic, p-value and df against a nested fit or an ``ols``.
+
+        REML fits whose fixed parts differ are refitted by ML, with a warning. A test that a
+        variance is 0 is conservative: its true p-value is about half as large.
+        """
+        line = self._compare([restricted, self], None).iloc[1]
+        if not line["df"]:
+            raise DataError("The two fits are the same model, so there is no restriction to test.")
+        return LRComparison(float(line["statistic"]), float(line["pvalue"]), int(line["df"]))
+
+    def plot_random_effects(
+        self, group: str | None = None, *, alpha: float = 0.05, fig: "Figure | None" = None
+    ) -> "Figure":
+        """Plot the effects of each group in order, with intervals: a panel for each effect.
+
+        `group` names one grouping; by default all are drawn.
+        """
+        from linstat.report.plots import margins
+
+        effects, errors = self._by_group(self._rule.predicted_effects), self.random_effects_se
+        names = list(effects) if group is None else [check_choice("group", group, effects)]
+        reach = float(critical(alpha, np.inf))
+        return margins.caterpillars(
+            fig, [(name, effects[name], reach * errors[name]) for name in names], alpha
+        )
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the facts of the fit, its variance components, its fixed effects, and notes."""
+        groups = [(f"Groups ({f.name})", len(f.levels)) for f in self._rule.factors]
+        facts: Facts = [
+            ("Dep. Variable", self.model.endog_names),
+            ("Method", self.method),
+            ("No. Observations", self.nobs),
+            *groups,
+            ("Intraclass Correlation", self.icc),
+            ("Log-Likelihood", self.llf),
+            ("AIC", self.aic),
+            ("BIC", self.bic),
+            ("R-squared, marginal", self.rsquared_marginal),
+            ("R-squared, conditional", self.rsquared_conditional),
+        ]
+        components = self.variance_components
+        components = components.astype(object).where(components.notna(), "")
+        title = "Mixed Linear Model Results" + ("" if self.converged else " (NOT CONVERGED)")
+        layout: dict[str, Any] = {
+            "caption": "Fixed effects",
+            "before": [Table(components, "Random effects")],
+        }
+        return summarise(title, facts, self.coef_table(alpha), self._notes, alpha=alpha, **layout)
+
+    @property
+    def _notes(self) -> list[str]:
+        return [*super()._notes, *self._singular_notes]
+
+    @property
+    def _singular_notes(self) -> list[str]:
+        notes = []
+        for (at, places), rank in zip(blocks_of(self._rule.factors), self._ranks, strict=True):
+            factor = self._rule.factors[at]
+            names = listing(repr(factor.names[place]) for place in places)
+            if not rank:
+                notes.append(
+                    f"The fit is singular: the variance of {names} by {factor.name!r} is 0. "
+                    "Dropping that term gives the same estimates."
+                )
+            elif rank < len(places):
+                notes.append(
+                    f"The fit is singular: the effects of {names} by {factor.name!r} are perfectly "
+                    f"correlated. Drop {factor.names[places[-1]]!r} from that term, or write || to "
+                    "drop its correlations."
+                )
+        return notes
+
+    @kept
+    def _unweighted(self) -> Solution:
+        """Least squares without the weights, which the hypotheses of `anova` must not depend on."""
+        if not self._sample.weighted:
+            return self._plain
+        r = self._sample.reduce_blocks(partial(_design_triangle, self._plain), merged_triangle)
+        return replace(self._plain, r=r, root=invert(r), origin=None)
+
+    @kept
+    def _log_det(self) -> float:
+        return error_log_det(self._sample)
+
+    @property
+    def _parameter_count(self) -> int:
+        return self._plain.rank + len(self._rule.covariance_names) + 1
+
+    @property
+    def _variances(self) -> tuple[float, float, float]:
+        pairs = zip(self._rule.factors, self._rule.covariances(), strict=True)
+        random = sum(float(np.sum(factor.moments * covariance)) for factor, covariance in pairs)
+        return self._fixed_variance, random, self.scale
+
+    @kept
+    def _fixed_variance(self) -> float:
+        factor = self._sample.reduce_blocks(partial(_fixed_factor, self._solution), Factor.merge)
+        return float(np.sum(factor.centred**2)) / (self.nobs - 1)
+
+    @property
+    def _sums_of_squares(self) -> tuple[float, float]:
+        return self.scale, sum(self._variances)
+
+    @property
+    def _mean(self) -> MeanFunction:
+        return MeanFunction(self._solution, self._rule.population)
+
+    @property
+    def _fit_settings(self) -> Mapping[str, object]:
+        raise ArgumentError(
+            "Drawing rows would break the groups of a mixed fit. For a parametric bootstrap, fit "
+            "again to each column of simulate()."
+        )
+
+    @property
+    def _wanted(self) -> Wanted:
+        return _ALL
+
+    def _asked(self, exog: Any, random_effects: bool | None) -> tuple[RowFunction, Wanted]:
+        if check_choice("random_effects", random_effects, (None, True, False)) is None:
+            random_effects = exog is None or not isinstance(self, MixedLMResults)
+        if random_effects:
+            return self._predictor(exog), _ALL
+        return self._predictor(exog, self._rule.population), Wanted(("offset",))
+
+    def _in_any_groups(self, exog: Any) -> Any:
+        """Give rows the columns of the groupings that they lack: only their slopes' are needed."""
+        frame = exog if is_dask(exog) else new_frame(self._design, exog)
+        groupings = (part.grouping for part in self._design.parts_of("random") if part.grouping)
+        first = {
+            v.column: each.levels.get_level_values(at)[0]
+            for each in groupings
+            for at, v in enumerate(each.variables)
+        }
+        return frame.assign(**{name: x for name, x in first.items() if name and name not in frame})
+
+    def _by_group(self, values: Callable[[int], Matrix]) -> dict[str, pd.DataFrame]:
+        return {
+            factor.name: pd.DataFrame(values(at), factor.levels.view(), factor.names)
+            for at, factor in enumerate(self._rule.factors)
+        }
+
+    def _compare(self, fits: Sequence[Any], test: str | None) -> pd.DataFrame:
+        check_choice("test", test, (None, "Chisq"))
+        rules = [_rule_of(fit) if isinstance(fit, MixedResults) else None for fit in fits]
+        plains, estimates = (
+            list(map(_plain_of, fits)),
+            Estimates(self._plain, classical(self._plain)),
+        )
+        removed = [
+            removed_directions(self._sample, estimates, sample_of(fit), plain, same_errors=True)
+            for fit, plain in zip(fits, plains, strict=True)
+        ]
+        same_fixed = not any(map(len, successive(removed)))
+        random = [rule.covariance_names if rule else set() for rule in rules]
+        if not all(small <= large for small, large in pairwise(random)):
+            raise DataError("The random terms are not nested in this order. Compare them by aic.")
+        if not all(getattr(fit, "converged", True) for fit in fits):
+            raise DataError("A fit did not converge, so it gives no test.")
+        restricted = [rule.reml for rule in rules if rule]
+        if not (reml := all(restricted) and same_fixed) and any(restricted):
+            warn("The fits were refitted by ML, since REML cannot compare different fixed parts.")
+        deviances = [
+            (rule.state if reml else rule.by_ml()).deviance
+            if rule
+            else _plain_deviance(plain, reml)
+            for rule, plain in zip(rules, plains, strict=True)
+        ]
+        counts = np.add([plain.rank + 1.0 for plain in plains], list(map(len, random)))
+        top = self.llf + self._rule.state.deviance / 2 if reml else -self._log_det / 2
+        llf = top - np.array(deviances) / 2
+        df, statistic = (
+            np.diff(counts, prepend=np.nan),
+            np.maximum(2 * np.diff(llf, prepend=np.nan), 0),
+        )
+        pvalue = special.chdtrc(np.where(df > 0, df, np.nan), statistic)
+        columns = {"n_params": counts, "llf": llf, "aic": 2 * (counts - llf), "df": df}
+        table = pd.DataFrame(columns | {"statistic": statistic, "pvalue": pvalue})
+        return table.rename_axis(columns="REML" if reml else "ML")
+
+    def _digest_residuals(self) -> ResidualRows:
+        return mixed_residual_rows(self._sample, self._rule)
+
+
+@stored("mixedlm_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class MixedLMResults(MixedResults):
+    """A fit by ``mixedlm``, which has statsmodels' names and shapes too."""
+
+    @property
+    def fe_params(self) -> Any:
+        """`params`."""
+        return self.params
+
+    @property
+    def bse_fe(self) -> Any:
+        """`bse`."""
+        return self.bse
+
+    @property
+    def cov_re(self) -> pd.DataFrame:
+        """The covariance of the effects of the groups."""
+        at, names = self._outermost
+        return pd.DataFrame(self._rule.covariances()[at], names, names)
+
+    @property
+    def random_effects(self) -> dict[Any, Any]:
+        """By group, a Series of its predicted effects."""
+        at, names = self._outermost
+        frame = pd.DataFrame(self._rule.predicted_effects(at), self._rule.factors[at].levels, names)
+        return dict(frame.iterrows())
+
+    @property
+    def _outermost(self) -> tuple[int, list[str]]:
+        at, factor = min(enumerate(self._rule.factors), key=lambda pair: pair[1].parts[0])
+        return at, [factor.name if name == "Intercept" else name for name in factor.names]
+
+
+_ALL = Wanted(("offset", "random"), new_groups=True)
+
+
+def _rule_of(fit: MixedResults) -> MixedRule:
+    return fit._rule  # noqa: SLF001
+
+
+def _plain_of(fit: object) -> Solution:
+    if isinstance(fit, MixedResults):
+        return fit._plain  # noqa: SLF001
+    return estimates_of(check_fit(fit, "A comparison with a mixed fit")).solution
+
+
+def _plain_deviance(plain: Solution, reml: bool) -> float:
+    df = plain.df_resid if reml else plain.nobs
+    return float(df * (1 + np.log(2 * np.pi * plain.rss / df)))
+
+
+def _design_triangle(solution: Solution, block: Block) -> Matrix:
+    return triangle(solution.basis.rows(block.x))
+
+
+def _fixed_factor(solution: Solution, block: Block) -> Factor:
+    return factorise_arrays(solution.fitted(block)[:, None])
+
+
+def _moments(
+    rule: MixedRule, estimates: Estimates, predict: RowFunction, by_group: bool, block: Block
+) -> tuple[Vector, Vector, Vector | float, Vector]:
+    scale, own = estimates.covariance.scale, rule.solution.unwhitened(block)
+    df = estimates.at(np.zeros(len(block)), own).df
+    if by_group:
+        variances = estimates.errors(rule.unexplained(block)) ** 2 + scale * rule.random_variances(
+            block
+        )
+        return predict(block), variances, scale, df
+    between = rule.prior_variances(block) / block.whitener.variances()
+    return predict(block), estimates.errors(own) ** 2, scale * (1 + between), df
