@@ -10,6 +10,7 @@ from scipy import stats as laws
 from statsmodels.iolib import summary2
 from statsmodels.stats.outliers_influence import OLSInfluence, variance_inflation_factor
 
+import linstat
 from linstat import (
     OLS,
     ArgumentError,
@@ -167,9 +168,15 @@ def test_clustered_predictions_use_the_clusters():
 
 
 @pytest.mark.parametrize("kind", ["hac-panel", "hac-groupsum"])
-def test_no_panel_covariances(kind):
-    with pytest.raises(ArgumentError, match="cov_type must be one of"):
-        ols("y ~ x", D).fit(cov_type=kind)
+def test_panel_covariances_follow_the_time(kind):
+    firms = linstat.datasets.load("grunfeld")
+    options = {"maxlags": 2, "time": "year"} | ({"groups": "firm"} if kind == "hac-panel" else {})
+    fit, shuffled = (
+        linstat.ols("invest ~ value", rows).fit(cov_type=kind, cov_kwds=options)
+        for rows in (firms, firms.sample(frac=1, random_state=0))
+    )
+    assert_allclose(shuffled.bse, fit.bse)
+    assert fit.df_resid_inference == (10 if kind == "hac-panel" else 19)
 
 
 def test_the_overall_pvalue_does_not_depend_on_what_was_read_first():

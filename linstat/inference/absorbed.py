@@ -100,7 +100,9 @@ def drop_singletons(sample: Sample) -> Sample:
             break
     if all(each.all() for each in alive):
         return sample
-    return sample.narrow(partial(in_levels, alive), "as singletons, alone in an absorbed level")
+    return sample.narrow(
+        partial(in_levels, alive), "for being alone in an absorbed level (singletons)"
+    )
 
 
 def in_levels(chosen: list[Mask], rows: Rows) -> Mask:

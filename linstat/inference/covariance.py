@@ -32,8 +32,6 @@ from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates
 from linstat.inference.working import WorkingRule, working_rows
 
 FEW_CLUSTERS = 50
-# Below this effective number of clusters even CR2 fails (Tipton, 2015).
-_FEW_CARRIERS = 4
 _SINGLE_ROWS = (
     "Every row is its own cluster, so these are {} errors, and allow for no correlation between "
     "rows. Give the column that says which rows belong together."
@@ -205,15 +203,13 @@ def _clustered(
         factor = _cluster_correction(count, solution.nobs, df_resid)
         factor = factor if options.get("use_correction", True) else 1.0
         meat -= (-1) ** len(crossing) * factor * (sums[:, :rank].T @ sums[:, :rank])
-    notes = []
+    notes = _carrier_notes(sample.design, totals[int(np.argmin(counts)),][:, rank:])
     if min(counts) == solution.nobs:
         notes.append(_SINGLE_ROWS.format("HC1" if options.get("use_correction", True) else "HC0"))
     elif min(counts) < FEW_CLUSTERS:
-        notes.append(
-            f"With only {min(counts)} clusters these tests reject too often. Use cov_type='CR2'"
-            f"{' on one way of clustering' * (len(ways) > 1)}, which corrects for that."
-        )
-    notes += _carrier_notes(sample.design, totals[int(np.argmin(counts)),][:, rank:])
+        way = " on one way of clustering" * (len(ways) > 1)
+        advice = "" if notes else f" Use cov_type='CR2'{way}, which corrects for that."
+        notes.insert(0, f"With only {min(counts)} clusters these tests reject too often.{advice}")
     return _with_clusters(replace(base, meat=meat, notes=notes), request, counts, "")
 
 
@@ -297,16 +293,16 @@ def _carrier_notes(design: Design, shares: Matrix) -> list[str]:
     if shares.shape[1] != len(design.names):
         return []  # An auxiliary regression, whose columns have no names.
     with np.errstate(invalid="ignore"):
-        effective = 1 / np.sum((shares / shares.sum(axis=0)) ** 2, axis=0)
-    few = np.flatnonzero(effective[design.intercept :] < min(_FEW_CARRIERS, len(shares) / 2))
+        effective = 1 / np.sum((shares / shares.sum(axis=0)) ** 2, axis=0)[design.intercept :]
+    # One treated cluster gives under 1.8, and a normal predictor by cluster about a third of all.
+    few = np.flatnonzero(effective < np.clip(len(shares) / 5, 1.8, 4))
     if not len(few):
         return []
-    names = (f"{design.predictors[at]!r} ({effective[at + design.intercept]:.1f})" for at in few)
+    names = listing(f"{design.predictors[at]!r} ({effective[at]:.1f})" for at in few)
     return [
-        f"Few of the {len(shares):,} clusters carry some coefficients. The effective number is "
-        f"below {_FEW_CARRIERS} for {listing(names)}, as when few clusters are treated or a few "
-        "are far larger. No clustered test of such a coefficient can be trusted, CR2 and the wild "
-        "bootstrap included."
+        f"Few of the {len(shares):,} clusters carry {names}; the effective number is in brackets. "
+        "This happens when few clusters are treated, or a few outweigh the rest. No clustered test "
+        "of such a coefficient can be trusted, CR2 and the wild bootstrap included."
     ]
 
 

@@ -144,7 +144,14 @@ class Stages:
     def rule(self, *, liml: bool) -> Instrumented:
         """Return the estimate ``(X'(I - kappa M)X)^-1 X'(I - kappa M)y``, where M leaves Z out."""
         solution, kappa, inflation = self._solve(self._projected, self._y), 1.0, None
-        if liml and self._count > len(self.endogenous):
+        # Without errors, in the equation or in all reduced forms, every kappa gives one estimate.
+        unexplained = np.linalg.norm(self._short(self._errors(solution))) > solution.noise
+        if (
+            liml
+            and self._count > len(self.endogenous)
+            and unexplained
+            and not self._reduced.is_perfect
+        ):
             both = np.column_stack([self._x[:, self.endogenous], self._y])
             before, after = (self._short(self._left(x, both)) for x in (self._controls, self._all))
             lengths = column_norms(before)
@@ -228,7 +235,7 @@ class Stages:
         d = self._x[:, self.endogenous]
         estimates, q = self._on_instruments(self._y - d @ null, request)
         test, intervals = estimates.wald(along(estimates, q), q), None
-        if len(null) == 1 and np.isfinite(test.chi2):
+        if len(null) == 1 and np.isfinite(test.chi2) and not solution.is_perfect:
             # CR2 shrinks F by a factor that does not depend on the response.
             shrink = test.fvalue / test.chi2 if test.chi2 else 1 / len(q)
             limit = float(special.fdtri(len(q), test.df_denom, 1 - alpha)) / shrink

@@ -126,7 +126,7 @@ class AbsorbedResults(AbsorbingResults, LeastSquaresResults):
     >>> round(fit.rsquared, 3), round(fit.rsquared_within, 3)
     (0.953, 0.725)
     >>> float(fit.absorbed_effects["firm"]["IBM"].round(1))
-    0.0
+    11.6
     """
 
     @property

@@ -156,7 +156,7 @@ def test_singletons_go_repeatedly_and_unknown_levels_are_refused():
     data = data.assign(x=np.sin(np.arange(11.0) ** 2), y=np.cos(np.arange(11.0) ** 3))
     fit = ols("y ~ x | a + b", data).fit()
     assert fit.nobs == 8
-    assert "3 rows were dropped as singletons" in str(fit.summary())
+    assert "3 rows were dropped for being alone" in str(fit.summary())
     with pytest.raises(DataError, match="'a' has the level 'z'"):
         fit.predict({"x": 1, "a": "z", "b": "k"})
     with pytest.warns(RankWarning, match="no chain of rows"):

@@ -77,7 +77,7 @@ def test_one_treated_cluster_is_noted(kind):
             ols("y ~ z1 + treated | firm + year", data).fit(cov_type=kind, cluster="firm").summary()
         ).split()
     )
-    assert "below 4 for 'treated' (1.1)," in text
+    assert "clusters carry 'treated' (1.1);" in text
 
 
 def test_the_jackknife_has_no_error_for_one_treated_cluster():

@@ -130,3 +130,9 @@ def test_a_repeated_instrument_is_left_out():
     assert_allclose(fit.first_stage(), iv(FORMULA, KEPT).fit().first_stage())
     with pytest.raises(DataError, match="none is left"):
         iv("y ~ x + [d ~ z1]", KEPT).fit().sargan()
+
+
+def test_liml_of_a_perfect_fit():
+    with pytest.warns(RankWarning, match="perfect"):
+        fit = iv(FORMULA, KEPT.assign(y=2 * KEPT.d - KEPT.x)).fit("liml")
+    assert_allclose(fit.params, [0, -1, 2], atol=1e-12)
