@@ -171,7 +171,8 @@ class Groups(NamedTuple):
         if not allow_new and (places < 0).any():
             raise DataError(
                 f"{name!r} has the level {listing(map(repr, _python(self.levels[places < 0])), 3)}"
-                ", which the fitted rows do not have, so its effect is unknown."
+                ", which the fitted rows do not have, so its effect is unknown. predict and "
+                "evaluate leave such rows out with unseen='nan'."
             )
         return places[self.codes]
 

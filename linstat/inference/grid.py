@@ -129,7 +129,8 @@ def _cell_counts(axes: dict[str, list[Any]], counted: bool, rows: Rows) -> pd.Se
 
 
 def _add_counts(left: pd.Series, right: pd.Series) -> pd.Series:
-    return pd.concat([left, right])
+    both: pd.Series = pd.concat([left, right])
+    return both
 
 
 class ReferenceGrid:

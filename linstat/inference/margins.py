@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -322,7 +322,7 @@ def averages(
         [(key[0].label, *key[1:]) for key in keys], names=["term", *grid, *by]
     )
     if not quantities[0].name and index.nlevels > 1:
-        index = index.droplevel(0)
+        index = cast(pd.MultiIndex, index).droplevel(0)
     index = index.get_level_values(0) if index.nlevels == 1 else index
     found = _delta(estimates, totals[:, 1:] / totals[:, :1], [key[0] for key in keys])
     return effects_frame(explained(estimates, found, index.tolist()), index, alpha)

@@ -22,6 +22,7 @@ from linstat.data.design import Design
 from linstat.data.formula.lexing import shorten
 from linstat.data.frames import plural
 from linstat.data.new_data import Wanted, map_new, reduce_new
+from linstat.data.responses import with_all_responses
 from linstat.data.sample import Sample
 from linstat.derived import CACHE, derived, kept
 from linstat.exceptions import ArgumentError
@@ -257,7 +258,10 @@ class RegressionResults(archive.Saveable):
         True
         """
         params, refit = self._rule.params(), self._refitter()
-        return resample(self._sample, params, refit, draws, cluster, random_state, progress)
+        sample = (
+            self._sample if isinstance(refit, Solution) else with_all_responses(self._sample)[0]
+        )
+        return resample(sample, params, refit, draws, cluster, random_state, progress)
 
     def plot_predicted(
         self,
@@ -360,12 +364,14 @@ class RegressionResults(archive.Saveable):
 
     def _refitter(self) -> Solution | Callable[[Sample], Vector]:
         """Return what gives the coefficients for other rows: a solution, if it is least squares."""
-        settings = self._fit_settings
+        # Components can depend on the other responses, so all are fitted again.
+        settings, response = self._fit_settings, with_all_responses(self._sample)[1]
 
         def refit(sample: Sample) -> Vector:
             model: Any = with_sample(self.model, sample)
             fit = model.fit(**settings)
-            return np.where(getattr(fit, "converged", True), fit.params, np.nan)
+            params = np.atleast_2d(np.asarray(fit.params).T)[response]
+            return np.where(getattr(fit, "converged", True), params, np.nan)
 
         return refit
 

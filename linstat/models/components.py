@@ -436,7 +436,7 @@ class ComponentResults(TunedResults, OutlierViews):
         return self._predict(_predictor_with(self, n_components), exog, transform, unseen)
 
     def get_prediction(
-        self, exog: object = None, transform: bool = True, *, row_labels: Any = None
+        self, exog: object = None, transform: bool = True, *, row_labels: object = None
     ) -> Prediction:
         """Return predictions with approximate intervals. The arguments are those of `predict`.
 
@@ -613,11 +613,6 @@ class ComponentResults(TunedResults, OutlierViews):
 
     @property
     def _fit_settings(self) -> Mapping[str, object]:
-        if isinstance(self._sample, ResponseSample) and self._psi != PCR_PSI:
-            raise ArgumentError(
-                "These components depend on the other responses too, so this one cannot be "
-                "bootstrapped by itself. Fit it alone."
-            )
         return {"n_components": self.n_components}
 
 

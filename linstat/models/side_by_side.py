@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +53,7 @@ def summary_col(
     Parameters
     ----------
     results : fit, list of fits, or dict of them by name
-        Fits of any regression family.
+        Fits of any regression family. One of several responses gets a column for each.
     float_format : str, optional
         Such as ``"%.2f"``. By default four decimals, or scientific notation for a number that
         those would show as zero.
@@ -116,7 +116,7 @@ def summary_col(
     shown = _coefficients(
         columns, absorbed, _names("regressor_order", regressor_order), drop_omitted
     )
-    rows: list[tuple[Any, Sequence[str]]] = []
+    rows: list[tuple[Hashable, Sequence[str]]] = []
     for name in shown:
         values, errors = zip(*(each.cells(name, number, stars) for each in columns), strict=True)
         rows += [(name, values), ("", errors)] if any(errors) else [(name, values)]
@@ -155,8 +155,8 @@ class _Column:
 
     name: str
     fit: Any
-    table: dict[Any, dict[str, float]]
-    arbitrary: list[Any]
+    table: dict[Hashable, dict[str, float]]
+    arbitrary: list[Hashable]
 
     @property
     def design(self) -> Design:
@@ -166,7 +166,7 @@ class _Column:
     def predicts(self) -> bool:
         return isinstance(self.fit, RegressionResults)
 
-    def cells(self, name: Any, number: Format, stars: bool) -> tuple[str, str]:
+    def cells(self, name: Hashable, number: Format, stars: bool) -> tuple[str, str]:
         if (row := self.table.get(name)) is None:
             return "", ""
         if math.isnan(row["coef"]):
@@ -178,10 +178,10 @@ class _Column:
     def has(self, statistic: str) -> bool:
         return statistic in next(iter(self.table.values()))
 
-    def coefficients(self, terms: Iterable[Term]) -> list[Any]:
+    def coefficients(self, terms: Iterable[Term]) -> list[Hashable]:
         return [name for term in terms for name in self.design.predictors[term.start : term.stop]]
 
-    def absorbs(self, column: str) -> list[Any]:
+    def absorbs(self, column: str) -> list[Hashable]:
         """Return the coefficients of the terms that code the levels of `column` alone."""
         design = self.design
         return self.coefficients(
@@ -195,9 +195,12 @@ class _Column:
 def _columns(results: Any, names: list[Any]) -> list[_Column]:
     if isinstance(results, Mapping):
         results, names = list(results.values()), names or list(results)
-    if isinstance(results, SeveralResults):
-        results = [results[name] for name in results.responses]
-    fits = list(results) if pd.api.types.is_list_like(results) else [results]
+    is_list = pd.api.types.is_list_like(results) and not isinstance(results, SeveralResults)
+    fits = [
+        fit
+        for each in (results if is_list else [results])
+        for fit in ([each[name] for name in each] if isinstance(each, SeveralResults) else [each])
+    ]
     strays = [
         type(fit).__name__
         for fit in fits
@@ -222,7 +225,7 @@ def _columns(results: Any, names: list[Any]) -> list[_Column]:
     ]
 
 
-def _arbitrary(fit: object) -> list[Any]:
+def _arbitrary(fit: object) -> list[Hashable]:
     if not isinstance(fit, WaldResults) or not fit.aliased:
         return []
     names = fit.model.exog_names
@@ -238,10 +241,10 @@ def _names(what: str, given: Any) -> list[Any]:
 
 def _coefficients(
     columns: list[_Column], absorbed: list[str], first: list[Any], only_first: bool
-) -> list[Any]:
+) -> list[Hashable]:
     """Return the names of the coefficients to show, in order."""
     every = dict.fromkeys(name for each in columns for name in each.table)
-    chosen: list[Any] = []
+    chosen: list[Hashable] = []
     for wanted in first:
         found = [wanted] if wanted in every else []
         found = found or [
@@ -269,7 +272,7 @@ def _r_squared(columns: list[_Column], number: Format) -> dict[str, list[str]]:
     return {label: texts for label, texts in rows.items() if any(texts)}
 
 
-def _information(columns: list[_Column], info_dict: Any) -> dict[str, list[str]]:
+def _information(columns: list[_Column], info_dict: object) -> dict[str, list[str]]:
     if not isinstance(info_dict, Mapping | None):
         raise ArgumentError("info_dict must be a dict, such as {'AIC': lambda fit: fit.aic}.")
     rows: dict[str, list[str]] = {}
@@ -288,7 +291,9 @@ def _information(columns: list[_Column], info_dict: Any) -> dict[str, list[str]]
     return rows
 
 
-def _notes(columns: list[_Column], shown: list[Any], stars: bool, include_r2: bool) -> list[str]:
+def _notes(
+    columns: list[_Column], shown: list[Hashable], stars: bool, include_r2: bool
+) -> list[str]:
     notes = ["Standard errors in parentheses."] * any(each.has("se") for each in columns)
     if stars:
         notes.append("* p<.1, ** p<.05, *** p<.01")
@@ -302,7 +307,9 @@ def _notes(columns: list[_Column], shown: list[Any], stars: bool, include_r2: bo
     return notes
 
 
-def _caveats(column: _Column, shown: list[Any], stars: bool, include_r2: bool) -> Iterable[str]:
+def _caveats(
+    column: _Column, shown: list[Hashable], stars: bool, include_r2: bool
+) -> Iterable[str]:
     """Yield what sets a fit's numbers apart from those of ordinary least squares."""
     fit, family = column.fit, family_name(column.fit.model)
     if isinstance(fit, DebiasedResults):

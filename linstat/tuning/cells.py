@@ -7,7 +7,6 @@ row is then predicted from the rest.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,10 +15,11 @@ from linstat.arguments import check_count
 from linstat.core.cells import Cells
 from linstat.core.descent import Search
 from linstat.core.lowrank import Kernel, Observations, learn_coding, solve_table
-from linstat.core.types import Indices, Mask, Matrix, Vector
+from linstat.core.types import Indices, Mask, Vector
 from linstat.data.cells import by_cell, is_by_cell
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError
+from linstat.tuning.folds import read_pairs
 from linstat.tuning.search import Scores, Trials
 
 _PARTS_OF_A_ROW = 5
@@ -111,7 +111,7 @@ class CellSearch:
         return deviances, float(weight), converged, float(null), squares
 
 
-def make_splits(sample: Sample, data: Observations, cv: Any, seed: int) -> Iterator[Split]:
+def make_splits(sample: Sample, data: Observations, cv: object, seed: int) -> Iterator[Split]:
     """Split cells by a fold count or a table of labels, or rows by "loo", labels or a splitter."""
     if not isinstance(cv, str) and np.isscalar(cv):
         count, cells = check_count("cv", cv, minimum=2), int(data.counted.sum())
@@ -120,7 +120,7 @@ def make_splits(sample: Sample, data: Observations, cv: Any, seed: int) -> Itera
         return map(Split, _each_label(_deal(data.counted, count, seed)))
     if isinstance(cv, str) and cv == "loo":
         tests = _each_label(np.arange(len(data.x)))
-    elif (pairs := _pairs(cv, data.x)) is not None:
+    elif (pairs := read_pairs(sample, cv)) is not None:
         return (_of_rows(*_row_masks(pair, len(data.x))) for pair in pairs)
     elif is_by_cell(cv):
         codes = pd.factorize(by_cell(sample, cv, "cv").ravel())[0]
@@ -143,19 +143,6 @@ def _each_label(codes: Indices) -> Iterator[Mask]:
     return (codes == code for code in range(codes.max() + 1))
 
 
-def _pairs(cv: Any, x: Matrix) -> list[Any] | None:
-    """Return the training and test positions of each split, if that is what `cv` gives."""
-    if not isinstance(cv, str) and hasattr(type(cv), "split"):
-        try:
-            return list(cv.split(x))
-        except (TypeError, ValueError) as error:
-            raise ArgumentError(
-                f"cv could not split the rows: {error} For folds by group, pass the labels as cv."
-            ) from error
-    is_nested = isinstance(cv, list | tuple) and len(cv) and isinstance(cv[0], list | tuple)
-    return list(cv) if isinstance(cv, Iterator) or (is_nested and np.ndim(cv[0][0])) else None
-
-
 def _of_rows(train: Mask, test: Mask) -> Split:
     return Split(~train[:, None], test)
 
@@ -164,6 +151,4 @@ def _row_masks(pair: tuple[Indices, Indices], count: int) -> tuple[Mask, Mask]:
     train, test = masks = [np.isin(np.arange(count), side) for side in pair]
     if any(mask.sum() != len(side) for mask, side in zip(masks, pair, strict=True)):
         raise ArgumentError(f"Each split of cv must give distinct positions among {count:,} rows.")
-    if (train & test).any():
-        raise ArgumentError("A split of cv tests on rows that it also trains on.")
     return train, test

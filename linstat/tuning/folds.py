@@ -145,7 +145,7 @@ def factor_of(sample: Sample, positions: Indices) -> Factor:
 
 def make_folds(sample: Sample, cv: object, random_state: object = 0) -> Folds:
     """Split by a fold count, "loo", fold labels, a splitter, or a list of (train, test) pairs."""
-    seed = seed_of(random_state)
+    seed, cv = seed_of(random_state), list(cv) if isinstance(cv, Iterator) else cv
     if isinstance(cv, str) and cv == "loo":
         sample.rows("Leave-one-out cross-validation")
         _check_several(sample.nobs)
@@ -162,10 +162,8 @@ def make_folds(sample: Sample, cv: object, random_state: object = 0) -> Folds:
             )
         labels = functools.partial(_shuffled, count, sample.nobs, seed)
         return _by_label(sample, labels, "{}-fold cross-validation", Splitting(count, seed))
-    if isinstance(cv, Iterator):
-        cv = list(cv)
-    if _is_splitter(cv) or (isinstance(cv, list | tuple) and len(cv) and _is_pair(cv[0])):
-        return _by_pairs(sample, _read_pairs(sample, cv))
+    if (pairs := read_pairs(sample, cv)) is not None:
+        return _by_pairs(sample, pairs)
     return _by_label(sample.attach(cv=cv), _given, "Cross-validation over {} groups")
 
 
@@ -282,13 +280,16 @@ def _take(rows: Rows, which: Indices | slice) -> Rows:
     )
 
 
-def _read_pairs(sample: Sample, cv: Any) -> list[tuple[Indices, Indices]]:
+def read_pairs(sample: Sample, cv: Any) -> list[tuple[Indices, Indices]] | None:
+    """Return the training and test positions of each split, if that is what `cv` gives."""
+    if not (_is_splitter(cv) or (isinstance(cv, list | tuple) and len(cv) and _is_pair(cv[0]))):
+        return None
     rows = sample.rows("A cv given as a splitter or as pairs of positions")
     if _is_splitter(cv):
         block = rows.block()
         try:
-            cv = list(cv.split(block.x, block.y))
-        except ValueError as error:
+            cv = list(cv.split(block.x, block.y) if rows.has_response else cv.split(block.x))
+        except (TypeError, ValueError) as error:
             raise ArgumentError(
                 f"cv could not split the {len(rows):,} rows: {error} For folds by group, pass the "
                 "labels themselves as cv, or list(splitter.split(data, groups=labels))."
@@ -296,13 +297,14 @@ def _read_pairs(sample: Sample, cv: Any) -> list[tuple[Indices, Indices]]:
     if not cv or not all(map(_is_pair, cv)):
         raise ArgumentError("cv must give at least one pair of training and test positions.")
     pairs = [(np.asarray(train), np.asarray(test)) for train, test in cv]
+    used = f"the {len(rows):,} rows used" if rows.has_response else f"{len(rows):,} rows"
     for train, test in pairs:
         for part in (train, test):
             usable = part.ndim == 1 and len(part) and part.dtype.kind in "iu"
             if not usable or part.min() < 0 or part.max() >= len(rows):
                 raise ArgumentError(
-                    f"Each split of cv must give positions among the {len(rows):,} rows used, and "
-                    "neither side may be empty. If rows were dropped, pass fold labels instead."
+                    f"Each split of cv must give positions among {used}, and neither side may be "
+                    "empty. If rows were dropped, pass fold labels instead."
                 )
         if np.isin(test, train).any():
             raise ArgumentError("A split of cv tests on rows that it also trains on.")

@@ -142,7 +142,7 @@ def choose_penalty(
     is_level = is_usual_grid and best > 9 and trials["mse"][best] > 0.999 * trials["mse"][best - 10]
     edges = (larger, smaller if trials["alpha"].min() > 0 else None) if matters else (None, None)
     axis, others = (
-        Axis("alpha", True, *edges, warns=not is_level),
+        Axis("alpha", True, edges[0], edges[1], not is_level),
         ["l1_ratio"] * ("l1_ratio" in trials),
     )
     return choose(trials, axis, method, rule, given=given, others=others, splitting=splitting)

@@ -26,7 +26,8 @@ def run_em(x, count, max_iter=500):
     return expectation_maximization(x, start, max_iter, 1e-13, lambda: None)
 
 
-def direct_loglike(x, mean, loadings, noise):
+def direct_loglike(x, mean, loadings, noise, scale=1.0):
+    x, mean = x / scale, mean / scale
     cov = loadings @ loadings.T + noise * np.eye(len(mean))
     total = 0.0
     for seen in np.unique(~np.isnan(x), axis=0):

@@ -166,8 +166,16 @@ def test_the_intervals_of_pls2_use_its_own_cross_validation():
     model = pls("a + b ~ p + q + r + s", frame())
     given, tried = (model.fit(1, cv=cv)["b"].get_prediction(frame(seed=1)) for cv in (None, 10))
     assert_allclose(given.se_obs, tried.se_obs)
-    with pytest.raises(ArgumentError, match="other responses"):
-        model.fit(1)["b"].bootstrap()
+
+
+def test_a_response_is_bootstrapped_with_the_others():
+    def errors(family, responses):
+        fit = family(f"{responses} ~ p + q + r + s", frame()).fit(**SETTINGS[family])
+        return (fit if responses == "b" else fit["b"]).bootstrap(10).bse
+
+    assert_allclose(errors(ridge, "a + b"), errors(ridge, "b"))
+    assert_allclose(errors(pls, "a + b"), errors(pls, "b + a"))
+    assert not np.allclose(errors(pls, "a + b"), errors(pls, "b"))
 
 
 @pytest.mark.parametrize("rows", [40, 5])

@@ -484,7 +484,7 @@ def is_list(setting: object) -> bool:
     return bool(pd.api.types.is_list_like(setting))
 
 
-def set_aside(data: object, values: object) -> tuple[Any, Any]:
+def set_aside(data: object, values: object) -> tuple[object, object]:
     """Return a whole table without the column that `values` names, if it does, and that column."""
     if not isinstance(values, str) or not is_labelled(data):
         return data, values

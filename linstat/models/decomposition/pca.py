@@ -71,7 +71,7 @@ class PCA(Decomposition):
 
     @classmethod
     def from_covariance(
-        cls, cov: object, *, nobs: int | None = None, mean: Any = None, standardize: bool = False
+        cls, cov: object, *, nobs: int | None = None, mean: object = None, standardize: bool = False
     ) -> Self:
         """Return the model of a given covariance or correlation matrix.
 
@@ -387,7 +387,7 @@ class CovarianceSample(Sample):
     mean: Vector | None
 
     @classmethod
-    def of(cls, cov: object, nobs: int | None, mean: Any) -> Self:
+    def of(cls, cov: object, nobs: int | None, mean: object) -> Self:
         """Check a user's covariance matrix, row count and means."""
         advice = "A covariance matrix must be complete."
         table = from_table(cov, None, Options("raise", advice))

@@ -70,9 +70,9 @@ class RegularizedResults(RegressionResults):
 def fit_regularized(
     model: LinearModel,
     method: str = "elastic_net",
-    alpha: Any = 0.0,
+    alpha: object = 0.0,
     L1_wt: float = 1.0,
-    start_params: Any = None,
+    start_params: object = None,
     profile_scale: bool = False,
     refit: bool = False,
     *,

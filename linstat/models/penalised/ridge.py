@@ -322,7 +322,7 @@ class RidgeResults(PenalisedResults):
             return hat
         return pd.DataFrame(hat, rows.index.view(), rows.index.view(), copy=False)
 
-    def coef_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
+    def coef_distribution(self, beta: object = None, sigma2: float | None = None) -> Normal:
         """Return the law of the coefficients, ``N(A X'X beta, sigma2 A X'X A)``.
 
         Here ``A = (X'X + lam I)^-1``. The law is not centred on `beta`: the gap is ridge's bias.

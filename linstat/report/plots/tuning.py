@@ -98,13 +98,13 @@ def plot_cv_surface(
     # Poor fits would take up the colours that are needed to tell the good ones apart.
     least, most = grid.min().min(), grid.max().max()
     top = min(most, 2 * least) if least > 0 else most
-    edges = np.r_[grid.columns, grid.columns[-1] + 1] - 0.5
+    edges = np.arange(len(grid.columns) + 1) + 0.5
     mesh = ax.pcolormesh(edges, np.arange(len(grid) + 1) - 0.5, grid, cmap="viridis_r", vmax=top)
     extend = "max" if top < most else "neither"
     ax.figure.colorbar(mesh, ax=ax, label="Root mean squared error", extend=extend)
     names = {0.0: "0 (OLS)", 0.5: "0.5 (PLS)", 1.0: "1 (PCR)"}
     ax.set_yticks(range(len(grid)), [names.get(value, f"{value:g}") for value in grid.index])
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    ax.plot(chosen, grid.index.get_loc(psi), "*", color=figures.ACCENT, ms=14, mec="white")
+    ax.plot(chosen, grid.index.tolist().index(psi), "*", color=figures.ACCENT, ms=14, mec="white")
     # In a legend the star would lie on the surface, and read as a second choice.
     return figures.finish(ax, f"{title}: chose {chosen} at psi = {psi:g}", "Components", "psi")
