@@ -114,6 +114,7 @@ def test_generalised_linear_fits_add_their_own_scores():
     expected += [metrics.accuracy_score(y, chance > 0.5), metrics.roc_auc_score(y, chance)]
     for frame in (TEST, lazy(TEST)):
         assert_allclose(fit.evaluate(frame), expected)
+    assert_allclose(fit.plot_predicted(TEST).axes[0].collections[0].get_offsets().T, [y, chance])
     assert fit.evaluate(TEST).index.tolist()[4:] == ["deviance", "accuracy", "auc"]
 
     counts = linstat.poisson("body_mass_g ~ species", TRAIN, exposure=TRAIN.flipper_length_mm).fit()

@@ -248,7 +248,7 @@ class GLMResults(LinearResults):
         as ``exposure=1``, holds for every row. ``unseen="average"`` averages a factor's levels on
         the scale of the link.
         """
-        wanted = replace(self._wanted(exog, which, offset, exposure), unseen=unseen)
+        wanted = replace(self._asked(exog, which, offset, exposure), unseen=unseen)
         function = self._predictor(exog, self._rule.linear if which == "linear" else None)
         if exog is None:
             return self._sample.per_row(function)
@@ -285,7 +285,7 @@ class GLMResults(LinearResults):
     ) -> MeanPrediction:
         """Return what `predict` does, with standard errors and confidence intervals."""
         refuse_absorbed(self._design, "get_prediction")
-        wanted = self._wanted(exog, which, offset, exposure)
+        wanted = self._asked(exog, which, offset, exposure)
         moments = partial(moments_of, self._estimates, self._predictor(exog, self._rule.linear))
         link = self._law.link_name if which == "mean" else "identity"
         return predict_means(self._sample, moments, link, exog, transform, wanted)
@@ -549,7 +549,7 @@ class GLMResults(LinearResults):
     def _scoring(self) -> Scoring:
         return MeanScoring(self._rule)
 
-    def _wanted(self, exog: Any, which: str, offset: Any, exposure: Any) -> Wanted:
+    def _asked(self, exog: Any, which: str, offset: Any, exposure: Any) -> Wanted:
         check_choice("which", which, ("mean", "linear"))
         wanted = Wanted(offset=offset, exposure=exposure)
         if exog is None and wanted.by_row:
