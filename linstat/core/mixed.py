@@ -387,7 +387,7 @@ def _sandwich(outer: AnyMatrix, symmetric: AnyMatrix) -> AnyMatrix:
     product = (
         symmetric * outer * outer[:, None] if outer.ndim == 1 else outer @ (outer @ symmetric).T
     )
-    return sparse.csr_array(product) if sparse.issparse(product) else product
+    return sparse.csr_array(product) if _is_sparse(product) else product
 
 
 def _mix(weights: Matrix, rows: Matrix) -> Matrix:
@@ -400,21 +400,25 @@ def _mix_links(weights: Matrix, links: list[AnyMatrix]) -> list[AnyMatrix]:
 
 
 def _scaled(weights: Vector, matrix: AnyMatrix) -> AnyMatrix:
-    if not sparse.issparse(matrix):
+    if not _is_sparse(matrix):
         return weights[:, None] * matrix
     values = matrix.data * np.repeat(weights, np.diff(matrix.indptr))
     return sparse.csr_array((values, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
 def _inner(left: AnyMatrix, right: AnyMatrix) -> float:
-    if sparse.issparse(right):
+    if _is_sparse(right):
         return float((right * left).sum())
     return float(np.einsum("ij,ij", _dense(left), right))
 
 
 def _dense(matrix: AnyMatrix) -> Matrix:
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+    return np.asarray(matrix.toarray() if _is_sparse(matrix) else matrix)
 
 
 def _flat(effects: list[Matrix]) -> Matrix:
     return np.concatenate([each.reshape(-1, each.shape[2]) for each in effects])
+
+
+def _is_sparse(matrix: AnyMatrix) -> bool:
+    return not isinstance(matrix, np.ndarray)

@@ -83,7 +83,8 @@ def random_factors(sample: Sample) -> list[RandomFactor]:
     triangles, weight = sample.reduce(summed, _merge_triangles), sample.factor().weight
     factors = []
     for (name, members), r in zip(sharing.items(), triangles, strict=True):
-        names, blocks = [], []
+        names: list[str] = []
+        blocks = []
         for at in members:
             places = list(range(len(names), len(names) + len(parts[at].design.names)))
             blocks += [places] if parts[at].correlated else [[place] for place in places]

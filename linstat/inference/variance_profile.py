@@ -5,6 +5,7 @@ As in lme4, the likelihood is the full one, whatever the fit's method was.
 
 import functools
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -84,7 +85,7 @@ class _Natural:
             if value == self.start[place]:
                 return -float(np.sqrt(rise))
             bounds[place], start[place] = (value, value), value
-            options = {"ftol": 1e-13, "gtol": 1e-6}
+            options: Any = {"ftol": 1e-13, "gtol": 1e-6}
             least = minimize(
                 self.deviance, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
             ).fun

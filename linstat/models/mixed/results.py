@@ -385,7 +385,7 @@ class MixedResults(WaldResults):
             random_effects = exog is None or not isinstance(self, MixedLMResults)
         if random_effects:
             return self._predictor(exog), _ALL
-        return self._predictor(exog, self._rule.population), Wanted(("offset",))
+        return self._predictor(exog, self._rule.population), Wanted(["offset"])
 
     def _in_any_groups(self, exog: Any) -> Any:
         """Give rows the columns of the groupings that they lack: only their slopes' are needed."""
