@@ -47,6 +47,8 @@ if _typing.TYPE_CHECKING:
     from linstat.models.ols import OLS, WLS, ols, wls
     from linstat.models.penalised.lasso import ElasticNet, Lasso, elastic_net, lasso
     from linstat.models.penalised.ridge import Ridge, ridge
+    from linstat.models.quantile import QuantReg, quantreg
+    from linstat.models.robust import RLM, rlm
     from linstat.models.side_by_side import summary_col
 
 __version__ = "0.1.0"
@@ -64,6 +66,7 @@ __all__ = [
     "PCR",
     "PLS",
     "PPCA",
+    "RLM",
     "WLS",
     "ArgumentError",
     "Bayes",
@@ -82,6 +85,7 @@ __all__ = [
     "NegativeBinomial",
     "Poisson",
     "Probit",
+    "QuantReg",
     "RankWarning",
     "Ridge",
     "StorageError",
@@ -111,7 +115,9 @@ __all__ = [
     "ppca",
     "preprocess",
     "probit",
+    "quantreg",
     "ridge",
+    "rlm",
     "summary_col",
     "wls",
 ]
@@ -137,6 +143,8 @@ _HOMES = {
         "probit",
     ),
     "models.mixed.model": ("MixedLM", "lmer", "mixedlm"),
+    "models.robust": ("RLM", "rlm"),
+    "models.quantile": ("QuantReg", "quantreg"),
     "models.gls": ("GLS", "gls"),
     "models.iv": ("iv",),
     "models.ols": ("OLS", "WLS", "ols", "wls"),

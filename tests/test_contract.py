@@ -14,6 +14,9 @@ FAMILIES = {
     "wls": ("WLS", {"weights": np.arange(60) % 3 + 1}, {}),
     "gls": ("GLS", {"correlation": "exchangeable", "groups": np.arange(60) // 5}, {}),
     "mle": ("MLE", {}, {}),
+    "rlm": ("RLM", {}, {}),
+    "quantreg": ("QuantReg", {}, {"q": 0.43}),
+    "glm": ("GLM", {}, {}),
     "bayes": ("Bayes", {}, {}),
     "ridge": ("Ridge", {}, {"alpha": 0.1}),
     "lasso": ("Lasso", {}, {"alpha": 0.05}),
@@ -54,7 +57,7 @@ def test_members_agree_with_each_other(family, data):
     assert_allclose(fit.fittedvalues + fit.resid, used.y)
     assert_allclose(fit.coef_table()["coef"], fit.params)
     pd.testing.assert_series_equal(fit.predict(data), fit.fittedvalues.reindex(data.index))
-    if family not in ("wls", "gls"):
+    if family not in ("wls", "gls", "quantreg", "glm"):
         assert_allclose(fit.rsquared, 1 - (fit.resid**2).mean() / used.y.var(ddof=0))
 
 
@@ -62,7 +65,11 @@ def test_the_class_takes_arrays_and_formulas(family, data):
     name, settings, tuning = FAMILIES[family]
     cls, expected = getattr(linstat, name), fitted(family, "y ~ x + z", data)
     exog = data[["x", "z"]]
-    exog = linstat.add_constant(exog) if name in ("OLS", "WLS", "GLS", "MLE") else exog
+    exog = (
+        linstat.add_constant(exog)
+        if name in ("OLS", "WLS", "GLS", "MLE", "RLM", "QuantReg", "GLM")
+        else exog
+    )
     bare = cls(data.y.to_numpy(), exog.to_numpy(), **settings).fit(**tuning)
     assert (
         type(bare.params) is type(bare.resid) is type(bare.predict(exog.to_numpy())) is np.ndarray

@@ -1,7 +1,7 @@
 """statsmodels' names, for ``import linstat.api as sm``."""
 
 from linstat import datasets
-from linstat.api import families, graphics, stats, tools
+from linstat.api import families, graphics, robust, stats, tools
 from linstat.api.graphics import qqplot
 from linstat.data.constant import add_constant
 from linstat.formula import api as formula
@@ -10,17 +10,21 @@ from linstat.models.glm.model import GLM, Logit, NegativeBinomial, Poisson, Prob
 from linstat.models.gls import GLS
 from linstat.models.mixed.model import MixedLM
 from linstat.models.ols import OLS, WLS
+from linstat.models.quantile import QuantReg
+from linstat.models.robust import RLM
 
 __all__ = [
     "GLM",
     "GLS",
     "OLS",
+    "RLM",
     "WLS",
     "Logit",
     "MixedLM",
     "NegativeBinomial",
     "Poisson",
     "Probit",
+    "QuantReg",
     "add_constant",
     "datasets",
     "families",
@@ -28,6 +32,7 @@ __all__ = [
     "graphics",
     "load",
     "qqplot",
+    "robust",
     "stats",
     "tools",
 ]

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+
+import numpy as np
 
 from linstat.core.types import Indices, Matrix, Vector
 from linstat.core.whiten import Weights, Whitener
@@ -79,6 +81,15 @@ class Reducer(Protocol):
     """Maps over all blocks and merges the results, in one pass."""
 
     def __call__(self, function: Callable[[Block], T], merge: Callable[[T, T], T]) -> T: ...
+
+
+def gathered(read: Reducer, function: Callable[[Block], Matrix]) -> Matrix:
+    """Return what `function` gives for each row, in one array in memory."""
+    return np.concatenate(read(partial(_in_list, function), list.__add__))
+
+
+def _in_list(function: Callable[[Block], Matrix], block: Block) -> list[Matrix]:
+    return [function(block)]
 
 
 def block_length(width: int) -> int:

@@ -9,6 +9,7 @@ columns, is no longer than ``noise[j] + sum(|coefficient[i]| * noise[i])``.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import lapack
 
 from linstat.core.triangular import column_norms, invert
 from linstat.core.types import EPS, Indices, Matrix, Vector
@@ -96,3 +97,12 @@ def _reflect(rows: Matrix, length: float) -> None:
     direction[0] += sign
     rows -= np.outer(direction / abs(direction[0]), direction @ rows)
     rows[0] *= -sign
+
+
+def independent_rows(q: Matrix, priorities: Vector) -> Indices:
+    """Return as many rows as `q` has columns: independent if possible, and of high priority."""
+    scaled = q * (priorities / np.maximum(column_norms(q.T), 1e-300))[:, None]
+    order = np.arange(len(q))
+    for at, pivot in enumerate(lapack.dgetrf(scaled)[1]):
+        order[[at, pivot]] = order[[pivot, at]]
+    return order[: q.shape[1]]

@@ -4,5 +4,19 @@ from linstat.models.glm.model import glm, logit, negativebinomial, poisson, prob
 from linstat.models.gls import gls
 from linstat.models.mixed.model import mixedlm
 from linstat.models.ols import ols, wls
+from linstat.models.quantile import quantreg
+from linstat.models.robust import rlm
 
-__all__ = ["glm", "gls", "logit", "mixedlm", "negativebinomial", "ols", "poisson", "probit", "wls"]
+__all__ = [
+    "glm",
+    "gls",
+    "logit",
+    "mixedlm",
+    "negativebinomial",
+    "ols",
+    "poisson",
+    "probit",
+    "quantreg",
+    "rlm",
+    "wls",
+]

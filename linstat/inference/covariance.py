@@ -68,7 +68,9 @@ def covariance_of_fit(
     if covariance.blind is not None and request.kind in _LEVERAGE_POWERS:
         return covariance
     estimates = Estimates(solution, covariance)
-    if not len(lost := np.flatnonzero(np.isnan(estimates.errors(estimates.coefficient_rows)))):
+    rows = estimates.coefficient_rows
+    lost = np.flatnonzero(np.isnan(estimates.errors(rows)) & solution.is_bounded(rows))
+    if not len(lost):
         return covariance
     cause = "a coefficient rests on one row or cluster, or with two ways of clustering"
     if covariance.settings.get("kernel", "bartlett") != "bartlett":

@@ -7,7 +7,7 @@ from scipy import special
 
 from linstat.core.block import Block
 from linstat.core.likelihood import TINY, Likelihood, RowTerms
-from linstat.core.scramble import scrambled
+from linstat.core.scramble import uniforms
 from linstat.core.separation import Separation
 from linstat.core.types import Vector
 from linstat.core.whiten import Weights
@@ -96,8 +96,7 @@ class MeanRule(WorkingRule):
         if self.law.kind == "gaussian":
             return np.asarray((y - mean) * np.sqrt(size))
         below, above, equal = self.law.tails(y, mean, size)
-        places = scrambled(scrambled(block.start + np.arange(len(block))) + np.uint64(seed))
-        share = ((places >> np.uint64(12)) + 0.5) / 2**52
+        share = uniforms(block.start + np.arange(len(block)), seed)
         below, above = below + share * equal, above + (1 - share) * equal
         size = -special.ndtri(np.maximum(np.minimum(below, above), 1e-300))
         return np.where(below < above, -size, size)

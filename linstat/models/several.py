@@ -148,7 +148,7 @@ class SeveralResults(archive.Saveable, Generic[R]):
     def _predict(
         self, predictors: Sequence[Predictor], exog: object, transform: bool, unseen: str
     ) -> Any:
-        each, wanted = partial(_side_by_side, predictors), Wanted(unseen=unseen)
+        each, wanted = partial(side_by_side, predictors), Wanted(unseen=unseen)
         if exog is None:
             return self._sample.per_row(each, self.responses)
         design = self._sample.design
@@ -163,12 +163,13 @@ class SeveralResults(archive.Saveable, Generic[R]):
         return self._sample.in_memory
 
 
-def _side_by_side(predictors: Sequence[Predictor], block: Block) -> Matrix:
+def side_by_side(predictors: Sequence[Predictor], block: Block) -> Matrix:
+    """Return a column for each predictor."""
     return np.column_stack([predictor(block) for predictor in predictors])
 
 
 def _residuals(predictors: Sequence[Predictor], block: Block) -> Matrix:
-    return np.asarray(block.y - _side_by_side(predictors, block))
+    return np.asarray(block.y - side_by_side(predictors, block))
 
 
 def _factor(residuals: Predictor, block: Block) -> Factor:

@@ -54,6 +54,8 @@ MAKERS = {
     "glm": lambda: ls.glm("x ~ z + g", DATA, family="gamma", freq_weights="w").fit(),
     "lmer": lambda: ls.lmer("y ~ x + (z | firm) + (1 | g)", DATA).fit(df_method="kenward-roger"),
     "mixedlm": lambda: ls.mixedlm("y ~ x + z", DATA, groups="firm").fit(),
+    "rlm": lambda: ls.rlm(PLAIN, DATA).fit(cluster="firm"),
+    "quantreg": lambda: ls.quantreg(PLAIN, DATA).fit([0.3, 0.6]),
     "bayes": lambda: ls.bayes(PLAIN, DATA).fit(),
     "ridge": lambda: ls.ridge(CURVED, DATA).fit(),
     "lasso": lambda: ls.lasso(PLAIN, DATA).fit(cv=ROWS % 4),

@@ -1,4 +1,4 @@
-"""The plots of adjusted means, average predictions and random effects."""
+"""Plots of estimates with intervals: means, predictions, random effects and quantiles."""
 
 from collections.abc import Sequence
 
@@ -90,5 +90,29 @@ def caterpillars(
             figures.shortened(f"{effects.name} by {name}", 40),
             label,
             None if is_named else "Rank",
+        )
+    return figure
+
+
+def across_quantiles(
+    fig: Figure | None, table: pd.DataFrame, least_squares: pd.Series, alpha: float
+) -> Figure:
+    """Plot each coefficient of `least_squares` against the quantile, the table's first level."""
+    panels = figures.panels(fig, len(least_squares), 2 if len(least_squares) == 4 else 3)
+    for ax, (name, mean) in zip(panels, least_squares.items(), strict=True):
+        own = table[table.index.get_level_values(1) == name].droplevel(1).sort_index()
+        ax.fill_between(
+            own.index,
+            own["ci_lower"],
+            own["ci_upper"],
+            color=figures.POINTS,
+            alpha=0.2,
+            linewidth=0,
+        )
+        ax.plot(own.index, own["coef"], color=figures.POINTS, marker="o", markersize=3)
+        clouds.guide(ax, y=mean, color=figures.ACCENT, linestyle="--")
+        label = f"Coefficient, with {100 * (1 - alpha):.10g}% interval"
+        figure = figures.finish(
+            ax, figures.shortened(name, 40), "Quantile (dashed: least squares)", label
         )
     return figure

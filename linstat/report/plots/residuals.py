@@ -242,3 +242,16 @@ def _undefined(rows: ResidualRows) -> str:
     kept = rows.digest.rows.index[np.isnan(rows.digest["scaled"])]
     which = name_rows(kept) if len(kept) == missing <= 3 else plural(missing, "row")
     return f"not shown: {which}, of leverage 1" if missing else ""
+
+
+def weights(ax: Axes | None, digest: Digest, labels: int) -> Figure:
+    """Plot the weight that a robust fit gives each row."""
+    ax, order, heights = figures.axes(ax), digest["order"], digest["weight"]
+    if digest.nobs <= 500:
+        ax.vlines(order, heights, 1, color=figures.POINTS, linewidth=0.6, alpha=0.4)
+    clouds.points(ax, digest, "order", "weight")
+    ax.locator_params(axis="x", integer=True)
+    ax.set_ylim(-0.1, 1.05)
+    clouds.remark(ax, digest)
+    clouds.label_largest(ax, digest, order, heights, labels, digest["resid"] * (heights < 0.9))
+    return figures.finish(ax, "Weights in the robust fit", "Row", "Weight")

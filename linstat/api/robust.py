@@ -1,0 +1,5 @@
+"""statsmodels' ``sm.robust``."""
+
+from linstat.api import norms
+
+__all__ = ["norms"]

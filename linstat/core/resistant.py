@@ -1,0 +1,154 @@
+"""M-estimates (Huber, 1981) and the S-estimate that starts an MM fit (Yohai, 1987).
+
+Both move the orthonormal effects of least squares by a `shift`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import attrgetter, itemgetter
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from linstat.core.block import Block, Reducer, gathered
+from linstat.core.rank import independent_rows
+from linstat.core.scramble import uniforms
+from linstat.core.solution import Solution
+from linstat.core.types import Matrix, Vector
+from linstat.stored import stored
+
+_MAD_TO_SD = float(special.ndtri(0.75))
+_TOLERANCE = 1e-10
+# With this constant the S-estimate resists half of the rows, and is consistent for normal errors.
+_S_TUNING = 1.548
+_SUBSETS, _CANDIDATES, _SEARCH_ROWS = 500, 5, 2000
+
+
+@stored("norm")
+@dataclass(frozen=True)
+class Norm:
+    """Huber's loss or Tukey's "bisquare", with its `tuning` constant."""
+
+    name: str
+    tuning: float
+
+    def weights(self, u: Vector) -> Vector:
+        """Return ``psi(u) / u`` at scaled residuals."""
+        if self.name == "huber":
+            return np.asarray(self.tuning / np.maximum(np.abs(u), self.tuning))
+        return np.asarray((1 - np.minimum(np.abs(u / self.tuning), 1) ** 2) ** 2)
+
+    def slopes(self, u: Vector) -> Vector:
+        """Return the derivative of psi."""
+        squares = np.minimum(np.abs(u / self.tuning), 1) ** 2
+        return 1.0 * (squares < 1) if self.name == "huber" else (1 - squares) * (1 - 5 * squares)
+
+
+class MEstimate(NamedTuple):
+    """The estimate, and the scale of its residuals."""
+
+    shift: Vector
+    scale: float
+    converged: bool
+
+
+def shifted(plain: Solution, shift: Vector) -> Solution:
+    """Return the solution whose orthonormal effects are `shift` further."""
+    return replace(plain, coefficients=plain.coefficients + plain.root @ shift)
+
+
+def median_scale(residuals: Vector) -> float:
+    """Return the median absolute residual, as an estimate of a normal standard deviation."""
+    return float(np.median(np.abs(residuals), overwrite_input=True)) / _MAD_TO_SD
+
+
+def s_scale(residuals: Vector, df: int) -> float:
+    """Return the scale at which the bisquare losses, each at most 1, sum to half of `df`."""
+    scale = median_scale(residuals)
+    for _ in range(200 if scale else 0):
+        squares = np.minimum(np.abs(residuals / (scale * _S_TUNING)), 1) ** 2
+        change = float(np.sqrt(np.sum(1 - (1 - squares) ** 3) / (df / 2)))
+        scale *= change
+        if abs(change - 1) < 1e-12:
+            break
+    return scale
+
+
+def m_estimate(
+    read: Reducer,
+    plain: Solution,
+    norm: Norm,
+    start: Vector,
+    rescale: Callable[[Vector], float],
+    max_steps: int,
+) -> MEstimate:
+    """Reweight from `start`, taking the scale anew from the residuals at each step."""
+    shift, last, scale = start, np.inf, 0.0
+    # With many rows the curvature is nearly a multiple of the identity, and need not be summed.
+    is_round = plain.nobs > 2000 * plain.rank
+    for _ in range(max_steps):
+        solution = shifted(plain, shift)
+        residuals = gathered(read, solution.residuals)
+        scale = rescale(residuals)
+        if scale * np.sqrt(plain.nobs) <= 8 * plain.noise:
+            return MEstimate(shift, 0.0, True)
+        sums = read(partial(_sums, solution, norm, scale, is_round), np.add)
+        if is_round:
+            step = sums[0] @ plain.root / max(float(norm.slopes(residuals / scale).mean()), 0.3)
+        else:
+            step = np.linalg.lstsq(sums[1:], sums[0], rcond=1e-13)[0]
+        shift, move = shift + step, float(np.linalg.norm(step)) / scale
+        if move < _TOLERANCE * np.sqrt(plain.nobs) + plain.noise / scale:
+            return MEstimate(shift, scale, True)
+        is_round, last = is_round and move < last / 2, move
+    return MEstimate(shift, scale, False)
+
+
+def _sums(solution: Solution, norm: Norm, scale: float, only_score: bool, block: Block) -> Matrix:
+    """Return the score in Z; or else the score in q, over the weighted products of q."""
+    z = solution.basis.rows(block.x)
+    residuals = solution.residuals(block, z)
+    weights = norm.weights(residuals / scale)
+    if only_score:
+        return np.asarray((weights * residuals) @ z)[None]
+    q = solution.orthonormal(z)
+    return np.vstack([(weights * residuals) @ q, (q.T * weights) @ q])
+
+
+def s_estimate(read: Reducer, plain: Solution, generator: np.random.Generator) -> MEstimate:
+    """Return the fit of least `s_scale`, from exact fits to random subsets of the rows.
+
+    The search is that of Salibian-Barrera and Yohai (2006). `read` must keep the rows' order.
+    """
+    share = max(_SEARCH_ROWS, 10 * plain.rank) / plain.nobs
+    rows = gathered(read, partial(_sampled, plain, share, int(generator.integers(2**62))))
+    q, y, norm = rows[:, :-1], rows[:, -1], Norm("bisquare", _S_TUNING)
+    found = []
+    for _ in range(_SUBSETS):
+        chosen = independent_rows(
+            q, np.exp(-20 * np.minimum(generator.permutation(len(q)) / (4 * plain.rank), 1))
+        )
+        shift = np.linalg.lstsq(q[chosen], y[chosen], rcond=1e-10)[0]
+        for _ in range(3):
+            residuals = y - q @ shift
+            if not (scale := median_scale(residuals)):
+                break
+            turned = q.T * norm.weights(residuals / (1.5 * scale))
+            shift = shift + np.linalg.lstsq(turned @ q, turned @ residuals, rcond=1e-10)[0]
+        found.append((median_scale(y - q @ shift), shift))
+    shifts = [shift for _, shift in sorted(found, key=itemgetter(0))[: 10 * _CANDIDATES]]
+    shifts.sort(key=lambda shift: s_scale(y - q @ shift, len(q) - plain.rank))
+    rescale = partial(s_scale, df=plain.df_resid)
+    best = shifts[: _CANDIDATES if share >= 1 else 1]
+    return min(
+        (m_estimate(read, plain, norm, each, rescale, 500) for each in best),
+        key=attrgetter("scale"),
+    )
+
+
+def _sampled(plain: Solution, share: float, seed: int, block: Block) -> Matrix:
+    return np.column_stack(plain.whitened(block))[
+        uniforms(block.start + np.arange(len(block)), seed) < share
+    ]

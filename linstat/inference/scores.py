@@ -1,0 +1,82 @@
+"""The sandwich of an estimate that sets a sum of scores to zero: a robust or a quantile fit."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from linstat.core.block import Block
+from linstat.core.types import Matrix, Vector
+from linstat.data.frames import listing
+from linstat.data.sample import Sample
+from linstat.exceptions import ArgumentError, RankWarning, warn
+from linstat.inference.covariance import covariance_of_fit
+from linstat.inference.estimates import Covariance
+from linstat.inference.working import WorkingRule
+
+_KINDS = ("HC0", "HC1", "cluster", "HAC", "hac-panel", "hac-groupsum")
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreRule(WorkingRule):
+    """Working rows whose residuals are the scores. `solution` has the triangle of least squares."""
+
+    @abstractmethod
+    def scores(self, residuals: Vector) -> Vector:
+        """Return psi of each residual: the estimate makes these orthogonal to the columns."""
+
+    @abstractmethod
+    def slopes(self, residuals: Vector) -> Vector:
+        """Return what stands for the derivative of `scores`."""
+
+    def working(self, block: Block) -> Block:
+        """Return the rows with their scores in place of their residuals."""
+        return replace(block, y=self.fitted(block) + self.scores(self.residuals(block)))
+
+    def residuals(self, block: Block) -> Vector:
+        """Return the response less the prediction."""
+        return self.solution.residuals(block)
+
+    def curvature(self, block: Block) -> Matrix:
+        """Return the products of q, weighted by `slopes`."""
+        q, residuals = self.solution.whitened(block)
+        slopes = self.slopes(residuals)
+        used = q[slopes != 0]
+        return np.asarray((used.T * slopes[slopes != 0]) @ used)
+
+
+def sandwich(
+    sample: Sample,
+    rule: ScoreRule,
+    cov_type: str,
+    cov_kwds: Mapping[str, Any] | None,
+    use_t: bool | None,
+    cluster: Any,
+) -> Covariance:
+    """Return ``A^-1 M A^-1``, where M is that robust sum of the scores' products."""
+    covariance = covariance_of_fit(sample, rule, cov_type, cov_kwds, use_t, cluster)
+    if covariance.meat is None or covariance.kind not in _KINDS:
+        raise ArgumentError(
+            f"cov_type={covariance.kind!r} rests on least squares. This model takes "
+            f"{listing(map(repr, _KINDS), 6, 'or')}."
+        )
+    values, axes = np.linalg.eigh(sample.sum_blocks(rule.curvature))
+    known = values > 1e-10 * max(values[-1], 0)
+    bread = (axes[:, known] / values[known]) @ axes[:, known].T
+    meat, notes = bread @ covariance.meat @ bread, covariance.notes
+    if not known.all():
+        message = (
+            "Too few rows lie near the fit to give every coefficient an error. Use bootstrap()."
+        )
+        notes = [*notes, warn(message, RankWarning)]
+    blind = None if known.all() else axes[:, ~known].T
+    return replace(
+        covariance,
+        scale=float(np.trace(meat)) / len(meat),
+        meat=meat,
+        blind=blind,
+        noise=0.0,
+        notes=notes,
+    )
