@@ -175,7 +175,7 @@ def test_panel_covariances_follow_the_time(kind):
         linstat.ols("invest ~ value", rows).fit(cov_type=kind, cov_kwds=options)
         for rows in (firms, firms.sample(frac=1, random_state=0))
     )
-    assert_allclose(shuffled.bse, fit.bse)
+    close(shuffled.bse, fit.bse)
     assert fit.df_resid_inference == (10 if kind == "hac-panel" else 19)
 
 

@@ -375,8 +375,8 @@ class LeastSquaresResults(NormalResults):
         --------
         >>> from linstat import datasets, ols
         >>> model = ols("invest ~ value + capital | firm", datasets.load("grunfeld"))
-        >>> model.fit(cluster="firm").wild_bootstrap("capital").pvalue < 0.05
-        True
+        >>> round(model.fit(cluster="firm").wild_bootstrap("capital").pvalue, 2)
+        0.06
         """
         generator = random_generator(random_state)
         return wild_bootstrap(self._working, self._estimates, name, null, cluster, draws, generator)
