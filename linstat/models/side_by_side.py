@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import Counter
+import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from linstat.data.design import Design, Term
-from linstat.data.frames import listing
+from linstat.data.frames import listing, plural
 from linstat.exceptions import ArgumentError, warn
 from linstat.inference.terms import columns_of, named_terms
 from linstat.models.base import RegressionResults, cv_error_of, family_name, is_centred, sample_of
@@ -19,6 +19,7 @@ from linstat.models.penalised.debiased import DebiasedResults
 from linstat.models.several import SeveralResults
 from linstat.models.wald import WaldResults, estimates_of
 from linstat.report.cells import format_label
+from linstat.report.labels import Labels
 from linstat.report.summary import Format, formatter
 from linstat.report.tables import SideBySide, Summary
 
@@ -47,6 +48,12 @@ def summary_col(
     include_cv: bool = False,
     test: object = None,
     unseen: str = "error",
+    labels: Mapping[Any, str] | None = None,
+    keep: Sequence[str] | None = None,
+    drop: Sequence[str] = (),
+    groups: Sequence[str] | None = None,
+    caption: str | None = None,
+    label: str | None = None,
 ) -> Summary:
     """Return fits side by side: coefficients over their standard errors, R-squared and N.
 
@@ -58,7 +65,7 @@ def summary_col(
         Such as ``"%.2f"``. By default four decimals, or scientific notation for a number that
         those would show as zero.
     model_names : list of str, optional
-        The headings; by default the responses.
+        The headings; by default the responses, or numbers if a response is repeated.
     stars : bool
         Mark p-values below 0.1, 0.05 and 0.01, from each fit's own covariance.
     info_dict : dict, optional
@@ -80,6 +87,15 @@ def summary_col(
         Held-out rows with the response, on which to show each fit's RMSE and R-squared.
     unseen : {"error", "nan", "average"}
         What a row of `test` gets for a level that a fit's rows do not have.
+    labels : dict, optional
+        Words for columns, levels, whole coefficients and rows such as ``"N"``. Names that no fit
+        has are ignored, so one dict serves a whole paper.
+    keep, drop : list of str, optional
+        Coefficients or whole terms to show alone, in that order, or to leave out.
+    groups : list of str, optional
+        A heading above each column. Equal neighbours share one.
+    caption, label : str, optional
+        The title, and the key for LaTeX's ``ref``. With either, ``as_latex`` gives a float.
 
     Returns
     -------
@@ -103,9 +119,16 @@ def summary_col(
     R-squared Adj.    0.74     0.85
     N                  220      220
     """
-    columns = _columns(results, _names("model_names", model_names))
+    words, given = Labels(labels), _names("model_names", model_names)
+    columns = _columns(results, given, words)
+    if label is not None and not re.fullmatch(r"[\w:./+-]+", str(label), re.ASCII):
+        raise ArgumentError(f"label must be a LaTeX key, such as 'tab:main', not {label!r}.")
     number, absorbed = formatter(float_format), _names("fixed_effects", fixed_effects)
-    if strays := [name for name in absorbed if not any(each.absorbs(name) for each in columns)]:
+    if strays := [
+        name
+        for name in absorbed
+        if not any(name in each.effects or each.absorbs(name) for each in columns)
+    ]:
         known = dict.fromkeys(
             name for each in columns for name in each.design.columns if each.absorbs(name)
         )
@@ -113,17 +136,39 @@ def summary_col(
             f"fixed_effects names {listing(map(repr, strays))}, which is a factor in none of the "
             f"fits. Their factors are {listing(map(repr, known)) or 'none'}."
         )
-    shown = _coefficients(
-        columns, absorbed, _names("regressor_order", regressor_order), drop_omitted
-    )
+    first = _chosen(columns, "regressor_order", regressor_order)
+    rest = [name for each in columns for name in each.table]
+    if keep is not None:
+        rest = _chosen(columns, "keep", keep)
+    elif drop_omitted and len(_names("regressor_order", regressor_order)):
+        rest = []
+    hidden = {name for each in columns for column in absorbed for name in each.absorbs(column)}
+    hidden.update(_chosen(columns, "drop", drop))
+    shown = [name for name in dict.fromkeys(first + rest) if name not in hidden]
     rows: list[tuple[Hashable, Sequence[str]]] = []
     for name in shown:
         values, errors = zip(*(each.cells(name, number, stars) for each in columns), strict=True)
-        rows += [(name, values), ("", errors)] if any(errors) else [(name, values)]
+        text = words.coefficient(name, next(e.design for e in columns if name in e.table))
+        rows += [(text, values), ("", errors)] if any(errors) else [(text, values)]
     footer = {
-        f"{name} FE": [fe_present if each.absorbs(name) else fe_absent for each in columns]
-        for name in absorbed
+        f"{words.grouping(name)} FE": [
+            fe_present if name in each.effects or each.absorbs(name) else fe_absent
+            for each in columns
+        ]
+        for name in [*absorbed, *(name for each in columns for name in each.effects)]
     }
+    footer |= _gathered([dict(_own_rows(each.fit, words, number)) for each in columns])
+    if (
+        len(
+            set(
+                families := [
+                    family_name(each.fit.model).removesuffix(" Linear Model") for each in columns
+                ]
+            )
+        )
+        > 1
+    ):
+        footer["Estimator"] = families
     if include_r2:
         footer |= _r_squared(columns, number)
     if include_cv:
@@ -133,9 +178,9 @@ def summary_col(
         scores: list[Any] = [
             each.fit.evaluate(test, unseen=unseen) if each.predicts else {} for each in columns
         ]
-        for name, label in _TEST_SCORES.items():
+        for name, text in _TEST_SCORES.items():
             if any(name in each for each in scores):
-                footer[label] = [number(each[name]) if name in each else "" for each in scores]
+                footer[text] = [number(each[name]) if name in each else "" for each in scores]
         footer["Test N"] = [
             str(each.attrs["nobs"]) if isinstance(each, pd.Series) else "" for each in scores
         ]
@@ -143,10 +188,11 @@ def summary_col(
     if counts not in [[text.replace(",", "") for text in row] for row in extra.values()]:
         footer["N"] = counts
     footer |= extra
-    labels, texts = zip(*rows, *footer.items(), strict=True)
+    index, texts = zip(*rows, *((words(name), row) for name, row in footer.items()), strict=True)
     headings = [each.name for each in columns]
-    frame = pd.DataFrame(list(texts), pd.Index(labels, tupleize_cols=False), headings, dtype=object)
-    return SideBySide(frame, len(footer), _notes(columns, shown, stars, include_r2))
+    frame = pd.DataFrame(list(texts), pd.Index(index, tupleize_cols=False), headings, dtype=object)
+    notes = _notes(columns, shown, stars, include_r2, words)
+    return SideBySide(frame, len(footer), notes, _spans(columns, groups, words), caption, label)
 
 
 @dataclass(frozen=True)
@@ -163,6 +209,10 @@ class _Column:
         return sample_of(self.fit.model).design
 
     @property
+    def effects(self) -> list[str]:
+        return [part.name for part in self.design.parts_of("absorbed")]
+
+    @property
     def predicts(self) -> bool:
         return isinstance(self.fit, RegressionResults)
 
@@ -171,9 +221,12 @@ class _Column:
             return "", ""
         if math.isnan(row["coef"]):
             return "aliased", ""
+        if math.isinf(row["coef"]):
+            return str(row["coef"]), ""
         stars = stars and name not in self.arbitrary
         marks = "*" * sum(stars and row.get("pvalue", 1) < level for level in _STAR_LEVELS)
-        return number(row["coef"]) + marks, f"({number(row['se'])})" if "se" in row else ""
+        has_error = not math.isnan(row.get("se", math.nan))
+        return number(row["coef"]) + marks, f"({number(row['se'])})" if has_error else ""
 
     def has(self, statistic: str) -> bool:
         return statistic in next(iter(self.table.values()))
@@ -192,7 +245,7 @@ class _Column:
         )
 
 
-def _columns(results: Any, names: list[Any]) -> list[_Column]:
+def _columns(results: Any, names: list[Any], words: Labels) -> list[_Column]:
     if isinstance(results, Mapping):
         results, names = list(results.values()), names or list(results)
     is_list = pd.api.types.is_list_like(results) and not isinstance(results, SeveralResults)
@@ -211,14 +264,15 @@ def _columns(results: Any, names: list[Any]) -> list[_Column]:
             f"summary_col needs fitted linstat regressions, and got {listing(strays) or 'none'}. "
             "Pass a list of what .fit() returns."
         )
-    names = [format_label(name) for name in names] or [fit.model.endog_names for fit in fits]
+    responses = [words(fit.model.endog_names) for fit in fits]
+    numbers = [f"({place})" for place in range(1, len(fits) + 1)]
+    names = list(map(format_label, names)) or (
+        responses if len(set(responses)) == len(fits) else numbers
+    )
     if len(names) != len(fits):
         raise ArgumentError(f"model_names has {len(names)} names for {len(fits)} fits.")
     if len(set(names)) < len(names):
-        seen: Counter[str] = Counter()
-        for place, name in enumerate(names):
-            seen[name] += 1
-            names[place] = f"{name} {'I' * seen[name]}"
+        names = [f"{number} {name}" for number, name in zip(numbers, names, strict=True)]
     return [
         _Column(name, fit, fit.coef_table().to_dict("index"), _arbitrary(fit))
         for name, fit in zip(names, fits, strict=True)
@@ -239,23 +293,55 @@ def _names(what: str, given: Any) -> list[Any]:
     raise ArgumentError(f"{what} must be a list, such as [{given!r}].")
 
 
-def _coefficients(
-    columns: list[_Column], absorbed: list[str], first: list[Any], only_first: bool
-) -> list[Hashable]:
-    """Return the names of the coefficients to show, in order."""
-    every = dict.fromkeys(name for each in columns for name in each.table)
+def _chosen(columns: list[_Column], what: str, names: object) -> list[Hashable]:
+    """Return the coefficients that an argument names, singly or by their terms."""
     chosen: list[Hashable] = []
-    for wanted in first:
-        found = [wanted] if wanted in every else []
+    for wanted in _names(what, names):
+        found = [wanted] if any(wanted in each.table for each in columns) else []
         found = found or [
             name for each in columns for name in each.coefficients(named_terms(each.design, wanted))
         ]
         if not found:
-            warn(f"regressor_order names {wanted!r}, which is in none of the fits.")
+            warn(f"{what} names {wanted!r}, which is in none of the fits.")
         chosen += found
-    hidden = {name for each in columns for column in absorbed for name in each.absorbs(column)}
-    ordered = chosen if only_first and first else [*chosen, *every]
-    return [name for name in dict.fromkeys(ordered) if name not in hidden]
+    return chosen
+
+
+def _spans(columns: list[_Column], groups: object, words: Labels) -> list[list[str]]:
+    """Return the rows above the headings: any groups, and the responses unless they head."""
+    spans = []
+    if groups is not None:
+        spans.append(["", *map(format_label, _names("groups", groups))])
+        if len(spans[0]) != len(columns) + 1:
+            raise ArgumentError(f"groups needs a heading for each of the {len(columns)} columns.")
+    responses = [words(each.fit.model.endog_names) for each in columns]
+    return spans + [["", *responses]] * (responses != [each.name for each in columns])
+
+
+def _own_rows(fit: Any, words: Labels, number: Format) -> Iterable[tuple[str, str]]:
+    """Yield the rows that only some families have."""
+    design = sample_of(fit.model).design
+    if design.endogenous:
+        for name, value in fit.first_stage()["F"].items():
+            yield f"First-stage F, {words.coefficient(name, design)}", f"{value:.1f}"
+    if parts := design.parts_of("random"):
+        for (group, term), row in fit.variance_components.iterrows():
+            by = words.grouping(group)
+            yield f"SD {words(term)} ({by})" if term else f"SD {by}", number(row["sd"])
+            for other, value in row.iloc[2:].dropna().items():
+                pair = f"{words(other.removeprefix('corr '))}, {words(term)}"
+                yield f"Corr. {pair} ({by})", number(value)
+        for part in parts:
+            assert part.grouping is not None
+            yield f"Groups ({words.grouping(part.grouping.name)})", str(len(part.levels))
+
+
+def _gathered(facts: list[dict[str, str]]) -> dict[str, list[str]]:
+    """Return rows from each column's facts, with those that begin alike together."""
+    names = [name for each in facts for name in each]
+    kinds = [name.split()[0] for name in names]
+    names.sort(key=lambda name: (kinds.index(name.split()[0]), name == "SD Residual"))
+    return {name: [each.get(name, "") for each in facts] for name in names}
 
 
 def _r_squared(columns: list[_Column], number: Format) -> dict[str, list[str]]:
@@ -263,9 +349,15 @@ def _r_squared(columns: list[_Column], number: Format) -> dict[str, list[str]]:
     for label, member in (
         ("R-squared", "rsquared"),
         ("R-squared Adj.", "rsquared_adj"),
+        ("Within R-squared", "rsquared_within"),
         ("Pseudo R-squared", "prsquared"),
+        ("Marginal R-squared", "rsquared_marginal"),
+        ("Conditional R-squared", "rsquared_conditional"),
     ):
-        values = [getattr(each.fit, member, None) for each in columns]
+        values = [
+            getattr(each.fit, member, None) if each.effects or "within" not in member else None
+            for each in columns
+        ]
         rows[label] = [
             "" if value is None or math.isnan(value) else number(value) for value in values
         ]
@@ -292,14 +384,14 @@ def _information(columns: list[_Column], info_dict: object) -> dict[str, list[st
 
 
 def _notes(
-    columns: list[_Column], shown: list[Hashable], stars: bool, include_r2: bool
+    columns: list[_Column], shown: list[Hashable], stars: bool, include_r2: bool, words: Labels
 ) -> list[str]:
     notes = ["Standard errors in parentheses."] * any(each.has("se") for each in columns)
     if stars:
         notes.append("* p<.1, ** p<.05, *** p<.01")
     sharing: dict[str, list[str]] = {}
     for each in columns:
-        for caveat in _caveats(each, shown, stars, include_r2):
+        for caveat in _caveats(each, shown, stars, include_r2, words):
             sharing.setdefault(caveat, []).append(each.name)
     for caveat, names in sharing.items():
         which = "All fits" if len(names) == len(columns) > 1 else listing(names, len(names))
@@ -308,7 +400,7 @@ def _notes(
 
 
 def _caveats(
-    column: _Column, shown: list[Hashable], stars: bool, include_r2: bool
+    column: _Column, shown: list[Hashable], stars: bool, include_r2: bool, words: Labels
 ) -> Iterable[str]:
     """Yield what sets a fit's numbers apart from those of ordinary least squares."""
     fit, family = column.fit, family_name(column.fit.model)
@@ -321,8 +413,11 @@ def _caveats(
     elif not column.has("pvalue"):
         yield f"{family}, whose errors leave out its bias" + "; no tests, so no stars" * stars
     if (kind := getattr(fit, "cov_type", "nonrobust")) != "nonrobust":
-        counts = listing(f"{count:,}" for count in getattr(fit, "cov_kwds", {}).get("n_groups", ()))
-        yield f"{kind} standard errors" + f", {counts} clusters" * bool(counts)
+        yield _errors(kind, getattr(fit, "cov_kwds", {}), words)
+    if not getattr(fit, "converged", True):
+        yield "did not converge"
+    if any(math.isinf(row["coef"]) for row in column.table.values()):
+        yield "an infinite coefficient has no standard error; its column separates the responses"
     if arbitrary := [str(name) for name in column.arbitrary if name in shown]:
         yield (
             f"not identified, since the value depends on which aliased column is left out: "
@@ -330,3 +425,15 @@ def _caveats(
         )
     if include_r2 and isinstance(fit, RegressionResults) and not is_centred(fit):
         yield "no constant, so R-squared is uncentred"
+
+
+def _errors(kind: str, settings: Mapping[str, Any], words: Labels) -> str:
+    """Describe a robust covariance, with what it clusters by and its lags."""
+    by = listing(map(words.grouping, settings.get("cluster", ())))
+    text = f"{kind} standard errors" + f" clustered by {by}" * bool(by)
+    text = text.removeprefix("cluster ") if by else text
+    if counts := listing(f"{count:,}" for count in settings.get("n_groups", ())):
+        text += f", {counts} clusters"
+    if "maxlags" in settings:
+        text += f", {settings['kernel'].title()} kernel with {plural(settings['maxlags'], 'lag')}"
+    return text

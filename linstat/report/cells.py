@@ -3,8 +3,11 @@
 import html
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
+from functools import reduce
 from numbers import Integral, Real
+from operator import or_
 from typing import Any
 
 import pandas as pd
@@ -16,6 +19,12 @@ _NUMBER = re.compile(r"[(<]?[-+]?(\d+\.?\d*(e[-+]?\d+)?|inf|nan)[)%]?\**$")
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # An underscore inside a word is not emphasis, so most column names need no backslash.
 _MARKDOWN = re.compile(r"[\\`*|$~#]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(\[]")
+_SYMBOLS = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ≤≥≠≈∞\N{MULTIPLICATION SIGN}"
+_COMMANDS = (
+    "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
+    "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega leq geq neq "
+    "approx infty times"
+)
 _LATEX = str.maketrans(
     {
         **{special: "\\" + special for special in "&%$#_{}"},
@@ -25,6 +34,9 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        # pdflatex stops at these.
+        **{letter: rf"$\{name}$" for letter, name in zip(_SYMBOLS, _COMMANDS.split(), strict=True)},
+        "\N{MINUS SIGN}": "$-$",
     }
 )
 _SMALLEST_FIXED, _LARGEST_FIXED = 1e-4, 1e7
@@ -104,7 +116,8 @@ def looks_numeric(text: str) -> bool:
 
 def escape_html(text: str) -> str:
     """Return `text` with no live markup."""
-    return html.escape(text)
+    # Word guesses a file's encoding, and cannot get ASCII wrong.
+    return html.escape(text).encode("ascii", "xmlcharrefreplace").decode()
 
 
 def escape_latex(text: str) -> str:
@@ -112,6 +125,35 @@ def escape_latex(text: str) -> str:
     escaped = re.sub(r"([-`'])(?=\1)|[!?](?=`)", r"\g<0>{}", text.translate(_LATEX))
     # At the start of a row these would be read as arguments of the line break before them.
     return "{}" + escaped if escaped.startswith(("[", "*")) else escaped
+
+
+def latex_number(text: str) -> str:
+    """Return LaTeX for a cell; a number gets a true minus sign and a power of ten."""
+    if not looks_numeric(text):
+        return escape_latex(text)
+    escaped = escape_latex(text).replace("inf", r"$\infty$")
+    escaped = re.sub(r"e\+?(-?)0*(\d+)", r"${\\times}10^{\1\2}$", escaped)
+    return re.sub(r"(?<!\{)-", "$-$", escaped).replace("$$", "")
+
+
+def decimal_pads(column: Sequence[str]) -> list[tuple[str, str]]:
+    """Return what each decimal number lacks, on its left and right, to be as wide as the others."""
+    shapes = {
+        text: re.fullmatch(r"(.*)\.([^e]*)(e[-+]\d+)?(.*)", re.sub(r"\d", "0", text))
+        for text in column
+        if looks_numeric(text)
+    }
+    sides = {
+        text: (Counter(found[1]), Counter([*found[2], *filter(None, [found[3]]), *found[4]]))
+        for text, found in shapes.items()
+        if found
+    }
+    widest = [reduce(or_, each) for each in zip(*sides.values(), strict=True)]
+
+    def pad(text: str, side: int) -> str:
+        return "".join((widest[side] - sides[text][side]).elements()) if text in sides else ""
+
+    return [(pad(text, 0), pad(text, 1)) for text in column]
 
 
 def escape_markdown(text: str) -> str:

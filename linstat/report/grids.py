@@ -5,13 +5,20 @@ import io
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, zip_longest
+from itertools import groupby, pairwise, zip_longest
 from typing import Any
 
 from linstat.report import cells
 
 _PROSE_WIDTH = 46
-_RULE = "1px solid currentColor"
+# With no colour named, a browser takes the text's, and Word takes black.
+_RULE = "1px solid"
+# Spaces about as wide as the characters that they stand in for.
+_SPACES = str.maketrans(
+    dict.fromkeys("0e+-", "&#8199;")
+    | dict.fromkeys("()", "&#8197;")
+    | dict.fromkeys("*%<", "&#8194;")
+)
 
 
 @dataclass(frozen=True)
@@ -20,7 +27,8 @@ class Grid:
 
     A column's `align` is "left", "right", "prose" (on the left, and wrapped in plain text) or
     "starred" (numbers whose stars and parentheses hang past their digits in plain text).
-    The last `footer` rows are set off by a rule.
+    The last `footer` rows are set off by a rule. `spans` are rows above the header, in which equal
+    neighbours are one heading.
     """
 
     title: str
@@ -28,11 +36,12 @@ class Grid:
     rows: list[list[str]]
     align: list[str]
     footer: int = 0
+    spans: Sequence[list[str]] = ()
 
     @property
     def lines(self) -> list[list[str]]:
         """The header, if any, and the rows."""
-        return self.rows if self.header is None else [self.header, *self.rows]
+        return self.rows if self.header is None else [*self.spans, self.header, *self.rows]
 
     @property
     def sides(self) -> list[str]:
@@ -45,7 +54,7 @@ class Grid:
         if 0 < self.footer < len(self.rows):
             ruled.insert(-self.footer, rule)
         if self.header is not None:
-            ruled.insert(1, rule)
+            ruled.insert(1 + len(self.spans), rule)
         return ruled
 
 
@@ -63,38 +72,47 @@ def to_text(grids: Sequence[Grid], title: str = "", min_width: int = 0) -> str:
 
 
 def to_html(grid: Grid) -> str:
-    """Return a table element with rules above and below, and no colours of its own."""
+    """Return a table element with no colours of its own. Rules are on cells, where Word looks."""
+    sides = _typeset_sides(grid)
 
-    def row(tag: str, style: str) -> Callable[..., str]:
-        def build(texts: list[str], *_: object) -> str:
-            built = (
-                f'<{tag} style="text-align: {side}; padding: 0.25em 0.6em{style}'
-                f'{"; white-space: nowrap" * cells.looks_numeric(text.strip())}">'
-                f"{cells.escape_html(text.strip())}</{tag}>"
-                for text, side in zip(texts, grid.sides, strict=True)
-            )
-            return f"<tr>{''.join(built)}</tr>"
+    def cell(tag: str, text: str, side: str, rules: Iterable[str], width: int = 1) -> str:
+        style = f"text-align: {side}; padding: 0.25em 0.6em"
+        style += "".join(f"; border-{edge}: {_RULE}" for edge in rules)
+        style += "; white-space: nowrap" * (side != "left" and " " not in text)
+        return f'<{tag}{f" colspan={width}" * (width > 1)} style="{style}">{text}</{tag}>'
 
-        return build
+    def number(text: str, left: str, right: str) -> str:
+        text = cells.escape_html(text).replace("-", "&minus;")
+        return left.translate(_SPACES) + text + right.translate(_SPACES)
 
+    head = [
+        [
+            cell("th", cells.escape_html(text), sides[at], ["bottom"] * bool(at and text), width)
+            for text, at, width in _runs(line)
+        ]
+        for line in grid.spans
+    ]
+    if grid.header is not None:
+        pairs = zip(map(cells.escape_html, grid.header), sides, strict=True)
+        head.append([cell("th", text, side, ["bottom"]) for text, side in pairs])
+    ends = (len(grid.rows) - grid.footer, len(grid.rows))
+    body = [
+        [cell("td", *pair, ["bottom"] * (at in ends)) for pair in zip(row, sides, strict=True)]
+        for at, row in enumerate(_typeset(grid, cells.escape_html, number), 1)
+    ]
+    for first in (head or body)[:1]:
+        first[:] = [each.replace('style="', f'style="border-top: {_RULE}; ', 1) for each in first]
+    above, below = ("\n".join(f"<tr>{''.join(row)}</tr>" for row in part) for part in (head, body))
     caption = (
         '<caption style="caption-side: top; text-align: left; color: inherit; font-weight: bold">'
         f"{cells.escape_html(grid.title)}</caption>\n"
     )
-    header = row("th", f"; border-bottom: {_RULE}")
-    split = len(grid.rows) - grid.footer
-    body, footer = (
-        _lay_out(rows, grid.sides, row("td", "")) for rows in (grid.rows[:split], grid.rows[split:])
-    )
     return (
         '<table style="border-collapse: collapse; width: 100%; table-layout: auto; '
-        f"margin: 0.6em 0; border-top: {_RULE}; border-bottom: {_RULE}; "
-        'font-variant-numeric: tabular-nums">\n'
+        'margin: 0.6em 0; font-variant-numeric: tabular-nums">\n'
         + (caption if grid.title else "")
-        + ("" if grid.header is None else f"<thead>{header(grid.header)}</thead>\n")
-        + f"<tbody>\n{body}\n</tbody>\n"
-        + (f'<tbody style="border-top: {_RULE}">\n{footer}\n</tbody>\n' if footer else "")
-        + "</table>"
+        + (f"<thead>{above}</thead>\n" if head else "")
+        + f"<tbody>\n{below}\n</tbody>\n</table>"
     )
 
 
@@ -117,15 +135,34 @@ def html_block(tables: Iterable[str], title: str = "", notes: Iterable[str] = ()
 
 def to_latex(grid: Grid) -> str:
     """Return a booktabs tabular."""
-    escaped = [[cells.escape_latex(text) for text in line] for line in grid.lines]
+
+    def number(text: str, *pads: str) -> str:
+        hidden = [each.replace("e-00", r"${\times}10^{-0}$") for each in pads]
+        hidden = [each.replace("e+00", r"${\times}10^{0}$") for each in hidden]
+        hidden[0] = hidden[0].replace("-", "$-$")
+        left, right = (rf"\phantom{{{each}}}".replace("%", r"\%") * bool(each) for each in hidden)
+        return left + cells.latex_number(text) + right
+
+    def spanning(line: list[str]) -> str:
+        runs = [(cells.escape_latex(text), at, width) for text, at, width in _runs(line)]
+        texts = [rf"\multicolumn{{{n}}}{{c}}{{{text}}}" if at else text for text, at, n in runs]
+        rules = [rf" \cmidrule(lr){{{at + 1}-{at + n}}}" for text, at, n in runs[1:] if text]
+        return " & ".join(texts) + r" \\" + "".join(rules)
+
+    header = [] if grid.header is None else [list(map(cells.escape_latex, grid.header))]
+    escaped = header + _typeset(grid, cells.escape_latex, number, cells.latex_number)
     body = _lay_out(escaped, grid.sides, lambda texts, *_: " & ".join(texts) + r" \\").splitlines()
+    columns = "".join(
+        "p{0.4\\linewidth}" if _is_long(grid, at) else side[0]
+        for at, side in enumerate(_typeset_sides(grid))
+    )
     title = rf"\multicolumn{{{len(grid.sides)}}}{{l}}{{{cells.escape_latex(grid.title)}}} \\"
     return "\n".join(
         [
-            rf"\begin{{tabular}}{{{''.join(side[0] for side in grid.sides)}}}",
+            rf"\begin{{tabular}}{{{columns}}}",
             *([title] if grid.title else []),
             r"\toprule",
-            *grid.ruled(body, r"\midrule"),
+            *grid.ruled([*map(spanning, grid.spans), *body], r"\midrule"),
             r"\bottomrule",
             r"\end{tabular}",
         ]
@@ -136,7 +173,7 @@ def to_markdown(grid: Grid) -> str:
     """Return a pipe table. Markdown demands a header, so a table without one gets a blank one."""
     header, *rows = (
         [cells.escape_markdown(text) for text in line]
-        for line in [grid.header or [""] * len(grid.sides), *grid.rows]
+        for line in (grid.lines if grid.header else [[""] * len(grid.sides), *grid.rows])
     )
     rule = ["---:" if side == "right" else ":---" for side in grid.sides]
     table = _lay_out([header, rule, *rows], grid.sides, lambda row, *_: f"| {' | '.join(row)} |")
@@ -149,6 +186,43 @@ def to_csv(lines: Iterable[Sequence[str]]) -> str:
     writer = csv.writer(buffer, lineterminator="\n")
     writer.writerows([cells.escape_csv(text) for text in line] for line in lines)
     return buffer.getvalue().removesuffix("\n")
+
+
+def _typeset_sides(grid: Grid) -> list[str]:
+    pairs = zip(grid.align, grid.sides, strict=True)
+    return ["center" if align == "starred" else side for align, side in pairs]
+
+
+def _is_long(grid: Grid, at: int) -> bool:
+    return grid.align[at] == "prose" and any(len(row[at]) > _PROSE_WIDTH for row in grid.rows)
+
+
+def _typeset(
+    grid: Grid,
+    escape: Callable[[str], str],
+    padded: Callable[[str, str, str], str],
+    on_right: Callable[[str], str] | None = None,
+) -> list[list[str]]:
+    """Return the rows in a markup, with the numbers of starred columns `padded` to line up."""
+    columns = []
+    for align, column in zip(grid.align, zip(*grid.rows, strict=True), strict=False):
+        plain = on_right if on_right and align == "right" else escape
+        pads = cells.decimal_pads(column) if align == "starred" else [None] * len(column)
+        columns.append(
+            [
+                padded(text, *pad) if pad and cells.looks_numeric(text) else plain(text)
+                for text, pad in zip(column, pads, strict=True)
+            ]
+        )
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _runs(line: list[str]) -> list[tuple[str, int, int]]:
+    """Return the text, first column and width of each heading in a row of spans."""
+    runs = [(line[0], 0, 1)]
+    for text, run in groupby(line[1:]):
+        runs.append((text, sum(runs[-1][1:]), len(list(run))))
+    return runs
 
 
 def _text_lines(grid: Grid, width: int) -> tuple[list[str], int]:
@@ -171,7 +245,7 @@ def _text_lines(grid: Grid, width: int) -> tuple[list[str], int]:
             spread[place] += (max(width - needed, 0) + turn) // len(elastic)
         return "".join(text + " " * gap for text, gap in zip(texts, spread, strict=True)).rstrip()
 
-    header = [] if grid.header is None else [grid.header]
+    header = [] if grid.header is None else [*grid.spans, grid.header]
     rows = [line for row in grid.rows for line in _wrapped(row, grid.align)]
     return _lay_out(header + rows, grid.sides, build).split("\n"), needed
 

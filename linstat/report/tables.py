@@ -1,5 +1,6 @@
 """Tables and summaries, as text, HTML, LaTeX, Markdown and CSV."""
 
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -236,15 +237,43 @@ class SideBySide(Summary):
     """Estimates with a column for each model, above `footer` rows of facts about the fits."""
 
     _least_width = 0
+    # The pickles of the first release lack these.
+    _spans: Sequence[list[str]] = ()
+    _label: str | None = None
 
-    def __init__(self, frame: pd.DataFrame, footer: int, notes: Iterable[str]) -> None:
-        super().__init__(None, [frame], notes)
-        self._footer = footer
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        footer: int,
+        notes: Iterable[str],
+        spans: Sequence[list[str]] = (),
+        caption: str | None = None,
+        label: str | None = None,
+    ) -> None:
+        super().__init__(caption, [frame], notes)
+        self._footer, self._spans, self._label = footer, spans, label
+
+    def as_latex(self) -> str:
+        """Return a booktabs table over its notes, which floats if it has a caption or a label."""
+        floats = self.title or self._label
+        notes = " ".join(cells.format_label(note.replace("\n", " ")) for note in self.notes)
+        notes = re.sub(r"(p<\.01)(?= |$)", r"\1.", notes)
+        notes = re.sub(r"p\\textless\{\}(\.\d+)", r"$p<\1$", cells.escape_latex(notes))
+        lines = [r"\begin{table}[htbp]", r"\centering"] if floats else [r"\begin{center}"]
+        lines += [rf"\caption{{{cells.escape_latex(self._heading())}}}"] * bool(floats)
+        lines += [rf"\label{{{self._label}}}"] * bool(self._label)
+        # The box gives the notes the table's width, with no further package.
+        tabulars = "\n".join(map(grids.to_latex, self._grids()))
+        lines += [r"\smallskip\sbox0{%", tabulars + r"}\usebox0\par\nopagebreak\smallskip"]
+        lines += [rf"\parbox{{\wd0}}{{\footnotesize\raggedright {notes}}}"] * bool(notes)
+        return "\n".join([*lines, r"\end{table}" if floats else r"\end{center}"])
 
     def _grids(self) -> list[Grid]:
         first, *others = super()._grids()
         align = ["left"] + ["starred"] * (len(first.align) - 1)
-        return [replace(first, align=align, footer=self._footer), *others]
+        # The user may have taken columns out of the frame.
+        spans = [line for line in self._spans if len(line) == len(align)]
+        return [replace(first, align=align, footer=self._footer, spans=spans), *others]
 
 
 class FramedSummary(Summary):

@@ -1,5 +1,7 @@
 import csv
 import io
+import shutil
+import subprocess
 
 import numpy as np
 import pandas as pd
@@ -37,7 +39,8 @@ def test_cells_equal_statsmodels_with_n_added(firms, fits, options):
     theirs = their_summary_col([smf.ols(each, firms).fit() for each in FORMULAS], **options)
     table, expected = summary_col(fits, **options).tables[0], theirs.tables[0]
     assert table.loc["N"].tolist() == ["220"] * 3
-    assert table.drop("N").to_csv() == expected.to_csv()
+    assert table.drop("N").to_csv(header=False) == expected.to_csv(header=False)
+    assert table.columns.tolist() == options.get("model_names", ["(1)", "(2)", "(3)"])
 
 
 def test_a_users_own_count_replaces_n(fits):
@@ -84,7 +87,7 @@ def test_families_mix_and_the_notes_tell_them_apart(firms):
     assert row.str.rstrip("*").tolist() == [f"{each.params['value']:.4f}" for each in fits.values()]
     assert row.index[row.str.endswith("*")].tolist() == ["A", "D", "G"]
     assert summary.notes[2:4] == [
-        "A: cluster standard errors, 11 clusters.",
+        "A: standard errors clustered by firm, 11 clusters.",
         "A: no constant, so R-squared is uncentred.",
     ]
     assert [note[0] for note in summary.notes[4:]] == list("BCDEF")
@@ -97,7 +100,7 @@ def test_names_stay_text_in_every_format():
     assert "&lt;b&gt;x" in summary.as_html()
     assert r"5\%\&" in summary.as_latex()
     assert r"a\|b" in summary.as_markdown()
-    assert next(csv.reader(io.StringIO(summary.as_csv()))) == ["", "'=1+1"]
+    assert list(csv.reader(io.StringIO(summary.as_csv())))[1] == ["", "'=1+1"]
     assert "<b>x</b>" in summary.as_text()
 
 
@@ -108,6 +111,10 @@ def test_names_stay_text_in_every_format():
         {"model_names": ["one"]},
         {"regressor_order": "value"},
         {"info_dict": {"N": 3}},
+        {"labels": ["a"]},
+        {"groups": ["a"]},
+        {"drop": "value"},
+        {"label": "a}b"},
     ],
 )
 def test_bad_arguments_are_named(fits, options):
@@ -119,3 +126,76 @@ def test_only_fits_are_accepted(fits):
     for wrong in ([], [fits[0].model]):
         with pytest.raises(ArgumentError, match="fitted linstat regressions"):
             summary_col(wrong)
+
+
+def test_labels_reach_levels_interactions_responses_and_rows(firms):
+    fit = ols("invest ~ value * C(firm)", firms).fit(cluster="year")
+    words = {"invest": "Investment", "value": "Value", "firm": "Firm", "IBM": "I.B.M."}
+    words |= {"N": "Rows", "year": "Year", "C(firm)[T.Chrysler]": "Cars"}
+    summary = summary_col([fit, fit], labels=words, groups=["A", "A"], drop=["Intercept"])
+    column, times = summary.tables[0]["(2)"], "\N{MULTIPLICATION SIGN}"
+    assert column[f"Value {times} Firm = I.B.M."] == f"{fit.params['value:C(firm)[T.IBM]']:.4f}"
+    assert {"Cars", f"Value {times} Cars", "Rows"} < set(column.index)
+    assert "Intercept" not in column
+    assert summary.as_csv().splitlines()[:3] == [",A,A", ",Investment,Investment", ",(1),(2)"]
+    assert "clustered by Year, 20 clusters" in summary.notes[1]
+    assert "colspan=2" in summary.as_html()
+    assert "&minus;" in summary.as_html()
+    assert summary.as_html().isascii()
+    assert summary_col(fit, keep=["value", "Intercept"]).tables[0].index[2] == "Intercept"
+
+
+@pytest.fixture(scope="module")
+def families(firms):
+    return [
+        ols("invest ~ value", firms).fit(cov_type="HAC", cov_kwds={"maxlags": 3}),
+        ols("invest ~ value | firm + year", firms).fit(cluster="firm"),
+        linstat.iv("invest ~ [value ~ capital] | firm", firms).fit(),
+        linstat.lmer("invest ~ value + (1 | firm)", firms).fit(),
+        linstat.logit("I(invest > 50) ~ value", firms).fit(),
+    ]
+
+
+def test_each_family_brings_its_rows(families):
+    summary = summary_col(families)
+    table, (_, within, iv, mixed, _) = summary.tables[0], families
+    assert table.loc["firm FE"].tolist() == ["", "Yes", "Yes", "", ""]
+    assert table.loc["Within R-squared", "(2)"] == f"{within.rsquared_within:.4f}"
+    assert table.loc["First-stage F, value", "(3)"] == f"{iv.first_stage()['F'].item():.1f}"
+    assert table.loc["SD Residual", "(4)"] == f"{mixed.scale**0.5:.4f}"
+    assert table.loc["Groups (firm)", "(4)"] == "11"
+    assert "(1): HAC standard errors, Bartlett kernel with 3 lags." in summary.notes
+
+
+def test_an_infinite_coefficient_has_no_error():
+    rows = pd.DataFrame({"y": [0, 1, 0, 1, 1, 1, 1], "x": [0, 0, 0, 0, 0, 1, 1]})
+    with pytest.warns(linstat.LinstatWarning):
+        summary = summary_col(linstat.logit("y ~ x", rows).fit(), stars=True)
+    assert summary.tables[0].loc["x", "y"] == "inf"
+    assert "nan" not in summary.as_text()
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_every_kind_of_table_compiles(tmp_path, firms, families):
+    names = ["[a]_b^2", "5% & $#", "*{x}\\", "β ≥ é~<|>", "--"]
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(30, 5)) * [1, 1e8, 1, 1e-3, 1], columns=names)
+    odd = linstat.OLS(pd.Series(rng.normal(size=30), name="y_%"), x).fit()
+    words = {"invest": "Investment", "value": "Market value", "firm": "Firm", "year": "Year"}
+    tables = [
+        summary_col(families[:4], "%.3f", stars=True, labels=words, caption="Returns", label="t:1"),
+        summary_col([odd] * 3, stars=True, groups=names[:1] + names[1:2] * 2, caption=names[1]),
+        summary_col(families, "%.1f%%", names),
+        odd.summary(),
+        odd.summary2(),
+        *(fit.summary() for fit in families),
+        linstat.lasso("invest ~ value + capital", firms).fit(alpha=1).summary(),
+        linstat.bayes("invest ~ value + capital", firms).fit().summary(),
+        linstat.pca(x).fit().summary(),
+    ]
+    body = "\n\n".join(table.as_latex() for table in tables)
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "t.tex").write_text(f"{start}\n{body}\n\\end{{document}}", encoding="utf-8")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace", check=False)
+    assert run.returncode == 0, run.stdout[-1500:]

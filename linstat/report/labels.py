@@ -1,0 +1,54 @@
+"""Names of variables, levels and interactions, as a paper would print them."""
+
+import re
+from collections.abc import Hashable, Mapping
+
+from linstat.data.design import Design, Variable
+from linstat.exceptions import ArgumentError
+from linstat.report.cells import format_label
+
+_TIMES = " \N{MULTIPLICATION SIGN} "
+
+
+class Labels:
+    """The user's words for names. With none at all, every name stays as the formula made it."""
+
+    def __init__(self, given: object) -> None:
+        if not isinstance(given, Mapping | None):
+            raise ArgumentError("labels must be a dict, such as {'invest': 'Investment'}.")
+        self._rewrites = given is not None
+        self._words = {str(name): format_label(text) for name, text in (given or {}).items()}
+
+    def __call__(self, name: object) -> str:
+        """Return the label of a whole name."""
+        return self._words.get(str(name), format_label(name))
+
+    def grouping(self, name: str) -> str:
+        """Return the label of a factor, or of a combination such as ``a^b``."""
+        if not self._rewrites or name in self._words:
+            return self(name)
+        return _TIMES.join(self(part.strip()) for part in re.split("[:^]", name))
+
+    def coefficient(self, name: Hashable, design: Design) -> Hashable:
+        """Return the label of a coefficient, put together from those of its variables."""
+        if str(name) in self._words:
+            return self(name)
+        if not self._rewrites or design.formula is None or name not in design.predictors:
+            return name
+        at = design.predictors.index(name)
+        term = next(term for term in design.terms if term.start <= at < term.stop)
+        variables = [design.variables[number] for number in term.variables]
+        variables.sort(key=lambda variable: f":{name}".find(f":{variable.name}"))
+        found = re.fullmatch(":".join(f"{re.escape(v.name)}(.*?)" for v in variables), str(name))
+        return _TIMES.join(map(self._piece, variables, found.groups())) if found else name
+
+    def _piece(self, variable: Variable, suffix: str) -> str:
+        if variable.name + suffix in self._words:
+            return self(variable.name + suffix)
+        name = variable.name
+        if name not in self._words and (bare := re.fullmatch(r"C\((\w+)(,.*)?\)", name)):
+            name = bare[1]
+        for level in map(str, variable.levels or ()):
+            if suffix in (f"[T.{level}]", f"[{level}]"):
+                return f"{self(name)} = {self(level)}"
+        return self(name) + suffix
