@@ -48,11 +48,11 @@ class ConvergenceWarning(LinstatWarning):
     """A search stopped before its optimum, or found it at the edge of its range."""
 
 
-_COLLECTED: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+_COLLECTED: ContextVar[list[LinstatWarning] | None] = ContextVar("collected", default=None)
 
 
 @contextmanager
-def collecting_warnings(messages: list[str]) -> Iterator[None]:
+def collecting_warnings(messages: list[LinstatWarning]) -> Iterator[None]:
     """Put what this thread would `warn` of into `messages`, and leave the filters alone."""
     token = _COLLECTED.set(messages)
     try:
@@ -61,10 +61,20 @@ def collecting_warnings(messages: list[str]) -> Iterator[None]:
         _COLLECTED.reset(token)
 
 
+@contextmanager
+def each_warning_once() -> Iterator[None]:
+    """Hold back what this thread would `warn` of, and then give each distinct warning once."""
+    held: list[LinstatWarning] = []
+    with collecting_warnings(held):
+        yield
+    for message, category in dict.fromkeys((str(each), type(each)) for each in held):
+        warn(message, category)
+
+
 def warn(message: str, category: type[LinstatWarning] = DataWarning) -> str:
     """Warn at the user's own line, and return the message for a summary's notes."""
     if (collected := _COLLECTED.get()) is not None:
-        collected.append(message)
+        collected.append(category(message))
         return message
     frame: FrameType | None = sys._getframe()  # noqa: SLF001
     level = 1
@@ -76,4 +86,4 @@ def warn(message: str, category: type[LinstatWarning] = DataWarning) -> str:
 
 def _is_ours(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return package in ("linstat", "functools")
+    return package in ("linstat", "functools", "contextlib")

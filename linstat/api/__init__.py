@@ -3,6 +3,7 @@
 from linstat import datasets
 from linstat.api import families, graphics, robust, stats, tools
 from linstat.api.graphics import qqplot
+from linstat.api.manova import MANOVA
 from linstat.data.constant import add_constant
 from linstat.formula import api as formula
 from linstat.loading import load
@@ -16,6 +17,7 @@ from linstat.models.robust import RLM
 __all__ = [
     "GLM",
     "GLS",
+    "MANOVA",
     "OLS",
     "RLM",
     "WLS",

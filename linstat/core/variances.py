@@ -110,7 +110,7 @@ class Chart:
                 psi = list(state.psi)
                 psi[factor] = psi[factor] + step * np.outer(w, w)
                 moved.append(slopes(MixedState(state.data, psi, state.reml)) - slopes(state))
-            return np.stack(moved, axis=1) / step
+            return np.asarray(np.stack(moved, axis=1) / step)
 
         found = quotients(1e-6) if state.data.is_costly else 2 * quotients(2e-5) - quotients(4e-5)
         return np.asarray((found + found.swapaxes(1, 2)) / 2)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from linstat.core.block import Block
+from linstat.core.factor import Factor
 from linstat.core.types import Matrix
 from linstat.data.design import Design
 from linstat.data.rows import Rows
@@ -54,6 +55,9 @@ class ResponseSample(Sample):
         name: str | None = None,
     ) -> Any:
         return self.source.per_row(partial(_of_block, function, self.position), columns, name)
+
+    def _read_factor(self) -> Factor:
+        return self.source.response_factors()[self.position]
 
     def attach(self, *, allow_missing: bool = False, **values: object) -> "ResponseSample":
         return replace(self, source=self.source.attach(allow_missing=allow_missing, **values))

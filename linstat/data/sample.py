@@ -109,6 +109,14 @@ class Sample:
     def _factor(self) -> Factor:
         return check_squares(self.design, self._read_factor(), smallest=1 / LARGEST)
 
+    def response_factors(self) -> list[Factor]:
+        """Return the factor of the predictors with each response."""
+        return self._response_factors
+
+    @derived
+    def _response_factors(self) -> list[Factor]:
+        return self.factor().each_response(len(self.design.predictors))
+
     def _read_factor(self) -> Factor:
         return self.reduce(Rows.factor, Factor.merge)
 

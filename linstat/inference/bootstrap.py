@@ -17,7 +17,14 @@ from linstat.data.design import Design
 from linstat.data.frames import listing, plural
 from linstat.data.rows import Rows
 from linstat.data.sample import MemorySample, Sample
-from linstat.exceptions import DataError, LinstatError, RankWarning, collecting_warnings, warn
+from linstat.exceptions import (
+    DataError,
+    LinstatError,
+    LinstatWarning,
+    RankWarning,
+    collecting_warnings,
+    warn,
+)
 from linstat.report.progress import progress_bar
 from linstat.report.summary import summarise
 from linstat.report.tables import Summary
@@ -156,7 +163,7 @@ def resample(
         count = len(labels)
     if count < 2:
         raise DataError("The bootstrap needs at least two rows or clusters to draw from.")
-    trouble: list[str] = []
+    trouble: list[LinstatWarning] = []
     if isinstance(refit, Solution):
         estimate, batch = (
             _reweighting(rows, refit, units, count),
@@ -181,7 +188,9 @@ def resample(
     )
     failed = int(np.sum(~_is_usable(values, params)))
     cause = (
-        f" The commonest trouble was: {Counter(trouble).most_common(1)[0][0]}" if trouble else ""
+        f" The commonest trouble was: {Counter(map(str, trouble)).most_common(1)[0][0]}"
+        if trouble
+        else ""
     )
     if failed > draws - 2:
         raise DataError(
@@ -207,7 +216,7 @@ def _refitting(
     units: Indices,
     refit: Callable[[Sample], Vector],
     width: int,
-    trouble: list[str],
+    trouble: list[LinstatWarning],
     counts: Matrix,
 ) -> Matrix:
     assert isinstance(sample, MemorySample)
@@ -220,7 +229,7 @@ def _refitting(
             with collecting_warnings(trouble):
                 return refit(drawn)[None]
         except LinstatError as error:
-            trouble.append(str(error))
+            trouble.append(LinstatWarning(str(error)))
     return np.full((1, width), np.nan)
 
 

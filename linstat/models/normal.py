@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -35,6 +35,8 @@ def data_options(
 class LinearModel(Model):
     """A model whose coefficients are those of least squares."""
 
+    _takes: ClassVar[tuple[Feature, ...]] = ()
+
     def __init__(
         self,
         endog: Any,
@@ -44,7 +46,7 @@ class LinearModel(Model):
         *,
         subset: Any = None,
     ) -> None:
-        self._read_arrays(endog, exog, data_options(missing, subset), hasconst)
+        self._read_arrays(endog, exog, data_options(missing, subset, None, self._takes), hasconst)
 
     @property
     def wexog(self) -> Matrix:

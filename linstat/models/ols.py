@@ -7,15 +7,17 @@ from linstat.arguments import check_choice
 from linstat.core.solution import Solution
 from linstat.core.types import Vector
 from linstat.data import prepare
+from linstat.data.responses import each_response
 from linstat.data.sample import Sample
 from linstat.derived import derived
-from linstat.exceptions import ArgumentError
+from linstat.exceptions import ArgumentError, FormulaError, each_warning_once
 from linstat.inference.absorbed import Within, absorb, drop_singletons
 from linstat.inference.covariance import covariance_of_fit
 from linstat.inference.working import solve_sample, warn_of_degeneracy, working_rows
 from linstat.models.absorbed import AbsorbedResults
-from linstat.models.base import FromFormula, Scope, build
+from linstat.models.base import FromFormula, Scope, build, with_sample
 from linstat.models.least_squares import LeastSquaresResults
+from linstat.models.multivariate import MultivariateResults
 from linstat.models.normal import ALGORITHMS, LinearModel, data_options
 from linstat.stored import stored
 
@@ -54,7 +56,7 @@ def ols(
     flipper_length_mm         40.7
     dtype: float64
     """
-    wanted = data_options(missing, subset, None, ["absorbed"])
+    wanted = data_options(missing, subset, None, ["absorbed", "responses"])
     return build(OLS, prepare.from_formula(formula, data, wanted, eval_env=eval_env))
 
 
@@ -89,12 +91,14 @@ def wls(
     >>> wls("invest ~ value", firms, weights=1 / firms["value"]).fit().params.round(3).tolist()
     [2.812, 0.132]
     """
-    wanted = data_options(missing, subset, _given(weights), ["absorbed"])
+    wanted = data_options(missing, subset, _given(weights), ["absorbed", "responses"])
     return build(WLS, prepare.from_formula(formula, data, wanted, eval_env=eval_env))
 
 
 class _Independent(LinearModel):
     """What OLS and WLS share."""
+
+    _takes = ("responses",)
 
     def fit(
         self,
@@ -104,7 +108,7 @@ class _Independent(LinearModel):
         use_t: bool | None = None,
         *,
         cluster: Any = None,
-    ) -> LeastSquaresResults:
+    ) -> Any:
         """Minimise the weighted sum of squared residuals.
 
         Parameters
@@ -140,6 +144,11 @@ class _Independent(LinearModel):
         [12.266, 0.014]
         """
         check_choice("method", method, ALGORITHMS)
+        if self._sample.design.further_responses:
+            with each_warning_once():
+                models = (with_sample(self, sample) for sample in each_response(self._sample))
+                fits = [m.fit(method, cov_type, cov_kwds, use_t, cluster=cluster) for m in models]
+            return MultivariateResults(self, fits)
         warnings = warn_of_degeneracy(self._sample, self._solution)
         rule, notes = self._rule
         covariance = covariance_of_fit(self._sample, rule, cov_type, cov_kwds, use_t, cluster)
@@ -165,6 +174,8 @@ class _Independent(LinearModel):
         """
         from linstat.models.penalised.regularized import fit_regularized
 
+        if self._sample.design.further_responses:
+            raise ArgumentError("fit_regularized takes one response. ridge takes several.")
         if self._sample.design.parts_of("absorbed"):
             raise ArgumentError("fit_regularized takes no absorbed effects. Write C(group).")
         given = (method, alpha, L1_wt, start_params, profile_scale, refit)
@@ -173,12 +184,14 @@ class _Independent(LinearModel):
         )
 
     def _hold(self, sample: Sample, *settings: Any) -> None:
+        if sample.design.further_responses and sample.design.parts_of("absorbed"):
+            raise FormulaError("Absorbed effects take one response. Fit each, or write C(group).")
         self._sample = drop_singletons(sample)
 
     @derived
     def _rule(self) -> tuple[Solution | Within, list[str]]:
         if not self._sample.design.parts_of("absorbed"):
-            return solve_sample(self._sample), []
+            return solve_sample(each_response(self._sample)[0]), []
         absorption = absorb(self._sample)
         return absorption.rule(self._sample), absorption.notes()
 
@@ -245,7 +258,9 @@ class WLS(_Independent):
         *,
         subset: Any = None,
     ) -> None:
-        self._read_arrays(endog, exog, data_options(missing, subset, _given(weights)), hasconst)
+        self._read_arrays(
+            endog, exog, data_options(missing, subset, _given(weights), ["responses"]), hasconst
+        )
 
     from_formula = FromFormula(wls)
 

@@ -53,7 +53,7 @@ def quantreg(
     >>> from linstat import datasets, quantreg
     >>> fit = quantreg("invest ~ value", datasets.load("grunfeld")).fit([0.1, 0.5, 0.9])
     >>> fit.params.loc["value"].round(3).tolist()
-    []
+    [0.054, 0.123, 0.207]
     """
     sample = prepare.from_formula(formula, data, data_options(missing, subset), eval_env=eval_env)
     return build(QuantReg, sample)
@@ -123,10 +123,10 @@ class QuantReg(Model):
                 else [*warnings, warn(_NO_DENSITY.format(level), RankWarning)]
             )
         elif vcov == "iid":
-            scale = level * (1 - level) / rule.slopes(residuals).mean() ** 2
+            scale = level * (1 - level) / rule.kernel(residuals).mean() ** 2
             covariance = Covariance(vcov, float(scale), plain.df_resid, True)
         elif vcov == "robust":
-            meat = covariance_of_fit(sample, rule, "HC0").meat / rule.slopes(residuals).mean() ** 2
+            meat = covariance_of_fit(sample, rule, "HC0").meat / rule.kernel(residuals).mean() ** 2
             covariance = Covariance(
                 vcov, float(np.trace(meat)) / len(meat), plain.df_resid, True, meat
             )
@@ -192,11 +192,15 @@ class QuantileRule(ScoreRule):
             self.level - (residuals < 0),
         )
 
-    def slopes(self, residuals: Vector) -> Vector:
+    def kernel(self, residuals: Vector) -> Vector:
         """Return each residual's part in the density at zero."""
-        return np.asarray(
-            0.75 / self.bandwidth * (1 - np.minimum(np.abs(residuals / self.bandwidth), 1) ** 2)
-        )
+        distances = np.minimum(np.abs(residuals / self.bandwidth), 1)
+        return np.asarray(0.75 / self.bandwidth * (1 - distances**2))
+
+    def slopes(self, residuals: Vector) -> Vector:
+        """Return the `kernel`, with little weight on the rows that the fit was made to meet."""
+        is_met = np.abs(residuals) <= self.solution.noise
+        return np.asarray(self.kernel(residuals) * np.where(is_met, 0.25, 1.0))
 
 
 @stored("quantile_results")
@@ -295,7 +299,7 @@ class SeveralQuantileResults(archive.Saveable):
     ) -> "Figure":
         """Plot each coefficient across the quantiles, beside that of least squares.
 
-        `terms` names the coefficients to draw. The intervals have level ``1 - alpha``, each by itself.
+        `terms` names the coefficients to draw. Each interval has level ``1 - alpha``.
         """
         from linstat.report.plots import margins
 

@@ -54,7 +54,7 @@ def rlm(
     >>> from linstat import datasets, rlm
     >>> fit = rlm("STACKLOSS ~ AIRFLOW + WATERTEMP + ACIDCONC", datasets.load("stackloss")).fit()
     >>> fit.weights.nsmallest(2).round(2).to_dict()
-    {}
+    {20: 0.37, 3: 0.5}
     """
     sample = prepare.from_formula(formula, data, data_options(missing, subset), eval_env=eval_env)
     return build(RLM, sample, M)
@@ -137,12 +137,12 @@ class RLM(Model):
 
 
 _UNSETTLED = (
-    "The robust fit did not converge, so its coefficients are not the estimates, and its errors and "
-    "tests are NaN. Raise maxiter, or use norm='mm', whose scale stays fixed."
+    "The robust fit did not converge, so its coefficients are not the estimates, and its errors "
+    "and tests are NaN. Raise maxiter, or use norm='mm', whose scale stays fixed."
 )
 _EXACT = (
-    "Half of the rows or more lie exactly on the fit, so its scale is 0, and its errors and tests are "
-    "NaN. A response with few distinct values is better served by a glm."
+    "Half of the rows or more lie exactly on the fit, so its scale is 0, and its errors and tests "
+    "are NaN. A response with few distinct values is better served by a glm."
 )
 
 

@@ -21,6 +21,8 @@ TOPICS = [
     "least_squares",
     "panels",
     "generalised",
+    "mixed",
+    "robust",
     "penalised",
     "components",
     "binary",

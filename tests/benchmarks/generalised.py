@@ -5,7 +5,13 @@ import pandas as pd
 
 import linstat
 from tests.benchmarks.least_squares import MILLION, formula, numeric, pvalues, slopes
-from tests.benchmarks.workload import Peer, Workload
+from tests.benchmarks.workload import Peer, Workload, in_r
+
+FEGLM = """
+fixest::setFixest_nthreads(0)
+f <- reformulate(setdiff(names, "y"), "y")
+run <- function(d) tail(fixest::pvalue(fixest::feglm(f, d, "binomial")), 5)
+"""
 
 
 def binary(rows):
@@ -66,7 +72,10 @@ WORKLOADS = [
         "logit 1e6 x 20",
         lambda scale: binary(MILLION * scale),
         pvalues(family="logit"),
-        [Peer("statsmodels", statsmodels_logit, 5)],
+        [
+            Peer("statsmodels", statsmodels_logit, 5),
+            Peer("fixest", in_r(FEGLM), 3, 1e-5, "R:fixest", True),
+        ],
         scales=(0.1, 1),
         memory_limit=MILLION * 21 * 8 / 2,
     ),

@@ -1,28 +1,18 @@
 """Absorbed effects with clustered errors, from frame and formula to p-values."""
 
-import subprocess
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import linstat
-from tests.benchmarks.workload import Peer, Workload
+from tests.benchmarks.workload import Peer, Workload, in_r
 
 SLOPES = " + ".join(f"x{j}" for j in range(5))
 FIXEST = """
-arguments <- commandArgs(TRUE)
-names <- strsplit(arguments[3], ",")[[1]]
-values <- readBin(arguments[1], "double", file.size(arguments[1]) / 8)
-data <- as.data.frame(matrix(values, ncol = length(names), dimnames = list(NULL, names)))
-for (name in c("worker", "year", "firm")) data[[name]] <- as.integer(data[[name]])
+for (name in c("worker", "year", "firm")) d[[name]] <- as.integer(d[[name]])
 fixest::setFixest_nthreads(0)
-run <- function(d) fixest::coeftable(fixest::feols(as.formula(arguments[2]), d, cluster = ~worker))
-invisible(run(data[1:5000, ]))
-seconds <- system.time(table <- run(data))[["elapsed"]]
-writeBin(c(seconds, table[, 1], table[, 2]), arguments[1])
+run <- function(d) fixest::coeftable(fixest::feols({}, d, cluster = ~worker))[, 1:2]
 """
 
 
@@ -43,17 +33,6 @@ def ours(formula, data):
     return np.r_[table["coef"], table["se"]]
 
 
-def fixest(formula, data):
-    with tempfile.TemporaryDirectory() as folder:
-        numbers, script = Path(folder, "numbers"), Path(folder, "run.R")
-        data.to_numpy(float).T.tofile(numbers)
-        script.write_text(FIXEST)
-        command = ["Rscript", script, numbers, formula, ",".join(data)]
-        subprocess.run(command, check=True, capture_output=True)
-        output = np.fromfile(numbers)
-    return output[1:], output[0]
-
-
 def pyfixest(formula, data):
     import pyfixest
 
@@ -63,7 +42,7 @@ def pyfixest(formula, data):
 
 def absorbing(name, factors, speedups, tolerance=1e-6, **layout):
     formula = f"y ~ {SLOPES} | {factors}"
-    peers = [Peer("fixest", partial(fixest, formula), speedups[0], tolerance, "R:fixest", True)]
+    peers = [Peer("fixest", in_r(FIXEST.format(formula)), speedups[0], tolerance, "R:fixest", True)]
     if len(speedups) > 1:
         peers.append(
             Peer("pyfixest", partial(pyfixest, formula), speedups[1], tolerance, "pyfixest")

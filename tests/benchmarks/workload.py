@@ -1,7 +1,10 @@
 """What a benchmark module declares. Each module has a list `WORKLOADS`."""
 
+import subprocess
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,3 +52,31 @@ class Workload:
     # Targets: linstat's time over the floor's, and its extra memory in bytes.
     floor_multiple: float | None = None
     memory_limit: float | None = None
+
+
+def in_r(code):
+    """Return a self-timed peer from R `code` that defines run(d) for the numeric frame d."""
+
+    def run(data):
+        with tempfile.TemporaryDirectory() as folder:
+            numbers, script = Path(folder, "numbers"), Path(folder, "run.R")
+            data.to_numpy(float).T.tofile(numbers)
+            script.write_text(_R_SCRIPT.format(code))
+            command = ["Rscript", script, numbers, ",".join(data)]
+            subprocess.run(command, check=True, capture_output=True)
+            output = np.fromfile(numbers)
+        return output[1:], output[0]
+
+    return run
+
+
+_R_SCRIPT = """
+arguments <- commandArgs(TRUE)
+names <- strsplit(arguments[2], ",")[[1]]
+values <- readBin(arguments[1], "double", file.size(arguments[1]) / 8)
+d <- as.data.frame(matrix(values, ncol = length(names), dimnames = list(NULL, names)))
+{}
+invisible(run(d[1:5000, ]))
+seconds <- system.time(answer <- run(d))[["elapsed"]]
+writeBin(c(seconds, as.numeric(as.matrix(answer))), arguments[1])
+"""

@@ -1,4 +1,5 @@
-# Writes robust.json: run `Rscript tests/reference/robust.R` from the project's root.
+# Writes robust.json, for robust and quantile fits and MANOVA:
+# run `Rscript tests/reference/robust.R` from the project's root.
 suppressMessages({library(MASS); library(quantreg)})
 set.seed(5)
 n <- 120
@@ -14,5 +15,10 @@ jsonlite::write_json(list(
   data = as.list(d), levels = levels, loss = rq(y ~ x + z + g, levels, d)$rho,
   rlm = list(huber = fitted_by(y ~ x + z + g), bisquare = fitted_by(y ~ x + z + g, psi = psi.bisquare),
              mm = fitted_by(y ~ far + z + g, method = "MM")),
+  manova = sapply(c("Pillai", "Wilks", "Hotelling-Lawley", "Roy"), simplify = FALSE, function(test) {
+    found <- car::Anova(lm(cbind(y, z, far) ~ g * x, d))
+    statistic <- get(sub("Hotelling-Lawley", "HL", test), asNamespace("car"))
+    t(mapply(function(h, df) statistic(Re(eigen(solve(found$SSPE, h))$values), df, found$error.df), found$SSP, found$df))
+  }),
   sandwich = unname(sqrt(diag(sandwich::sandwich(rlm(y ~ x + z, d, maxit = 500, acc = 1e-12)))))),
   "tests/reference/robust.json", digits = 14, auto_unbox = TRUE)

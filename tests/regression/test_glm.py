@@ -217,7 +217,7 @@ def test_aliased_columns_are_left_out():
     ("make", "cause"),
     [
         (lambda: logit("count ~ x", DATA), "between 0 and 1"),
-        (lambda: logit("I(0 * flag) ~ x", DATA), "both outcomes"),
+        (lambda: logit("I(0 * flag) ~ x", DATA), "both classes"),
         (lambda: logit("g ~ x", DATA), "3"),
         (lambda: logit("cbind(hits, -trials) ~ x", DATA), "two counts"),
         (lambda: poisson("x ~ z", DATA), "zero or more"),

@@ -56,6 +56,7 @@ MAKERS = {
     "mixedlm": lambda: ls.mixedlm("y ~ x + z", DATA, groups="firm").fit(),
     "rlm": lambda: ls.rlm(PLAIN, DATA).fit(cluster="firm"),
     "quantreg": lambda: ls.quantreg(PLAIN, DATA).fit([0.3, 0.6]),
+    "ols_several": lambda: ls.wls("y + v ~ x + g", DATA, weights="w").fit(),
     "bayes": lambda: ls.bayes(PLAIN, DATA).fit(),
     "ridge": lambda: ls.ridge(CURVED, DATA).fit(),
     "lasso": lambda: ls.lasso(PLAIN, DATA).fit(cv=ROWS % 4),

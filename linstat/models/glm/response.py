@@ -129,7 +129,7 @@ def checked_totals(sample: Sample, law: Likelihood) -> ResponseTotals:
         raise DataError(
             f"The response {response_name(sample)!r} is {totals.low:g} in all "
             f"{plural(sample.nobs, 'row')} used, so nothing can be estimated. A {law.family} "
-            f"model needs {'both outcomes' if law.kind == 'binomial' else 'a positive count'}."
+            f"model needs {'both classes' if law.kind == 'binomial' else 'a positive count'}."
         )
     return totals
 

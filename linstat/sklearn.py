@@ -1,0 +1,232 @@
+"""scikit-learn estimators that wrap any linstat model. They need the extra ``sklearn``."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn import base
+from sklearn.utils import multiclass, validation
+
+import linstat
+from linstat.arguments import check_choice
+from linstat.core.types import Matrix
+from linstat.data.formula.lexing import quoted
+from linstat.data.frames import as_frame, is_labelled
+from linstat.exceptions import ArgumentError, DataError
+
+__all__ = ["Classifier", "Regressor", "Transformer"]
+
+_PARAMETERS = """
+
+    Parameters
+    ----------
+    model : str or function
+        A lower-case function of linstat, or its name.
+    formula : str, optional
+        The formula over the columns of X, which may then hold text and gaps. A left side only names
+        the response. By default every column enters as a number; an array's are x0, x1 and so on.
+    model_options, fit_options : dict, optional
+        Arguments for the model and for its ``fit``. A grid search may set their entries, as in
+        ``{"fit_options__alpha": [0.1, 1]}``.
+
+    Attributes
+    ----------
+    results_
+        What the model's ``fit`` returned.
+"""
+
+
+class _Adapter(base.BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        model: str | Callable[..., Any] = "ols",
+        formula: str | None = None,
+        model_options: Mapping[str, Any] | None = None,
+        fit_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.model = model
+        self.formula = formula
+        self.model_options = model_options
+        self.fit_options = fit_options
+
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments of the constructor, or single entries of its two dicts."""
+        entries = [key for key in params if key.startswith(("model_options__", "fit_options__"))]
+        super().set_params(**{key: value for key, value in params.items() if key not in entries})
+        for key in entries:
+            options, name = key.split("__", 1)
+            setattr(self, options, {**(getattr(self, options) or {}), name: params[key]})
+        return self
+
+    @property
+    def _function(self) -> Any:
+        if not isinstance(self.model, str):
+            return self.model
+        return getattr(
+            linstat,
+            check_choice("model", self.model, [name for name in linstat.__all__ if name.islower()]),
+        )
+
+    def _frame(self, X: Any, *, reset: bool = False) -> pd.DataFrame:
+        if not reset:
+            validation.check_is_fitted(self)
+        if self.formula is not None and is_labelled(X):
+            validation.validate_data(self, X, reset=reset, skip_check_array=True)
+            return as_frame(X)
+        checks = {
+            "ensure_min_samples": 1 + reset,
+            "ensure_all_finite": self.formula is None
+            and self._function not in (linstat.ppca, linstat.epca, linstat.gpca),
+        }
+        values = validation.validate_data(self, X, reset=reset, dtype=np.float64, **checks)
+        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(values.shape[1])])
+        return pd.DataFrame(values, X.index if isinstance(X, pd.DataFrame) else None, list(names))
+
+    def _fit(self, frame: pd.DataFrame, y: Any, sample_weight: Any = None, usual: Any = ()) -> Self:
+        function, options = self._function, dict(usual, **self.model_options or {})
+        validation.check_consistent_length(frame, y, sample_weight)
+        if sample_weight is not None:
+            function = linstat.wls if function is linstat.ols else function
+            if "weights" not in inspect.signature(function).parameters:
+                raise ArgumentError(f"{function.__name__} takes no weights.")
+            options["weights"] = validation.check_array(sample_weight, ensure_2d=False)
+        left, _, right = self._sides
+        if y is not None:
+            columns = np.reshape(y, (len(frame), -1)).T
+            name = left.strip() if left.strip().isidentifier() else "y"
+            if left.strip() not in ("", name):
+                raise ArgumentError("The left side may only name y. Transform y itself.")
+            while any(str(each).startswith(name) for each in frame.columns):
+                name = f"_{name}"
+            named = {name + str(at + 1) * (len(columns) > 1): c for at, c in enumerate(columns)}
+            frame, left = frame.assign(**named), " + ".join(map(quoted, named))
+        self.results_ = function(f"{left} ~ {right}", frame, **options).fit(
+            **self.fit_options or {}
+        )
+        return self
+
+    @property
+    def _sides(self) -> tuple[str, str, str]:
+        formula = self.formula or "."
+        # The first ~ may be that of instruments, in a formula that has no left side.
+        left, tilde, right = formula.partition("~")
+        return (left, tilde, right) if tilde and not {"[", "|"} & set(left) else ("", "", formula)
+
+
+class Regressor(base.RegressorMixin, _Adapter):  # type: ignore[misc]
+    """Any regression, for pipelines and searches."""
+
+    __doc__ += (
+        _PARAMETERS
+        + """
+    Examples
+    --------
+    >>> from linstat import datasets
+    >>> from linstat.sklearn import Regressor
+    >>> firms = datasets.load("grunfeld")
+    >>> regressor = Regressor("ridge", "value + firm", fit_options={"alpha": 0.01})
+    >>> round(regressor.fit(firms, firms["invest"]).score(firms, firms["invest"]), 2)
+    0.85
+    """
+    )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. With `sample_weight`, "ols" is ``wls``."""
+        frame = self._frame(X, reset=True)
+        if y is None:
+            raise DataError("A regressor requires y to be passed, but the target y is None.")
+        y = validation.check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        self._shape = y.shape[1:]
+        return self._fit(frame, y, sample_weight)
+
+    def predict(self, X: Any) -> Matrix:
+        """Return the prediction for each row."""
+        frame = self._frame(X)
+        return np.array(self.results_.predict(frame)).reshape(-1, *self._shape)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class Classifier(base.ClassifierMixin, _Adapter):  # type: ignore[misc]
+    """Any model of a binary response, for pipelines and searches."""
+
+    __doc__ += _PARAMETERS
+
+    def __init__(
+        self,
+        model: str | Callable[..., Any] = "logit",
+        formula: str | None = None,
+        model_options: Mapping[str, Any] | None = None,
+        fit_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(model, formula, model_options, fit_options)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the chance of the second of two classes. Any ``family`` is "binomial"."""
+        frame, y = self._frame(X, reset=True), validation.column_or_1d(y, warn=True)
+        multiclass.check_classification_targets(y)
+        self.classes_, outcomes = np.unique(y, return_inverse=True)
+        if len(self.classes_) != 2:
+            raise DataError(
+                f"Only binary classification is supported, and y has {len(self.classes_)} "
+                "class(es). Wrap this in scikit-learn's OneVsRestClassifier."
+            )
+        has_family = "family" in inspect.signature(self._function).parameters
+        if not has_family and self._function not in (linstat.logit, linstat.probit):
+            raise ArgumentError("A classifier needs logit, probit, or a model that takes family=.")
+        return self._fit(
+            frame, outcomes, sample_weight, {"family": "binomial"} if has_family else {}
+        )
+
+    def predict_proba(self, X: Any) -> Matrix:
+        """Return the chance of each class."""
+        frame = self._frame(X)
+        chances = np.asarray(self.results_.predict(frame))
+        return np.column_stack([1 - chances, chances])
+
+    def predict(self, X: Any) -> Any:
+        """Return the likelier class."""
+        chances = self.predict_proba(X)[:, 1]
+        if np.isnan(chances).any():
+            raise DataError("Some rows lack a predictor, so they have no class. Impute them first.")
+        return self.classes_[(chances > 0.5).astype(np.intp)]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+class Transformer(base.TransformerMixin, _Adapter):  # type: ignore[misc]
+    """The scores of any model with components, for pipelines and searches."""
+
+    __doc__ += _PARAMETERS
+
+    def __init__(
+        self,
+        model: str | Callable[..., Any] = "pca",
+        formula: str | None = None,
+        model_options: Mapping[str, Any] | None = None,
+        fit_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(model, formula, model_options, fit_options)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the components. `y` is used only by pcr, pls and continuum."""
+        is_supervised = "formula" in inspect.signature(self._function).parameters
+        return self._fit(self._frame(X, reset=True), y if is_supervised else None)
+
+    def transform(self, X: Any) -> Matrix:
+        """Return the scores of each row."""
+        frame = self._frame(X)
+        return np.array(self.results_.transform(frame))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """Return the names of the components."""
+        validation.check_is_fitted(self)
+        return np.array(list(map(str, self.results_.loadings.columns)), dtype=object)
