@@ -5,6 +5,7 @@ import statsmodels.datasets
 from linstat import ArgumentError, datasets
 
 SHAPES = {
+    "chicks": (578, 4),
     "grunfeld": (220, 5),
     "house_votes": (435, 17),
     "longley": (16, 7),

@@ -264,7 +264,8 @@ def linear_reset(
         options["groups"] = sample.values(options["groups"], "groups").to_numpy()
     useful = ~np.isnan(solve(factorise_arrays(rows), intercept=False).params())
     fit = OLS(rows[:, -1], rows[:, :-1][:, useful]).fit(cov_type=cov_type, cov_kwds=options)
-    return fit.wald_test(np.eye(useful.sum())[solution.rank :], use_f=use_f)
+    test: WaldTest = fit.wald_test(np.eye(useful.sum())[solution.rank :], use_f=use_f)
+    return test
 
 
 def variance_inflation_factor(exog: Any, exog_idx: int, *, standardize: bool = True) -> float:

@@ -1,15 +1,17 @@
 """A table of exponential-family cells, and what a low-rank fit to it needs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
 from linstat.core.descent import Search
 from linstat.core.families import Family, family_of
 from linstat.core.principal import column_noise, fixed_signs, principal_axes
+from linstat.core.threads import map_in_threads
 from linstat.core.types import EPS, Mask, Matrix, Vector
 from linstat.exceptions import DataError
 
@@ -64,6 +66,16 @@ class Cells:
         n, p = self.x.shape
         size = max(_BLOCK_CELLS // p, _FEWEST_ROWS)
         return (slice(start, start + size) for start in range(0, n, size))
+
+    def summed(self, function: Callable[[slice], tuple[Any, ...]]) -> tuple[Any, ...]:
+        """Return the sum over `blocks` of each thing that `function` gives, using threads."""
+
+        def total(blocks: list[slice]) -> tuple[Any, ...]:
+            return reduce(_add_each, map(function, blocks))
+
+        blocks = list(self.blocks())
+        runs = [blocks[at * len(blocks) // 4 : (at + 1) * len(blocks) // 4] for at in range(4)]
+        return reduce(_add_each, map_in_threads(total, list(filter(None, runs)), 8 * self.x.size))
 
     def take(self, rows: Mask) -> "Cells":
         """Return the table of some rows."""
@@ -248,3 +260,7 @@ def nearest_orthonormal(matrix: Matrix) -> Matrix:
     """Return the polar factor: the matrix with orthonormal columns that is closest."""
     u, _, vt = np.linalg.svd(matrix, full_matrices=False)
     return np.asarray(u @ vt)
+
+
+def _add_each(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(a + b for a, b in zip(left, right, strict=True))

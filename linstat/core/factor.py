@@ -1,6 +1,6 @@
 """The triangular factor of the data, from which every linear estimator follows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -100,19 +100,23 @@ class Factor:
         return Factor(triangle(self.r[:, np.r_[0, chosen + 1]]), self.shift[chosen], self.nobs)
 
 
-def factorise(blocks: Blocks, width: int, nobs: int) -> Factor:
+def factorise(
+    blocks: Blocks,
+    width: int,
+    nobs: int,
+    products: Callable[[], tuple[Matrix, Vector]] | None = None,
+) -> Factor:
     """Return the factor of `nobs` rows whose ``[X y]`` has `width` columns.
 
     Cross-products are tried first, being several times faster. If they turn out too badly
-    conditioned to trust, the blocks are read again for Householder QR.
+    conditioned to trust, the blocks are read again for Householder QR. `products` is a faster way
+    to those cross-products and their shift.
     """
     if not nobs:
         return Factor.empty(width)
     if nobs > width + 1:
-        gram = np.zeros((width + 1, width + 1))
         with np.errstate(over="ignore", invalid="ignore"):
-            for rows, shift in _shifted(blocks, width):  # noqa: B007
-                gram += rows.T @ rows
+            gram, shift = _summed(blocks, width) if products is None else products()
             r = _trusted_root(gram, blocks, shift)
         if r is not None:
             factor = Factor(r, shift, nobs)
@@ -131,6 +135,23 @@ def factorise_arrays(x: Matrix, y: Vector | None = None, weights: Vector | None 
     return factorise(lambda: [block], x.shape[1] + (y is not None), len(x))
 
 
+def _summed(blocks: Blocks, width: int) -> tuple[Matrix, Vector]:
+    gram = np.zeros((width + 1, width + 1))
+    for rows, shift in _shifted(blocks, width):  # noqa: B007
+        gram += rows.T @ rows
+    return gram, shift
+
+
+def shifted_rows(block: Block, shift: Vector, rows: Matrix) -> Matrix:
+    """Return the whitened ``[1, X - shift, y - shift]``, using the memory of `rows`."""
+    p = block.x.shape[1]
+    rows[:, 0] = 1.0
+    np.subtract(block.x, shift[:p], out=rows[:, 1 : p + 1])
+    if len(shift) > p:
+        np.subtract(block.y.reshape(len(block), -1), shift[p:], out=rows[:, p + 1 :])
+    return block.whitener.whiten(rows)
+
+
 def _shifted(blocks: Blocks, width: int) -> Iterator[tuple[Matrix, Vector]]:
     """Yield each whitened ``[1, X - shift, y - shift]``, in a buffer that is used again."""
     shift, buffer = None, np.empty((0, 0))
@@ -138,18 +159,13 @@ def _shifted(blocks: Blocks, width: int) -> Iterator[tuple[Matrix, Vector]]:
         if not len(block):
             continue
         if shift is None:
-            shift = _near_mean(block, width)
+            shift = near_mean(block, width)
         if len(buffer) < len(block):
             buffer = np.empty((len(block), width + 1), order="F")
-        rows, p = buffer[: len(block)], block.x.shape[1]
-        rows[:, 0] = 1.0
-        np.subtract(block.x, shift[:p], out=rows[:, 1 : p + 1])
-        if width > p:
-            np.subtract(block.y, shift[p], out=rows[:, -1])
-        yield block.whitener.whiten(rows), shift
+        yield shifted_rows(block, shift, buffer[: len(block)]), shift
 
 
-def _near_mean(block: Block, width: int) -> Vector:
+def near_mean(block: Block, width: int) -> Vector:
     """Return the block's column means, exact for a constant column so that it shifts to zero."""
     step = 1 if block.weights is not None else max(1, len(block) // 256)
     rows = block.x[::step]

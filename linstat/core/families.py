@@ -105,7 +105,7 @@ class BinomialFamily(Family):
         np.exp(np.negative(odds, out=odds), out=odds)
         half = step - x
         half *= theta
-        half += np.log1p(odds)
+        half += log_one_plus(odds)
         half -= anchor
         mean = np.maximum(step, odds, out=step)
         odds += 1
@@ -193,3 +193,13 @@ def family_of(names: Sequence[str]) -> Family:
 
 def _is_binary(x: Matrix) -> bool:
     return not np.any((x > 0) & (x < 1))
+
+
+def log_one_plus(small: Matrix) -> Matrix:
+    """Return ``log1p`` of numbers from 0 to 1, as exactly and in less time."""
+    rounded = small + 1
+    logs = np.log(rounded)
+    rounded -= 1
+    rounded -= small
+    logs -= rounded
+    return np.asarray(logs)

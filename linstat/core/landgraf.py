@@ -12,6 +12,7 @@ of a typical row's distance from the column means. The share grows with that of 
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -109,21 +110,21 @@ class ProjectionDeviance:
         cells = self.cells
         shift, basis = self.unpack(point)
         right = np.vstack([self.centre + shift, basis.T])
-        value, by_column = 0.0, np.zeros(right.shape)
-        through_gaps, total_pull = np.zeros(basis.T.shape), np.zeros(basis.shape[1])
-        for rows in cells.blocks():
+
+        def sums(rows: slice) -> tuple[Any, ...]:
             deviations = self._block(rows, shift)
             left = with_ones(deviations @ basis)
             half, slope = cells.misfit(rows, left @ right)
-            pull = slope @ basis
-            value += half.sum()
-            by_column += left.T @ slope
+            pull, by_column = slope @ basis, left.T @ slope
             by_column[1:] += pull.T @ deviations
-            total_pull += pull.sum(axis=0)
-            if cells.gaps is not None:
-                through_gaps += pull.T @ cells.gaps[rows]
+            through_gaps = 0.0 if cells.gaps is None else pull.T @ cells.gaps[rows]
+            return half.sum(), by_column, pull.sum(axis=0), through_gaps
+
+        value, by_column, total_pull, through_gaps = cells.summed(sums)
         cost, by_drift, _ = self.fence(shift, basis)
-        by_shift = by_column[0] + ((through_gaps.T - total_pull + by_drift / 2) * basis).sum(axis=1)
+        by_shift = by_column[0] + (
+            (np.transpose(through_gaps) - total_pull + by_drift / 2) * basis
+        ).sum(axis=1)
         by_basis = by_column[1:].T + np.outer(shift, by_drift / 2)
         by_basis -= basis @ (basis.T @ by_basis)
         return 2 * value + cost, 2 * np.column_stack([by_shift, by_basis]).ravel()
@@ -134,19 +135,21 @@ class ProjectionDeviance:
         shift, basis = self.unpack(point)
         p, k = basis.shape
         mean, squares, products = self.centre + shift, basis**2, outer_rows(basis)
-        blocks, ridge = np.zeros((p, (k + 1) ** 2)), np.zeros((p, k + 1))
-        by_drift = self.fence(shift, basis)[2] / 2
-        for rows in cells.blocks():
+
+        def sums(rows: slice) -> tuple[Any, ...]:
             deviations = self._block(rows, shift)
             scores = deviations @ basis
             projected = scores @ basis.T
-            curvature = cells.curvature(rows, mean + projected, CAUTION)
-            blocks += curvature.T @ outer_rows(with_ones(scores))
+            curvature, by_drift = cells.curvature(rows, mean + projected, CAUTION), 0.0
             # A loading also acts through the scores, on every column of the row.
-            ridge[:, 1:] += ((deviations - projected) ** 2).T @ (curvature @ squares)
+            ridge = ((deviations - projected) ** 2).T @ (curvature @ squares)
             if cells.gaps is not None:
                 lost = (cells.gaps[rows] @ products).reshape(-1, k, k)
-                by_drift += (lost @ (curvature @ products).reshape(-1, k, k) @ lost).sum(axis=0)
+                by_drift = (lost @ (curvature @ products).reshape(-1, k, k) @ lost).sum(axis=0)
+            return curvature.T @ outer_rows(with_ones(scores)), ridge, by_drift
+
+        blocks, ridge, by_drift = cells.summed(sums)
+        ridge, by_drift = np.c_[np.zeros(p), ridge], by_drift + self.fence(shift, basis)[2] / 2
         across = _solver_across(basis, invert_blocks(blocks, ridge))
         along = np.linalg.pinv(by_drift, rcond=1e-8, hermitian=True)
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from linstat.core.block import Block
-from linstat.core.families import FAMILIES
+from linstat.core.families import FAMILIES, log_one_plus
 from linstat.core.links import LINKS, Link
 from linstat.core.types import Vector
 from linstat.stored import stored
@@ -165,13 +165,16 @@ class Likelihood:
 
     def _canonical(self, y: Vector, eta: Vector) -> RowTerms:
         family = FAMILIES[self.kind]
-        half, mean = family.misfit(y, family.anchor(y), eta)
-        half *= 2
         if self.kind != "binomial":
-            return RowTerms(half, y - mean, family.variance(mean))
-        # One less the mean would lose the small chances of failure.
-        failure = family.mean(-eta)
-        return RowTerms(half, y * failure - (1 - y) * mean, mean * failure)
+            half, mean = family.misfit(y, family.anchor(y), eta)
+            return RowTerms(2 * half, y - mean, family.variance(mean))
+        # In terms of the less likely outcome, since one less the mean would lose its digits.
+        size, is_up = np.abs(eta), eta > 0
+        odds, share = np.exp(-size), np.abs(is_up - y)
+        chance, half = odds / (1 + odds), log_one_plus(odds) + share * size
+        if not self.whole:
+            half -= family.anchor(y)
+        return RowTerms(2 * half, (share - chance) * (1.0 - 2.0 * is_up), chance * (1 - chance))
 
     def _binomial(self, y: Vector, eta: Vector) -> RowTerms:
         success, failure, slope = self.link.logs(eta)

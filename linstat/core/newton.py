@@ -136,19 +136,26 @@ def _sums(
         return _Sums(
             float(weights @ deviance),
             float(pearson),
-            *_products(z, frame, weights, score, information),
+            *_products(z, frame, weights, score, information, z is not block.x),
         )
 
 
 def _products(
-    z: Matrix, frame: Matrix | None, weights: Vector, score: Vector, information: Vector
+    z: Matrix,
+    frame: Matrix | None,
+    weights: Vector,
+    score: Vector,
+    information: Vector,
+    is_own: bool,
 ) -> tuple[Vector, Matrix]:
+    """Return the sums of the score and the information, overwriting `z` if it `is_own`."""
     z = z if frame is None else (frame.T @ z.T).T
+    total = (weights * score) @ z
     information = weights * information
     if information.min(initial=0) < 0:
-        return (weights * score) @ z, (z.T * information) @ z
-    scaled = z * np.sqrt(information)[:, None]
-    return (weights * score) @ z, scaled.T @ scaled
+        return total, (z.T * information) @ z
+    scaled = np.multiply(z, np.sqrt(information)[:, None], out=z if is_own else None)
+    return total, scaled.T @ scaled
 
 
 def _jeffreys(rows: _Rows, root: Matrix, block: Block) -> _Sums:
@@ -159,7 +166,7 @@ def _jeffreys(rows: _Rows, root: Matrix, block: Block) -> _Sums:
     half_leverage = weights * middle * np.einsum("ij,ij->i", q, q) / 2
     low, middle, high = (np.log(np.maximum(each, TINY)) for each in (low, middle, high))
     slope, bend = (high - low) / (2 * step), np.maximum(2 * middle - low - high, 0) / step**2
-    return _Sums(0.0, 0.0, *_products(q, None, half_leverage, slope, bend))
+    return _Sums(0.0, 0.0, *_products(q, None, half_leverage, slope, bend, True))
 
 
 def evaluate(

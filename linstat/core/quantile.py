@@ -156,6 +156,5 @@ def _is_open(blocking: Matrix) -> bool:
     from scipy.optimize import linprog
 
     limits = np.unique(np.round(blocking, 9), axis=0)
-    return bool(
-        linprog(-np.ones(limits.shape[1]), limits, np.zeros(len(limits)), bounds=(0, 1)).fun < -1e-6
-    )
+    found = linprog(-np.ones(limits.shape[1]), limits, np.zeros(len(limits)), bounds=(0, 1))
+    return found.fun is not None and found.fun < -1e-6

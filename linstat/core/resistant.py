@@ -3,6 +3,7 @@
 Both move the orthonormal effects of least squares by a `shift`.
 """
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -94,7 +95,7 @@ def m_estimate(
         scale = rescale(residuals)
         if scale * np.sqrt(plain.nobs) <= 8 * plain.noise:
             return MEstimate(shift, 0.0, True)
-        sums = read(partial(_sums, solution, norm, scale, is_round), np.add)
+        sums = read(partial(_sums, solution, norm, scale, is_round), operator.add)
         if is_round:
             step = sums[0] @ plain.root / max(float(norm.slopes(residuals / scale).mean()), 0.3)
         else:

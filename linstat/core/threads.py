@@ -25,7 +25,7 @@ R = TypeVar("R")
 
 
 def map_in_threads(function: Callable[[T], R], items: Sequence[T], cells: int) -> list[R]:
-    """Apply a `function` that moves memory to `items`, which hold so many `cells` in all.
+    """Apply a `function` too narrow for BLAS's threads to `items`, of so many `cells` in all.
 
     BLAS's thread count is the limit, so whatever restrains BLAS, Dask included, restrains this.
     """
@@ -42,7 +42,7 @@ def map_in_threads(function: Callable[[T], R], items: Sequence[T], cells: int) -
         for start, stop in unclaimed:
             results[start] = [function(item) for item in items[start:stop]]
 
-    with ThreadPoolExecutor(count - 1) as pool:
+    with serial_blas(), ThreadPoolExecutor(count - 1) as pool:
         helpers = []
         # A pool refuses work once the main thread has ended. This thread then does it all.
         with suppress(RuntimeError):

@@ -4,6 +4,8 @@ This is the only copy that is made of the data, and it is what frees a fit from 
 frame. Its cost is that of moving memory, so large tables are cut into pieces for several threads.
 """
 
+from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -34,28 +36,31 @@ class Strip(NamedTuple):
 class Copier:
     """Finds the cells that are not finite, and then copies the rows that the caller keeps."""
 
-    def __init__(self, sources: list[Strip], count: int, width: int) -> None:
+    def __init__(
+        self, sources: list[Strip], count: int, width: int, fetched: Iterable[Strip] | None = None
+    ) -> None:
+        """Take strips that are `fetched` one at a time, since each may be a copy itself."""
         self._count, self._width, self._cells = count, width, count * width
         self._own: Matrix | None = None
-        if self._cells <= _PIECE_CELLS:
+        self._suspects: Mask | None = None
+        if self._cells <= _PIECE_CELLS or fetched is not None:
             self._own = np.empty((count, width), order="F")
-            for source in sources:
+            for source in chain(sources, fetched or ()):
                 self._own[:, source.slots] = source.values
         elif any(abs(source.values.strides[0]) > 8 for source in sources):
             self._own = self._turned(_rejoined(sources))
-        if self._own is not None:
-            sources = [Strip(0, self._own)]
-        step = max(1, _PIECE_CELLS // max(count, 1))
-        self._pieces = [
-            Strip(slot + start, values[:, start : start + step])
-            for slot, values in sources
-            for start in range(0, values.shape[1], step)
-        ]
+        elif len(sources) * 1000 < self._cells and not any(
+            _has_flaws(values[:999]).any() for _, values in sources
+        ):
+            # Rows are unlikely to be dropped, so they can be checked as they are copied.
+            self._own = self._copied(self._cut(sources))
+        self._pieces = self._cut(sources if self._own is None else [Strip(0, self._own)])
 
     def flaws(self) -> tuple[dict[int, Mask], dict[int, Mask]]:
         """Return which rows are NaN and which pass `LARGEST`, by slot, for slots that have any."""
-        missing, huge = {}, {}
-        for found in map_in_threads(_flaws, self._pieces, self._cells):
+        missing, huge, suspects = {}, {}, self._suspects
+        pieces = [each for each in self._pieces if suspects is None or suspects[each.slots].any()]
+        for found in map_in_threads(_flaws, pieces, sum(each.values.size for each in pieces)):
             for slot, is_nan, is_huge in found:
                 if is_nan.any():
                     missing[slot] = is_nan
@@ -90,28 +95,59 @@ class Copier:
         map_in_threads(move, self._pieces, self._cells)
         return numbers
 
+    def _cut(self, sources: list[Strip]) -> list[Strip]:
+        step = max(1, _PIECE_CELLS // max(self._count, 1))
+        return [
+            Strip(slot + start, values[:, start : start + step])
+            for slot, values in sources
+            for start in range(0, values.shape[1], step)
+        ]
+
+    def _copied(self, pieces: list[Strip]) -> Matrix:
+        numbers = np.empty((self._count, self._width), order="F")
+
+        def move(piece: Strip) -> Mask:
+            target, found = numbers[:, piece.slots], []
+            for start in range(0, self._count, step := _PIECE_CELLS // 8):
+                target[start : start + step] = piece.values[start : start + step]
+                found.append(_has_flaws(target[start : start + step]))
+            return np.asarray(np.any(found, axis=0))
+
+        self._suspects = np.concatenate(map_in_threads(move, pieces, self._cells))
+        return numbers
+
     def _turned(self, sources: list[Strip]) -> Matrix:
         numbers = np.empty((self._count, self._width), order="F")
         step = _TURNED_ROWS * (10 if self._count > 40 * _TURNED_ROWS else 1)
 
-        def turn(start: int) -> None:
+        def turn(start: int) -> Mask:
             for source in sources:
                 length = step if source.values.shape[1] == 1 else _TURNED_ROWS
                 for first in range(start, min(start + step, self._count), length):
                     rows = slice(first, first + length)
                     numbers[rows, source.slots] = source.values[rows]
+            # They are still in the cache, so this spares a pass over the memory.
+            return _has_flaws(numbers[start : start + step])
 
-        map_in_threads(turn, range(0, self._count, step), self._cells)
+        self._suspects = np.logical_or.reduce(
+            map_in_threads(turn, range(0, self._count, step), self._cells), axis=0
+        )
         return numbers
 
 
-def _flaws(piece: Strip) -> list[tuple[int, Mask, Mask]]:
+def _has_flaws(values: Matrix) -> Mask:
     with np.errstate(all="ignore"):
-        squares = np.einsum("ij,ij->j", piece.values, piece.values)
-        suspects = np.flatnonzero(~(squares < LARGEST**2)).tolist()
+        if values.strides[0] == 8 and len(values) > 1000:
+            squares = np.array([column @ column for column in values.T])
+        else:
+            squares = np.einsum("ij,ij->j", values, values)
+        return np.asarray(~(squares < LARGEST**2))
+
+
+def _flaws(piece: Strip) -> list[tuple[int, Mask, Mask]]:
     return [
         (piece.slot + at, np.isnan(piece.values[:, at]), np.abs(piece.values[:, at]) > LARGEST)
-        for at in suspects
+        for at in np.flatnonzero(_has_flaws(piece.values)).tolist()
     ]
 
 

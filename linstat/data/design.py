@@ -1,5 +1,6 @@
 """The design: plain data that says how a frame's columns become a model's columns."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -170,8 +171,9 @@ class Design:
     @cached_property
     def index(self) -> pd.Index:
         """`names` as an index."""
-        index: pd.Index = pd.Index(self.names, tupleize_cols=False)
-        return index
+        names = self.names
+        is_usual = len(names) < 100 and all(type(name) is str for name in names)
+        return (_index if is_usual else _index.__wrapped__)(tuple(names))
 
     @property
     def inputs(self) -> list[Variable]:
@@ -266,3 +268,10 @@ class Design:
         else:
             rows = np.flatnonzero(lands)
             out[rows[:, None], landing[rows, None] + offsets] = dense[rows]
+
+
+# A loop of small fits would spend a tenth of its time in making the same index.
+@functools.lru_cache(64)
+def _index(names: tuple[Any, ...]) -> pd.Index:
+    index: pd.Index = pd.Index(list(names), tupleize_cols=False)
+    return index

@@ -1,7 +1,7 @@
 """Reading a frame's rows into one compact table of numbers and codes, under one mask."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal, NamedTuple, TypeAlias
@@ -24,6 +24,7 @@ Kind: TypeAlias = Literal["numbers", "levels", "any", "outcome"]
 
 # With this many short columns, pandas' cost per column outweighs that of one more copy.
 _MANY_COLUMNS, _SHORT = 32, 20_000
+_FETCHED_TOGETHER = 1000
 
 
 @dataclass(frozen=True)
@@ -248,7 +249,8 @@ def read_table(request: Request, columns: Columns, given: Mapping[str, pd.Series
     strips: list[Strip] = []
     widths, probed, mixes_rows, bulk_slots = [], [], [], []
     coded: dict[int, Coded] = {}
-    raw: dict[str, Vector] = {}
+    # Numeric columns by name: their values, or their slots if they are being copied anyway.
+    raw: dict[str, Vector | int] = {}
     slot = 0
     for number, variable in enumerate(variables):
         if number in bulk:
@@ -276,7 +278,7 @@ def read_table(request: Request, columns: Columns, given: Mapping[str, pd.Series
             if isinstance(values, Coded):
                 gaps.add(variable.name, values.codes < 0)
             else:
-                raw[variable.name] = values[:, 0]
+                raw[variable.name] = slot
         if isinstance(values, Coded):
             coded[number] = values
             values = np.zeros((len(index), int(kinds[number] == "outcome")))
@@ -284,15 +286,20 @@ def read_table(request: Request, columns: Columns, given: Mapping[str, pd.Series
             strips.append(Strip(slot, values))
         widths.append(width)
         slot += width
+    fetched = None
     if bulk:
-        block = columns.frame.iloc[:, list(bulk.values())].to_numpy(np.float64)
-        starts = [0, *(np.flatnonzero(np.diff(bulk_slots) > 1) + 1).tolist(), len(bulk)]
-        strips += [Strip(bulk_slots[a], block[:, a:b]) for a, b in pairwise(starts)]
-        raw = {variables[at].name: v for at, v in zip(bulk, block.T[:2], strict=False)} | raw
+        fetched = _bulk_strips(columns, list(bulk.values()), bulk_slots)
+        raw = {
+            variables[at].name: slot for at, slot in zip(bulk, bulk_slots[:2], strict=False)
+        } | raw
+        if len(bulk) <= _FETCHED_TOGETHER:
+            strips, fetched = [*strips, *fetched], None
     weights = _check_weights(given["weights"], gaps) if "weights" in given else None
-    copier = Copier(sorted(strips, key=lambda strip: strip.slot), len(index), slot)
+    copier = Copier(sorted(strips, key=lambda strip: strip.slot), len(index), slot, fetched)
     kept = _usable_rows(request, copier, widths, index, gaps, weights)
-    totals = Totals.of(raw if request.unsettled else {}, index, kept)
+    names = [*raw][:2] + [*raw][-1:] if request.unsettled else []
+    ends = {name: copier.column(v) if isinstance(v := raw[name], int) else v for name in names}
+    totals = Totals.of(ends, index, kept)
     numbers = copier.copy(kept)
     incomplete = None if request.keep_gaps else gaps.any()
     tally = Tally(
@@ -328,6 +335,14 @@ def _sections(
         sections.append(Section(part, widths[first : first + own], factors, groups))
         first, slot = first + every, slot + width
     return sections
+
+
+def _bulk_strips(columns: Columns, positions: list[int], slots: list[int]) -> Iterator[Strip]:
+    for first in range(0, len(positions), _FETCHED_TOGETHER):
+        some = slice(first, first + _FETCHED_TOGETHER)
+        block, own = columns.frame.iloc[:, positions[some]].to_numpy(np.float64), slots[some]
+        starts = [0, *(np.flatnonzero(np.diff(own) > 1) + 1).tolist(), len(own)]
+        yield from (Strip(own[a], block[:, a:b]) for a, b in pairwise(starts))
 
 
 def _bulk_columns(

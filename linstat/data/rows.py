@@ -1,23 +1,30 @@
 """Rows that are in memory: a pandas frame's, or one partition of a Dask frame's."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from linstat.core.block import Block, PartBlock, block_length
 from linstat.core.factor import Factor, factorise
+from linstat.core.threads import map_in_threads
 from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.core.whiten import Whitener
 from linstat.data.columns import plain
 from linstat.data.copying import LARGEST
 from linstat.data.design import Design, Part, Role, Variable
 from linstat.data.frames import Columns, name_rows
+from linstat.data.products import NARROW, dummy_terms, products, without_terms
 from linstat.data.reading import Reading, Section, unsquarable_error
 from linstat.exceptions import DataError
 from linstat.stored import stored
+
+T = TypeVar("T")
+
+_MANY_ROWS = 20_000
 
 
 @stored("part_rows")
@@ -199,6 +206,17 @@ class Rows:
         for start in range(0, max(len(self), 1), step):
             yield self.block(start, start + step)
 
+    def map_blocks(self, function: Callable[[Block], T]) -> Iterable[T]:
+        """Return what `function` gives for each block, using threads for many narrow rows."""
+        width = len(self.design.predictors)
+        if width > NARROW or len(self) <= _MANY_ROWS or self.correlation is not None:
+            return map(function, self.blocks())
+        step = 2 * block_length(width)
+        starts = range(0, len(self), step)
+        return map_in_threads(
+            lambda at: function(self.block(at, at + step)), starts, len(self) * (width + 4)
+        )
+
     def predictors(self, positions: Indices) -> Matrix:
         """Return the predictors of the rows at `positions`."""
         return self.design.fill(self.numbers[positions], [codes[positions] for codes in self.codes])
@@ -207,7 +225,12 @@ class Rows:
         """Return the factor of ``[1 X y]``, with every response but no offset or part."""
         responses = len(self.design.responses) * self.has_response
         blocks = self.blocks if responses < 2 else self._joined_blocks
-        factor = factorise(blocks, len(self.design.predictors) + responses, len(self))
+        dense, faster = without_terms(self.design, dummy_terms(self.design)), None
+        is_narrow = len(dense.predictors) + responses <= 2 * NARROW or dense is not self.design
+        if is_narrow and len(self) > _MANY_ROWS and self.correlation is None:
+            block = replace(self, design=dense, extras={}, parts=()).block
+            faster = partial(products, self.design, block, self.codes, self.weights, len(self))
+        factor = factorise(blocks, len(self.design.predictors) + responses, len(self), faster)
         return check_squares(self.design, factor)
 
     def _joined_blocks(self) -> Iterator[Block]:

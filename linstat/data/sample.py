@@ -327,4 +327,4 @@ def label_rows(
 
 
 def _fold(function: Callable[[Block], T], merge: Callable[[T, T], T], rows: Rows) -> T:
-    return functools.reduce(merge, map(function, rows.blocks()))
+    return functools.reduce(merge, rows.map_blocks(function))

@@ -27,9 +27,8 @@ class Totals:
 
     @classmethod
     def of(cls, columns: dict[str, Vector], index: pd.Index, kept: Indices | None) -> "Totals":
-        """Sum the first two columns and the last over all rows, since a total counts them all."""
-        names = list(columns)
-        chosen = {name: columns[name] for name in names[:2] + names[-1:]}
+        """Sum a few columns over all rows, since a total counts them all."""
+        names, chosen = list(columns), dict(columns)
         if not chosen or not len(index):
             return cls(0, {}, [])
         sums = {}

@@ -56,4 +56,4 @@ def multivariate_test(test: str, values: Vector, p: int, q: int, df: float) -> l
     else:
         statistic, ratio, first, second = values.max(), values.max(), most, df - most + q
     f = ratio * second / first if second > 0 else np.nan
-    return [statistic, f, first, second, special.fdtrc(first, second, f)]
+    return [statistic, f, first, second, float(special.fdtrc(first, second, f))]

@@ -99,7 +99,7 @@ class MeanRule(WorkingRule):
         share = uniforms(block.start + np.arange(len(block)), seed)
         below, above = below + share * equal, above + (1 - share) * equal
         size = -special.ndtri(np.maximum(np.minimum(below, above), 1e-300))
-        return np.where(below < above, -size, size)
+        return np.asarray(np.where(below < above, -size, size))
 
     def excess_variance(self, block: Block) -> Vector:
         """Return the score for extra variance among counts or trials, and its variance.

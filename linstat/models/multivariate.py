@@ -93,5 +93,5 @@ class MultivariateResults(SeveralResults[LeastSquaresResults]):
         return np.asarray(root * [bool(fit.ssr) for fit in self._fits])
 
     @property
-    def _residual_products(self) -> Matrix:  # type: ignore[override]
+    def _residual_products(self) -> Matrix:
         return self._root.T @ self._root

@@ -276,6 +276,11 @@ class SeveralQuantileResults(archive.Saveable):
         """Their two-sided p-values."""
         return self._by_quantile("pvalue")
 
+    @property
+    def fittedvalues(self) -> Any:
+        """The predictions for the rows used."""
+        return self.predict()
+
     def predict(self, exog: Any = None, transform: bool = True) -> Any:
         """Return a column of predictions for each quantile. Straight lines may cross."""
         sample, each = (
