@@ -1,4 +1,4 @@
-"""Linear statistical inference: least squares, penalised fits and components."""
+"""Linear statistical inference: least squares and the models that are built on it."""
 
 import importlib as _importlib
 import typing as _typing
@@ -51,7 +51,7 @@ if _typing.TYPE_CHECKING:
     from linstat.models.robust import RLM, rlm
     from linstat.models.side_by_side import summary_col
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _moved.stand_in_for_gone_modules()
 

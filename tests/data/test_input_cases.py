@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
+import linstat
 from linstat import (
     OLS,
     DataWarning,
@@ -436,7 +437,8 @@ class TestFormulas:
     def test_responses(self, d):
         refused("both sides", "y ~ x + y", d)
         refused("both sides", "log(y) ~ y", d)
-        refused("several responses", "y + z ~ x", d)
+        with pytest.raises(linstat.LinstatError, match="several responses"):
+            linstat.lasso("y + z ~ x", d)
         refused("must be numeric", "g ~ x", d)
 
     def test_misspelt_arguments(self, d):
