@@ -3,6 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
+from linstat import ported as _ported
 from linstat.exceptions import (
     ArgumentError,
     ConvergenceWarning,
@@ -54,6 +55,7 @@ if _typing.TYPE_CHECKING:
 __version__ = "0.2.0"
 
 _moved.stand_in_for_gone_modules()
+_ported.register()
 
 __all__ = [
     "EPCA",
@@ -160,13 +162,13 @@ _HOMES = {
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("datasets", "preprocess"):
+        if name in ("api", "datasets", "preprocess"):
             return _importlib.import_module(f"linstat.{name}")
         for home, names in _HOMES.items():
             if name in names:
                 globals()[name] = getattr(_importlib.import_module(f"linstat.{home}"), name)
                 return globals()[name]
-        raise AttributeError(f"module 'linstat' has no attribute {name!r}")
+        return _ported.find("", name, __name__)
 
 
 def __dir__() -> list[str]:

@@ -15,6 +15,7 @@ SNAPSHOT = Path(__file__).with_name("public_names.txt")
 REFERENCE = Path(__file__).parents[1] / "docs" / "reference.rst"
 MODULES = [linstat, linstat.datasets, linstat.api, linstat.api.formula]
 MODULES += [linstat.preprocess, linstat.api.stats, linstat.api.graphics]
+MODULES += [linstat.api.tools, linstat.api.nonparametric]
 
 
 def exported():

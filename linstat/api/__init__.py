@@ -1,7 +1,10 @@
 """statsmodels' names, for ``import linstat.api as sm``."""
 
-from linstat import datasets
-from linstat.api import families, graphics, robust, stats, tools
+from functools import partial
+from typing import TYPE_CHECKING
+
+from linstat import datasets, ported
+from linstat.api import families, graphics, nonparametric, robust, stats, tools
 from linstat.api.graphics import qqplot
 from linstat.api.manova import MANOVA
 from linstat.data.constant import add_constant
@@ -33,8 +36,13 @@ __all__ = [
     "formula",
     "graphics",
     "load",
+    "nonparametric",
     "qqplot",
     "robust",
     "stats",
     "tools",
 ]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = partial(ported.find, "", asked=__name__)

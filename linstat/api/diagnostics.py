@@ -122,7 +122,7 @@ def het_goldfeldquandt(
     True
     """
     check_choice("alternative", alternative, ("increasing", "decreasing", "two-sided"))
-    response, columns = _paired(y, x, "y", "x")
+    response, columns = paired(y, x, "y", "x")
     n, width = columns.shape
     if idx is not None:
         if check_count("idx", idx, -width) >= width:
@@ -287,7 +287,7 @@ def variance_inflation_factor(exog: Any, exog_idx: int, *, standardize: bool = T
     >>> round(sm.stats.variance_inflation_factor(firms[["value", "capital"]], 0), 1)
     1.4
     """
-    x = _numbers(exog, "exog")
+    x = finite_numbers(exog, "exog")
     if x.ndim != 2 or check_count("exog_idx", exog_idx, -x.shape[-1]) >= x.shape[1]:
         raise ArgumentError(f"exog of shape {x.shape} has no column at position {exog_idx}.")
     column, others = x[:, exog_idx], np.delete(x, exog_idx, axis=1)
@@ -310,7 +310,8 @@ def OLSInfluence(results: NormalResults) -> Influence:
     return Influence(*working_of(results))
 
 
-def _numbers(values: Any, what: str) -> Matrix:
+def finite_numbers(values: Any, what: str) -> Matrix:
+    """Return a vector or a table as an array, if it is all numbers."""
     if is_dask(values):
         raise DataError(f"{what} is a Dask collection. Use fit.check_assumptions(), or compute it.")
     try:
@@ -327,12 +328,12 @@ def _row_count(what: str, given: Any, n: int) -> int:
     return int(n * given) if is_share else check_count(what, given, 0)
 
 
-def _paired(resid: Any, exog: Any, name: str, what: str) -> tuple[Vector, Matrix]:
+def paired(resid: Any, exog: Any, name: str, what: str) -> tuple[Vector, Matrix]:
     """Return a vector and the rows that go with it, matched by label if both have labels."""
     labelled = isinstance(resid, pd.Series) and isinstance(exog, pd.Series | pd.DataFrame)
     if labelled and exog.index.is_unique and resid.index.isin(exog.index).all():
         exog = exog.loc[resid.index]
-    residuals, x = _numbers(resid, name).squeeze(), _numbers(exog, what)
+    residuals, x = finite_numbers(resid, name).squeeze(), finite_numbers(exog, what)
     x = x.reshape(len(x), -1)
     if residuals.shape != (len(x),):
         raise DataError(f"{name} has shape {residuals.shape}, but {what} has {len(x):,} rows.")
@@ -341,7 +342,7 @@ def _paired(resid: Any, exog: Any, name: str, what: str) -> tuple[Vector, Matrix
 
 def _squares_and_columns(resid: Any, exog: Any, what: str) -> tuple[Vector, Matrix]:
     """Return the squared residuals over their mean, and the columns that are not constant."""
-    residuals, x = _paired(resid, exog, "resid", what)
+    residuals, x = paired(resid, exog, "resid", what)
     if not (varies := np.ptp(x, axis=0) > 0).any():
         raise DataError(f"{what} needs a column that is not constant.")
     squares = (residuals / (np.abs(residuals).max() or 1.0)) ** 2
@@ -354,7 +355,7 @@ def _shape(resids: Any, axis: int, names: list[str]) -> tuple[Any, ...]:
         return [statistics[name] for name in names]
 
     return tuple(
-        np.apply_along_axis(of_series, 0, np.moveaxis(_numbers(resids, "resids"), axis, 0))
+        np.apply_along_axis(of_series, 0, np.moveaxis(finite_numbers(resids, "resids"), axis, 0))
     )
 
 

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from linstat import ported
 from linstat.api.quantiles import quantiles
-from linstat.arguments import check_positive
+from linstat.arguments import check_choice, check_positive
 from linstat.core.block import Block
 from linstat.core.solution import Solution
 from linstat.core.types import Matrix
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
 __all__ = [
     "abline_plot",
     "influence_plot",
+    "interaction_plot",
     "plot_ccpr",
     "plot_ccpr_grid",
     "plot_fit",
@@ -316,6 +318,47 @@ def plot_regress_exog(results: Any, exog_idx: Any, fig: "Figure | None" = None) 
     return plots.ccpr(panels[3], digest, name, plot.slope)
 
 
+def interaction_plot(
+    x: Any,
+    trace: Any,
+    response: Any,
+    func: Any = "mean",
+    ax: "Axes | None" = None,
+    plottype: str = "b",
+    xlabel: str | None = None,
+    ylabel: str | None = None,
+    colors: Any = None,
+    markers: Any = None,
+    linestyles: Any = None,
+    legendloc: Any = "best",
+    legendtitle: str | None = None,
+    **kwargs: Any,
+) -> "Figure":
+    """Plot `func` of the response at each `x`, with a line for each level of `trace`.
+
+    Lines that are not parallel show an interaction. The legend is beside the axes, whatever
+    `legendloc` is. For adjusted means with intervals, use ``plot_means`` of a fit.
+    """
+    from linstat.api import plots
+
+    kind = check_choice("plottype", plottype, ("b", "both", "l", "line", "s", "scatter"))[0]
+    if not len(x) == len(trace) == len(response):
+        raise DataError("x, trace and response must be equally long.")
+    rows = pd.DataFrame({"x": x, "trace": trace, "y": response})
+    table = rows.groupby(["x", "trace"], observed=True)["y"].agg(func).unstack()
+    hidden = {"l": {"marker": ""}, "s": {"linestyle": ""}}.get(kind, {})
+    styles = [kwargs | hidden for _ in table.columns]
+    for key, values in (("color", colors), ("marker", markers), ("linestyle", linestyles)):
+        if values is not None and len(values) != len(styles):
+            raise ArgumentError(f"{key}s needs a value for each of the {len(styles)} traces.")
+        for style, value in zip(styles, () if values is None else values, strict=False):
+            style.setdefault(key, value)
+    along, by, name = (getattr(each, "name", None) for each in (x, trace, response))
+    height = f"{getattr(func, '__name__', func)} of {ylabel or name or 'response'}"
+    labels = xlabel or along or "X", height, legendtitle or by or "Trace"
+    return plots.interaction(ax, table, styles, labels)
+
+
 def _least_squares(results: Any) -> NormalResults:
     if not isinstance(results, NormalResults):
         raise ArgumentError(
@@ -440,3 +483,7 @@ def _along_column(
         new = replace(mean, se=np.sqrt(mean.se**2 + noise))
         columns["lower"], columns["upper"] = new.intervals(0.05).T
     return columns
+
+
+if not TYPE_CHECKING:
+    __getattr__ = partial(ported.find, "graphics", asked=__name__)

@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cbook import normalize_kwargs
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from linstat.api.quantiles import Quantiles
-from linstat.core.types import Vector
+from linstat.core.types import Mask, Vector
 from linstat.data.frames import plural
 from linstat.inference.plotting.added_variables import AddedVariable
 from linstat.inference.plotting.digest import Digest
@@ -131,6 +132,50 @@ def fit(
     clouds.remark(ax, digest)
     figures.legend(ax, *zip(*entries, strict=True), loc="best")
     return figures.finish(ax, f"Fitted values against {name}", name, response)
+
+
+def simultaneous(
+    ax: Axes | None,
+    size: tuple[float, float],
+    names: list[Any],
+    means: Vector,
+    halves: Vector,
+    chosen: int | None,
+    differs: Mask,
+    labels: tuple[str | None, str | None],
+) -> Figure:
+    """Plot group means with their intervals, and guides at the ends of the `chosen` one."""
+    ax, places = figures.axes(ax, size), np.arange(len(names))
+    colours = np.where(differs, figures.ACCENT, figures.POINTS if chosen is None else figures.GUIDE)
+    if chosen is not None:
+        colours[chosen] = figures.POINTS
+        for side in (-1, 1):
+            clouds.guide(ax, x=means[chosen] + side * halves[chosen])
+    ax.hlines(places, means - halves, means + halves, colors=colours.tolist())
+    figures.scatter(ax, means, places, c=colours.tolist(), alpha=1)
+    ax.set_yticks(places, list(map(figures.plain, names)))
+    return figures.finish(ax, "Comparisons between all pairs (Tukey)", *labels)
+
+
+def interaction(
+    ax: Axes | None,
+    table: pd.DataFrame,
+    styles: list[dict[str, Any]],
+    labels: tuple[object, object, object],
+) -> Figure:
+    """Plot each column of `table` along its index; `labels` name the axes and the legend."""
+    ax, x = figures.axes(ax), table.index.to_numpy()
+    if x.dtype.kind not in "iuf":
+        x = np.arange(len(x))
+        ax.set_xticks(x, list(map(figures.plain, table.index)))
+    lines = []
+    for at, style in enumerate(styles):
+        colour = figures.PALETTE[at % len(figures.PALETTE)]
+        options = {"color": colour, "marker": "o"} | normalize_kwargs(style, Line2D)
+        lines += ax.plot(x, table.iloc[:, at].to_numpy(float), **options)
+    heading = figures.plain(labels[2])
+    figures.legend(ax, lines, table.columns, title=heading, loc="upper left", bbox_to_anchor=(1, 1))
+    return figures.finish(ax, None, *labels[:2])
 
 
 def _column(ax: Axes, digest: Digest, y: str, style: Style) -> Line2D:

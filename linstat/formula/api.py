@@ -1,5 +1,9 @@
 """The formula functions, for ``import linstat.formula.api as smf``."""
 
+from functools import partial
+from typing import TYPE_CHECKING
+
+from linstat import ported
 from linstat.models.glm.model import glm, logit, negativebinomial, poisson, probit
 from linstat.models.gls import gls
 from linstat.models.mixed.model import mixedlm
@@ -20,3 +24,7 @@ __all__ = [
     "rlm",
     "wls",
 ]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = partial(ported.find, "formula", asked=__name__)

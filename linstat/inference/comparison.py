@@ -15,7 +15,7 @@ from linstat.core.types import Indices, Matrix
 from linstat.data.frames import name_rows
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
-from linstat.exceptions import DataError, warn
+from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.inference.anova import along, directions, source, tests_frame
 from linstat.inference.estimates import Estimates
 
@@ -181,6 +181,28 @@ def compare_lr(full: Compared, restricted: Compared, gain: float, df: int) -> LR
             "do. compare_f_test uses the robust covariance."
         )
     statistic = float(np.maximum(2 * gain, 0.0))
+    return LRComparison(statistic, float(special.chdtrc(df, statistic)), df)
+
+
+def compare_lm(
+    full: Compared, restricted: Compared, *, demean: bool, own_residuals: bool
+) -> LRComparison:
+    """Test whether the directions that `restricted` lacks explain its residuals."""
+    removed, kind = _removed(full, restricted), full.estimates.covariance.kind
+    if full.correlation or not (kind == "nonrobust" or kind.startswith("HC")):
+        raise ArgumentError(
+            "compare_lm_test takes independent errors, classical or HC. Use compare_f_test."
+        )
+    df, solution = _some(len(removed)), full.estimates.solution
+    score = along(full.estimates, removed)
+    variance = np.eye(df) * (restricted.ssr or np.nan) / solution.nobs
+    if kind != "nonrobust":
+        q, residuals = solution.whitened(full.sample.rows("A robust compare_lm_test").block())
+        added = q @ removed.T
+        scores = added * (residuals if own_residuals else residuals + added @ score)[:, None]
+        scores -= demean * scores.mean(axis=0)
+        variance = scores.T @ scores
+    statistic = float(score @ np.linalg.solve(variance, score))
     return LRComparison(statistic, float(special.chdtrc(df, statistic)), df)
 
 

@@ -36,6 +36,7 @@ from linstat.inference.evaluation import (
     sum_errors,
 )
 from linstat.inference.plotting.residuals import ResidualRows, standardised_rows
+from linstat.models.lacking import lacking
 from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary
 from linstat.storage import archive
@@ -64,7 +65,7 @@ class FromFormula(Generic[P]):
             vars(model).update(vars(self._function(*args, **kwargs)))
             return model
 
-        name = self._function.__name__
+        name, from_formula.__qualname__ = self._function.__name__, "from_formula"
         from_formula.__doc__ = f"Make the model from a formula, as `linstat.{name}` does."
         return from_formula
 
@@ -330,6 +331,13 @@ class RegressionResults(archive.Saveable):
         from linstat.report.plots import residuals as residual_plots
 
         return residual_plots.scale_location(ax, self._residual_rows(labels), labels)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if name.startswith("_") or name == "model" or hasattr(type(self), name):
+                return object.__getattribute__(self, name)  # A property's own error.
+            raise lacking(self, family_name(self.model), name)
 
     def __repr__(self) -> str:
         name, formula = family_name(self.model), described(self.model)

@@ -163,6 +163,14 @@ class GLS(LinearModel):
             model, solution, warnings, covariance, method, found.rho, uncertainty
         )
 
+    def fit_regularized(self, *args: Any, **kwargs: Any) -> Any:
+        """Fit `OLS.fit_regularized`, with the same arguments, to the whitened rows."""
+        from linstat.models.penalised.regularized import fit_regularized
+
+        if self._structure:
+            raise ArgumentError("fit_regularized needs a known sigma, not correlation=.")
+        return fit_regularized(self, *args, **kwargs)
+
     @property
     def _correlation(self) -> tuple[str | None, Indices | None]:
         labels = self._groups if self._periods is None else np.array([self._groups, self._periods])

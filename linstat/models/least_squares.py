@@ -24,6 +24,7 @@ from linstat.inference.comparison import (
     FComparison,
     LRComparison,
     compare_f,
+    compare_lm,
     compare_lr,
     nested_table,
 )
@@ -340,6 +341,17 @@ class LeastSquaresResults(NormalResults):
             - (part.correlation is not None)
         )
         return compare_lr(full, part, self.llf - other.llf, df)
+
+    def compare_lm_test(
+        self, restricted: NormalResults, demean: bool = True, use_lr: bool = False
+    ) -> LRComparison:
+        """Return the score statistic ``n R^2`` against a nested fit, its p-value and its df.
+
+        Under an HC covariance it is Wooldridge's robust form, whose scores are centred with
+        `demean`. With `use_lr` their variance is from this fit's residuals instead.
+        """
+        other = check_fit(restricted, "compare_lm_test")
+        return compare_lm(_compared(self), _compared(other), demean=demean, own_residuals=use_lr)
 
     def wild_bootstrap(
         self,

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
-from linstat.arguments import check_choice
+from linstat.arguments import check_choice, check_positive
 from linstat.core.solution import Solution
 from linstat.core.types import Indices, Matrix, Vector
 from linstat.data import prepare
@@ -14,9 +16,9 @@ from linstat.data.formula.outline import Feature
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
-from linstat.exceptions import DataError
+from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.absorbed import refuse_absorbed
-from linstat.inference.distributions import Laws, Normal
+from linstat.inference.distributions import Laws, Normal, by_labels
 from linstat.inference.working import MAX_COLUMNS, solve_sample
 from linstat.models.base import Model
 from linstat.models.linear import LinearResults
@@ -78,6 +80,50 @@ class LinearModel(Model):
         """The number of rows less the rank."""
         return self._solution.df_resid
 
+    @property
+    def data(self) -> SimpleNamespace:
+        """The rows used and their names, as statsmodels holds them.
+
+        It has ``endog``, ``exog``, ``orig_endog``, ``orig_exog``, ``row_labels``, ``ynames``,
+        ``xnames`` and ``param_names``.
+        """
+        index, is_labelled = self._sample.rows("data").index, self._sample.design.labelled
+        y, x, names = self.endog, self.exog, self.exog_names
+        return SimpleNamespace(
+            endog=y,
+            exog=x,
+            orig_endog=pd.Series(y, index, name=self.endog_names) if is_labelled else y,
+            orig_exog=pd.DataFrame(x, index, names) if is_labelled else x,
+            row_labels=index if is_labelled else None,
+            ynames=self.endog_names,
+            xnames=names,
+            param_names=names,
+        )
+
+    def predict(self, params: Any, exog: Any = None) -> Vector:
+        """Return ``exog @ params``, by default for the model's own design. NaN counts as zero."""
+        design = self._sample.design
+        refuse_absorbed(design, "A prediction from params alone")
+        values = by_labels(params, design.index, "params")
+        x = self.exog if exog is None else by_labels(exog, design.index, "exog")
+        return np.asarray(x @ np.where(np.isnan(values), 0.0, values))
+
+    def whiten(self, x: Any) -> Matrix:
+        """Return ``L^-1 x``, where ``L L'`` is the errors' covariance at unit scale."""
+        values = np.array(x, dtype=np.float64)
+        if values.ndim not in (1, 2) or len(values) != self.nobs:
+            raise DataError(f"x has shape {values.shape}, and the model {self.nobs:,} rows.")
+        if self._correlation[0] and self._sample.rows("whiten").correlation is None:
+            raise ArgumentError("The correlation is not known before fitting. Use fit.model.")
+        return self._sample.rows("whiten").whitener.whiten(values)
+
+    def loglike(self, params: Any, scale: float | None = None) -> float:
+        """Return the normal log-likelihood, at the error variance `scale` or else at the best."""
+        rss = float(np.sum(self.whiten(self.endog - self.predict(params)) ** 2))
+        scale = rss / self.nobs if scale is None else check_positive("scale", scale)
+        misfit = self.nobs * np.log(2 * np.pi * (scale or np.nan)) + rss / (scale or np.nan)
+        return float(-(misfit + error_log_det(self._sample)) / 2)
+
     @derived
     def _solution(self) -> Solution:
         return solve_sample(self._sample)
@@ -132,6 +178,17 @@ class NormalResults(LinearResults):
     def bic(self) -> float:
         """``-2 llf + k log(n)``, with the k of `aic`."""
         return float(-2 * self.llf + np.log(self.nobs) * self._parameter_count)
+
+    def info_criteria(self, crit: str, dk_params: int = 0) -> float:
+        """Return "aic", "bic", "aicc" or "hqic", counting `dk_params` more parameters."""
+        n, k = self.nobs, self._parameter_count + dk_params
+        prices = {
+            "aic": 2,
+            "bic": np.log(n),
+            "aicc": 2 * n / (n - k - 1) if n > k + 1 else np.inf,
+            "hqic": 2 * np.log(np.log(n)),
+        }
+        return float(k * prices[check_choice("crit", str(crit).lower(), prices)] - 2 * self.llf)
 
     def fitted_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
         """Return the law of the fitted values, ``N(X beta, sigma2 HS)``.

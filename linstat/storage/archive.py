@@ -79,6 +79,12 @@ class Saveable(Picklable):
         else:
             _replace(self, path, remove_data=remove_data)
 
+    def remove_data(self) -> None:
+        """Free the rows, leaving the fit as if saved with ``remove_data=True`` and loaded."""
+        light = vars(linstat.load(_in_memory(self, remove_data=True)))
+        vars(self).clear()
+        vars(self).update(light)
+
 
 def _replace(fit: object, path: str | os.PathLike[str], *, remove_data: bool) -> None:
     """Write `fit` beside `path` and then rename it, so that a failure destroys nothing."""

@@ -14,13 +14,12 @@ def _in(module: str, names: str) -> dict[str, str]:
     return {name: f"{module}.{name}" for name in names.split()}
 
 
-# Modules that are gone. A package that is gone is listed too, with no names.
+# Modules that are gone. Their packages must be importable.
 GONE: Homes = {
     # The data layer.
     "data.expressions": {"Expression": "data.formula.expressions.Expression"},
     # Regressions, inference and reports.
     "inference.spreads": _in("inference.distributions", "Projected Root"),
-    "regression": {},
     "regression.comparison": _in("inference.comparison", "FComparison LRComparison"),
     "regression.contrasts": _in("inference.hypotheses", "PairwiseTests TTest TermTests WaldTest"),
     "regression.summaries": {"_Frames": "report.tables.FramedSummary"},

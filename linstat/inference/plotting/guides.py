@@ -31,20 +31,34 @@ def lowess(x: Vector, y: Vector) -> tuple[Vector, Vector]:
         by_rank = np.linspace(0, len(knots) - 1, _KNOTS // 2).astype(int)
         along = np.searchsorted(knots, np.linspace(knots[0], knots[-1], _KNOTS // 2))
         knots = knots[np.union1d(by_rank, along)]
-    offsets = (x - knots[:, None]) / np.ptp(x)
-    distances = np.abs(offsets)
-    neighbours = max(2, int(_SPAN * len(x) + 1e-7))
-    radius = np.partition(distances, neighbours - 1, axis=1)[:, [neighbours - 1]]
-    closeness = (1 - np.minimum(distances / np.maximum(radius, 1e-12), 1) ** 3) ** 3
-    curve = _local_lines(offsets, y, closeness)
-    for _ in range(_ROBUST_STEPS):
-        misses = np.abs(y - np.interp(x, knots, curve))
+    return knots, local_regression(x, y, knots, knots, _SPAN, _ROBUST_STEPS)
+
+
+def local_regression(
+    x: Vector, y: Vector, knots: Vector, at: Vector, span: float, steps: int
+) -> Vector:
+    """Return lowess `at` some points. The robust `steps` use the curve through `knots`."""
+    neighbours, trust = max(2, int(span * len(x) + 1e-7)), np.ones(len(x))
+
+    def heights(points: Vector) -> Vector:
+        offsets = (x - points[:, None]) / (np.ptp(x) or 1.0)
+        distances = np.abs(offsets)
+        radius = np.partition(distances, neighbours - 1, axis=1)[:, [neighbours - 1]]
+        closeness = (1 - np.minimum(distances / np.maximum(radius, 1e-12), 1) ** 3) ** 3
+        weights = closeness * trust
+        return _local_lines(offsets, y, np.where(weights.any(axis=1)[:, None], weights, closeness))
+
+    def curve(points: Vector) -> Vector:
+        pieces = np.array_split(points, 1 + len(points) * len(x) // 2**18)
+        return np.concatenate(list(map(heights, pieces)))
+
+    for _ in range(steps):
+        misses = np.abs(y - np.interp(x, knots, curve(knots)))
         cutoff = 6 * np.median(misses)
         if cutoff <= 1e-7 * misses.mean():
             break
-        weights = closeness * (1 - np.minimum(misses / cutoff, 1) ** 2) ** 2
-        curve = _local_lines(offsets, y, np.where(weights.any(axis=1)[:, None], weights, closeness))
-    return knots, curve
+        trust = (1 - np.minimum(misses / cutoff, 1) ** 2) ** 2
+    return curve(at)
 
 
 def normal_scores(ranks: Vector | Indices, count: int) -> Vector:

@@ -104,7 +104,12 @@ def fit_regularized(
         notes.append(warn("As in statsmodels, profile_scale and refit do nothing with L1_wt=0."))
         profile_scale = refit = False
 
-    factor, shrunk = short_factor(sample_of(model)), bool(design.intercept and alphas[0])
+    sample, shrunk = sample_of(model), bool(design.intercept and alphas[0])
+    correlation = sample.rows().correlation if sample.in_memory else None
+    factor = short_factor(sample) if correlation is None else sample.factor()
+    if correlation is not None:
+        # statsmodels takes the mean weight from the diagonal of sigma.
+        alphas = alphas * np.sum(1 / correlation.variances()) / factor.weight
     problem = Problem.of(
         with_constant(factor) if shrunk else factor,
         alphas[design.intercept and not shrunk :],

@@ -1,0 +1,217 @@
+"""Code written for statsmodels, after the rename."""
+
+import importlib
+import inspect
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as their
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import stats
+from statsmodels.sandbox.regression.predstd import wls_prediction_std
+
+import linstat
+import linstat.api as sm
+from linstat import ArgumentError, DataError, ols, ported
+from tests.storage.fits import fit_of
+from tests.test_public_names import documented
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+RNG = np.random.default_rng(5)
+D = pd.DataFrame(RNG.normal(size=(300, 4)), columns=list("xzue"))
+D = D.assign(y=D.x + D.z + D.e * (1 + D.x.abs()), g=RNG.choice(list("abcd"), 300), w=1 + D.u**2)
+X = sm.add_constant(D[["x", "z"]])
+
+
+def both(formula):
+    return ols(formula, D).fit(), smf.ols(formula, D).fit()
+
+
+def test_imports_work_in_a_fresh_process():
+    script = """
+import linstat.stats.api as sms, linstat.stats.multicomp, linstat.genmod.families as families
+from linstat.regression.linear_model import OLS, WLS, GLS
+from linstat.genmod.families import Binomial, links
+from linstat.stats.anova import anova_lm
+from linstat.stats.diagnostic import het_white, lilliefors
+from linstat.stats.stattools import durbin_watson
+from linstat.stats.outliers_influence import variance_inflation_factor, OLSInfluence
+from linstat.stats.multitest import multipletests
+from linstat.graphics.api import interaction_plot, abline_plot
+from linstat.graphics.gofplots import qqplot
+from linstat.graphics.regressionplots import *
+from linstat.tools.tools import add_constant
+from linstat.tools.eval_measures import rmse
+from linstat.tools.sm_exceptions import ConvergenceWarning
+from linstat.nonparametric.smoothers_lowess import lowess
+from linstat.iolib.summary2 import summary_col
+from linstat.stats import diagnostic
+import linstat.api as sm
+assert sm.stats.multicomp.MultiComparison is linstat.stats.multicomp.MultiComparison
+assert sm.nonparametric.lowess is lowess and sm.graphics.gofplots.qqplot is qqplot
+assert sm.regression.linear_model.OLS is OLS and sms.het_white is diagnostic.het_white
+assert sm.graphics.plot_ccpr is plot_ccpr and families.links.Log is links.Log
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_every_submodule_is_one_of_statsmodels_and_offers_some_of_its_names():
+    for path in ported.SUBMODULES:
+        ours, theirs = (importlib.import_module(f"{p}.{path}") for p in ("linstat", "statsmodels"))
+        assert hasattr(theirs, "__path__") or set(dir(ours)) & set(dir(theirs)), path
+
+
+def test_what_is_out_of_scope_says_so():
+    with pytest.raises(ImportError, match="scope: time-series"):
+        importlib.import_module("linstat.tsa.stattools")
+    for module, name in (sm, "tsa"), (sm.graphics, "tsaplots"), (sm.formula, "phreg"):
+        with pytest.raises(AttributeError, match="scope"):
+            getattr(module, name)
+
+
+@pytest.mark.parametrize("method", ["b", "sidak", "holm", "hs", "sh", "hommel", "fdr_bh", "fdr_n"])
+def test_multipletests(method):
+    p = np.random.default_rng(0).uniform(size=30) ** 4
+    pairs = zip(*(m.stats.multipletests(p, 0.1, method) for m in (sm, their)), strict=True)
+    for ours, theirs in pairs:
+        assert_allclose(ours, theirs, 1e-9)
+
+
+@pytest.mark.parametrize("use_var", ["equal", "unequal"])
+def test_tukey(use_var):
+    y = D.y + (D.g == "a")
+    ours, theirs = (m.stats.multicomp.pairwise_tukeyhsd(y, D.g, 0.1, use_var) for m in (sm, their))
+    pd.testing.assert_frame_equal(ours.summary_frame(), theirs.summary_frame(), atol=1e-9)
+    assert ours.summary().data[1][:2] == ["a", "b"]
+    bars = ours.plot_simultaneous("a").axes[0].collections[0].get_segments()
+    if use_var == "equal":
+        theirs.plot_simultaneous()
+        assert_allclose([np.ptp(bar[:, 0]) / 2 for bar in bars], theirs.halfwidths, 1e-6)
+    with pytest.raises(DataError, match="missing"):
+        sm.stats.pairwise_tukeyhsd(D.y.mask(D.x > 2), D.g)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"frac": 0.2, "it": 0}, {"delta": 0.1}, {"return_sorted": False}, {"xvals": [0.5, -1]}],
+)
+def test_lowess(options):
+    y = D.y.mask(D.index == 3)
+    assert_allclose(*(m.nonparametric.lowess(y, D.x, **options) for m in (sm, their)), atol=1e-9)
+
+
+def test_measures_and_the_interaction_plot():
+    assert sm.tools.rmse(D.y, D.x) == pytest.approx(their.tools.eval_measures.rmse(D.y, D.x))
+    with pytest.raises(DataError, match="pair"):
+        sm.tools.rmse(D[["y"]], D.x)
+    lines = sm.graphics.interaction_plot(D.g, D.x > 0, D.y, colors=["r", "b"], ms=9).axes[0].lines
+    assert_allclose(lines[1].get_ydata(), D[D.x > 0].groupby("g").y.mean())
+
+
+@pytest.mark.parametrize(("dist", "n"), [("norm", 12), ("norm", 900), ("exp", 12), ("exp", 900)])
+def test_lilliefors_has_statsmodels_distance_and_uniform_p_values(dist, n):
+    draws = getattr(stats, {"exp": "expon"}.get(dist, dist)).rvs(size=(1000, n), random_state=1)
+    tests = np.array([sm.stats.lilliefors(each, dist) for each in draws])
+    assert tests[0, 0] == pytest.approx(their.stats.lilliefors(draws[0], dist)[0])
+    assert stats.kstest(tests[:, 1], "uniform").pvalue > 0.01
+    assert 0.03 < np.mean(tests[:, 1] < 0.05) < 0.07
+
+
+def test_tests_of_form():
+    (ours, theirs), (rival, their_rival) = both("y ~ x + z"), both("y ~ x + u")
+    for name, options in [
+        ("linear_rainbow", {}),
+        ("linear_rainbow", {"frac": 0.33, "order_by": "x"}),
+        ("linear_harvey_collier", {"order_by": np.argsort(D.x.to_numpy())}),
+    ]:
+        expected = getattr(their.stats, name)(theirs, **options)
+        if name == "linear_harvey_collier":
+            ordered = smf.ols("y ~ x + z", D.sort_values("x")).fit()
+            expected = their.stats.linear_harvey_collier(ordered)
+        assert_allclose(getattr(sm.stats, name)(ours, **options), tuple(expected), 1e-7)
+    for name in ("compare_j", "compare_cox"):
+        expected = getattr(their.stats, name)(theirs, their_rival)
+        assert_allclose(getattr(sm.stats, name)(ours, rival), expected, 1e-9)
+        with pytest.raises(DataError, match="nested"):
+            getattr(sm.stats, name)(ours, both("y ~ x")[0])
+    assert_allclose(sm.stats.wls_prediction_std(ours), wls_prediction_std(theirs))
+
+
+def test_harvey_collier_uses_every_recursive_residual():
+    ours, theirs = both("y ~ x + z + u")
+    recursive = their.stats.recursive_olsresiduals(theirs)[4][4:]
+    assert_allclose(sm.stats.linear_harvey_collier(ours), tuple(stats.ttest_1samp(recursive, 0)))
+    assert np.isnan(their.stats.linear_harvey_collier(theirs)[0])
+
+
+def test_rainbow_uses_weights_and_the_rows_nearest_the_centre():
+    fit = sm.WLS(D.y, X, D.w).fit()
+    middle = sm.WLS(D.y, X, D.w, subset=fit.leverage.rank() <= 150).fit()
+    expected = (fit.ssr - middle.ssr) / 150 / middle.scale
+    assert sm.stats.linear_rainbow(fit, use_distance=True)[0] == pytest.approx(expected)
+
+
+def test_score_tests():
+    (ours, theirs), (small, their_small) = both("y ~ x + z + u"), both("y ~ x")
+    assert_allclose(ours.compare_lm_test(small), theirs.compare_lm_test(their_small._results))
+    # Wooldridge's recipe: n less the RSS of ones on the products of two kinds of residual.
+    products = np.column_stack([both(f"{v} ~ x")[1].resid * their_small.resid for v in "zu"])
+    expected = len(D) - their.OLS(np.ones(len(D)), products).fit().ssr
+    found = ours.model.fit(cov_type="HC0").compare_lm_test(small, demean=False)
+    assert found.statistic == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [("OLS", ()), ("WLS", (D.w,)), ("GLS", (0.5 ** np.abs(np.subtract.outer(*[range(300)] * 2)),))],
+)
+def test_members_of_models(name, more):
+    ours, theirs = (getattr(m, name)(D.y, X, *more) for m in (sm, their))
+    beta = np.array([0.1, 1, 2])
+    assert_allclose(ours.predict(beta), theirs.predict(beta))
+    assert_allclose(ours.loglike(beta), theirs.loglike(beta))
+    assert_allclose(ours.whiten(X), theirs.whiten(X), atol=1e-12)
+    assert ours.data.xnames == theirs.data.xnames
+    pd.testing.assert_frame_equal(ours.data.orig_exog, theirs.data.orig_exog)
+    for crit in ("aic", "bic", "aicc", "hqic"):
+        assert_allclose(*(m.fit().info_criteria(crit, 1) for m in (ours, theirs)))
+    ridges = (m.fit_regularized(alpha=0.3, L1_wt=0).params for m in (ours, theirs))
+    assert_allclose(*ridges)
+    with pytest.raises(ArgumentError, match="params"):
+        ours.predict([1, 2])
+
+
+def test_remove_data_leaves_the_model_whole():
+    model = ols("y ~ x", D)
+    fit = model.fit()
+    fit.remove_data()
+    assert_allclose(fit.predict(D), model.fit().fittedvalues)
+    with pytest.raises(DataError):
+        _ = fit.resid
+
+
+@pytest.mark.parametrize("name", ["ols", "ridge", "pls", "pca", "logit", "lmer"])
+def test_a_wrong_argument_names_no_inner_class(name):
+    fit, public = fit_of(name), [each.__name__ for each in documented()]
+    for owner in (fit, getattr(fit, "model", fit)):
+        for key, member in inspect.getmembers(type(owner), inspect.isfunction):
+            assert key.startswith("_") or member.__qualname__.split(".")[0] in {key, *public}
+    with pytest.raises(TypeError, match=r"^fit\(\) got"):
+        ols("y ~ x", D).fit(robust=True)
+
+
+def test_a_family_says_what_it_lacks():
+    for name, member, advice in [
+        ("ridge", "conf_int", "shrunk.*bootstrap"),
+        ("lasso", "pvalues", "debiased"),
+        ("bayes", "t_test", "posterior"),
+        ("pls2", "plot_residuals", "several responses"),
+        ("lmer", "rsquared", "rsquared_marginal"),
+    ]:
+        with pytest.raises(AttributeError, match=advice):
+            getattr(fit_of(name), member)
+    assert not hasattr(linstat.ridge("y ~ x", D).fit(), "conf_int")
