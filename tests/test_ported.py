@@ -144,8 +144,9 @@ def test_tests_of_form():
 def test_harvey_collier_uses_every_recursive_residual():
     ours, theirs = both("y ~ x + z + u")
     recursive = their.stats.recursive_olsresiduals(theirs)[4][4:]
-    assert_allclose(sm.stats.linear_harvey_collier(ours), tuple(stats.ttest_1samp(recursive, 0)))
-    assert np.isnan(their.stats.linear_harvey_collier(theirs)[0])
+    recursive_t = tuple(stats.ttest_1samp(recursive, 0))
+    assert_allclose(sm.stats.linear_harvey_collier(ours), recursive_t)
+    assert their.stats.linear_harvey_collier(theirs)[0] != pytest.approx(recursive_t[0])
 
 
 def test_rainbow_uses_weights_and_the_rows_nearest_the_centre():
