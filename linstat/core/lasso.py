@@ -68,8 +68,12 @@ def lasso_path(
     l1_ratio: float,
     factors: Vector,
     step: Callable[[], object] = lambda: None,
+    start: Vector | None = None,
 ) -> LassoPath:
-    """Solve the problem at each of `alphas`, calling `step` as each is done."""
+    """Solve the problem at each of `alphas`, calling `step` as each is done.
+
+    `start` holds coefficients that are near the solution at the largest of them.
+    """
     x = np.asfortranarray(x)
     norms = np.sqrt(np.einsum("ij,ij->j", x, x))
     floor = _SMALLEST_THRESHOLD * norms * np.sqrt(y @ y)
@@ -89,7 +93,8 @@ def lasso_path(
                 part, controls.residual(y), l1_ratio, weights[penalised], floor[penalised]
             )
             with serial_scipy(part.size):
-                solved[:, penalised], violation[rows] = solver.path(alphas[rows], step)
+                near = None if start is None else start[penalised]
+                solved[:, penalised], violation[rows] = solver.path(alphas[rows], step, near)
         if len(controls.kept):
             solved[:, controls.kept] = controls.solve(y[:, None] - x @ solved.T).T
         coef[rows] = solved
@@ -143,12 +148,18 @@ class _Solver:
         self.coef, self.signs = np.empty(0), np.empty(0)
         self.system: ColumnSystem | RowSystem = ColumnSystem(x[:, :0], self.coef)
 
-    def path(self, alphas: Vector, step: Callable[[], object]) -> tuple[Matrix, Vector]:
+    def path(
+        self, alphas: Vector, step: Callable[[], object], start: Vector | None
+    ) -> tuple[Matrix, Vector]:
         """Return the coefficients and their violations."""
         if not self.l1.any():
             return self._ridge_path(alphas)
-        slope = blas.dgemv(1.0, self.x, self.y, trans=1)
-        stops = _with_stops(alphas, np.max(np.abs(slope) / self.l1))
+        if start is not None:
+            self._restart(start, alphas.max())
+        slope = blas.dgemv(1.0, self.x, self._residual(), trans=1)
+        stops = _with_stops(
+            alphas, np.max(np.abs(slope) / self.l1) if start is None else alphas.max()
+        )
         asked = np.isin(stops, alphas)
         coef, violation = np.zeros((len(stops), len(slope))), np.zeros(len(stops))
         missed = np.empty(0, dtype=np.intp)

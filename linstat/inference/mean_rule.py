@@ -1,5 +1,6 @@
 """The means, working rows and residuals of a generalised linear model."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy import special
 
 from linstat.core.block import Block
 from linstat.core.likelihood import TINY, Likelihood, RowTerms
+from linstat.core.rule import LinearRule
 from linstat.core.scramble import uniforms
 from linstat.core.separation import Separation
 from linstat.core.types import Vector
@@ -17,17 +19,14 @@ from linstat.stored import stored
 RESIDUALS = ("pearson", "deviance", "working", "anscombe")
 
 
-@stored("mean_rule")
-@dataclass(frozen=True, eq=False)
-class MeanRule(WorkingRule):
-    """Means ``g^-1(X b + offset)``. The rows of a `separation` have an infinite eta."""
+class Means(ABC):
+    """What follows from a `law` and each row's linear predictor."""
 
     law: Likelihood
-    separation: Separation | None = None
 
+    @abstractmethod
     def linear(self, block: Block) -> Vector:
         """Return the linear predictor, with its offset."""
-        return self._linear(block)[1]
 
     def fitted(self, block: Block) -> Vector:
         """Return the mean of each row."""
@@ -37,31 +36,6 @@ class MeanRule(WorkingRule):
     def residuals(self, block: Block) -> Vector:
         """Return the response less its mean."""
         return self.law.observed(block)[0] - self.fitted(block)
-
-    def params(self) -> Vector:
-        """Return the coefficients, infinite where they run off."""
-        params = self.solution.params()
-        if self.separation is None:
-            return params
-        basis = self.solution.basis
-        signs = self.separation.sides(basis.contrasts(np.eye(len(params))))
-        limits = np.where(signs == 0, np.nan, np.copysign(np.inf, signs))
-        return np.where(self.solution.is_bounded(self.solution.coefficient_rows()), params, limits)
-
-    def working(self, block: Block) -> Block:
-        """Return the rows of the last reweighted step. Separated rows have no weight."""
-        y, weights = self.law.observed(block)
-        own, eta = self._linear(block)
-        deviance, score, information = self.terms(y, eta)
-        if block.offset is not None and self.law.link_name == "log":
-            y = y * np.exp(-block.offset)
-        extras = {**block.extras, "deviance": weights * deviance, "observed": y}
-        if self.law.counted:
-            extras["frequency"] = block.weights
-        # As a correlation, the weights are the errors' true precisions and not a user's choice.
-        precisions = Weights(weights * information)
-        y = own + score / information
-        return replace(block, y=y, weights=None, offset=None, extras=extras, correlation=precisions)
 
     def terms(self, y: Vector, eta: Vector) -> RowTerms:
         """Return the terms of the likelihood, which vanish in a row that is predicted perfectly."""
@@ -100,6 +74,63 @@ class MeanRule(WorkingRule):
         below, above = below + share * equal, above + (1 - share) * equal
         size = -special.ndtri(np.maximum(np.minimum(below, above), 1e-300))
         return np.asarray(np.where(below < above, -size, size))
+
+
+@stored("link_rule")
+@dataclass(frozen=True, eq=False)
+class LinkRule(Means, LinearRule):
+    """Means ``g^-1(X b + offset)``, with a column for each if there are several b."""
+
+    law: Likelihood
+
+    def linear(self, block: Block) -> Vector:
+        """Return the linear predictor, with its offset."""
+        own = LinearRule.fitted(self, block)
+        return own if block.offset is None else (own.T + block.offset).T
+
+    def deviances(self, block: Block) -> Vector:
+        """Return the sum of the weights, and then the deviance of each column."""
+        y, weights = self.law.observed(block)
+        each = [weights @ self.law.terms(y, eta).deviance for eta in self.linear(block).T]
+        return np.append(weights.sum(), np.where(np.isnan(each), np.inf, each))
+
+
+@stored("mean_rule")
+@dataclass(frozen=True, eq=False)
+class MeanRule(Means, WorkingRule):
+    """Means ``g^-1(X b + offset)``. The rows of a `separation` have an infinite eta."""
+
+    law: Likelihood
+    separation: Separation | None = None
+
+    def linear(self, block: Block) -> Vector:
+        """Return the linear predictor, with its offset."""
+        return self._linear(block)[1]
+
+    def params(self) -> Vector:
+        """Return the coefficients, infinite where they run off."""
+        params = self.solution.params()
+        if self.separation is None:
+            return params
+        basis = self.solution.basis
+        signs = self.separation.sides(basis.contrasts(np.eye(len(params))))
+        limits = np.where(signs == 0, np.nan, np.copysign(np.inf, signs))
+        return np.where(self.solution.is_bounded(self.solution.coefficient_rows()), params, limits)
+
+    def working(self, block: Block) -> Block:
+        """Return the rows of the last reweighted step. Separated rows have no weight."""
+        y, weights = self.law.observed(block)
+        own, eta = self._linear(block)
+        deviance, score, information = self.terms(y, eta)
+        if block.offset is not None and self.law.link_name == "log":
+            y = y * np.exp(-block.offset)
+        extras = {**block.extras, "deviance": weights * deviance, "observed": y}
+        if self.law.counted:
+            extras["frequency"] = block.weights
+        # As a correlation, the weights are the errors' true precisions and not a user's choice.
+        precisions = Weights(weights * information)
+        y = own + score / information
+        return replace(block, y=y, weights=None, offset=None, extras=extras, correlation=precisions)
 
     def excess_variance(self, block: Block) -> Vector:
         """Return the score for extra variance among counts or trials, and its variance.

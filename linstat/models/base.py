@@ -417,6 +417,10 @@ class RegressionResults(archive.Saveable):
         return Scoring()
 
     @property
+    def _path_scoring(self) -> Scoring:
+        return self._scoring
+
+    @property
     def _cv_error(self) -> float:
         """The cross-validated mean squared error, or NaN."""
         return np.nan
@@ -431,7 +435,7 @@ class RegressionResults(archive.Saveable):
     def _evaluate(self, data: object, wanted: Wanted, path: bool) -> pd.Series | pd.DataFrame:
         has_path = check_choice("path", path, (False, True))
         index, predictor = self._path_predictor() if has_path else (None, self._predictor(data))
-        summed = partial(sum_errors, predictor, self._scoring)
+        summed = partial(sum_errors, predictor, self._path_scoring if has_path else self._scoring)
         return reduce_new(self._design, data, wanted, summed, Errors.merge).scores(index)
 
     def _plot_predicted(self, data: object, wanted: Wanted, ax: "Axes | None") -> "Figure":

@@ -10,7 +10,7 @@ from linstat.arguments import check_positive
 from linstat.core.types import Matrix, Vector
 from linstat.data import prepare
 from linstat.exceptions import ArgumentError
-from linstat.inference.covariance import classical
+from linstat.inference.covariance import covariance_of_fit
 from linstat.inference.distributions import by_labels
 from linstat.inference.estimates import critical
 from linstat.inference.working import warn_of_degeneracy
@@ -83,9 +83,10 @@ class MLEResults(NormalResults):
             ("AIC", self.aic),
             ("BIC", self.bic),
         ]
+        errors = "Errors come" if self._covariance.meat is None else "Its own error comes"
         method = (
             "Minimised n/2 log(2 pi scale) + RSS/(2 scale), so the error variance is RSS/n. "
-            "Errors come from the Fisher information and intervals are normal, which suits large "
+            f"{errors} from the Fisher information and intervals are normal, which suits large "
             "samples; ols gives exact ones."
         )
         variance = pd.DataFrame(
@@ -125,13 +126,15 @@ class MLE(LinearModel):
 
     from_formula = FromFormula(mle)
 
-    def fit(self) -> MLEResults:
-        """Return the least-squares coefficients with the variance ``RSS / n``."""
+    def fit(self, *, cluster: Any = None) -> MLEResults:
+        """Return the least-squares coefficients with the variance ``RSS / n``.
+
+        With `cluster`, the coefficients' errors are the clustered ones of `linstat.ols`.
+        """
         solution = self._solution
         warnings = warn_of_degeneracy(self._sample, solution)
-        unbiased = classical(solution)
-        scale = unbiased.scale * solution.df_resid / solution.nobs
-        covariance = replace(unbiased, scale=scale, use_t=False)
+        unbiased = covariance_of_fit(self._sample, solution, use_t=False, cluster=cluster)
+        covariance = replace(unbiased, scale=unbiased.scale * solution.df_resid / solution.nobs)
         return MLEResults(self, solution, warnings, covariance)
 
     def loglike(self, params: Any, scale: float | None = None) -> float:

@@ -1,6 +1,5 @@
 """What fits share whose penalty or number of components can be cross-validated."""
 
-from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -73,9 +72,9 @@ class TunedResults(RegressionResults):
     def _left_out_kernel(self) -> AtOnce | None:
         return None
 
-    @abstractmethod
     def _refit(self, response: int, train: Factor) -> LinearRule:
         """Return one response's rule at this fit's settings, from a factor of all responses."""
+        raise NotImplementedError
 
 
 T = TypeVar("T", bound=TunedResults)
@@ -101,13 +100,17 @@ class SeveralTuned(SeveralResults[T]):
 
 
 def plot_choice(
-    choice: Choice, axis: str, ax: "Axes | None", counts: Indices | None = None
+    choice: Choice,
+    axis: str,
+    ax: "Axes | None",
+    counts: Indices | None = None,
+    loss: str = "Mean squared error",
 ) -> "Figure":
     """Plot the cross-validated error along one setting, with any `counts` of coefficients."""
     from linstat.report.plots.tuning import plot_cv
 
     curve, origin = choice.curve(axis).set_index(axis), "chosen" if choice.rule else "given"
-    return plot_cv(curve, choice.settings[axis], origin, choice.method, counts, ax)
+    return plot_cv(curve, choice.settings[axis], origin, choice.method, counts, ax, loss)
 
 
 def total_about_mean(design: Design, factor: Factor) -> float | None:

@@ -1,7 +1,8 @@
 """Cross-validation of any estimator that works from a factor, in one pass over the data."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,6 +24,8 @@ from linstat.tuning.search import Scores, Splitting
 
 Splits = Callable[[], Iterator[tuple[Factor, Factor]]]
 AtOnce = Callable[[LeftOut], Matrix]
+# Gives the positions of a partition's training rows, and of its test rows.
+Sides = Callable[[Rows], tuple[Indices, Indices]]
 
 _SHUFFLED_TOGETHER = 8192
 _MAX_LAZY_FOLDS = 1000
@@ -109,6 +112,35 @@ def held_out_predictions(
         np.add.at(totals, test, _take(rows, test).gather(fit(train).fitted))
         np.add.at(counts, test, 1)
     return totals / np.where(counts > 0, counts, np.nan)
+
+
+def sides_of(sample: Sample, splitting: Splitting, cv: object = None) -> tuple[Sample, list[Sides]]:
+    """Return the splits, for an estimator that reads rows, and the sample to which they apply.
+
+    `cv` is what `make_folds` was given, since the labels of a Dask frame are not kept.
+    """
+    labels: Callable[[Rows], Vector]
+    names: Iterable[Hashable]
+    if isinstance(kept := splitting.cv, int):
+        labels, names = functools.partial(_shuffled, kept, sample.nobs, splitting.seed), range(kept)
+    elif sample.is_lazy:
+        sample, labels = sample.attach(cv=cv), _given
+        names = sample.reduce(_distinct, operator.or_)
+    elif isinstance(kept, str | np.ndarray):
+        codes = np.arange(sample.nobs) if isinstance(kept, str) else kept
+        labels, names = lambda rows: codes, range(codes.max() + 1)
+    else:
+        return sample, [functools.partial(lambda pair, rows: pair, pair) for pair in kept or ()]
+    return sample, [functools.partial(_sides, labels, name) for name in names]
+
+
+def _distinct(rows: Rows) -> dict[Hashable, None]:
+    return dict.fromkeys(pd.Series(_given(rows)).unique())
+
+
+def _sides(labels: Callable[[Rows], Vector], name: Hashable, rows: Rows) -> tuple[Indices, Indices]:
+    is_tested = np.asarray(labels(rows) == name, dtype=bool)
+    return np.flatnonzero(~is_tested), np.flatnonzero(is_tested)
 
 
 def _errors_at_once(sample: Sample, whole: Factor, at_once: AtOnce | None) -> Matrix | None:

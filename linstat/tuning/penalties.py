@@ -1,6 +1,8 @@
 """A user's penalty arguments, and the choice of a penalty by cross-validation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -11,12 +13,19 @@ from linstat.arguments import check_choice, check_positive
 from linstat.core.types import Vector
 from linstat.data.design import Design
 from linstat.data.frames import listing
+from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError
-from linstat.tuning.search import RULES, Axis, Choice, Splitting, Trials, choose
+from linstat.tuning.folds import Folds, make_folds
+from linstat.tuning.search import RULES, Axis, Choice, Splitting, Trials, choose, search
 
 Penalties = Sequence[float] | Vector
 
+_FOLDS = 10
 _LARGEST_PENALTY = 1e200
+# If the error still falls at the end of the default grid, the grid goes on by `_FURTHER`: once
+# in any case, and again if its last ten steps gained a hundredth.
+_GAINS_TO_GO_ON = (0.0, 0.01)
+_FURTHER = np.geomspace(1, 1e-2, 41)[1:]
 
 
 def describe_choice(choice: Choice) -> str:
@@ -69,6 +78,42 @@ def is_validated(given: object, cv: object, alphas: object, nobs: int) -> bool:
     return wanted
 
 
+@dataclass(frozen=True)
+class Plan:
+    """The arguments of a fit, checked. `alpha` is None unless it was given."""
+
+    ratios: list[float]
+    alpha: float | None
+    alphas: Vector | None
+    folds: Folds | None
+    cv: object
+    rule: str
+    progress: bool | None
+
+
+def plan_fit(
+    sample: Sample,
+    ratios: list[float],
+    given: tuple[str, float] | None,
+    cv: object,
+    rule: str,
+    alphas: Penalties | None,
+    random_state: object,
+    progress: bool | None,
+) -> Plan:
+    """Read the arguments of a fit that by default is chosen on ten folds."""
+    alpha, folds = None, None
+    if given:
+        name, size = given
+        alpha = size if name == "alpha" else size / (sample.nobs * (1 + ratios[0]))
+        if name == "lam" and ratios[1:]:
+            raise ArgumentError("lam depends on l1_ratio. With a list of those, give alpha.")
+    grid = None if alphas is None else read_alphas(alphas)
+    if is_validated(None if ratios[1:] else given, cv, alphas, sample.nobs):
+        folds = make_folds(sample, min(_FOLDS, sample.nobs) if cv is None else cv, random_state)
+    return Plan(ratios, alpha, grid, folds, cv, rule, progress)
+
+
 def including(given: float | None, alphas: Vector) -> Vector:
     """Return the penalties to score, with the one that is `given` among them."""
     return alphas if given is None else np.union1d(alphas, [given])[::-1]
@@ -117,6 +162,34 @@ def read_factors(given: Any, design: Design) -> Vector:
             )
         factors[place] = check_positive(f"penalty_factor[{name!r}]", value, or_zero=True)
     return factors
+
+
+def search_penalties(
+    score: Callable[[float, Trials], Trials],
+    usual: Callable[[float], Vector],
+    alphas: Vector | None,
+    given: float | None,
+    ratios: list[float],
+) -> Trials:
+    """Score each of the l1 `ratios` at the `alphas`, or else at its `usual` ones and beyond."""
+
+    def further(gains: Iterator[float], trials: Trials) -> Trials | None:
+        mse, gain = trials["mse"], next(gains, None)
+        if gain is None or np.nanargmin(mse) < len(mse) - 1 or mse[-1] > (1 - gain) * mse[-10]:
+            return None
+        return {"alpha": trials["alpha"][-1] * _FURTHER}
+
+    each = []
+    for ratio in ratios:
+        first = usual(ratio) if alphas is None else alphas
+        gains = iter(_GAINS_TO_GO_ON if alphas is None and given is None else ())
+        found = search(
+            {"alpha": including(given, first)}, partial(score, ratio), partial(further, gains)
+        )
+        each.append(
+            {"l1_ratio": np.full(len(found["mse"]), ratio)} | found if ratios[1:] else found
+        )
+    return {name: np.concatenate([found[name] for found in each]) for name in each[0]}
 
 
 def choose_penalty(

@@ -142,3 +142,11 @@ def test_ar1_by_time_is_the_dense_covariance_at_the_best_rho():
         [fit.llf, *fit.bse, *fit.params], [(d := dense(fit.rho)).llf, *d.bse, *d.params]
     )
     assert max(dense(fit.rho + step).llf for step in (-1e-3, 1e-3)) < fit.llf
+
+
+def test_maximum_likelihood_takes_clusters():
+    firms = ls.datasets.load("grunfeld")
+    fit, plain = (make("invest ~ value", firms).fit(cluster="firm") for make in (ls.mle, ls.ols))
+    assert_allclose(fit.bse, plain.bse)
+    assert_allclose(fit.scale, np.mean(plain.resid**2))
+    assert "Errors come from the Fisher" not in str(fit.summary())

@@ -61,6 +61,7 @@ MAKERS = {
     "ridge": lambda: ls.ridge(CURVED, DATA).fit(),
     "lasso": lambda: ls.lasso(PLAIN, DATA).fit(cv=ROWS % 4),
     "elastic_net": lambda: ls.elastic_net(PLAIN, DATA, weights="w").fit(alpha=0.1),
+    "poisson_lasso": lambda: ls.lasso("firm ~ x + g", DATA, family="poisson").fit(alpha=0.05),
     "fit_regularized": lambda: ls.ols(PLAIN, DATA).fit_regularized(alpha=0.1),
     "pcr": lambda: ls.pcr(PLAIN, DATA).fit(n_components=2),
     "pls": lambda: ls.pls(PLAIN, DATA).fit(cv=ROWS % 4),

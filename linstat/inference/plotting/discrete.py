@@ -9,7 +9,7 @@ from scipy import special
 from linstat.core.block import Block
 from linstat.core.types import Matrix, Vector
 from linstat.data.sample import Sample
-from linstat.inference.mean_rule import MeanRule
+from linstat.inference.mean_rule import Means
 from linstat.inference.plotting.digest import OrderStatistics, digest_sample, require_rows
 from linstat.inference.plotting.residuals import ResidualRows, response_name
 
@@ -18,7 +18,7 @@ _LOGITS = np.linspace(-16, 16, 6401)
 _MOST_BARS = 40
 
 
-def glm_residual_rows(sample: Sample, rule: MeanRule, scale: float, has_law: bool) -> ResidualRows:
+def glm_residual_rows(sample: Sample, rule: Means, scale: float, has_law: bool) -> ResidualRows:
     """Digest the quantile residuals, or else those of the deviance, along the linear predictor."""
     views = [("fitted", "resid"), ("fitted", "root")]
     digest = digest_sample(sample, partial(_columns, rule, scale, has_law), views, ["scaled"])
@@ -26,7 +26,7 @@ def glm_residual_rows(sample: Sample, rule: MeanRule, scale: float, has_law: boo
     return ResidualRows(digest, response_name(sample), name, name, fitted_name="Linear predictor")
 
 
-def _columns(rule: MeanRule, scale: float, has_law: bool, block: Block) -> dict[str, Vector]:
+def _columns(rule: Means, scale: float, has_law: bool, block: Block) -> dict[str, Vector]:
     if has_law:
         resid = rule.quantile_residuals(scale, 0, block)
     else:
@@ -36,7 +36,7 @@ def _columns(rule: MeanRule, scale: float, has_law: bool, block: Block) -> dict[
     return {"fitted": eta, "resid": resid, "scaled": resid, "root": np.sqrt(np.abs(resid))}
 
 
-def calibration(sample: Sample, rule: MeanRule, bins: int) -> pd.DataFrame:
+def calibration(sample: Sample, rule: Means, bins: int) -> pd.DataFrame:
     """Return each bin's mean ``fitted`` chance, and its ``observed`` share with an interval."""
     require_rows(sample)
     cells = sample.sum_blocks(partial(_by_chance, rule))
@@ -51,13 +51,13 @@ def calibration(sample: Sample, rule: MeanRule, bins: int) -> pd.DataFrame:
     return pd.DataFrame({"fitted": fitted / trials, "observed": share, **ends})
 
 
-def _by_chance(rule: MeanRule, block: Block) -> Matrix:
+def _by_chance(rule: Means, block: Block) -> Matrix:
     (y, weights), mean = rule.law.observed(block), rule.fitted(block)
     cells = np.searchsorted(_LOGITS, special.logit(mean))
     return np.array([np.bincount(cells, weights * each, len(_LOGITS) + 1) for each in (1, mean, y)])
 
 
-def frequencies(sample: Sample, rule: MeanRule) -> pd.DataFrame:
+def frequencies(sample: Sample, rule: Means) -> pd.DataFrame:
     """Return how often counts are ``observed`` and ``expected``, from each ``start`` to the next.
 
     The last row is open-ended.
@@ -73,17 +73,17 @@ def frequencies(sample: Sample, rule: MeanRule) -> pd.DataFrame:
     return pd.DataFrame({"start": starts, "observed": observed, "expected": expected})
 
 
-def _counts(rule: MeanRule, block: Block) -> tuple[Vector, Vector]:
+def _counts(rule: Means, block: Block) -> tuple[Vector, Vector]:
     y, weights = rule.law.observed(block)
     size = weights / rule.law.copies(block)
     return np.rint(size * y), size
 
 
-def _count_statistics(rule: MeanRule, block: Block) -> OrderStatistics:
+def _count_statistics(rule: Means, block: Block) -> OrderStatistics:
     return OrderStatistics.of(_counts(rule, block)[0])
 
 
-def _tails(rule: MeanRule, starts: Vector, block: Block) -> Matrix:
+def _tails(rule: Means, starts: Vector, block: Block) -> Matrix:
     (counts, size), copies, mean = _counts(rule, block), rule.law.copies(block), rule.fitted(block)
     observed = [copies @ (counts >= start) for start in starts]
     expected = [copies @ rule.law.tails((start - 1) / size, mean, size)[1] for start in starts]

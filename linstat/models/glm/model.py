@@ -31,6 +31,7 @@ from linstat.models.glm.fitting import (
 )
 from linstat.models.glm.response import (
     ResponseTotals,
+    check_exposure,
     checked_totals,
     formula_features,
     read_family,
@@ -63,11 +64,7 @@ class _Asked:
         law = replace(read_family(self.family, self.link), counted=self.freq_weights is not None)
         if self.weights is not None and self.var_weights is not None:
             raise ArgumentError("weights and var_weights mean the same. Give one of them.")
-        if self.exposure is not None and law.link_name not in ("log", "cloglog"):
-            raise ArgumentError(
-                f"An exposure multiplies a rate, so it needs the log link, not {law.link_name}. "
-                "Use offset= for a term of the linear predictor."
-            )
+        check_exposure(law, self.exposure)
         precisions = self.var_weights if self.weights is None else self.weights
         options = replace(
             data_options(

@@ -19,7 +19,7 @@ from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.evaluation import Scoring
-from linstat.inference.mean_rule import MeanRule
+from linstat.inference.mean_rule import Means
 from linstat.inference.plotting.residuals import response_name
 from linstat.stored import stored
 
@@ -52,6 +52,15 @@ def _named(what: str, given: object, names: Collection[str]) -> str:
     text = given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
     spellings = _SPELLINGS | {name.replace("_", ""): name for name in names}
     return check_choice(what, spellings.get(re.sub("[_. ]", "", text.lower()), text), names)
+
+
+def check_exposure(law: Likelihood, exposure: object) -> None:
+    """Refuse an exposure under a link that gives no rates."""
+    if exposure is not None and law.link_name not in ("log", "cloglog"):
+        raise ArgumentError(
+            f"An exposure multiplies a rate, so it needs the log link, not {law.link_name}. "
+            "Use offset= for a term of the linear predictor."
+        )
 
 
 def formula_features(law: Likelihood) -> list[Feature]:
@@ -158,7 +167,7 @@ def _check_range(law: Likelihood, rows: Rows) -> None:
 class MeanScoring(Scoring):
     """Adds each row's deviance, and for a binomial response its accuracy and the AUC."""
 
-    rule: MeanRule
+    rule: Means
 
     def usable(self, rows: Rows) -> Rows:
         """Return the rows that have trials."""
@@ -171,15 +180,14 @@ class MeanScoring(Scoring):
 
     def losses(self, block: Block, predicted: Matrix) -> dict[str, Matrix]:
         """Return the deviance, which is infinite for what the fit holds to be impossible."""
-        (y, trials), eta = self.rule.law.observed(block), self.rule.linear(block)
-        mean = predicted[:, 0]
-        deviance = np.where(
-            np.isinf(eta), np.where(mean == y, 0.0, np.inf), self.rule.law.terms(y, eta).deviance
-        )
-        losses = {"deviance": np.where(np.isnan(mean), np.nan, trials * deviance)}
-        if self.rule.law.kind == "binomial":
-            losses["accuracy"] = np.where(np.isnan(mean), np.nan, np.where(mean > 0.5, y, 1 - y))
-        return {name: loss[:, None] for name, loss in losses.items()}
+        law, eta = self.rule.law, self.rule.linear(block).reshape(predicted.shape)
+        y, trials = law.observed(block)
+        deviance, y = np.column_stack([law.terms(y, each).deviance for each in eta.T]), y[:, None]
+        deviance = np.where(np.isinf(eta), np.where(predicted == y, 0.0, np.inf), deviance)
+        losses = {"deviance": trials[:, None] * deviance}
+        if law.kind == "binomial":
+            losses["accuracy"] = np.where(predicted > 0.5, y, 1 - y)
+        return {name: np.where(np.isnan(predicted), np.nan, loss) for name, loss in losses.items()}
 
     def outcomes(self, block: Block) -> Matrix | None:
         """Return the failures and successes of a binomial response."""

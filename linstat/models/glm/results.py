@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from linstat.arguments import check_choice, check_count, check_probability, seed_of
-from linstat.core.block import Block
+from linstat.arguments import check_choice, seed_of
 from linstat.core.likelihood import Likelihood
 from linstat.core.newton import GLMProblem
 from linstat.core.solution import Solution
 from linstat.core.types import Matrix
-from linstat.data.new_data import Wanted, map_new
+from linstat.data.new_data import map_new
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.inference.absorbed import refuse_absorbed
@@ -31,16 +30,14 @@ from linstat.inference.deviance import (
     with_tests,
 )
 from linstat.inference.estimates import Covariance, Estimates
-from linstat.inference.evaluation import Scoring
 from linstat.inference.margins import MeanFunction
 from linstat.inference.mean_rule import MeanRule
-from linstat.inference.plotting.discrete import calibration, frequencies, glm_residual_rows
 from linstat.inference.plotting.effects import Effect
-from linstat.inference.plotting.residuals import ResidualRows
 from linstat.inference.prediction import MeanPrediction, predict_means
 from linstat.models.base import family_name
 from linstat.models.glm.fitting import glm_covariance, log_likelihood, null_deviance, pose
-from linstat.models.glm.response import MeanScoring, ResponseTotals
+from linstat.models.glm.response import ResponseTotals
+from linstat.models.glm.views import MeanViews
 from linstat.models.linear import LinearResults, moments_of
 from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary
@@ -74,7 +71,7 @@ class GLMOutcome:
 
 @stored("glm_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class GLMResults(LinearResults):
+class GLMResults(MeanViews, LinearResults):
     """A generalised linear fit, with ``cov_params = scale (X'WX)^-1`` at the working weights W.
 
     `fittedvalues` are means, and `resid` is the response less its mean. The hat matrix is
@@ -159,11 +156,6 @@ class GLMResults(LinearResults):
     bic_llf = bic
 
     @property
-    def rsquared(self) -> float:
-        """Not defined for this family: see `pseudo_rsquared`."""
-        raise AttributeError("A generalised linear fit has no R-squared. See pseudo_rsquared().")
-
-    @property
     def prsquared(self) -> float:
         """McFadden's pseudo R-squared, ``1 - llf / llnull``."""
         return 1 - self.llf / self.llnull
@@ -226,12 +218,6 @@ class GLMResults(LinearResults):
         seed = seed_of(random_state)
         return self._sample.per_row(partial(self._rule.quantile_residuals, self.scale, seed))
 
-    def pred_table(self, threshold: float = 0.5) -> Matrix:
-        """Count a binomial fit's outcomes (rows) by whether the chance exceeds `threshold`."""
-        self._require("pred_table", "binomial")
-        cut = check_probability("threshold", threshold)
-        return self._sample.sum_blocks(partial(_confusion, self._rule, cut))
-
     def predict(
         self,
         exog: Any = None,
@@ -253,26 +239,6 @@ class GLMResults(LinearResults):
         if exog is None:
             return self._sample.per_row(function)
         return map_new(self._design, exog, function, transform=transform, wanted=wanted)
-
-    def evaluate(
-        self,
-        data: object,
-        endog: object = None,
-        *,
-        path: bool = False,
-        unseen: str = "error",
-        offset: object = None,
-        exposure: object = None,
-    ) -> pd.Series | pd.DataFrame:
-        """Score the predicted means of rows that the fit has not seen.
-
-        Beside ``rmse``, ``mae``, ``r2`` and ``bias`` is ``deviance``, the mean of the rows'. A
-        binomial fit adds the ``accuracy`` of guessing the likelier outcome, and ``auc``, the area
-        under the ROC curve; its ``rmse`` is the root of the Brier score. `endog` is the response,
-        if it is not in `data`, and the other arguments are those of `predict`.
-        """
-        wanted = Wanted(offset=offset, exposure=exposure, response=True, unseen=unseen, endog=endog)
-        return self._evaluate(data, wanted, path)
 
     def get_prediction(  # type: ignore[override]
         self,
@@ -375,49 +341,6 @@ class GLMResults(LinearResults):
         refuse_absorbed(self._design, "get_margeff")
         return column_effects(self._sample, self._estimates, self._mean, at, method, atexog, dummy)
 
-    def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
-        """Draw `plot_residuals`, `plot_qq`, a check of the law, and `plot_resid_leverage`.
-
-        The check is `plot_calibration` for a binomial fit, `plot_rootogram` for counts, and else
-        `plot_scale_location`. The residuals are `resid_quantile` wherever those exist.
-        """
-        from linstat.report.plots import figures
-        from linstat.report.plots import residuals as residual_plots
-
-        rows, panels = self._residual_rows(labels), figures.panels(fig, 4)
-        residual_plots.residuals(panels[0], rows, labels)
-        residual_plots.qq(panels[1], rows, labels)
-        if self._law.kind == "binomial":
-            self.plot_calibration(ax=panels[2])
-        elif self._law.is_discrete and self._has_law:
-            self.plot_rootogram(ax=panels[2])
-        else:
-            residual_plots.scale_location(panels[2], rows, labels)
-        return self.plot_resid_leverage(labels=labels, ax=panels[3])
-
-    def plot_calibration(self, bins: int = 10, *, ax: "Axes | None" = None) -> "Figure":
-        """Plot the share of successes against the fitted chance, in `bins` of like size.
-
-        The bars are Wilson's 95% intervals. If the model holds, most cross the diagonal.
-        """
-        from linstat.report.plots import discrete
-
-        self._require("plot_calibration", "binomial")
-        table = calibration(self._sample, self._rule, check_count("bins", bins))
-        return discrete.calibration(ax, table, self._response)
-
-    def plot_rootogram(self, *, ax: "Axes | None" = None) -> "Figure":
-        """Hang the root of how often each count occurs from the root of how often it should.
-
-        A bar that ends below zero is a count that is commoner than the model allows.
-        """
-        from linstat.report.plots import discrete
-
-        self._require("plot_rootogram", "poisson", "negative_binomial")
-        if not self._has_law:
-            raise DataError("A rootogram needs whole counts, and a law for them: no quasi family.")
-        return discrete.rootogram(ax, frequencies(self._sample, self._rule), self._response)
-
     def summary(self, alpha: float = 0.05, *, title: str | None = None) -> Summary:
         """Return the facts of the fit, the coefficients with ``1 - alpha`` intervals, and notes."""
         law, outcome = self._law, self._outcome
@@ -448,10 +371,6 @@ class GLMResults(LinearResults):
         return summarise(title, facts, table, self._notes, alpha=alpha, statistic=self._statistic)
 
     @property
-    def _law(self) -> Likelihood:
-        return self._rule.law
-
-    @property
     def _mean(self) -> MeanFunction:
         law = self._law
         return MeanFunction(self._solution, self._rule.linear, law.link_name, law.counted)
@@ -463,11 +382,6 @@ class GLMResults(LinearResults):
         # An estimated scale keeps a draw from warning about errors that nobody reads.
         method = "firth" if self._outcome.is_firth else "irls"
         return {"method": method, "scale": "X2", "start_params": self._solution.params()}
-
-    @property
-    def _response(self) -> str:
-        levels = self._design.response_levels
-        return self.model.endog_names + (f" = {levels[1]}" if levels else "")
 
     @property
     def _has_likelihood(self) -> bool:
@@ -536,27 +450,15 @@ class GLMResults(LinearResults):
             scale = scale if is_pearson else deviance / self._totals.count
         return log_likelihood(self._sample, law, deviance, scale)
 
+    @property
+    def _dispersion(self) -> float:
+        return self.scale
+
+    def _last_panel(self, labels: int, ax: "Axes") -> "Figure":
+        return self.plot_resid_leverage(labels=labels, ax=ax)
+
     def _residuals(self, kind: str) -> Any:
         return self._sample.per_row(partial(self._rule.residuals_of, kind))
-
-    def _require(self, what: str, *kinds: str) -> None:
-        if self._law.kind not in kinds:
-            raise ArgumentError(
-                f"{what} is for {kinds[0]} fits, and this one is {self._law.family}."
-            )
-
-    @property
-    def _scoring(self) -> Scoring:
-        return MeanScoring(self._rule)
-
-    def _asked(self, exog: Any, which: str, offset: Any, exposure: Any) -> Wanted:
-        check_choice("which", which, ("mean", "linear"))
-        wanted = Wanted(offset=offset, exposure=exposure)
-        if exog is None and wanted.by_row:
-            raise ArgumentError(
-                "offset and exposure are for new rows; the fitted ones have theirs."
-            )
-        return wanted
 
     def _surface(self) -> Surface:
         refuse_absorbed(self._design, "A likelihood-ratio test or a profile interval")
@@ -637,15 +539,7 @@ class GLMResults(LinearResults):
     ) -> Covariance:
         return glm_covariance(self._sample, self._rule, self.converged, cov_type, cov_kwds, use_t)
 
-    def _digest_residuals(self) -> ResidualRows:
-        return glm_residual_rows(self._sample, self._rule, self.scale, self._has_law)
-
     def _on_response_scale(self, effect: Effect) -> Effect:
         is_rate = self._law.link_name == "log" and bool(self._design.parts_of("offset"))
         name = self._response + " per exposure" * is_rate
         return replace(effect.through(self._law.link), response=name)
-
-
-def _confusion(rule: MeanRule, threshold: float, block: Block) -> Matrix:
-    (y, weights), above = rule.law.observed(block), rule.fitted(block) > threshold
-    return np.asarray((np.array([1 - y, y]) * weights) @ np.column_stack([~above, above]))

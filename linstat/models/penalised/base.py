@@ -10,6 +10,7 @@ import pandas as pd
 
 from linstat.arguments import check_choice, check_positive
 from linstat.core.factor import Factor
+from linstat.core.likelihood import Likelihood
 from linstat.core.penalty import Centring, Problem
 from linstat.core.rank import rounding_noise
 from linstat.core.rule import LinearRule
@@ -22,9 +23,16 @@ from linstat.data.formula.outline import Feature
 from linstat.data.frames import listing
 from linstat.data.sample import Sample
 from linstat.derived import derived
-from linstat.exceptions import DataError, RankWarning, warn
+from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
 from linstat.inference.evaluation import Predictor
 from linstat.models.base import Model, predictor_of, sample_of
+from linstat.models.glm.response import (
+    check_exposure,
+    checked_totals,
+    formula_features,
+    read_family,
+    with_trials,
+)
 from linstat.models.tuned import TunedResults, plot_choice
 from linstat.tuning.penalties import describe_choice, describe_penalty, including, read_factors
 
@@ -36,13 +44,31 @@ if TYPE_CHECKING:
 _LARGEST = LARGEST / 1e10
 
 
-def data_options(
-    missing: str, subset: object, weights: object, takes: Collection[Feature] = ()
-) -> prepare.Options:
-    """Return how a penalised model wants its data."""
-    return prepare.Options(
+def read_data(
+    missing: str,
+    subset: object,
+    weights: object,
+    family: object = None,
+    link: object = None,
+    offset: object = None,
+    exposure: object = None,
+    takes: Collection[Feature] = (),
+) -> tuple[prepare.Options, Likelihood | None]:
+    """Return how a penalised model wants its data, and any law that was asked for."""
+    options = prepare.Options(
         prepare.check_missing(missing), subset=subset, weights=weights, takes=takes
     )
+    if all(each is None for each in (family, link, offset, exposure)):
+        return options, None
+    law = read_family(family, link)
+    check_exposure(law, exposure)
+    if law.family == "negative_binomial" and not law.alpha:
+        raise ArgumentError(
+            "A penalised fit cannot estimate the negative binomial's dispersion. Fix it, as in "
+            "family=linstat.api.families.NegativeBinomial(alpha=0.5), or use 'poisson'."
+        )
+    takes = [feature for feature in formula_features(law) if feature != "absorbed"]
+    return replace(options, takes=takes, offset=offset, exposure=exposure), law
 
 
 class PenalisedModel(Model):
@@ -50,6 +76,8 @@ class PenalisedModel(Model):
 
     _standardize: bool
     _factors: Vector
+    # None for least squares.
+    _law: Likelihood | None
 
     _takes: ClassVar[tuple[Feature, ...]] = ()
 
@@ -62,13 +90,18 @@ class PenalisedModel(Model):
         *,
         intercept: bool = True,
         penalty_factor: object = None,
+        family: object = None,
+        link: object = None,
+        offset: object = None,
+        exposure: object = None,
         subset: object = None,
         missing: str = "drop",
     ) -> None:
-        options = data_options(missing, subset, weights, self._takes)
+        asked = missing, subset, weights, family, link, offset, exposure
+        options, law = read_data(*asked, self._takes)
         intercept = bool(check_choice("intercept", intercept, (True, False)))
         sample = prepare.from_arrays(endog, exog, options, intercept=intercept)
-        self._hold(sample, standardize, penalty_factor)
+        self._hold(sample, standardize, penalty_factor, law)
 
     @property
     def standardize(self) -> bool:
@@ -76,27 +109,33 @@ class PenalisedModel(Model):
         return self._standardize
 
     @property
+    def endog(self) -> Vector:
+        """The response in the rows used; for successes and failures, the proportion."""
+        y = super().endog
+        return y if self._law is None or y.ndim == 1 else y[:, 0] / y.sum(axis=1)
+
+    @property
     def penalty_factor(self) -> Vector:
         """The multiplier of each predictor's penalty."""
         return self._factors.copy()
 
-    def _hold(self, sample: Sample, standardize: bool, penalty_factor: object) -> None:
+    def _hold(
+        self,
+        sample: Sample,
+        standardize: bool,
+        penalty_factor: object,
+        law: Likelihood | None = None,
+    ) -> None:
         if not sample.design.predictors:
             raise DataError("The model has no predictors to penalise. For a mean alone, use ols.")
-        self._sample = sample
+        if law == Likelihood("gaussian", "identity") and not sample.design.parts:
+            law = None
+        if law is not None:
+            sample = with_trials(sample)
+            law = replace(law, whole=checked_totals(sample, law).whole)
+        self._sample, self._law = sample, law
         self._standardize = bool(check_choice("standardize", standardize, (True, False)))
         self._factors = read_factors(penalty_factor, sample.design)
-
-    def _data_notes(self, problem: Problem) -> list[str]:
-        """Return the notes on constant columns and a constant response."""
-        design, notes = self._sample.design, check_problem(problem)
-        if not problem.constant.any():
-            return notes
-        note = f"Constant columns get coefficient 0: {named(design, problem.constant)}."
-        if design.intercept or not self._standardize:
-            return [*notes, note]
-        advice = "To use one as the intercept give it penalty_factor 0, or let the model add one."
-        return [*notes, warn(f"{note} {advice}")]
 
     def _path_frame(self, centring: Centring, alphas: Vector, slopes: Matrix) -> pd.DataFrame:
         index = pd.Index(alphas, name="alpha")
@@ -112,6 +151,8 @@ class PenalisedResults(TunedResults):
     _df_effective: float
     _squares: tuple[float, float]
     _column_scale: Vector
+
+    _loss: ClassVar[str] = "RSS"
 
     @property
     def alpha(self) -> float:
@@ -222,11 +263,12 @@ class PenalisedResults(TunedResults):
         """Return the objective in words, and where the penalty came from."""
         model, penalty = self.model, describe_penalty(self._l1_ratio)
         columns = "scaled to unit variance" if model.standardize else "in their own units"
-        parts = [f"Minimises RSS/(2n) + {penalty}, where b holds the slopes of columns {columns}."]
+        loss = f"{self._loss}/(2n)"
+        parts = [f"Minimises {loss} + {penalty}, where b holds the slopes of columns {columns}."]
         if model.standardize:
             parts.append("The coefficients shown are in the data's units.")
         if self._sample.weighted:
-            parts.append("RSS is weighted, with the weights scaled to sum to n.")
+            parts.append(f"{self._loss} is weighted, with the weights scaled to sum to n.")
         if self._design.intercept:
             parts.append("The intercept is not penalised.")
         if not model.penalty_factor.all():
@@ -242,10 +284,13 @@ class PenalisedResults(TunedResults):
 
 def predictor_at(fit: PenalisedResults, alpha: float | None) -> Predictor:
     """Return the function that predicts at a penalty, by default the fit's own."""
-    if alpha is None:
-        return predictor_of(fit, None)
+    return predictor_of(fit, None) if alpha is None else rule_at(fit, alpha).fitted
+
+
+def rule_at(fit: PenalisedResults, alpha: float) -> LinearRule:
+    """Return the fit's rule at another penalty."""
     rule = fit._rule_at(np.array([check_positive("alpha", alpha, or_zero=True)]))  # noqa: SLF001
-    return replace(rule, level=np.ravel(rule.level)[0], slopes=rule.slopes[:, 0]).fitted
+    return replace(rule, level=np.ravel(rule.level)[0], slopes=rule.slopes[:, 0])
 
 
 def problem_of(model: PenalisedModel, factor: Factor) -> Problem:
@@ -300,3 +345,15 @@ def perfect_note() -> str:
         "too few rows for so small a penalty, or the response is computed from the predictors."
     )
     return warn(message, RankWarning)
+
+
+def data_notes(model: PenalisedModel, problem: Problem) -> list[str]:
+    """Return the notes on constant columns and a constant response."""
+    design, notes = sample_of(model).design, check_problem(problem)
+    if not problem.constant.any():
+        return notes
+    note = f"Constant columns get coefficient 0: {named(design, problem.constant)}."
+    if design.intercept or not model.standardize:
+        return [*notes, note]
+    advice = "To use one as the intercept give it penalty_factor 0, or let the model add one."
+    return [*notes, warn(f"{note} {advice}")]

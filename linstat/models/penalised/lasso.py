@@ -1,58 +1,54 @@
 """The lasso and the elastic net."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_count, check_each, check_probability, random_generator
+from linstat.arguments import check_each
 from linstat.core.factor import Factor
 from linstat.core.left_out import LeftOut, lasso_errors
 from linstat.core.penalty import Problem
 from linstat.core.rule import LinearRule
 from linstat.core.types import Indices, Matrix, Vector
 from linstat.data import prepare
-from linstat.exceptions import ArgumentError
 from linstat.models.base import FromFormula, Scope, build, family_name
-from linstat.models.penalised import sparse_path
+from linstat.models.penalised import generalised, sparse_path
 from linstat.models.penalised.base import (
     PenalisedModel,
-    PenalisedResults,
-    data_options,
+    data_notes,
     is_interpolated,
     named,
     perfect_note,
     problem_of,
+    read_data,
 )
 from linstat.models.penalised.debiased import DebiasedResults, correct
+from linstat.models.penalised.generalised import PenalisedGLMResults
+from linstat.models.penalised.selection import SelectingResults
 from linstat.models.tuned import total_about_mean
 from linstat.report.progress import progress_bar
 from linstat.report.tables import Summary
 from linstat.stored import stored
-from linstat.tuning.folds import AtOnce, Folds, factor_of, make_folds, short_factor
+from linstat.tuning.folds import AtOnce, Folds, factor_of, short_factor
 from linstat.tuning.penalties import (
     Penalties,
     choose_penalty,
     given_penalty,
-    including,
-    is_validated,
+    plan_fit,
     read_alphas,
     read_l1_ratio,
+    search_penalties,
 )
-from linstat.tuning.search import Choice, Trials, search
+from linstat.tuning.search import Choice, Trials
 
 R = TypeVar("R", bound="ElasticNetResults")
 
-_FOLDS = 10
 # A fold's fit only ranks the penalties, so it need not be as exact as the final one.
 _FOLD_TOLERANCE = 1e-6
-# If the error still falls at the end of the default grid, the grid goes on by `_FURTHER`: once
-# in any case, and again if its last ten steps gained a hundredth.
-_GAINS_TO_GO_ON = (0.0, 0.01)
-_FURTHER = np.geomspace(1, 1e-2, 41)[1:]
 
 
 def lasso(
@@ -62,6 +58,10 @@ def lasso(
     standardize: bool = True,
     *,
     penalty_factor: object = None,
+    family: object = None,
+    link: object = None,
+    offset: object = None,
+    exposure: object = None,
     subset: object = None,
     missing: str = "drop",
     eval_env: Scope = None,
@@ -78,9 +78,9 @@ def lasso(
     >>> model.fit(alpha=600).selected
     ['sex[T.male]', 'flipper_length_mm']
     """
-    options = data_options(missing, subset, weights)
+    options, law = read_data(missing, subset, weights, family, link, offset, exposure)
     sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
-    return build(Lasso, sample, standardize, penalty_factor)
+    return build(Lasso, sample, standardize, penalty_factor, law)
 
 
 def elastic_net(
@@ -90,6 +90,10 @@ def elastic_net(
     standardize: bool = True,
     *,
     penalty_factor: object = None,
+    family: object = None,
+    link: object = None,
+    offset: object = None,
+    exposure: object = None,
     subset: object = None,
     missing: str = "drop",
     eval_env: Scope = None,
@@ -106,9 +110,9 @@ def elastic_net(
     >>> elastic_net(formula, datasets.load("penguins")).fit(alpha=1, l1_ratio=0.9).selected
     ['flipper_length_mm', 'bill_length_mm']
     """
-    options = data_options(missing, subset, weights)
+    options, law = read_data(missing, subset, weights, family, link, offset, exposure)
     sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
-    return build(ElasticNet, sample, standardize, penalty_factor)
+    return build(ElasticNet, sample, standardize, penalty_factor, law)
 
 
 class _Sparse(PenalisedModel):
@@ -124,20 +128,16 @@ class _Sparse(PenalisedModel):
         alphas: Penalties | None,
         random_state: object,
         progress: bool | None,
-    ) -> R:
+    ) -> R | PenalisedGLMResults:
         sample = self._sample
-        alpha, folds = None, None
-        if given := given_penalty(sizes, rule):
-            name, size = given
-            alpha = size if name == "alpha" else size / (sample.nobs * (1 + ratios[0]))
-            if name == "lam" and ratios[1:]:
-                raise ArgumentError("lam depends on l1_ratio. With a list of those, give alpha.")
-        grid = None if alphas is None else read_alphas(alphas)
-        if is_validated(None if ratios[1:] else given, cv, alphas, sample.nobs):
-            folds = make_folds(sample, min(_FOLDS, sample.nobs) if cv is None else cv, random_state)
+        given = given_penalty(sizes, rule)
+        plan = plan_fit(sample, ratios, given, cv, rule, alphas, random_state, progress)
+        if self._law is not None:
+            return generalised.fit(self, self._law, plan)
+        alpha, grid, folds = plan.alpha, plan.alphas, plan.folds
         factor = folds.whole if folds else short_factor(sample)
         problem = problem_of(self, factor)
-        notes = self._data_notes(problem)
+        notes = data_notes(self, problem)
         if folds:
             choice, warnings = self._search(folds, problem, grid, alpha, ratios, rule, progress)
             notes += warnings + choice.notes
@@ -193,23 +193,8 @@ class _Sparse(PenalisedModel):
                 scores = folds.score(slopes, intercept=problem.centring.intercept, at_once=at_once)
             return scores.columns()
 
-        def further(gains: Iterator[float], trials: Trials) -> Trials | None:
-            mse, gain = trials["mse"], next(gains, None)
-            if gain is None or np.nanargmin(mse) < len(mse) - 1 or mse[-1] > (1 - gain) * mse[-10]:
-                return None
-            return {"alpha": trials["alpha"][-1] * _FURTHER}
-
-        each = []
-        for ratio in ratios:
-            first = sparse_path.default_alphas(problem, ratio) if alphas is None else alphas
-            gains = iter(_GAINS_TO_GO_ON if alphas is None and given is None else ())
-            found = search(
-                {"alpha": including(given, first)}, partial(score, ratio), partial(further, gains)
-            )
-            each.append(
-                {"l1_ratio": np.full(len(found["mse"]), ratio)} | found if ratios[1:] else found
-            )
-        trials = {name: np.concatenate([found[name] for found in each]) for name in each[0]}
+        usual = partial(sparse_path.default_alphas, problem)
+        trials = search_penalties(score, usual, alphas, given, ratios)
         matters = bool(problem.y.any() and problem.factors[~problem.constant].any())
         notes = sparse_path.convergence_notes(np.max(violations), "A fold's fit", _FOLD_TOLERANCE)
         choice = choose_penalty(
@@ -226,8 +211,10 @@ class _Sparse(PenalisedModel):
     def _path(
         self, alphas: Penalties | None, l1_ratio: float, progress: bool | None
     ) -> pd.DataFrame:
+        if self._law is not None:
+            return generalised.path(self, self._law, alphas, l1_ratio, progress)
         problem = problem_of(self, short_factor(self._sample))
-        self._data_notes(problem)
+        data_notes(self, problem)
         grid = (
             sparse_path.default_alphas(problem, l1_ratio) if alphas is None else read_alphas(alphas)
         )
@@ -265,7 +252,7 @@ class Lasso(_Sparse):
         alphas: Penalties | None = None,
         random_state: object = 0,
         progress: bool | None = None,
-    ) -> "LassoResults":
+    ) -> "LassoResults | PenalisedGLMResults":
         """Fit at a given penalty, or at the one that cross-validation chooses.
 
         Parameters
@@ -288,7 +275,7 @@ class Lasso(_Sparse):
 
         Returns
         -------
-        LassoResults
+        LassoResults, or with a ``family`` PenalisedGLMResults
 
         Examples
         --------
@@ -340,7 +327,7 @@ class ElasticNet(_Sparse):
         alphas: Penalties | None = None,
         random_state: object = 0,
         progress: bool | None = None,
-    ) -> "ElasticNetResults":
+    ) -> "ElasticNetResults | PenalisedGLMResults":
         """Fit at a given penalty, or at the one that cross-validation chooses.
 
         Parameters
@@ -356,7 +343,7 @@ class ElasticNet(_Sparse):
 
         Returns
         -------
-        ElasticNetResults
+        ElasticNetResults, or with a ``family`` PenalisedGLMResults
         """
         ratios = sorted(check_each("l1_ratio", l1_ratio, read_l1_ratio))
         sizes = {"alpha": alpha, "lam": lam}
@@ -375,7 +362,7 @@ class ElasticNet(_Sparse):
 
 @stored("elastic_net_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class ElasticNetResults(PenalisedResults):
+class ElasticNetResults(SelectingResults):
     """An elastic-net fit. It has no standard errors, because its columns were selected.
 
     Examples
@@ -390,16 +377,6 @@ class ElasticNetResults(PenalisedResults):
     _factor: Factor | None
 
     @property
-    def l1_ratio(self) -> float:
-        """The lasso's share of the penalty."""
-        return self._l1_ratio
-
-    @property
-    def selected(self) -> list[Any]:
-        """The names of the predictors whose coefficient is not zero."""
-        return [self._design.predictors[at] for at in np.flatnonzero(self._rule.slopes)]
-
-    @property
     def kkt_violation(self) -> float:
         """The largest departure from the optimality conditions, as a share of the penalty.
 
@@ -407,58 +384,9 @@ class ElasticNetResults(PenalisedResults):
         """
         return self._violation
 
-    def selection_frequencies(
-        self,
-        subsamples: int = 100,
-        fraction: float = 0.5,
-        *,
-        random_state: object = 0,
-        progress: bool | None = None,
-    ) -> pd.Series:
-        """Return the share of random subsamples in which each predictor is selected at `alpha`.
-
-        Parameters
-        ----------
-        subsamples : int
-            How many to fit.
-        fraction : float
-            The share of the rows in each, drawn without replacement.
-        random_state : int, Generator or None
-            Draws the subsamples.
-        progress : bool, optional
-            Show a bar; by default only if the fits take long.
-
-        Examples
-        --------
-        >>> from linstat import datasets, lasso
-        >>> formula = "body_mass_g ~ flipper_length_mm + bill_depth_mm"
-        >>> fit = lasso(formula, datasets.load("penguins")).fit(alpha=200)
-        >>> fit.selection_frequencies(20).tolist()
-        [1.0, 0.0]
-        """
-        count, generator = check_count("subsamples", subsamples), random_generator(random_state)
-        size = int(check_probability("fraction", fraction) * self.nobs)
-        if size < 2:
-            raise ArgumentError(f"fraction={fraction} of {self.nobs} rows leaves fewer than two.")
-        self._sample.rows("selection_frequencies")
-        times, violation = np.zeros(len(self._column_scale)), 0.0
-        with progress_bar(progress, "Subsamples", count) as step:
-            for _ in range(count):
-                positions = np.sort(generator.choice(self.nobs, size, replace=False))
-                problem = problem_of(self.model, factor_of(self._sample, positions))
-                path = sparse_path.solve(problem, np.array([self.alpha]), self.l1_ratio)
-                times += path.coef[0] != 0
-                violation = max(violation, path.violation[0])
-                step()
-        sparse_path.convergence_notes(violation, "The fit to a subsample")
-        index = self._design.index[self._design.intercept :]
-        return pd.Series(times / count, index, name="frequency")
-
     def summary(self) -> Summary:
         """Return the penalty, the fit and the coefficients that are not zero."""
-        first, slopes = self._design.intercept, self._rule.slopes
-        shown = np.append(np.ones(int(first), dtype=bool), slopes != 0)
-        importance = np.append(np.ones(int(first)), slopes * self._column_scale)
+        table, importance = self._selected_table()
         facts = [
             ("Selected", len(self.selected)),
             *[("l1_ratio", f"{self.l1_ratio:g}")] * ("l1_ratio" in self._choice.settings),
@@ -471,9 +399,7 @@ class ElasticNetResults(PenalisedResults):
             f"on these data, so ordinary p-values would be invalid. {self._advice}",
         ]
         title = f"{family_name(self.model).title()} Regression Results"
-        return self._summary(
-            title, facts, self.coef_table()[shown], notes, importance=importance[shown]
-        )
+        return self._summary(title, facts, table, notes, importance=importance)
 
     @property
     def _advice(self) -> str:
@@ -494,12 +420,15 @@ class ElasticNetResults(PenalisedResults):
         return problem.centring.rule(path.coef.T)
 
     def _sizes(self) -> Indices | None:
-        tried = self._choice.curve("alpha")["alpha"]
-        if self._factor is None and not self._sample.in_memory:
-            return None
-        return np.asarray(
-            np.count_nonzero(self._path.slopes, axis=0)[np.searchsorted(-self._alphas, -tried)]
-        )
+        return None if self._factor is None and not self._sample.in_memory else super()._sizes()
+
+    def _slopes_of(self, positions: Indices) -> tuple[Vector, float]:
+        problem = problem_of(self.model, factor_of(self._sample, positions))
+        path = sparse_path.solve(problem, np.array([self.alpha]), self.l1_ratio)
+        return path.coef[0], path.violation[0]
+
+    def _warn_of_subsample(self, violation: float) -> None:
+        sparse_path.convergence_notes(violation, "The fit to a subsample")
 
     def _refit(self, response: int, train: Factor) -> LinearRule:
         problem = problem_of(self.model, train)

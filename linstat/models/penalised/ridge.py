@@ -22,15 +22,18 @@ from linstat.derived import derived
 from linstat.exceptions import ArgumentError, RankWarning, warn
 from linstat.inference.distributions import Normal, Root, by_labels, check_dense
 from linstat.models.base import FromFormula, Scope, build, sample_of, with_sample
+from linstat.models.penalised import generalised
 from linstat.models.penalised.base import (
     PenalisedModel,
     PenalisedResults,
-    data_options,
+    data_notes,
     is_interpolated,
     perfect_note,
     predictor_at,
     problem_of,
+    read_data,
 )
+from linstat.models.penalised.generalised import PenalisedGLMResults
 from linstat.models.tuned import SeveralTuned, plot_choice, total_about_mean
 from linstat.report.progress import progress_bar
 from linstat.report.tables import Summary
@@ -42,6 +45,7 @@ from linstat.tuning.penalties import (
     given_penalty,
     including,
     is_validated,
+    plan_fit,
     read_alphas,
 )
 from linstat.tuning.search import Choice, Scores, Splitting
@@ -63,6 +67,10 @@ def ridge(
     standardize: bool = True,
     *,
     penalty_factor: object = None,
+    family: object = None,
+    link: object = None,
+    offset: object = None,
+    exposure: object = None,
     subset: object = None,
     missing: str = "drop",
     eval_env: Scope = None,
@@ -84,6 +92,8 @@ def ridge(
     penalty_factor : dict or array, optional
         A multiplier of the penalty, by term or column; 0 leaves a control unpenalised. Those not
         named get 1. An array has one for each column besides the intercept.
+    family, link, offset, exposure
+        As for `linstat.glm`. The deviance then takes the place of RSS.
     subset, missing, eval_env
         As for `linstat.ols`.
 
@@ -98,9 +108,11 @@ def ridge(
     >>> fit.params.round(2).tolist()
     [-4873.32, 45.17]
     """
-    options = data_options(missing, subset, weights, ["responses"])
+    options, law = read_data(
+        missing, subset, weights, family, link, offset, exposure, ["responses"]
+    )
     sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
-    return build(Ridge, sample, standardize, penalty_factor)
+    return build(Ridge, sample, standardize, penalty_factor, law)
 
 
 @stored("ridge_model")
@@ -115,7 +127,7 @@ class Ridge(PenalisedModel):
         The predictors, without a constant.
     intercept : bool
         Add an unpenalised constant.
-    weights, standardize, penalty_factor, subset, missing
+    weights, standardize, penalty_factor, family, link, offset, exposure, subset, missing
         As for `linstat.ridge`.
 
     Examples
@@ -141,7 +153,7 @@ class Ridge(PenalisedModel):
         alphas: Penalties | None = None,
         random_state: object = 0,
         progress: bool | None = None,
-    ) -> "RidgeResults | SeveralRidgeResults":
+    ) -> "RidgeResults | SeveralRidgeResults | PenalisedGLMResults":
         """Fit at a given penalty, or at the one that cross-validation chooses.
 
         Parameters
@@ -153,7 +165,8 @@ class Ridge(PenalisedModel):
         cv : "loo", "gcv", int, fold labels or splitter, optional
             The default, "loo", is the closed form ``e / (1 - h)``, which holds `lam` and the
             columns' scales fixed. With folds, `alpha` is held fixed and the scales are learned
-            in each. Labels, or the name of a column of them, keep groups together.
+            in each. Labels, or the name of a column of them, keep groups together. With a
+            ``family`` there is no closed form, and the default is 10 folds.
         rule : {"min", "1se"}
             The penalty with the least error, or the largest within one standard error of it.
         alphas : array, optional
@@ -165,7 +178,7 @@ class Ridge(PenalisedModel):
 
         Returns
         -------
-        RidgeResults, or SeveralRidgeResults
+        RidgeResults, SeveralRidgeResults, or with a ``family`` PenalisedGLMResults
 
         Examples
         --------
@@ -175,6 +188,14 @@ class Ridge(PenalisedModel):
         1.5
         """
         given = given_penalty({"alpha": alpha, "lam": lam, "df": df}, rule)
+        if self._law is not None:
+            if df is not None or (isinstance(cv, str) and cv == "gcv"):
+                raise ArgumentError(
+                    f"df and cv='gcv' rest on least squares, so a {self._law.family} ridge has "
+                    "neither. Give alpha, or a fold count such as cv=10."
+                )
+            plan = plan_fit(self._sample, [0.0], given, cv, rule, alphas, random_state, progress)
+            return generalised.fit(self, self._law, plan)
         validated = is_validated(given, cv, alphas, self.nobs)
         check_choice("progress", progress, (None, True, False))
         grid = None if alphas is None else read_alphas(alphas)
@@ -183,7 +204,7 @@ class Ridge(PenalisedModel):
         folds = None if closed else make_folds(self._sample, cv, random_state)
         factors = _each_response(self, folds.whole if folds else short_factor(self._sample))
         problems = [problem_of(self, factor) for factor in factors]
-        notes = [self._data_notes(problem) for problem in problems]
+        notes = [data_notes(self, problem) for problem in problems]
         smoothers = Smoother.each(problems)
         alpha = None if given is None else _alpha_from(*given, smoothers[0])
         if alpha is not None and not validated:
@@ -231,6 +252,8 @@ class Ridge(PenalisedModel):
         By default the penalties run from almost full shrinkage to almost none. The columns of
         several responses are under their names.
         """
+        if self._law is not None:
+            return generalised.path(self, self._law, alphas, 0.0, None)
         problems = _problems(self, short_factor(self._sample))
         smoothers, frames = Smoother.each(problems), []
         grid = (
@@ -240,7 +263,7 @@ class Ridge(PenalisedModel):
         )
         _rank_notes(problems[0], smoothers[0], grid.min())
         for problem, smoother in zip(problems, smoothers, strict=True):
-            self._data_notes(problem)
+            data_notes(self, problem)
             frames.append(
                 self._path_frame(problem.centring, grid, smoother.slopes(self.nobs * grid))
             )

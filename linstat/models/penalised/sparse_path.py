@@ -51,14 +51,20 @@ def convergence_notes(violation: float, where: str, tolerance: float = KKT_TOLER
 
 def path_notes(path: LassoPath, names: Callable[[Indices], str]) -> list[str]:
     """Warn of a path that is not optimal, or that neither data nor penalty determine."""
-    notes = convergence_notes(float(path.violation.max()), "The fit")
-    if len(path.aliased):
-        message = (
-            f"These columns have no penalty and repeat earlier ones, so they get coefficient 0: "
-            f"{names(path.aliased)}. Remove them, or penalise them."
-        )
-        notes.append(warn(message, RankWarning))
-    return notes
+    return convergence_notes(float(path.violation.max()), "The fit") + aliased_notes(
+        path.aliased, names
+    )
+
+
+def aliased_notes(aliased: Indices, names: Callable[[Indices], str]) -> list[str]:
+    """Warn of unpenalised columns that repeat others."""
+    if not len(aliased):
+        return []
+    message = (
+        f"These columns have no penalty and repeat earlier ones, so they get coefficient 0: "
+        f"{names(aliased)}. Remove them, or penalise them."
+    )
+    return [warn(message, RankWarning)]
 
 
 def tie_notes(design: Design, problem: Problem, slopes: Vector, alpha: float) -> list[str]:

@@ -47,6 +47,7 @@ def plot_cv(
     method: str | None,
     counts: Indices | None,
     ax: Axes | None,
+    loss: str = "Mean squared error",
 ) -> Figure:
     """Draw ``mse`` and one ``se`` against the index; mark `at`, the least and the one-error rule.
 
@@ -56,7 +57,7 @@ def plot_cv(
     order = np.argsort(curve.index)[int((curve.index <= 0).sum()) :]
     x, mse, se = (np.asarray(each)[order] for each in (curve.index, curve["mse"], curve["se"]))
     entries: dict[str, Artist] = {}
-    entries["mean squared error"] = ax.plot(x, mse, ".-", color=figures.POINTS, ms=5)[0]
+    entries[loss.lower()] = ax.plot(x, mse, ".-", color=figures.POINTS, ms=5)[0]
     band = ax.fill_between(x, mse - se, mse + se, color=figures.POINTS, alpha=0.18, lw=0)
     best = curve.iloc[int(np.nanargmin(curve["mse"]))]
     marks = {at: (origin, figures.ACCENT, "--")}
@@ -86,7 +87,7 @@ def plot_cv(
         top.set_xticks([], minor=True)
         top.set_xlabel("Coefficients that are not zero", fontsize="small")
     figures.legend(ax, list(entries.values()), entries)
-    return figures.finish(ax, method, "alpha" if is_penalty else "Components", "Mean squared error")
+    return figures.finish(ax, method, "alpha" if is_penalty else "Components", loss)
 
 
 def plot_cv_surface(

@@ -38,6 +38,7 @@ def from_format_1(tree: Tree) -> None:
         fit["_further_slopes"] = np.empty((0, len(space["scale"])))
         # They only rank a summary's rows, so the part that the components explain will do.
         fit["_column_norms"] = np.linalg.norm(space["loadings"] * space["norms"], axis=1)
+    tree.add_field(["ridge_model", "lasso_model", "elastic_net_model"], "_law", None)
     tree.add_field("bayes_results", "_spans_constant", False)
     tree.add_field("debiased_results", "_cov_type", "nonrobust")
     tree.add_field(

@@ -1,0 +1,159 @@
+"""The scores and plots of any fit that has a family and a link."""
+
+from abc import abstractmethod
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linstat.arguments import check_choice, check_count, check_probability
+from linstat.core.block import Block
+from linstat.core.likelihood import Likelihood
+from linstat.core.types import Matrix
+from linstat.data.new_data import Wanted
+from linstat.exceptions import ArgumentError, DataError
+from linstat.inference.evaluation import Scoring
+from linstat.inference.mean_rule import Means
+from linstat.inference.plotting.discrete import calibration, frequencies, glm_residual_rows
+from linstat.inference.plotting.residuals import ResidualRows
+from linstat.models.base import RegressionResults
+from linstat.models.glm.response import MeanScoring
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class MeanViews(RegressionResults):
+    """Results whose rule gives `Means`."""
+
+    @property
+    def rsquared(self) -> float:
+        """Not defined for this family: see `pseudo_rsquared`."""
+        raise AttributeError("A generalised linear fit has no R-squared. See pseudo_rsquared().")
+
+    def pred_table(self, threshold: float = 0.5) -> Matrix:
+        """Count a binomial fit's outcomes (rows) by whether the chance exceeds `threshold`."""
+        self._require("pred_table", "binomial")
+        cut = check_probability("threshold", threshold)
+        return self._sample.sum_blocks(partial(_confusion, self._mean_rule, cut))
+
+    def evaluate(
+        self,
+        data: object,
+        endog: object = None,
+        *,
+        path: bool = False,
+        unseen: str = "error",
+        offset: object = None,
+        exposure: object = None,
+    ) -> pd.Series | pd.DataFrame:
+        """Score the predicted means of rows that the fit has not seen.
+
+        Beside ``rmse``, ``mae``, ``r2`` and ``bias`` is ``deviance``, the mean of the rows'. A
+        binomial fit adds the ``accuracy`` of guessing the likelier outcome, and ``auc``, the area
+        under the ROC curve; its ``rmse`` is the root of the Brier score. `endog` is the response,
+        if it is not in `data`, and the other arguments are those of `predict`.
+        """
+        wanted = Wanted(offset=offset, exposure=exposure, response=True, unseen=unseen, endog=endog)
+        return self._evaluate(data, wanted, path)
+
+    def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
+        """Draw `plot_residuals`, `plot_qq`, a check of the law, and a fourth panel.
+
+        The check is `plot_calibration` for a binomial fit, `plot_rootogram` for counts, and else
+        `plot_scale_location`. The residuals are quantile ones wherever those exist. The
+        fourth is `plot_resid_leverage`, or for a penalised fit `plot_predicted`.
+        """
+        from linstat.report.plots import figures
+        from linstat.report.plots import residuals as residual_plots
+
+        rows, panels = self._residual_rows(labels), figures.panels(fig, 4)
+        residual_plots.residuals(panels[0], rows, labels)
+        residual_plots.qq(panels[1], rows, labels)
+        if self._law.kind == "binomial":
+            self.plot_calibration(ax=panels[2])
+        elif self._law.is_discrete and self._has_law:
+            self.plot_rootogram(ax=panels[2])
+        else:
+            residual_plots.scale_location(panels[2], rows, labels)
+        return self._last_panel(labels, panels[3])
+
+    def plot_calibration(self, bins: int = 10, *, ax: "Axes | None" = None) -> "Figure":
+        """Plot the share of successes against the fitted chance, in `bins` of like size.
+
+        The bars are Wilson's 95% intervals. If the model holds, most cross the diagonal.
+        """
+        from linstat.report.plots import discrete
+
+        self._require("plot_calibration", "binomial")
+        table = calibration(self._sample, self._mean_rule, check_count("bins", bins))
+        return discrete.calibration(ax, table, self._response)
+
+    def plot_rootogram(self, *, ax: "Axes | None" = None) -> "Figure":
+        """Hang the root of how often each count occurs from the root of how often it should.
+
+        A bar that ends below zero is a count that is commoner than the model allows.
+        """
+        from linstat.report.plots import discrete
+
+        self._require("plot_rootogram", "poisson", "negative_binomial")
+        if not self._has_law:
+            raise DataError("A rootogram needs whole counts, and a law for them: no quasi family.")
+        return discrete.rootogram(ax, frequencies(self._sample, self._mean_rule), self._response)
+
+    @property
+    def _law(self) -> Likelihood:
+        return self._mean_rule.law
+
+    @property
+    def _response(self) -> str:
+        levels = self._design.response_levels
+        return self.model.endog_names + (f" = {levels[1]}" if levels else "")
+
+    def _require(self, what: str, *kinds: str) -> None:
+        if self._law.kind not in kinds:
+            raise ArgumentError(
+                f"{what} is for {kinds[0]} fits, and this one is {self._law.family}."
+            )
+
+    @property
+    def _scoring(self) -> Scoring:
+        return MeanScoring(self._mean_rule)
+
+    def _asked(self, exog: Any, which: str, offset: Any, exposure: Any) -> Wanted:
+        check_choice("which", which, ("mean", "linear"))
+        wanted = Wanted(offset=offset, exposure=exposure)
+        if exog is None and wanted.by_row:
+            raise ArgumentError(
+                "offset and exposure are for new rows; the fitted ones have theirs."
+            )
+        return wanted
+
+    def _digest_residuals(self) -> ResidualRows:
+        return glm_residual_rows(self._sample, self._mean_rule, self._dispersion, self._has_law)
+
+    @property
+    def _mean_rule(self) -> Means:
+        assert isinstance(self._rule, Means)
+        return self._rule
+
+    @property
+    @abstractmethod
+    def _has_law(self) -> bool:
+        """Whether the fit gives each response a whole law, and not only a mean and a variance."""
+
+    @property
+    @abstractmethod
+    def _dispersion(self) -> float:
+        """What squared residuals are divided by."""
+
+    @abstractmethod
+    def _last_panel(self, labels: int, ax: "Axes") -> "Figure":
+        """Draw the fourth panel of the diagnostics."""
+
+
+def _confusion(rule: Means, threshold: float, block: Block) -> Matrix:
+    (y, weights), above = rule.law.observed(block), rule.fitted(block) > threshold
+    return np.asarray((np.array([1 - y, y]) * weights) @ np.column_stack([~above, above]))
