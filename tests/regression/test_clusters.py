@@ -6,6 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
+import linstat
 from linstat import ArgumentError, DataError, RankWarning, gls, ols, wls
 from tests.regression.panel_cases import KEPT, R, lazy
 
@@ -145,8 +146,10 @@ def test_ar1_by_time_is_the_dense_covariance_at_the_best_rho():
 
 
 def test_maximum_likelihood_takes_clusters():
-    firms = ls.datasets.load("grunfeld")
-    fit, plain = (make("invest ~ value", firms).fit(cluster="firm") for make in (ls.mle, ls.ols))
+    firms = linstat.datasets.load("grunfeld")
+    fit, plain = (
+        make("invest ~ value", firms).fit(cluster="firm") for make in (linstat.mle, linstat.ols)
+    )
     assert_allclose(fit.bse, plain.bse)
     assert_allclose(fit.scale, np.mean(plain.resid**2))
     assert "Errors come from the Fisher" not in str(fit.summary())
