@@ -50,6 +50,7 @@ if _typing.TYPE_CHECKING:
     from linstat.models.penalised.ridge import Ridge, ridge
     from linstat.models.quantile import QuantReg, quantreg
     from linstat.models.robust import RLM, rlm
+    from linstat.models.selection import best_subsets, stepwise
     from linstat.models.side_by_side import summary_col
 
 __version__ = "0.2.0"
@@ -94,6 +95,7 @@ __all__ = [
     "add_constant",
     "anova_lm",
     "bayes",
+    "best_subsets",
     "continuum",
     "datasets",
     "elastic_net",
@@ -120,6 +122,7 @@ __all__ = [
     "quantreg",
     "ridge",
     "rlm",
+    "stepwise",
     "summary_col",
     "wls",
 ]
@@ -154,6 +157,7 @@ _HOMES = {
     "models.penalised.ridge": ("Ridge", "ridge"),
     "models.penalised.lasso": ("ElasticNet", "Lasso", "elastic_net", "lasso"),
     "models.least_squares": ("anova_lm",),
+    "models.selection": ("best_subsets", "stepwise"),
     "models.side_by_side": ("summary_col",),
     "data.constant": ("add_constant",),
     "loading": ("load",),

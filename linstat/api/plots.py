@@ -130,7 +130,7 @@ def fit(
         lines = ax.vlines(at, lower, upper, color=figures.GUIDE, linewidth=0.7, alpha=0.6, zorder=1)
         entries.append((lines, "95% prediction"))
     clouds.remark(ax, digest)
-    figures.legend(ax, *zip(*entries, strict=True), loc="best")
+    figures.legend(ax, *zip(*entries, strict=True))
     return figures.finish(ax, f"Fitted values against {name}", name, response)
 
 

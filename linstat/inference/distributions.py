@@ -5,7 +5,7 @@ A `Spread` holds a covariance, often singular, in a form that needs far less tha
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,11 @@ from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, DataError, LimitError
 from linstat.inference.estimates import Estimates
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 
 MAX_DENSE = 20_000
 
@@ -167,6 +172,39 @@ class Projected:
         return np.sum((white - outside) ** 2, axis=0) / self.scale, self.whitener.colour(outside)
 
 
+@dataclass(frozen=True, eq=False)
+class Rescaled:
+    """C = DBD, where B is that of `inner` and has full rank, and D has the diagonal `scales`."""
+
+    inner: Spread
+    scales: Vector
+
+    @property
+    def rank(self) -> int:
+        """The rank of C."""
+        return self.inner.rank
+
+    def deviations(self) -> Vector:
+        """Return the square roots of the diagonal."""
+        return self.inner.deviations() * self.scales
+
+    def dense(self) -> Matrix:
+        """Return C."""
+        return self.inner.dense() * self.scales * self.scales[:, None]
+
+    def draw(self, generator: np.random.Generator, count: int) -> Matrix:
+        """Return `count` columns from N(0, C)."""
+        return self.inner.draw(generator, count) * self.scales[:, None]
+
+    def log_det(self) -> float:
+        """Return the log determinant."""
+        return self.inner.log_det() + 2 * float(np.log(self.scales).sum())
+
+    def split(self, columns: Matrix) -> tuple[Vector, Matrix]:
+        """Return each column's squared Mahalanobis length; no part lies outside the law."""
+        return self.inner.split(columns / self.scales[:, None])
+
+
 class Normal:
     """A multivariate normal law, which may be singular.
 
@@ -265,15 +303,42 @@ class Normal:
         """Return the law of one entry, as a frozen ``scipy.stats.norm``."""
         from scipy import stats
 
+        found = self._place(label)
+        return stats.norm(self._mean[found].item(), self._deviations[found].item())
+
+    def plot(self, *labels: Any, alpha: float = 0.05, ax: "Axes | None" = None) -> "Figure":
+        """Plot the density of one entry, or the ellipse that holds ``1 - alpha`` of two.
+
+        The labels may be left out of a law with only one or two entries. The variance is taken as
+        known, so with few rows the region of a t or F test is somewhat larger.
+        """
+        from linstat.report.plots import teaching
+
+        labels = tuple(labels[0]) if labels and isinstance(labels[0], list) else labels
+        places = list(dict.fromkeys(map(self._place, labels or self._index[:3])))
+        if len(places) not in (1, 2):
+            raise ArgumentError(f"Name one or two entries, of {listing(map(repr, self._index))}.")
+        names, mean, sd = list(self._index[places]), self._mean[places], self._deviations[places]
+        if not (np.isfinite(mean + sd) & (sd > 0)).all():
+            raise DataError(
+                f"There is no density: {listing(names, 2, 'or')} is fixed or undefined."
+            )
+        title, alpha = f"Law of {self._name}", check_probability("alpha", alpha)
+        if len(places) == 1:
+            return teaching.density(ax, title, names[0], mean[0], sd[0], alpha)
+        rho = np.asarray(self.cov)[places[0], places[1]] / sd.prod()
+        return teaching.ellipse(ax, title, names, mean, sd, rho, alpha)
+
+    def _place(self, label: Any) -> int:
         found = np.arange(len(self._index))[
             self._index.get_loc(label) if label in self._index else []
         ]
         if np.size(found) != 1:
             raise ArgumentError(
-                f"{np.size(found)} entries have the label {label!r}, and marginal needs one. The "
+                f"{np.size(found)} entries have the label {label!r}, and one is needed. The "
                 f"labels are {listing(map(repr, self._index))}."
             )
-        return stats.norm(self._mean[found].item(), self._deviations[found].item())
+        return int(found.item())
 
     def __repr__(self) -> str:
         table = pd.DataFrame({"mean": self._mean, "std": self._deviations}, index=self._index)

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_choice, check_count
+from linstat.arguments import check_choice, check_count, check_probability, listed
 from linstat.core.block import Block
 from linstat.core.factor import Factor, factorise_arrays
 from linstat.core.rule import Rule
 from linstat.core.solution import Solution
-from linstat.core.types import Matrix, Vector
+from linstat.core.types import Indices, Matrix, Vector
 from linstat.data.design import Design
 from linstat.data.formula.lexing import shorten
 from linstat.data.frames import plural
@@ -25,7 +25,8 @@ from linstat.data.new_data import Wanted, map_new, reduce_new
 from linstat.data.responses import with_all_responses
 from linstat.data.sample import Sample
 from linstat.derived import CACHE, derived, kept
-from linstat.exceptions import ArgumentError
+from linstat.exceptions import ArgumentError, LimitError
+from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.bootstrap import Bootstrap, resample
 from linstat.inference.evaluation import (
     Errors,
@@ -35,6 +36,9 @@ from linstat.inference.evaluation import (
     merge_both,
     sum_errors,
 )
+from linstat.inference.plotting.coefficients import chosen_coefficients, time_course
+from linstat.inference.plotting.digest import require_rows
+from linstat.inference.plotting.effects import Effect, Moments, effects
 from linstat.inference.plotting.residuals import ResidualRows, standardised_rows
 from linstat.models.lacking import lacking
 from linstat.report.summary import Facts, summarise
@@ -44,6 +48,8 @@ from linstat.storage import archive
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+_MOST_HAT_ROWS = 2000
 
 M = TypeVar("M")
 P = ParamSpec("P")
@@ -280,6 +286,87 @@ class RegressionResults(archive.Saveable):
             data, replace(self._wanted, response=True, unseen=unseen, endog=endog), ax
         )
 
+    def plot_coefficients(
+        self,
+        alpha: float = 0.05,
+        *,
+        terms: Any = None,
+        intercept: bool = False,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Plot each coefficient with its ``1 - alpha`` interval, if the fit has them.
+
+        `terms` chooses terms, coefficients or columns of the frame, by a name or a list of them.
+        One term whose levels are numbers is drawn along them, as an event study, with its
+        reference level at zero. The constant, which usually dwarfs the rest, is drawn only with
+        `intercept`, by name, or if alone.
+        """
+        from linstat.report.plots import effects as effect_plots
+
+        design, values = self._design, self._rule.params()
+        ends = self._interval_ends(check_probability("alpha", alpha))
+        places: Indices = np.arange(len(design.names))
+        if terms is not None:
+            places = chosen_coefficients(design, listed(terms))
+            if (course := time_course(design, places)) is not None:
+                name, response = course.name, self.model.endog_names
+                drawn = np.vstack([np.column_stack([values, ends]), np.zeros(3)])[course.places]
+                is_fixed = course.places < 0
+                return effect_plots.event_study(
+                    ax, course.times, drawn, is_fixed, (name, response), alpha
+                )
+        elif not check_choice("intercept", intercept, (False, True)) and len(places) > 1:
+            places = np.setdiff1d(places, self._constant_columns)
+        return effect_plots.coefficients(
+            ax, design.index[places].tolist(), values[places], ends[places], alpha
+        )
+
+    def plot_fit(
+        self,
+        variable: Any = None,
+        *,
+        by: Any = None,
+        alpha: float = 0.05,
+        labels: int = 3,
+        ax: "Axes | None" = None,
+        fig: "Figure | None" = None,
+    ) -> "Figure":
+        """Plot the fitted mean along a column of the frame, with any bands that the fit has.
+
+        Along a number, other columns are held at their median or commonest level. A factor gets
+        its `adjusted_means`. Each point is the curve plus that row's residual, which is the
+        response itself if the model has no other column.
+
+        Parameters
+        ----------
+        variable : name, position or list of them, optional
+            A column of the frame, or a term or coefficient made from one. By default, a panel
+            for every column that the model uses.
+        by : name, optional
+            Another of those columns, to draw a curve for each of its (at most eight) values.
+        alpha : float
+            The bands have level ``1 - alpha`` at each point.
+        labels : int
+            How many of the largest residuals to name.
+        ax, fig : optional
+            Axes for one panel, or a figure for any number.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("body_mass_g ~ flipper_length_mm * species", datasets.load("penguins")).fit()
+        >>> fit.plot_fit("flipper_length_mm", by="species").axes[0].get_title()
+        'Fit along flipper_length_mm, by species'
+        """
+        from linstat.report.plots import effects as effect_plots
+
+        check_probability("alpha", alpha)
+        check_count("labels", labels, 0)
+        refuse_absorbed(self._design, "plot_fit")
+        require_rows(self._sample)
+        draw = partial(effect_plots.fit, labels=labels, alpha=alpha)
+        return effect_plots.draw_each(draw, self._effects_along(variable, alpha, by), ax, fig)
+
     def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
         """Draw `plot_residuals`, `plot_qq`, `plot_scale_location` and a fourth panel.
 
@@ -469,6 +556,17 @@ class RegressionResults(archive.Saveable):
         ]
         return summarise(title, [*shared, *facts], table, [*self._notes, *notes], **layout)
 
+    @property
+    def _constant_columns(self) -> list[int]:
+        return [0] * self._design.intercept
+
+    def _interval_ends(self, alpha: float) -> Matrix:
+        return np.full((len(self._design.names), 2), np.nan)
+
+    def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
+        moments = Moments.bare(self._rule)
+        return effects(self._sample, moments, variable, alpha, by=by, rule=self._rule)
+
     def _residual_rows(self, labels: int) -> ResidualRows:
         check_count("labels", labels, 0)
         return self._digest_residuals()
@@ -478,6 +576,25 @@ class RegressionResults(archive.Saveable):
 
     def __has_rows__(self) -> bool:
         return self._sample.in_memory
+
+
+class HatPlot:
+    """Draws the ``hat_matrix`` of a fit that has one."""
+
+    def plot_hat_matrix(self: Any, *, ax: "Axes | None" = None) -> "Figure":
+        """Draw `hat_matrix` as a heat map, for up to 2,000 rows.
+
+        Row i has the weight of each response in fitted value i. Sort the data by a predictor or a
+        group first, and the pattern shows.
+        """
+        from linstat.report.plots import teaching
+
+        if self.nobs > _MOST_HAT_ROWS:
+            raise LimitError(
+                f"A heat map can show {_MOST_HAT_ROWS:,} rows, and the fit has {self.nobs:,}. "
+                "Its diagonal is leverage."
+            )
+        return teaching.hat_matrix(ax, pd.DataFrame(self.hat_matrix))
 
 
 Built = TypeVar("Built", bound=Model)

@@ -1,35 +1,43 @@
 """Bayesian linear regression with a normal prior."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_choice, check_positive
+from linstat.arguments import check_choice, check_positive, listed
 from linstat.core.block import Block
 from linstat.core.evidence import log_evidence, maximise_evidence
-from linstat.core.penalty import Problem, rule_with_constant, with_constant
+from linstat.core.penalty import Centring, Problem, rule_with_constant, with_constant
 from linstat.core.posterior import Posterior
 from linstat.core.ridge import Spectrum
 from linstat.core.rule import Rule
 from linstat.core.triangular import column_norms
-from linstat.core.types import Vector
+from linstat.core.types import Matrix, Vector
 from linstat.data import prepare
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
-from linstat.inference.distributions import Normal
+from linstat.inference.distributions import Normal, Rescaled, Spread, by_labels
 from linstat.inference.estimates import Linear
+from linstat.inference.plotting.coefficients import chosen_coefficients
+from linstat.inference.plotting.effects import Effect, Moments, effects
 from linstat.inference.prediction import Prediction, predict_with_intervals
+from linstat.inference.terms import check_panels
 from linstat.models.base import FromFormula, Model, RegressionResults, Scope, build
 from linstat.models.penalised.base import check_problem, is_perfect, named
 from linstat.models.tuned import total_about_mean
 from linstat.report.tables import Summary
 from linstat.stored import stored
 from linstat.tuning.folds import short_factor
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 
 _VANISHING = {
     "prior_sd": (
@@ -48,15 +56,17 @@ _VANISHING = {
 }
 _UNEVEN = 10
 _EXTREME = 1e130
+_WIDEST = 1e8
 
 
 def bayes(
     formula: str,
     data: Any,
-    prior_sd: float | None = None,
+    prior_sd: Any = None,
     sigma2: float | None = None,
     penalize_intercept: bool = False,
     *,
+    prior_mean: Any = 0.0,
     subset: Any = None,
     missing: str = "drop",
     eval_env: Scope = None,
@@ -77,6 +87,9 @@ def bayes(
         maximising the marginal likelihood.
     penalize_intercept : bool
         Give the intercept the same prior. By default its prior is flat.
+    prior_mean : float, dict or array
+        The centre of the prior. This and `prior_sd` may have a value for each coefficient that has
+        a prior, in order or by name. A mean that a dict leaves out is zero.
     subset, missing, eval_env
         As for `linstat.ols`.
 
@@ -93,7 +106,7 @@ def bayes(
     """
     options = prepare.Options(prepare.check_missing(missing), subset=subset)
     sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
-    return build(Bayes, sample, prior_sd, sigma2, penalize_intercept)
+    return build(Bayes, sample, prior_sd, sigma2, penalize_intercept, prior_mean)
 
 
 @stored("bayes_model")
@@ -121,6 +134,9 @@ class Bayes(Model):
     _prior_sd: float | None
     _sigma2: float | None
     _penalize_intercept: bool
+    # For each coefficient with a prior: its mean, and its deviation in units of `_prior_sd`.
+    _prior_mean: Vector | None
+    _prior_scales: Vector | None
 
     _name = "Bayes"
     from_formula = FromFormula(bayes)
@@ -129,10 +145,11 @@ class Bayes(Model):
         self,
         endog: Any,
         exog: Any,
-        prior_sd: float | None = None,
+        prior_sd: Any = None,
         sigma2: float | None = None,
         penalize_intercept: bool = False,
         *,
+        prior_mean: Any = 0.0,
         intercept: bool = True,
         subset: Any = None,
         missing: str = "drop",
@@ -140,23 +157,32 @@ class Bayes(Model):
         options = prepare.Options(prepare.check_missing(missing), subset=subset)
         intercept = bool(check_choice("intercept", intercept, (True, False)))
         sample = prepare.from_arrays(endog, exog, options, intercept=intercept)
-        self._hold(sample, prior_sd, sigma2, penalize_intercept)
+        self._hold(sample, prior_sd, sigma2, penalize_intercept, prior_mean)
 
     def fit(self) -> "BayesResults":
         """Return the posterior, after choosing by the evidence any variance that was left out."""
         problem, (total, about_mean), notes = self._problem()
+        # In terms of (b - mean) / scales, every coefficient has the same prior about zero.
+        if self._prior_mean is not None:
+            problem = replace(problem, y=problem.y - problem.x @ self._prior_mean)
+        if self._prior_scales is not None:
+            problem = replace(problem, x=problem.x * self._prior_scales)
         spectrum = Spectrum.of(problem.x, problem.y)
         sigma2, prior_sd, warnings = self._variances(problem, spectrum)
         # A constant response leaves sigma2 undefined, and its slopes are zero at any penalty.
         lams = np.array([1.0 if np.isnan(sigma2) else sigma2 / prior_sd**2])
-        coef = spectrum.coef(lams)[0]
+        coef, centring = spectrum.coef(lams)[0], problem.centring
+        if self._prior_scales is not None:
+            coef, units = coef * self._prior_scales, np.append(self._prior_scales, 1.0)
+            centring = replace(centring, shift=centring.shift * units, rest=centring.rest * units)
+        coef = coef if self._prior_mean is None else coef + self._prior_mean
         evidence = log_evidence(spectrum, problem.size, lams, np.array([sigma2]))[0]
         seen, level = np.sqrt(sigma2 / (spectrum.values**2 + lams)), np.sqrt(sigma2 / self.nobs)
         return BayesResults(
             self,
             rule_with_constant(coef) if self._shrinks_intercept else problem.centring.rule(coef),
             notes + warnings,
-            _posterior=Posterior(problem.centring, spectrum.directions, seen, prior_sd, level),
+            _posterior=Posterior(centring, spectrum.directions, seen, prior_sd, level),
             _sigma2=sigma2,
             _log_evidence=float(evidence - problem.centring.intercept * np.log(self.nobs) / 2),
             _df_effective=float(spectrum.shrinkage(lams).sum()),
@@ -168,12 +194,20 @@ class Bayes(Model):
     def _shrinks_intercept(self) -> bool:
         return self._penalize_intercept and self._sample.design.intercept
 
-    def _hold(self, sample: Sample, prior_sd: Any, sigma2: Any, penalize_intercept: bool) -> None:
-        if np.asarray(prior_sd, dtype=object).ndim:
-            raise ArgumentError(
-                "prior_sd must be one number. To give columns different priors, rescale them."
-            )
-        self._sample = sample
+    def _hold(self, sample: Sample, *settings: Any) -> None:
+        prior_sd, sigma2, penalize_intercept, prior_mean = settings
+        check_choice("penalize_intercept", penalize_intercept, (False, True))
+        self._sample, self._penalize_intercept = sample, bool(penalize_intercept)
+        names = sample.design.index[sample.design.intercept and not penalize_intercept :]
+        means = _for_each("prior_mean", prior_mean, names, 0.0)
+        self._prior_mean, self._prior_scales = means if means.any() else None, None
+        if isinstance(prior_sd, Mapping) or np.asarray(prior_sd, dtype=object).ndim:
+            sizes = _for_each("prior_sd", prior_sd, names)
+            if not (sizes > 0).all() or sizes.max(initial=0) > _WIDEST * sizes.min(initial=np.inf):
+                raise ArgumentError(
+                    f"prior_sd must be above zero, and vary by a factor of at most {_WIDEST:g}."
+                )
+            prior_sd, self._prior_scales = 1.0, sizes
         self._prior_sd = None if prior_sd is None else check_positive("prior_sd", prior_sd)
         self._sigma2 = None if sigma2 is None else check_positive("sigma2", sigma2)
         deviations = [self._prior_sd or 1.0, (self._sigma2 or 1.0) ** 0.5]
@@ -184,8 +218,6 @@ class Bayes(Model):
                 "prior_sd or sigma2 is too extreme to compute with. Change the data's units; for "
                 "a flat prior, use ols."
             )
-        check_choice("penalize_intercept", penalize_intercept, (False, True))
-        self._penalize_intercept = bool(penalize_intercept)
 
     def _problem(self) -> tuple[Problem, tuple[float, float | None], list[str]]:
         """Return the columns that have the prior, the totals of squares, and any warning."""
@@ -205,7 +237,7 @@ class Bayes(Model):
         design, notes = self._sample.design, []
         varying = np.flatnonzero(~problem.constant)
         norms = column_norms(problem.x)[varying]
-        if len(norms) and norms.max() > _UNEVEN * norms.min():
+        if self._prior_scales is None and len(norms) and norms.max() > _UNEVEN * norms.min():
             large, small = (named(design, varying[[at]]) for at in (norms.argmax(), norms.argmin()))
             notes.append(
                 f"{large} varies {norms.max() / norms.min():.3g} times as much as {small}, so "
@@ -259,9 +291,29 @@ class BayesResults(RegressionResults):
     _spans_constant: bool
 
     @property
-    def prior_sd(self) -> float:
+    def prior_sd(self) -> Any:
         """The prior's standard deviation, as given or as chosen by the evidence."""
-        return self._posterior.unseen
+        return self._posterior.unseen if self._scales is None else self.prior.std
+
+    @property
+    def prior(self) -> Normal:
+        """The prior law of the coefficients, without an intercept whose prior is flat."""
+        flat, mean = int(self._posterior.centring.intercept), vars(self.model)["_prior_mean"]
+        index = self._design.index[flat:]
+        zeros = np.zeros(len(index) + 1)
+        spread = Posterior(
+            Centring(zeros, zeros, False),
+            np.empty((len(index), 0)),
+            np.empty(0),
+            self._posterior.unseen,
+            0.0,
+        )
+        return Normal(
+            "the coefficients, before the data",
+            zeros[1:] if mean is None else mean,
+            spread if self._scales is None else Rescaled(spread, self._scales),
+            index if self._design.labelled else None,
+        )
 
     @property
     def sigma2(self) -> float:
@@ -282,9 +334,11 @@ class BayesResults(RegressionResults):
     def posterior(self) -> Normal:
         """The joint law of the coefficients, given the data."""
         index = self._design.index if self._design.labelled else None
-        return Normal(
-            "the coefficients, given the data", self._rule.params(), self._posterior, index
-        )
+        spread: Spread = self._posterior
+        if self._scales is not None:
+            flat = [1.0] * self._posterior.centring.intercept
+            spread = Rescaled(spread, np.append(flat, self._scales))
+        return Normal("the coefficients, given the data", self._rule.params(), spread, index)
 
     @derived
     def bse(self) -> Any:
@@ -320,17 +374,32 @@ class BayesResults(RegressionResults):
         >>> fit.get_prediction({"flipper_length_mm": [200]}).conf_int(obs=True).round(-1)
         array([[3380., 4930.]])
         """
-        constant = self._design.intercept and not self._posterior.centring.intercept
-        moments = partial(_moments, self._rule, self._posterior, self.sigma2, constant)
+        moments = self._moments
         return predict_with_intervals(
             self._sample, moments, exog, transform=transform, weights=weights, row_labels=row_labels
         )
+
+    def plot_prior_posterior(
+        self, terms: Any = None, *, ax: "Axes | None" = None, fig: "Figure | None" = None
+    ) -> "Figure":
+        """Plot the prior density beside the posterior: of the `terms` named, or of every slope."""
+        from linstat.report.plots import effects as effect_plots
+        from linstat.report.plots import teaching
+
+        flat, names = int(self._posterior.centring.intercept), self._design.names
+        if terms is None:
+            check_panels(len(places := np.arange(flat, len(names))))
+        elif (places := chosen_coefficients(self._design, listed(terms))).min() < flat:
+            raise ArgumentError("The intercept's prior is flat. Use posterior.plot('Intercept').")
+        prior, posterior = (np.array([law.mean, law.std]).T for law in (self.prior, self.posterior))
+        laws = [(names[at], prior[at - flat], posterior[at]) for at in places]
+        return effect_plots.draw_each(teaching.prior_and_posterior, laws, ax, fig)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the prior, the evidence and the ``1 - alpha`` credible intervals."""
         facts = [
             ("Effective Df", self.df_effective),
-            ("prior_sd", f"{self.prior_sd:.6g}"),
+            ("prior_sd", f"{self.prior_sd:.6g}" if self._scales is None else "by coefficient"),
             ("sigma2", f"{self.sigma2:.6g}"),
             ("Log evidence", self.log_evidence),
             self._rsquared_fact,
@@ -356,13 +425,34 @@ class BayesResults(RegressionResults):
         means = self._rule.params()
         return Linear(means, np.asarray(self.bse), np.full(len(means), np.inf))
 
+    @property
+    def _scales(self) -> Vector | None:
+        scales: Vector | None = vars(self.model)["_prior_scales"]
+        return scales
+
+    @property
+    def _moments(self) -> Callable[[Block], tuple[Vector, Vector, float, float]]:
+        constant = self._design.intercept and not self._posterior.centring.intercept
+        return partial(_moments, self._rule, self._posterior, self._scales, self.sigma2, constant)
+
+    def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
+        return effects(
+            self._sample, Moments(self._moments), variable, alpha, by=by, rule=self._rule
+        )
+
+    def _interval_ends(self, alpha: float) -> Matrix:
+        return self._coefficients.intervals(alpha)
+
     def _meaning(self) -> list[str]:
         prior = "each coefficient"
         if self._posterior.centring.intercept:
             prior = "each slope, and is flat on the intercept"
+        mean, size = "0", "|b|^2/prior_sd^2"
+        if self._scales is not None or vars(self.model)["_prior_mean"] is not None:
+            mean, size = "prior_mean", "|(b - prior_mean)/prior_sd|^2"
         notes = [
-            "coef is the posterior mean and mode, which minimises RSS/sigma2 + |b|^2/prior_sd^2. "
-            f"The prior is N(0, prior_sd^2) in the data's own units on {prior}.",
+            f"coef is the posterior mean and mode, which minimises RSS/sigma2 + {size}. "
+            f"The prior is N({mean}, prior_sd^2) in the data's own units on {prior}.",
             "The intervals are credible intervals: each holds its coefficient with that "
             "probability, given the data and this prior.",
         ]
@@ -380,7 +470,27 @@ class BayesResults(RegressionResults):
 
 
 def _moments(
-    rule: Rule, posterior: Posterior, sigma2: float, constant: bool, block: Block
+    rule: Rule,
+    posterior: Posterior,
+    scales: Vector | None,
+    sigma2: float,
+    constant: bool,
+    block: Block,
 ) -> tuple[Vector, Vector, float, float]:
     x = np.insert(block.x, 0, 1.0, axis=1) if constant else block.x
-    return rule.fitted(block), posterior.variances(x), sigma2, np.inf
+    return (
+        rule.fitted(block),
+        posterior.variances(x if scales is None else x * scales),
+        sigma2,
+        np.inf,
+    )
+
+
+def _for_each(what: str, given: Any, names: pd.Index, default: float | None = None) -> Vector:
+    """Return a finite number for each of the coefficients `names`."""
+    if isinstance(given, Mapping | pd.Series):
+        given = ({} if default is None else dict.fromkeys(names, default)) | dict(given)
+    values = by_labels([given] * len(names) if np.isscalar(given) else given, names, what)
+    if values.ndim != 1 or not np.isfinite(values).all():
+        raise ArgumentError(f"{what} must hold a finite number for each coefficient.")
+    return values.copy()

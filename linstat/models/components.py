@@ -504,7 +504,7 @@ class ComponentResults(TunedResults, OutlierViews):
             before=[Table(by_count, "The fit with the first components")],
         )
 
-    def plot_coefficients(self, *, ax: "Axes | None" = None) -> "Figure":
+    def plot_coefficients(self, *, ax: "Axes | None" = None) -> "Figure":  # type: ignore[override]
         """Plot the slopes as bars, or as a curve if the predictors are a spectrum."""
         return self._plot_column("coef", "Coefficients", "Coefficient", ax, sizes=self._effects)
 

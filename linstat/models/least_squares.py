@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from linstat.arguments import check_choice, check_positive, check_probability, random_generator
 from linstat.core.block import Block
 from linstat.core.small_sample import Satterthwaite
 from linstat.core.solution import Solution
 from linstat.core.types import Matrix, Vector
+from linstat.data.frames import is_dask
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError
 from linstat.inference.absorbed import refuse_absorbed
@@ -32,6 +34,7 @@ from linstat.inference.covariance import classical, estimate_covariance, with_un
 from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates, Wald
 from linstat.inference.wild import WildBootstrap, wild_bootstrap
 from linstat.models.base import family_name, sample_of
+from linstat.models.box_cox import BoxCox, box_cox
 from linstat.models.linear import swept_of
 from linstat.models.normal import NormalResults, correlation_of
 from linstat.models.wald import compare_nested, estimates_of
@@ -392,6 +395,37 @@ class LeastSquaresResults(NormalResults):
         """
         generator = random_generator(random_state)
         return wild_bootstrap(self._working, self._estimates, name, null, cluster, draws, generator)
+
+    def box_cox(self, alpha: float = 0.05) -> BoxCox:
+        """Return the power for which ``(y**power - 1) / power`` best suits this design.
+
+        A power of 1 leaves the response as it is, and 0 is its logarithm.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> ols("STACKLOSS ~ .", datasets.load("stackloss")).fit().box_cox()
+        Box-Cox power 0.297, with 95% interval -0.187 to 0.738
+        """
+        refuse_absorbed(self._design, "box_cox")
+        return box_cox(self._sample, self._solution, alpha)
+
+    def scheffe_band(self, exog: Any = None, alpha: float = 0.05) -> Any:
+        """Return ``mean +- sqrt(k F(k, df)) se``, which holds at all values of X at once.
+
+        k is the rank of the design. The rows are those of `get_prediction`, and the columns
+        ``mean``, ``mean_se``, ``lower`` and ``upper``.
+        """
+        refuse_absorbed(self._design, "scheffe_band")
+        if self._covariance.adjusts_df:
+            raise ArgumentError("scheffe_band needs one number of degrees of freedom for all rows.")
+        k, df = self._solution.rank, self.df_resid_inference
+        alpha = check_probability("alpha", alpha)
+        square = k * special.fdtri(k, df, 1 - alpha) if self.use_t else special.chdtri(k, alpha)
+        weights = 1.0 if self._sample.weighted and not (exog is None or is_dask(exog)) else None
+        band = self.get_prediction(exog, weights=weights).summary_frame()[["mean", "mean_se"]]
+        reach = square**0.5 * band["mean_se"]
+        return band.assign(lower=band["mean"] - reach, upper=band["mean"] + reach)
 
     def check_assumptions(self, alpha: float = 0.05, nlags: int | None = None) -> pd.DataFrame:
         """Test linearity, constant variance, independence, normality and collinearity.

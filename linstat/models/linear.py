@@ -19,11 +19,11 @@ from linstat.inference.covariance import covariance_of_fit
 from linstat.inference.estimates import Covariance, Estimates
 from linstat.inference.influence import Influence, hat_block, leverage, outlier_test
 from linstat.inference.plotting.added_variables import added_variables
-from linstat.inference.plotting.digest import require_rows
 from linstat.inference.plotting.effects import Effect, effects
 from linstat.inference.plotting.residuals import ResidualRows, studentised_rows
 from linstat.inference.prediction import Prediction, predict_with_intervals
 from linstat.inference.working import working_rows
+from linstat.models.base import HatPlot
 from linstat.models.wald import WaldResults, estimates_of
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LinearResults(WaldResults):
+class LinearResults(WaldResults, HatPlot):
     """A fit that is least squares on its working rows."""
 
     _hat_is_symmetric: ClassVar[bool] = False
@@ -293,53 +293,10 @@ class LinearResults(WaldResults):
         draw = partial(effect_plots.component_residual, labels=labels, alpha=alpha)
         return effect_plots.draw_each(draw, plots, ax, fig)
 
-    def plot_fit(
-        self,
-        variable: Any = None,
-        *,
-        by: Any = None,
-        alpha: float = 0.05,
-        labels: int = 3,
-        ax: "Axes | None" = None,
-        fig: "Figure | None" = None,
-    ) -> "Figure":
-        """Plot the fitted mean along a column of the frame, with the bands of `get_prediction`.
-
-        Along a number, other columns are held at their median or commonest level. A factor gets
-        its `adjusted_means`. Each point is the curve plus that row's residual, which is the
-        response itself if the model has no other column.
-
-        Parameters
-        ----------
-        variable : name, position or list of them, optional
-            A column of the frame, or a term or coefficient made from one. By default, a panel
-            for every column that the model uses.
-        by : name, optional
-            Another of those columns, to draw a curve for each of its (at most eight) values.
-        alpha : float
-            The bands have level ``1 - alpha`` at each point.
-        labels : int
-            How many of the largest residuals to name.
-        ax, fig : optional
-            Axes for one panel, or a figure for any number.
-
-        Examples
-        --------
-        >>> from linstat import datasets, ols
-        >>> fit = ols("body_mass_g ~ flipper_length_mm * species", datasets.load("penguins")).fit()
-        >>> fit.plot_fit("flipper_length_mm", by="species").axes[0].get_title()
-        'Fit along flipper_length_mm, by species'
-        """
-        from linstat.report.plots import effects as effect_plots
-
-        _check(alpha, labels)
-        refuse_absorbed(self._design, "plot_fit")
-        require_rows(self._sample)
+    def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
         typical = self._typical_values
         plots = effects(self._working, self._estimates, variable, alpha, by=by, typical=typical)
-        plots = list(map(self._on_response_scale, plots))
-        draw = partial(effect_plots.fit, labels=labels, alpha=alpha)
-        return effect_plots.draw_each(draw, plots, ax, fig)
+        return list(map(self._on_response_scale, plots))
 
     def _on_response_scale(self, effect: Effect) -> Effect:
         return effect

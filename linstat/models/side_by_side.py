@@ -16,6 +16,7 @@ from linstat.exceptions import ArgumentError, warn
 from linstat.inference.terms import columns_of, named_terms
 from linstat.models.base import RegressionResults, cv_error_of, family_name, is_centred, sample_of
 from linstat.models.penalised.debiased import DebiasedResults
+from linstat.models.quantile import SeveralQuantileResults
 from linstat.models.several import SeveralResults
 from linstat.models.wald import WaldResults, estimates_of
 from linstat.report.cells import format_label
@@ -23,6 +24,7 @@ from linstat.report.labels import Labels
 from linstat.report.summary import Format, formatter
 from linstat.report.tables import SideBySide, Summary
 
+_SEVERAL: Any = (SeveralResults, SeveralQuantileResults)
 _STAR_LEVELS = (0.1, 0.05, 0.01)
 _TEST_SCORES = {
     "rmse": "Test RMSE",
@@ -248,11 +250,11 @@ class _Column:
 def _columns(results: Any, names: list[Any], words: Labels) -> list[_Column]:
     if isinstance(results, Mapping):
         results, names = list(results.values()), names or list(results)
-    is_list = pd.api.types.is_list_like(results) and not isinstance(results, SeveralResults)
+    is_list = pd.api.types.is_list_like(results) and not isinstance(results, _SEVERAL)
     fits = [
         fit
         for each in (results if is_list else [results])
-        for fit in ([each[name] for name in each] if isinstance(each, SeveralResults) else [each])
+        for fit in ([each[name] for name in each] if isinstance(each, _SEVERAL) else [each])
     ]
     strays = [
         type(fit).__name__
@@ -321,6 +323,8 @@ def _spans(columns: list[_Column], groups: object, words: Labels) -> list[list[s
 def _own_rows(fit: Any, words: Labels, number: Format) -> Iterable[tuple[str, str]]:
     """Yield the rows that only some families have."""
     design = sample_of(fit.model).design
+    if hasattr(type(fit), "q"):
+        yield "Quantile", f"{fit.q:g}"
     if design.endogenous:
         for name, value in fit.first_stage()["F"].items():
             yield f"First-stage F, {words.coefficient(name, design)}", f"{value:.1f}"

@@ -1,7 +1,7 @@
 """What estimates with a covariance give: the coefficient table, tests and adjusted means."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from linstat.arguments import check_choice, checked_settings, listed
 from linstat.core.block import Block, RowFunction
 from linstat.core.solution import Solution
 from linstat.core.triangular import column_norms
-from linstat.core.types import Indices, Matrix, Vector
+from linstat.core.types import Matrix, Vector
 from linstat.data.counterfactual import levels_of, spreads, unknown_variable
 from linstat.data.frames import is_dask, plural
 from linstat.derived import derived, kept
@@ -36,7 +36,7 @@ from linstat.inference.margins import (
     effect_quantities,
 )
 from linstat.inference.means import BackTransform, Means
-from linstat.inference.plotting.coefficients import chosen_coefficients, time_course
+from linstat.inference.plotting.effects import Effect, effects
 from linstat.inference.terms import constant_columns
 from linstat.inference.working import WorkingRule
 from linstat.models.base import RegressionResults, family_name
@@ -551,41 +551,6 @@ class WaldResults(RegressionResults):
             ax, table, "Average predictions", name, alpha, continuous=is_smooth
         )
 
-    def plot_coefficients(
-        self,
-        alpha: float = 0.05,
-        *,
-        terms: Any = None,
-        intercept: bool = False,
-        ax: "Axes | None" = None,
-    ) -> "Figure":
-        """Plot each coefficient with its ``1 - alpha`` confidence interval.
-
-        `terms` chooses terms, coefficients or columns of the frame, by a name or a list of them.
-        One term whose levels are numbers is drawn along them, as an event study, with its
-        reference level at zero. The constant, which usually dwarfs the rest, is drawn only with
-        `intercept`, by name, or if alone.
-        """
-        from linstat.report.plots import effects as effect_plots
-
-        design, values = self._design, self._coefficients.value
-        ends = self._coefficients.intervals(alpha)
-        places: Indices = np.arange(len(design.names))
-        if terms is not None:
-            places = chosen_coefficients(design, listed(terms))
-            if (course := time_course(design, places)) is not None:
-                name, response = course.name, self.model.endog_names
-                drawn = np.vstack([np.column_stack([values, ends]), np.zeros(3)])[course.places]
-                is_fixed = course.places < 0
-                return effect_plots.event_study(
-                    ax, course.times, drawn, is_fixed, (name, response), alpha
-                )
-        elif not check_choice("intercept", intercept, (False, True)) and len(places) > 1:
-            places = np.setdiff1d(places, constant_columns(self._solution.basis))
-        return effect_plots.coefficients(
-            ax, design.index[places].tolist(), values[places], ends[places], alpha
-        )
-
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the coefficients with their ``1 - alpha`` intervals, and notes on the fit."""
         title, facts = f"{family_name(self.model)} Results", [("Covariance Type", self.cov_type)]
@@ -621,6 +586,21 @@ class WaldResults(RegressionResults):
     @property
     def _mean(self) -> MeanFunction:
         return MeanFunction(self._solution, self._rule.fitted)
+
+    def _interval_ends(self, alpha: float) -> Matrix:
+        return self._coefficients.intervals(alpha)
+
+    @property
+    def _constant_columns(self) -> list[int]:
+        return constant_columns(self._solution.basis)
+
+    def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
+        plots = effects(self._sample, self._estimates, variable, alpha, by=by, rule=self._rule)
+        # These estimators say nothing of where one new response would lie.
+        return [
+            replace(plot, curves=[replace(curve, prediction=None) for curve in plot.curves])
+            for plot in plots
+        ]
 
     def _means(
         self,

@@ -199,3 +199,8 @@ def test_every_kind_of_table_compiles(tmp_path, firms, families):
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace", check=False)
     assert run.returncode == 0, run.stdout[-1500:]
+
+
+def test_each_quantile_gets_a_column(firms):
+    table = summary_col(linstat.quantreg("invest ~ value", firms).fit([0.25, 0.5])).tables[0]
+    assert table.loc["Quantile"].tolist() == ["0.25", "0.5"]

@@ -6,6 +6,7 @@ placeholders before patsy or ``ast`` sees the text.
 
 import re
 from dataclasses import dataclass
+from keyword import iskeyword
 
 from linstat.exceptions import FormulaError, LimitError
 
@@ -70,7 +71,7 @@ def protect(text: str, *, f_strings: bool = False) -> Protected:
 
 def quoted(name: str) -> str:
     """Return a column's name as it must be written in a formula."""
-    if name.isidentifier():
+    if name.isidentifier() and not iskeyword(name):
         return name
     return f"Q({name!r})" if "`" in name else f"`{name}`"
 

@@ -4,16 +4,18 @@ All the terms made from the column move together, so a polynomial or a spline is
 point is the curve at its row plus its residual.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 
 from linstat.core.block import Block
 from linstat.core.links import Link
+from linstat.core.rule import Rule
 from linstat.core.solution import Solution
 from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data.columns import as_floats
@@ -37,6 +39,8 @@ from linstat.inference.terms import (
     term_holding,
 )
 
+Residuals = Callable[[Block], Vector]
+
 
 def row_by_row(design: Design) -> Design:
     """Return the design with each variable that depends on other rows as a column of its own.
@@ -59,10 +63,10 @@ class Cases:
     values: pd.DataFrame
 
     @classmethod
-    def of(cls, sample: Sample, design: Design, solution: Solution, plotted: list[str]) -> Self:
+    def of(cls, sample: Sample, design: Design, residuals: Residuals, plotted: list[str]) -> Self:
         """Read the rows once, keeping the outline of the residuals along the `plotted` columns."""
         require_rows(sample)
-        read = partial(cls._of_rows, design, solution, plotted)
+        read = partial(cls._of_rows, design, residuals, plotted)
         return sample.reduce(read, cls._merge, ordered=True)
 
     def is_discrete(self, name: str) -> bool:
@@ -99,11 +103,11 @@ class Cases:
         return pd.DataFrame(row)
 
     @classmethod
-    def _of_rows(cls, design: Design, solution: Solution, plotted: list[str], rows: Rows) -> Self:
+    def _of_rows(cls, design: Design, residuals: Residuals, plotted: list[str], rows: Rows) -> Self:
         rows = replace(rows, design=design)
         places = {_place(name): _positions_along(rows, name) for name in plotted if len(rows)}
         views = [(place, "resid") for place in places]
-        digest = digest_rows(partial(_measure, solution), views, (), rows, **places)
+        digest = digest_rows(partial(_measure, residuals), views, (), rows, **places)
         kept = digest.positions - rows.start
         values = {name: rows.column(name).array[kept] for name in design.columns}
         return cls(design, digest, pd.DataFrame(values, index=digest.positions))
@@ -143,10 +147,10 @@ def _positions_along(rows: Rows, name: str) -> Vector:
     return rows.codes[factors[0].slot].astype(np.float64) if factors else np.zeros(len(rows))
 
 
-def _measure(solution: Solution, block: Block) -> dict[str, Vector]:
+def _measure(residuals: Residuals, block: Block) -> dict[str, Vector]:
     variance = np.broadcast_to(block.whitener.variances(), len(block))
     observed = block.extras.get("observed", block.y)
-    return {"resid": visible_residuals(solution, block), "variance": variance, "observed": observed}
+    return {"resid": residuals(block), "variance": variance, "observed": observed}
 
 
 MOST_CURVES = 8
@@ -181,6 +185,8 @@ class Effect:
     curves: list[Curve]
     held: dict[str, Any]
     remarks: list[str]
+    band: str = "confidence"
+    adjusted: bool = True
 
     def through(self, link: Link) -> "Effect":
         """Return the mean for which this is the linear predictor, over the observed responses."""
@@ -190,27 +196,52 @@ class Effect:
         ]
         points = replace(self.digest, rows=self.digest.rows.assign(y=self.digest["observed"]))
         remarks = [remark for remark in self.remarks if remark != _MEDIAN_WEIGHT]
-        return replace(self, digest=points, curves=curves, remarks=remarks)
+        return replace(self, digest=points, curves=curves, remarks=remarks, adjusted=False)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Stands in for the estimates of a fit that has no sampling covariance.
+
+    For a block, `of` gives the means, their posterior variances and the error variance, or NaN.
+    """
+
+    of: Callable[[Block], tuple[Vector, Any, float, float]]
+
+    @classmethod
+    def bare(cls, rule: Rule) -> "Moments":
+        """Return those of a rule that only predicts."""
+        return cls(lambda block: (rule.fitted(block), np.nan, np.nan, np.inf))
+
+    def at(self, x: Matrix) -> tuple[Linear, float]:
+        """Return the means at rows of predictors, and the error variance."""
+        means, variances, scale, df = self.of(Block(x, np.empty(0)))
+        ones = np.ones(len(x))
+        return Linear(means, np.sqrt(variances) * ones, df * ones), scale
 
 
 def effects(
     sample: Sample,
-    estimates: Estimates,
+    estimates: Estimates | Moments,
     chosen: Any,
     alpha: float,
     *,
     by: Any = None,
     typical: Typical | None = None,
+    rule: Rule | None = None,
 ) -> list[Effect]:
     """Return the effect of each column `chosen`, or of all.
 
     With the `typical` values of a reference grid it is the fitted mean, and for a factor the
-    adjusted means. Without them it is taken about its own mean.
+    adjusted means. Without them it is taken about its own mean. A fit that is not least squares
+    on `sample` gives its `rule`, for the residuals.
     """
     design = row_by_row(sample.design)
+    solution = estimates.solution if isinstance(estimates, Estimates) else None
     by = None if by is None else _frame_column(design, by)
     if chosen is None:
-        constant = [design.names[at] for at in constant_columns(estimates.solution.basis)]
+        places = [] if solution is None else constant_columns(solution.basis)
+        constant = [design.names[at] for at in places]
         names = [name for name in design.columns if name not in (by, *map(str, constant))]
         check_panels(len(names))
     else:
@@ -219,8 +250,9 @@ def effects(
         raise ArgumentError(
             f"by={by!r} is the column being plotted. Name another, or leave it out."
         )
-    cases = Cases.of(sample, design, estimates.solution, names if by is None else [*names, by])
-    tracer = _Tracer(cases, cases.typical(), estimates, by, typical is None)
+    residuals = rule.residuals if rule else partial(visible_residuals, cast(Solution, solution))
+    cases = Cases.of(sample, design, residuals, names if by is None else [*names, by])
+    tracer = _Tracer(cases, cases.typical(), estimates, by, typical is None and rule is None)
     traced = {
         name: replace(tracer, grid=_grid(sample.design, typical, cases, name, by)).effect(
             name, response_name(sample), alpha
@@ -244,7 +276,7 @@ class _Tracer:
 
     cases: Cases
     typical: pd.DataFrame
-    estimates: Estimates
+    estimates: Estimates | Moments
     by: str | None
     centred: bool
     grid: ReferenceGrid | None = None
@@ -254,22 +286,22 @@ class _Tracer:
         moving = [name] if self.by is None else [name, self.by]
         rows, known = self._design_rows({each: cases.values[each].array for each in moving})
         origin = self._origin(rows[known & digest.sampled])
-        y = np.where(known, self.estimates.functions(rows - origin)[0], np.nan) + digest["resid"]
+        at_rows, scale = self._estimate(rows, known, origin)
+        y = at_rows.value + digest["resid"]
         x, levels = cases.levels(name) if cases.is_discrete(name) else (None, None)
         groups, labels = self._groups()
-        noise = np.median(digest["variance"][digest.sampled]) * self.estimates.covariance.scale
+        noise = np.median(digest["variance"][digest.sampled]) * scale
         curves = []
         for group, label in enumerate(labels):
             grid = cases.grid(name, groups == group, _GRID_SIZE) if levels is None else levels.array
             changes = {name: grid}
             if self.by is not None:
                 changes[self.by] = labels.array.take(np.full(len(grid), group))
-            mean = self._estimate(changes, origin)
+            mean = self._estimate(*self._design_rows(changes), origin)[0]
             new = replace(mean, se=np.sqrt(mean.se**2 + noise))
             along = grid if levels is None else np.arange(len(grid), dtype=np.float64)
-            curves.append(
-                Curve(label, along, mean.value, mean.intervals(alpha), new.intervals(alpha))
-            )
+            prediction = None if np.isnan(scale) else new.intervals(alpha)
+            curves.append(Curve(label, along, mean.value, mean.intervals(alpha), prediction))
         columns = {
             "x": as_floats(cases.values[name]) if x is None else x,
             "y": y,
@@ -282,7 +314,8 @@ class _Tracer:
         held, remarks = self._held(moving), self._remarks(known)
         if self.grid is not None and held:
             held, remarks = {}, [f"means adjusted for {listing(held, 3)}", *remarks]
-        return Effect(name, response, self.by, names, points, curves, held, remarks)
+        band = "credible" if isinstance(self.estimates, Moments) else "confidence"
+        return Effect(name, response, self.by, names, points, curves, held, remarks, band)
 
     def _groups(self) -> tuple[Any, pd.Series]:
         if self.by is None:
@@ -297,7 +330,7 @@ class _Tracer:
 
     def _design_rows(self, changes: dict[str, Any]) -> tuple[Matrix, Mask]:
         """Return rows of the design, and say at which of them the fit is determined."""
-        if self.grid is not None:
+        if self.grid is not None and isinstance(self.estimates, Estimates):
             cells = pd.MultiIndex.from_frame(self.grid.index.to_frame())
             places = cells.get_indexer(pd.MultiIndex.from_arrays(list(changes.values())))
             rows = self.grid.contrasts()
@@ -311,6 +344,8 @@ class _Tracer:
         )
         known = np.asarray(np.isfinite(rows).all(axis=1))
         rows[~known] = 0
+        if isinstance(self.estimates, Moments):
+            return rows, known
         # Aliased columns that stay still are left out of the model, as they are in the summary.
         aliased = [term_holding(design, at) for at in self.estimates.solution.basis.aliased]
         if any(changes.keys() & columns_of(design, term) for term in aliased):
@@ -325,10 +360,14 @@ class _Tracer:
         # Taking the first row out makes the columns that stay still cancel exactly.
         return np.asarray(rows[0] + (rows - rows[0]).mean(axis=0))
 
-    def _estimate(self, changes: dict[str, Any], origin: Vector | float) -> Linear:
-        rows, known = self._design_rows(changes)
+    def _estimate(self, rows: Matrix, known: Mask, origin: Vector | float) -> tuple[Linear, float]:
+        """Return the fit at rows of the design, and the variance of an error."""
+        if isinstance(self.estimates, Moments):
+            means, scale = self.estimates.at(rows[:, int(self.cases.design.intercept) :])
+            return replace(means, value=np.where(known, means.value, np.nan)), scale
         values, q = self.estimates.functions(rows - origin)
-        return self.estimates.at(np.where(known, values, np.nan), q)
+        means = self.estimates.at(np.where(known, values, np.nan), q)
+        return means, self.estimates.covariance.scale
 
     def _held(self, moving: list[str]) -> dict[str, Any]:
         design = self.cases.design
@@ -347,7 +386,7 @@ class _Tracer:
         remarks = []
         if not known.all():
             remarks.append("blank where the fit is not determined")
-        elif len(self.estimates.solution.basis.aliased):
+        elif isinstance(self.estimates, Estimates) and len(self.estimates.solution.basis.aliased):
             remarks.append("aliased columns left out")
         if not self.centred and np.ptp(self.cases.digest["variance"]) > 1e-12:
             remarks.append(_MEDIAN_WEIGHT)

@@ -37,7 +37,7 @@ from linstat.inference.plotting.residuals import ResidualRows
 from linstat.inference.prediction import Prediction, predict_with_intervals
 from linstat.inference.random_effects import MixedRule, blocks_of
 from linstat.inference.variance_profile import variance_intervals
-from linstat.models.base import sample_of
+from linstat.models.base import HatPlot, sample_of
 from linstat.models.least_squares import check_fit
 from linstat.models.normal import error_log_det
 from linstat.models.wald import WaldResults, estimates_of
@@ -51,7 +51,7 @@ if TYPE_CHECKING:
 
 @stored("mixed_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedResults(WaldResults):
+class MixedResults(WaldResults, HatPlot):
     """A linear mixed fit: generalised least squares with ``Cov(y) = Z Cov(u) Z' + scale I``.
 
     `params` are the fixed effects. `fittedvalues` and `resid` include the predicted random ones.

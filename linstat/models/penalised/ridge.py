@@ -21,7 +21,7 @@ from linstat.data.responses import each_response
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, RankWarning, warn
 from linstat.inference.distributions import Normal, Root, by_labels, check_dense
-from linstat.models.base import FromFormula, Scope, build, sample_of, with_sample
+from linstat.models.base import FromFormula, HatPlot, Scope, build, sample_of, with_sample
 from linstat.models.penalised import generalised
 from linstat.models.penalised.base import (
     PenalisedModel,
@@ -297,7 +297,7 @@ class Ridge(PenalisedModel):
 
 @stored("ridge_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class RidgeResults(PenalisedResults):
+class RidgeResults(PenalisedResults, HatPlot):
     """A ridge fit: a biased linear smoother, with ``fittedvalues = hat_matrix @ y``.
 
     Examples

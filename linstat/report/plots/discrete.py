@@ -38,6 +38,6 @@ def rootogram(ax: Axes | None, table: pd.DataFrame, response: str) -> Figure:
     ax.use_sticky_edges = False
     ax.margins(y=0.12)
     ax.locator_params(axis="x", integer=True)
-    figures.legend(ax, [bars[0], line], ["observed", "expected"], loc="best")
+    figures.legend(ax, [bars[0], line], ["observed", "expected"])
     label = f"{figures.shortened(response, 24)} (last bar: {starts[-1]:,.0f} or more)"
     return figures.finish(ax, "Hanging rootogram", label, "√frequency")

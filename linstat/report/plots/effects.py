@@ -137,7 +137,7 @@ def component_residual(ax: Axes, effect: Effect, labels: int, alpha: float) -> F
             style: dict[str, Any] = {"color": figures.PALETTE[2], "linestyle": "--"}
             handles += ax.plot(curve.x, heights, linewidth=1.6, label="smoother", **style)
             names.append("smoother")
-    figures.legend(ax, handles, names, fontsize="x-small", loc=_free_corner(effect))
+    figures.legend(ax, handles, names, fontsize="x-small")
     name = _short(effect.name)
     return figures.finish(ax, f"Component + residual: {name}", name, "Partial residual")
 
@@ -145,13 +145,16 @@ def component_residual(ax: Axes, effect: Effect, labels: int, alpha: float) -> F
 def fit(ax: Axes, effect: Effect, labels: int, alpha: float) -> Figure:
     """Plot the fitted mean with its confidence and prediction bands, over the rows."""
     predicts = effect.curves[0].prediction is not None
-    handles = _draw(ax, effect, labels, predict=predicts)
+    bands = (1 + predicts) * any(np.isfinite(each.confidence).any() for each in effect.curves)
+    handles = _draw(ax, effect, labels, predict=predicts)[: len(effect.curves) + bands]
     names = ["fit"] if effect.by is None else [_short(curve.label) for curve in effect.curves]
-    names += [f"{_level(alpha)} confidence", f"{_level(alpha)} prediction"][: 1 + predicts]
-    figures.legend(ax, handles, names, fontsize="x-small", loc=_free_corner(effect))
+    names += [f"{_level(alpha)} {effect.band}", f"{_level(alpha)} prediction"][:bands]
+    figures.legend(ax, handles, names, fontsize="x-small")
     name, response = _short(effect.name), _short(effect.response)
     title = f"Fit along {name}" + (f", by {_short(effect.by)}" if effect.by else "")
-    return figures.finish(ax, title, name, response + ", adjusted" * bool(effect.held and predicts))
+    return figures.finish(
+        ax, title, name, response + ", adjusted" * bool(effect.held and effect.adjusted)
+    )
 
 
 def _draw(ax: Axes, effect: Effect, labels: int, *, predict: bool) -> list[Artist]:
@@ -212,12 +215,6 @@ def name_levels(ax: Axes, levels: list[Any]) -> None:
     style: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(np.arange(len(levels))[::step], texts, **(style if crowded else {}))
     ax.set_xlim(-0.6, len(levels) - 0.4)
-
-
-def _free_corner(effect: Effect) -> str:
-    """Return the lower corner that the fit is further from; the top holds the remarks."""
-    values = effect.curves[0].value[np.isfinite(effect.curves[0].value)]
-    return "lower left" if len(values) and values[0] > values[-1] else "lower right"
 
 
 def _short(name: Any) -> str:

@@ -26,6 +26,8 @@ PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8
 POINTS, ACCENT, GUIDE = PALETTE[0], PALETTE[1], "#888888"
 
 _LONGEST_POINT_LABEL = 24
+# The characters that fit across one panel.
+_LEGEND_WIDTH = 62
 
 
 def axes(ax: Axes | None = None, size: tuple[float, float] = (6.4, 4.4)) -> Axes:
@@ -73,7 +75,9 @@ def panels(
 def finish(ax: Axes, title: object = None, xlabel: object = None, ylabel: object = None) -> Figure:
     """Set any labels given, as plain text, and return the figure that holds `ax`."""
     if title is not None:
-        ax.set_title(plain(title), fontsize="medium", fontweight="bold")
+        rows = getattr(ax.get_legend(), "rows_above", 0)
+        pad = 10 + 12 * rows if rows else None
+        ax.set_title(plain(title), fontsize="medium", fontweight="bold", pad=pad)
     if xlabel is not None:
         ax.set_xlabel(plain(xlabel))
     if ylabel is not None:
@@ -115,13 +119,25 @@ def marker_style(count: int) -> tuple[float, float]:
 
 
 def legend(ax: Axes, handles: Sequence[Artist], labels: Iterable[object], **style: Any) -> None:
-    """Add a legend whose labels are plain text."""
+    """Add a legend of plain text off the data: under the title, unless it is anchored elsewhere.
+
+    Call it before `finish`, which makes room for it.
+    """
+    # A legend beside the axes takes its width from them.
+    texts = [plain(label, 28 if "bbox_to_anchor" in style else 60) for label in labels]
+    options: dict[str, Any] = {"fontsize": "small", "frameon": False} | style
+    rows = 0
+    if "bbox_to_anchor" not in style:
+        widths = sorted((len(text) + 6 for text in texts), reverse=True)
+        across = max(1, int(np.sum(np.cumsum(widths) <= _LEGEND_WIDTH)))
+        rows = math.ceil(len(texts) / across)
+        options |= {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0.1}
+        options |= {"ncols": across, "columnspacing": 1, "handlelength": 1.6, "handletextpad": 0.5}
     # matplotlib drops an entry that starts with an underscore, so the text is set afterwards.
-    options: dict[str, Any] = {"fontsize": "small", "framealpha": 0.8, "edgecolor": "none"} | style
     box = ax.legend(handles, ["entry"] * len(handles), **options)
-    for text, label in zip(box.get_texts(), labels, strict=True):
-        # A legend beside the axes takes its width from them.
-        text.set_text(plain(label, 28 if "bbox_to_anchor" in style else 60))
+    vars(box)["rows_above"] = rows
+    for text, label in zip(box.get_texts(), texts, strict=True):
+        text.set_text(label)
 
 
 def label_points(

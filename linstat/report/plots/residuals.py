@@ -59,7 +59,7 @@ def qq(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
         )
         ends = scores[[0, -1]]
         ax.plot(ends, centre + spread * ends, color=figures.ACCENT, linewidth=1.2, zorder=0.9)
-        figures.legend(ax, [band], ["95% envelope"], loc="lower right")
+        figures.legend(ax, [band], ["95% envelope"])
     clouds.remark(ax, digest, _undefined(rows))
 
     # The rows in either tail are all kept, so their ranks can be counted from that end.
@@ -188,7 +188,7 @@ def _cook_contours(ax: Axes, rows: ResidualRows) -> None:
             handles.append(lines[0])
             names.append(f"Cook's distance {level:g}")
     if handles:
-        figures.legend(ax, handles, names, loc="best")
+        figures.legend(ax, handles, names)
 
 
 def _fit_leverage_axis(ax: Axes, digest: Digest, y: str) -> None:

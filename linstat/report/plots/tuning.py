@@ -86,7 +86,8 @@ def plot_cv(
         top.set_xticks(x[ticks], list(map(str, counts[order][ticks])), fontsize="small")
         top.set_xticks([], minor=True)
         top.set_xlabel("Coefficients that are not zero", fontsize="small")
-    figures.legend(ax, list(entries.values()), entries)
+    beside = {} if counts is None else {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    figures.legend(ax, list(entries.values()), entries, **beside)
     return figures.finish(ax, method, "alpha" if is_penalty else "Components", loss)
 
 

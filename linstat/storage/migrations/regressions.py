@@ -12,6 +12,8 @@ def from_format_1(tree: Tree) -> None:
     tree.add_field("covariance", "noise", 0.0)
     tree.add_field("covariance", "request", None)
     tree.add_field("ar1", "periods", None)
+    tree.add_field("bayes_model", "_prior_mean", None)
+    tree.add_field("bayes_model", "_prior_scales", None)
     tree.add_field("gls_model", "_periods", None)
     tree.add_field("least_squares_results", "_uncertainty", None)
     fits = ("least_squares_results", "mle_results")
