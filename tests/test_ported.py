@@ -216,3 +216,12 @@ def test_a_family_says_what_it_lacks():
         with pytest.raises(AttributeError, match=advice):
             getattr(fit_of(name), member)
     assert not hasattr(linstat.ridge("y ~ x", D).fit(), "conf_int")
+
+
+def test_groupsum_counts_periods():
+    options = {"time": np.tile(np.arange(30), 10), "maxlags": 2}
+    ours, theirs = (
+        m.OLS(D.y, X).fit(cov_type="nw-groupsum", cov_kwds=options) for m in (sm, their)
+    )
+    assert_allclose(ours.bse, theirs.bse)
+    assert (ours.df_resid_inference, theirs.df_resid_inference) == (29, 9)

@@ -171,7 +171,7 @@ def interaction(
     lines = []
     for at, style in enumerate(styles):
         colour = figures.PALETTE[at % len(figures.PALETTE)]
-        options = {"color": colour, "marker": "o"} | normalize_kwargs(style, Line2D)
+        options: dict[str, Any] = {"color": colour, "marker": "o"} | normalize_kwargs(style, Line2D)
         lines += ax.plot(x, table.iloc[:, at].to_numpy(float), **options)
     heading = figures.plain(labels[2])
     figures.legend(ax, lines, table.columns, title=heading, loc="upper left", bbox_to_anchor=(1, 1))

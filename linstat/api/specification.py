@@ -11,6 +11,7 @@ from linstat.api.diagnostics import finite_numbers
 from linstat.arguments import check_choice, check_count, check_probability, listed
 from linstat.core.factor import factorise_arrays
 from linstat.core.solution import Solution, solve
+from linstat.core.triangular import triangle, with_positive_diagonal
 from linstat.core.types import Matrix, Vector
 from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.estimates import two_sided
@@ -75,20 +76,22 @@ def linear_harvey_collier(
             f"The first {skip} rows must determine every coefficient, and two more must follow. "
             "Change skip or order_by."
         )
-    r, residuals, start = np.linalg.qr(rows[:skip], mode="r")[:rank], [], skip
+    r, residuals, start = triangle(rows[:skip])[:rank], [], skip
     while start < len(e):
         new = rows[start : start + min(start - skip + 1, 128)]
         u = solve_triangular(r[:, :rank], new[:, :rank].T, trans="T")
         # Whitening a run's prediction errors in order makes each one recursive.
-        root = np.linalg.qr(np.vstack([u, np.eye(len(new))]), mode="r")
-        root *= np.sign(root.diagonal())[:, None]
+        root = triangle(np.vstack([u, np.eye(len(new))]))
+        root = with_positive_diagonal(root)
         residuals += list(solve_triangular(root, new[:, -1] - r[:, -1] @ u, trans="T"))
-        r, start = np.linalg.qr(np.vstack([r, new]), mode="r")[:rank], start + len(new)
+        r, start = triangle(np.vstack([r, new]))[:rank], start + len(new)
     count = len(residuals)
     return _two_sided(np.mean(residuals) / np.std(residuals, ddof=1) * count**0.5, count - 1)
 
 
-def compare_j(results_x: NormalResults, results_z: NormalResults) -> Test:
+def compare_j(
+    results_x: NormalResults, results_z: NormalResults, *, result_object: bool | None = None
+) -> Test:
     """Test `results_z` by the t of the rival's fitted values, added to it (Davidson-MacKinnon)."""
     _, missed, _, e = _rivals(results_x, results_z, "compare_j")
     added = _regress(missed[:, None], e)
@@ -96,7 +99,9 @@ def compare_j(results_x: NormalResults, results_z: NormalResults) -> Test:
     return _two_sided(missed @ e / np.sqrt(missed @ missed * added.rss / df), df)
 
 
-def compare_cox(results_x: NormalResults, results_z: NormalResults) -> Test:
+def compare_cox(
+    results_x: NormalResults, results_z: NormalResults, *, result_object: bool | None = None
+) -> Test:
     """Test `results_x` by Cox's z: whether the rival's variance is what it would imply."""
     q, missed, own, rival = _rivals(results_x, results_z, "compare_cox")
     n, implied = len(own), own @ own + missed @ missed
@@ -188,7 +193,7 @@ def _rivals(
     """Return the first's design, what the second misses of its fit, and both fits' residuals."""
     (q, own), (other, rival) = _whitened(first, caller), _whitened(second, caller)
     y = [sample_of(fit).rows().whitener.whiten(fit.model.endog) for fit in (first, second)]
-    if len(own) != len(rival) or not np.allclose(*y, rtol=1e-12, atol=0):
+    if len(own) != len(rival) or not np.allclose(y[0], y[1], rtol=1e-12, atol=0):
         raise DataError(f"{caller} needs fits of the same response, rows and weights.")
     if np.sum((q.T @ other) ** 2) > min(q.shape[1], other.shape[1]) - 1e-9:
         raise DataError("One fit is nested in the other. Use compare_f_test.")

@@ -94,7 +94,7 @@ class Candidates:
 
 def _reduced(a: Matrix) -> Matrix:
     # The matrices are tiny and many, so numpy's wrapper would cost more than LAPACK does.
-    return np.triu(lapack.dgeqrf(a)[0][: a.shape[1]])
+    return np.asarray(np.triu(lapack.dgeqrf(a)[0][: a.shape[1]]))
 
 
 def _losses(r: Matrix, widths: Indices) -> tuple[Vector, float]:

@@ -190,7 +190,7 @@ class Rescaled:
 
     def dense(self) -> Matrix:
         """Return C."""
-        return self.inner.dense() * self.scales * self.scales[:, None]
+        return np.asarray(self.inner.dense() * self.scales * self.scales[:, None])
 
     def draw(self, generator: np.random.Generator, count: int) -> Matrix:
         """Return `count` columns from N(0, C)."""

@@ -16,7 +16,7 @@ from linstat.core.posterior import Posterior
 from linstat.core.ridge import Spectrum
 from linstat.core.rule import Rule
 from linstat.core.triangular import column_norms
-from linstat.core.types import Matrix, Vector
+from linstat.core.types import Indices, Matrix, Vector
 from linstat.data import prepare
 from linstat.data.sample import Sample
 from linstat.derived import derived
@@ -387,6 +387,7 @@ class BayesResults(RegressionResults):
         from linstat.report.plots import teaching
 
         flat, names = int(self._posterior.centring.intercept), self._design.names
+        places: Indices
         if terms is None:
             check_panels(len(places := np.arange(flat, len(names))))
         elif (places := chosen_coefficients(self._design, listed(terms))).min() < flat:

@@ -119,7 +119,7 @@ def test_a_variance_that_vanishes_warns():
     ("options", "message"),
     [
         ({"prior_sd": 0}, "above zero"),
-        ({"prior_sd": [1, 2]}, "one number"),
+        ({"prior_sd": [1, 2]}, "prior_sd must have"),
         ({}, "No predictor"),
         ({"prior_sd": 1e200}, "extreme"),
         ({"prior_sd": 1e-100, "sigma2": 1e200}, "extreme"),
