@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linstat.core.types import Matrix, Vector
+from linstat.core.types import EPS, Matrix, Vector
 from linstat.data.columns import as_floats
 from linstat.data.design import Design, Variable
 from linstat.data.frames import Columns, listing
@@ -20,6 +20,8 @@ from linstat.exceptions import ArgumentError, DataError
 
 # The step of a difference quotient, in quarters of its column's range.
 _STEP = 1e-5
+# A step is divided by 16 until that no longer changes the quotient, at most this often.
+_MOST_SHORTENINGS = 8
 
 
 def own_column(variable: Variable) -> str | None:
@@ -165,12 +167,42 @@ class ColumnRange:
         return np.asarray(np.exp2(np.floor(np.log2(np.maximum(step, 4 * np.spacing(np.abs(x)))))))
 
     def derivative(self, function: Callable[[Vector], Matrix], x: Vector) -> Matrix:
-        """Differentiate by a parabola through three near points, none outside the range."""
-        step = self.steps(x)
-        middle = np.clip(x, np.minimum(self.low, x) + step, np.maximum(self.high, x) - step)
-        below, centre, above = (function(middle + side * step) for side in (-1, 0, 1))
+        """Differentiate, with shorter steps where the function bends sharply, as log1p does at 0.
+
+        The result is infinite where the quotient grows without end, as that of a root does at 0.
+        """
+        step, least = self.steps(x), 4 * np.spacing(np.abs(x))
+        slope, size = self._quotient(function, x, step)
+        # Values that are large beside their changes, as far from the origin, need longer steps.
+        share = np.max(size / np.maximum(np.abs(slope).mean(axis=0), 1e-200))
+        needed = min(1e9 * EPS * share, (self.high - self.low) / 64)
+        if needed > step.min():
+            step = np.maximum(step, np.exp2(np.floor(np.log2(needed))))
+            slope, _ = self._quotient(function, x, step)
+        for _ in range(_MOST_SHORTENINGS):
+            shorter = np.maximum(step / 16, np.minimum(least, step))
+            finer, _ = self._quotient(function, x, shorter)
+            # Small values may hide the rounding of larger ones, as in log(1 + x).
+            noise = 64 * EPS * np.maximum(size, 1.0) / shorter[:, None]
+            typical = np.abs(finer).mean(axis=0)
+            moving = (np.abs(finer - slope) > 1e-7 * typical + noise).any(axis=1)
+            if not moving.any():
+                return slope
+            grows = moving[:, None] & (np.abs(finer) > 1.2 * np.abs(slope) + noise)
+            slope, step = np.where(moving[:, None], finer, slope), np.where(moving, shorter, step)
+        return np.where(grows, np.inf, slope)
+
+    def _quotient(
+        self, function: Callable[[Vector], Matrix], x: Vector, step: Vector
+    ) -> tuple[Matrix, Vector]:
+        """Return the slope of a parabola through three points in the range, and its height."""
+        low, high = np.minimum(self.low, x), np.maximum(self.high, x)
+        middle = np.clip(x, low + step, high - step)
+        # Rounding must not take a point past the end of a spline.
+        points = (np.clip(middle + side * step, low, high) for side in (-1, 0, 1))
+        below, centre, above = map(function, points)
         bend = ((x - middle) / step)[:, None] * (above - 2 * centre + below)
-        return np.asarray(((above - below) / 2 + bend) / step[:, None])
+        return ((above - below) / 2 + bend) / step[:, None], np.abs(centre).max(axis=0)
 
 
 def spreads(sample: Sample, names: Collection[str]) -> dict[str, ColumnRange]:

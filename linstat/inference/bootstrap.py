@@ -18,6 +18,7 @@ from linstat.data.frames import listing, plural
 from linstat.data.rows import Rows
 from linstat.data.sample import MemorySample, Sample
 from linstat.exceptions import (
+    ArgumentError,
     DataError,
     LinstatError,
     LinstatWarning,
@@ -143,12 +144,16 @@ def resample(
     sample: Sample,
     params: Vector,
     refit: Solution | Callable[[Sample], Vector],
+    known: list[str],
     draws: int,
     cluster: Any,
     random_state: Any,
     progress: bool | None,
 ) -> Bootstrap:
-    """Bootstrap a fit that `refit` makes again, or that is the least-squares solution `refit`."""
+    """Bootstrap a fit that `refit` makes again, or that is the least-squares solution `refit`.
+
+    Warnings that are `known` from the fit itself are not given again.
+    """
     rows, generator = sample.rows("bootstrap"), random_generator(random_state)
     if rows.correlation is not None:
         raise DataError(
@@ -158,6 +163,11 @@ def resample(
     if np.isinf(params).any():
         raise DataError("Infinite coefficients cannot be bootstrapped. Fit with method='firth'.")
     units, count = np.arange(len(rows)), len(rows)
+    if isinstance(cluster, list | tuple) and all(isinstance(name, str) for name in cluster):
+        if len(cluster) == 1:
+            cluster = cluster[0]
+        elif len(cluster) != count:
+            raise ArgumentError("The bootstrap draws clusters of one kind. Name one column.")
     if cluster is not None:
         units, labels = pd.factorize(sample.attach(cluster=cluster).rows().extras["cluster"])
         count = len(labels)
@@ -187,6 +197,7 @@ def resample(
         [f"Each draw takes {count:,} {'rows' if cluster is None else 'clusters'}, with repeats."],
     )
     failed = int(np.sum(~_is_usable(values, params)))
+    trouble = [each for each in trouble if str(each) not in known]
     cause = (
         f" The commonest trouble was: {Counter(map(str, trouble)).most_common(1)[0][0]}"
         if trouble

@@ -75,7 +75,7 @@ class _Names:
         for name, position in self._exact.items():
             key = _SPACED_SYMBOL.sub(r"\1", name)
             self._loose[key] = None if key in self._loose else position
-        self._longest = 2 * max(map(len, self._exact))
+        self._longest = 2 * max(map(len, self._exact), default=0)
 
     def position(self, key: Any) -> int:
         if str(key) in self._exact:

@@ -157,7 +157,7 @@ class ReferenceGrid:
                 self._place_computed_factor(variable, [*factors, *at])
         self._discrete = {axis for axis, values in self._axes.items() if len(values) > 1}
         for name, values in at.items():
-            self._axes[self._axis(name)] = values
+            self._axes[self._axis(name)] = pd.Series(values).drop_duplicates().tolist()
         self.factors = [self._axis(name) for name in factors]
         if not factors or len(set(self.factors)) < len(factors):
             raise ArgumentError("Name at least one factor, and each of them only once.")

@@ -21,6 +21,7 @@ from linstat.core.rank import rounding_noise
 from linstat.core.solution import Solution, solve
 from linstat.core.triangular import column_norms, triangle
 from linstat.core.types import Matrix, Vector
+from linstat.data.design import Design
 from linstat.data.frames import listing, plural
 from linstat.data.sample import Sample
 from linstat.exceptions import DataError, RankWarning, warn
@@ -139,7 +140,7 @@ class Stages:
             f"These instruments repeat the controls or earlier instruments, and are left out: "
             f"{listing(repr(instruments.predictors[at]) for at in spare)}."
         )
-        return [warn(message, RankWarning)] if spare else []
+        return ([warn(message, RankWarning)] if spare else []) + _endogenous_controls(design)
 
     def rule(self, *, liml: bool) -> Instrumented:
         """Return the estimate ``(X'(I - kappa M)X)^-1 X'(I - kappa M)y``, where M leaves Z out."""
@@ -328,3 +329,25 @@ def _accepted(values: list[Vector], covariances: list[Matrix], limit: float) -> 
             start = intervals.pop()[0] if intervals and intervals[-1][1] == a else a
             intervals.append([start, b])
     return intervals
+
+
+def _endogenous_controls(design: Design) -> list[str]:
+    """Warn of controls that are computed from an endogenous term, such as its square."""
+    inside, outside = {}, {}
+    for term in design.terms:
+        variables = [design.variables[at] for at in term.variables]
+        # A lag may well be exogenous.
+        if all(variable.row_wise for variable in variables):
+            columns = {name for variable in variables for name in variable.columns}
+            (inside if term.start in design.endogenous else outside)[term.name] = columns
+    found = [
+        name
+        for name, columns in outside.items()
+        if any(len(own) == 1 and own <= columns for own in inside.values())
+    ]
+    message = (
+        f"These terms are made from an endogenous column, but are treated as exogenous: "
+        f"{listing(map(repr, found))}. Move them into the brackets, with instruments of their "
+        "own, as in [d + d:x ~ z + z:x]."
+    )
+    return [warn(message)] if found else []

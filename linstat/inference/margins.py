@@ -6,7 +6,7 @@ needs one pass and no matrix with a row for each row.
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, NamedTuple, cast
@@ -33,7 +33,7 @@ from linstat.data.counterfactual import (
     spreads,
     unknown_variable,
 )
-from linstat.data.design import Design, Variable
+from linstat.data.design import Design, Role, Variable
 from linstat.data.frames import listing
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
@@ -185,7 +185,13 @@ def _derivative(
 ) -> Matrix:
     x = numeric_column(rows, name)
     assert x is not None
-    return spread.derivative(lambda at: compute(rows, {name: at}).reshape(len(x), -1), x)
+    instead = f"Compare average_predictions(at={{{name!r}: [...]}}) instead."
+    if np.isnan(x).any():
+        raise DataError(f"{name!r} is missing in some fitted rows, which have no slope. {instead}")
+    slopes = spread.derivative(lambda at: compute(rows, {name: at}).reshape(len(x), -1), x)
+    if (steep := np.isinf(slopes).any(axis=1)).any():
+        raise DataError(f"The slope along {name!r} is infinite at {x[steep][0]:g}. {instead}")
+    return slopes
 
 
 def _column_derivatives(
@@ -227,11 +233,23 @@ def _refuse_steps(variable: Variable, rows: Rows, name: str, spread: ColumnRange
             continue  # No row need have this mix of values.
         changes = np.abs(np.diff(values, axis=0)).max(axis=1)
         beside = np.maximum(np.r_[0, changes[:-1]], np.r_[changes[1:], 0])
-        if ((changes > _JUMP * beside) & (changes > 1e-6 * changes.sum())).any():
+        suspects = np.flatnonzero((changes > _JUMP * beside) & (changes > 1e-6 * changes.sum()))
+        if any(_is_jump(variable, copies, name, middle[at : at + 2]) for at in suspects[:5]):
             raise DataError(
                 f"{variable.name} jumps as {name!r} changes, so it has no slope. Compare "
                 f"average_predictions(at={{{name!r}: [...]}}) instead."
             )
+
+
+def _is_jump(variable: Variable, copies: Rows, name: str, ends: Vector) -> bool:
+    """Tell a jump from a steep rise, which shrinks as one looks more closely."""
+    largest = []
+    for _ in range(4):
+        points = np.linspace(ends[0], ends[1], len(copies))
+        changes = np.abs(np.diff(evaluated(variable, copies, {name: points}), axis=0)).max(axis=1)
+        ends = points[changes.argmax() :][:2]
+        largest.append(changes.max())
+    return bool(largest[-1] > largest[0] / 2)
 
 
 def _merge(left: Sums, right: Sums) -> Sums:
@@ -242,7 +260,9 @@ def effect_quantities(sample: Sample, basis: Basis, chosen: Any) -> list[Quantit
     """Return the slope or the changes of each `chosen` column, by default of all."""
     design = sample.design
     constant = [str(design.names[at]) for at in constant_columns(basis)]
-    names = [name for name in design.columns if name not in constant]
+    absorbed = _grouping_columns(design, "absorbed")
+    _refuse_absorbed_columns(absorbed, map(str, listed(chosen)))
+    names = [name for name in design.columns if name not in constant + absorbed]
     computed = [v.name for v in design.variables if v.levels and not own_column(v)]
     asked = names if chosen is None else list(map(str, listed(chosen)))
     if unknown := [name for name in asked if name not in names + computed]:
@@ -269,6 +289,19 @@ def effect_quantities(sample: Sample, basis: Basis, chosen: Any) -> list[Quantit
     if not quantities:
         raise DataError("The model has no predictor whose effect could be given.")
     return list(quantities.values())
+
+
+def _grouping_columns(design: Design, role: Role) -> list[str]:
+    groupings = (part.grouping for part in design.parts_of(role) if part.grouping)
+    return [name for each in groupings for v in each.variables for name in v.columns]
+
+
+def _refuse_absorbed_columns(absorbed: list[str], names: Iterable[str]) -> None:
+    if found := [name for name in names if name in absorbed]:
+        raise DataError(
+            f"The effects of {found[0]!r} are absorbed, so its own effect would leave them out. "
+            f"Fit them as predictors, as in C({found[0]})."
+        )
 
 
 def _from_reference(design: Design, name: str, levels: list[Any]) -> list[tuple[Any, Any]]:
@@ -306,6 +339,11 @@ def averages(
     if not all(isinstance(name, str) for name in listed(by)):
         raise ArgumentError("by must be the name of a column, or a list of names.")
     by = [name for name in dict.fromkeys(listed(by)) if name not in grid]
+    if random := [name for name in [*by, *grid] if name in _grouping_columns(design, "random")]:
+        warn(
+            f"These averages are of the fixed effects alone: they leave out the random effects of "
+            f"{random[0]!r}. See random_effects."
+        )
     if outside := {f"by={name}": name for name in by if name not in design.columns}:
         sample = sample.attach(**outside)
     cells = list(itertools.product(*grid.values()))

@@ -25,9 +25,10 @@ from linstat.data.new_data import Wanted, map_new, reduce_new
 from linstat.data.responses import with_all_responses
 from linstat.data.sample import Sample
 from linstat.derived import CACHE, derived, kept
-from linstat.exceptions import ArgumentError, LimitError
+from linstat.exceptions import ArgumentError, DataError, LimitError, warn
 from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.bootstrap import Bootstrap, resample
+from linstat.inference.covariance_request import BY_PERIOD, CLUSTERED
 from linstat.inference.evaluation import (
     Errors,
     Predictor,
@@ -268,7 +269,13 @@ class RegressionResults(archive.Saveable):
         sample = (
             self._sample if isinstance(refit, Solution) else with_all_responses(self._sample)[0]
         )
-        return resample(sample, params, refit, draws, cluster, random_state, progress)
+        if cluster is None and getattr(self, "cov_type", None) in (*CLUSTERED, *BY_PERIOD, "HAC"):
+            warn(
+                "This fit's errors allow for correlation between rows, but the bootstrap draws "
+                "single rows as if they were independent. Give it cluster= too."
+            )
+        settings = draws, cluster, random_state, progress
+        return resample(sample, params, refit, self._warnings, *settings)
 
     def plot_predicted(
         self,
@@ -303,6 +310,8 @@ class RegressionResults(archive.Saveable):
         """
         from linstat.report.plots import effects as effect_plots
 
+        if not self._design.names:
+            raise DataError("The fit has only absorbed effects, and no coefficient to plot.")
         design, values = self._design, self._rule.params()
         ends = self._interval_ends(check_probability("alpha", alpha))
         places: Indices = np.arange(len(design.names))

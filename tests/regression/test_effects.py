@@ -11,7 +11,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from linstat import DataWarning, LinstatError, RankWarning, glm, logit, ols, poisson, probit
+from linstat import DataWarning, LinstatError, RankWarning, glm, lmer, logit, ols, poisson, probit
 from tests.regression.test_glm import DATA as BASE
 
 R = json.loads((Path(__file__).parents[1] / "reference/effects.json").read_text())
@@ -210,3 +210,65 @@ def test_failed_draws_are_counted_and_warned_of_once():
         assert len(caught) == 1
         assert 5 < found.n_failed == 100 - len(found.draws) < 25
         assert "lost a level" in str(found.summary())
+
+
+@pytest.mark.parametrize("top", [1e3, 1e7, 1e11])
+def test_slopes_are_right_where_a_transform_bends_sharply(top):
+    data = DATA.assign(pay=np.where(DATA.w > 2, top * DATA.t / DATA.t.max(), 0))
+    for term, slope in [("log1p", 1 / (1 + data.pay)), ("arcsinh", 1 / np.hypot(1, data.pay))]:
+        fit = ols(f"size ~ np.{term}(pay)", data).fit()
+        expected = fit.params.iloc[1] * slope.mean()
+        assert_allclose(fit.marginal_effects()["estimate"], expected, rtol=1e-6)
+
+
+def test_slopes_that_do_not_exist_are_refused():
+    data = DATA.assign(visits=DATA.w - DATA.w.min(), gappy=DATA.x.where(DATA.w > 1))
+    with pytest.raises(LinstatError, match="infinite at 0"):
+        ols("size ~ np.sqrt(visits)", data).fit().marginal_effects()
+    with pytest.raises(LinstatError, match="missing in some fitted rows"):
+        ols("size ~ gappy.fillna(0)", data).fit().marginal_effects()
+    assert np.isfinite(ols("size ~ I(visits**1.5)", data).fit().marginal_effects()["se"]).all()
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(1.7e9, 1.0), (0.0, 1e-4)])
+def test_slopes_are_not_lost_in_rounding(origin, unit):
+    data = DATA.assign(x=origin + unit * DATA.x)
+    fit = ols("size ~ np.log(1 + x)", data).fit()
+    expected = fit.params.iloc[1] * np.mean(1 / (1 + data.x))
+    assert_allclose(fit.marginal_effects()["estimate"], expected, rtol=1e-4 if origin else 1e-6)
+
+
+def test_absorbed_and_random_effects_are_not_silently_left_out():
+    fit = ols("size ~ x + x:w | w", DATA).fit()
+    assert fit.marginal_effects().index.tolist() == ["x"]
+    with pytest.raises(LinstatError, match="'w' are absorbed"):
+        fit.marginal_effects("w")
+    with pytest.warns(DataWarning, match="random effects of 'g'"):
+        lmer("count ~ x + (1 | g)", DATA).fit().average_predictions(by="g")
+
+
+def test_a_fit_of_effects_alone_has_nothing_to_test():
+    fit = ols("size ~ 1 | w", DATA).fit()
+    for call in (lambda: fit.t_test("x"), lambda: fit.delta_method("x"), fit.plot_coefficients):
+        with pytest.raises(LinstatError, match="coefficient"):
+            call()
+
+
+def test_repeated_values_are_one_cell_of_the_grid():
+    twice, once = (DOSES.adjusted_differences("x", at={"x": x}) for x in ([1, 1, 2], [1, 2]))
+    pd.testing.assert_frame_equal(twice, once)
+
+
+def test_the_bootstrap_minds_the_clusters_of_the_fit():
+    fit = ols("size ~ x", DATA).fit(cluster=["w"])
+    with pytest.warns(DataWarning, match="as if they were independent"):
+        fit.bootstrap(5)
+    assert_allclose(fit.bootstrap(5, cluster=["w"]).draws, fit.bootstrap(5, cluster="w").draws)
+    with pytest.raises(LinstatError, match="one kind"):
+        fit.bootstrap(5, cluster=["w", "g"])
+
+
+def test_the_bootstrap_does_not_repeat_the_warnings_of_the_fit():
+    with pytest.warns(RankWarning):
+        fit = poisson("count ~ x + I(2 * x)", DATA).fit()
+    assert "warnings" not in str(fit.bootstrap(50).summary())

@@ -307,3 +307,10 @@ def test_rootogram_and_calibration_show_the_frequencies():
     assert_allclose(points.T, [np.sort(DATA.groupby("g").flag.mean())] * 2)
     with pytest.raises(ArgumentError, match="binomial"):
         fit.plot_calibration()
+
+
+def test_a_maximum_on_the_edge_is_not_silent():
+    data = {"y": [0, 0, 1, 0, 1, 0, 1, 1, 1, 1], "x": range(10)}
+    with pytest.warns(ConvergenceWarning, match="edge of its range"):
+        fit = glm("y ~ x", data, family="binomial", link="log").fit()
+    assert_allclose(fit.fittedvalues.max(), 1)

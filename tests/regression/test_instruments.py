@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import eigvals
 
-from linstat import DataError, FormulaError, RankWarning, iv, ols
+from linstat import DataError, DataWarning, FormulaError, RankWarning, iv, ols
 from tests.regression.panel_cases import KEPT
 
 FORMULA = "y ~ x + [d ~ z1 + z2]"
@@ -136,3 +136,10 @@ def test_liml_of_a_perfect_fit():
     with pytest.warns(RankWarning, match="perfect"):
         fit = iv(FORMULA, KEPT.assign(y=2 * KEPT.d - KEPT.x)).fit("liml")
     assert_allclose(fit.params, [0, -1, 2], atol=1e-12)
+
+
+@pytest.mark.parametrize("term", ["d:x", "I(d**2)"])
+def test_a_control_made_from_an_endogenous_column_warns(term):
+    with pytest.warns(DataWarning, match="treated as exogenous"):
+        iv(f"y ~ x + {term} + [d ~ z1 + z2]", KEPT).fit()
+    assert "as exogenous" not in str(iv(f"y ~ x + [d + {term} ~ z1 + z2]", KEPT).fit().summary())

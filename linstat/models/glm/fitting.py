@@ -9,7 +9,7 @@ import numpy as np
 
 from linstat.core.block import Block
 from linstat.core.factor import Factor
-from linstat.core.likelihood import Likelihood
+from linstat.core.likelihood import FAMILY_LINKS, Likelihood
 from linstat.core.newton import (
     GLMProblem,
     Point,
@@ -34,6 +34,7 @@ from linstat.models.glm.response import ResponseTotals
 
 # A fit to about this many rows starts a much larger one near its end.
 _PILOT_ROWS = 30_000
+_LOG_CHANCE = "log", "binomial"
 
 
 def plain_solution(sample: Sample) -> Solution:
@@ -130,9 +131,17 @@ def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point) -> list[str]:
             "conf_int(method='profile') hold as they are."
         )
         messages.append(warn(message, RankWarning))
+    if point.converged and (count := _count_on_edge(sample, rule)):
+        message = (
+            f"The best fit puts the mean of {plural(count, 'row')} on the edge of its range, where "
+            "the usual errors, tests and measures of influence do not hold. Use "
+            f"conf_int(method='profile') or bootstrap(), or the {FAMILY_LINKS[rule.law.kind][0]} "
+            "link."
+        )
+        messages.append(warn(message, ConvergenceWarning))
     if not point.converged:
         link, cause = rule.law.link_name, ""
-        if rule.law.link.has_units or (link, rule.law.kind) == ("log", "binomial"):
+        if rule.law.link.has_units or (link, rule.law.kind) == _LOG_CHANCE:
             cause = f" Under the {link} link the best fit may put a mean on the edge of its range."
         message = (
             f"The fit did not converge in {plural(point.steps, 'step')}, so its coefficients are "
@@ -141,6 +150,21 @@ def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point) -> list[str]:
         )
         messages.append(warn(message, ConvergenceWarning))
     return messages
+
+
+def _count_on_edge(sample: Sample, rule: MeanRule) -> int:
+    """Count the means that a finite eta has taken to 0, or to a chance of 1."""
+    law = rule.law
+    if not law.is_discrete or not (law.link.has_units or (law.link_name, law.kind) == _LOG_CHANCE):
+        return 0
+    return int(sample.sum_blocks(partial(_on_edge, rule)))
+
+
+def _on_edge(rule: MeanRule, block: Block) -> Vector:
+    mean, law = rule.fitted(block), rule.law
+    top = 1 - 1e-9 if law.kind == "binomial" else np.inf
+    # Rounding may take a mean just past the edge, where it is NaN.
+    return np.asarray(np.sum(~((mean < top) & ((mean > 1e-12) | (not law.link.has_units)))))
 
 
 def null_deviance(sample: Sample, problem: GLMProblem) -> tuple[Likelihood, float]:

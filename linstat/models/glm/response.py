@@ -65,7 +65,7 @@ def check_exposure(law: Likelihood, exposure: object) -> None:
 
 def formula_features(law: Likelihood) -> list[Feature]:
     """Return what a formula may have under this law."""
-    if law.kind == "poisson" and law.link_name == "log" and not law.counted:
+    if law.family in ("poisson", "quasipoisson") and law.link_name == "log" and not law.counted:
         return ["offset", "absorbed"]
     return ["offset", "binary", "counts"] if law.kind == "binomial" else ["offset"]
 

@@ -286,7 +286,7 @@ def _null_notes(model: PenalisedModel, null: Step) -> list[str]:
             "can predict some rows perfectly, so their coefficients would be infinite. Give them "
             "a penalty_factor above zero, or leave those rows out."
         )
-    return data_notes(model, null.problem)
+    return data_notes(model, null.problem) if null.converged else []
 
 
 def _choose(fitter: Fitter, null: Step, plan: Plan, folds: Folds) -> tuple[Choice, list[str]]:
