@@ -94,6 +94,8 @@ def het_goldfeldquandt(
     split: float | None = None,
     drop: float | None = None,
     alternative: str = "increasing",
+    *,
+    result_object: bool | None = None,
 ) -> tuple[float, float, str]:
     """Test whether late rows vary more than early ones: ``F = scale_late / scale_early``.
 
@@ -264,8 +266,8 @@ def linear_reset(
         options["groups"] = sample.values(options["groups"], "groups").to_numpy()
     useful = ~np.isnan(solve(factorise_arrays(rows), intercept=False).params())
     fit = OLS(rows[:, -1], rows[:, :-1][:, useful]).fit(cov_type=cov_type, cov_kwds=options)
-    test: WaldTest = fit.wald_test(np.eye(useful.sum())[solution.rank :], use_f=use_f)
-    return test
+    robust: WaldTest = fit.wald_test(np.eye(useful.sum())[solution.rank :], use_f=use_f)
+    return robust
 
 
 def variance_inflation_factor(exog: Any, exog_idx: int, *, standardize: bool = True) -> float:

@@ -89,10 +89,11 @@ class LinearModel(Model):
         """
         index, is_labelled = self._sample.rows("data").index, self._sample.design.labelled
         y, x, names = self.endog, self.exog, self.exog_names
+        responses = [each.name for each in self._sample.design.responses]
         return SimpleNamespace(
             endog=y,
             exog=x,
-            orig_endog=pd.Series(y, index, name=self.endog_names) if is_labelled else y,
+            orig_endog=pd.DataFrame(y, index, responses).squeeze(axis=1) if is_labelled else y,
             orig_exog=pd.DataFrame(x, index, names) if is_labelled else x,
             row_labels=index if is_labelled else None,
             ynames=self.endog_names,

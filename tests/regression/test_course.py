@@ -161,3 +161,9 @@ def test_no_legend_lies_on_the_axes_or_under_the_title():
         for ax, box in boxes:
             assert not box.overlaps(ax.bbox)
             assert not box.overlaps(ax.title.get_window_extent())
+
+
+def test_a_debiased_lasso_plots_its_intervals():
+    fit = linstat.lasso("y ~ V1 + V2", D).fit(alpha=1).debiased()
+    bars = fit.plot_coefficients().axes[0].collections[0].get_segments()
+    assert_allclose([bar[:, 0] for bar in bars], fit.conf_int().loc[["V1", "V2"]])

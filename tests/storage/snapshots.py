@@ -85,7 +85,7 @@ def members(thing, rows=None):
     """Return the value of each public attribute, and of each method that is easy to call."""
     found = {}
     for name in dir(thing):
-        if name.startswith(("_", "plot", "save")) or name in RANDOM:
+        if name.startswith(("_", "plot", "save", "remove_data")) or name in RANDOM:
             continue
         try:
             found[name] = member(thing, name, rows)

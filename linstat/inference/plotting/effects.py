@@ -383,7 +383,9 @@ class _Tracer:
         }
 
     def _remarks(self, known: Mask) -> list[str]:
-        remarks = []
+        remarks = ["at offset 0"] * (
+            not self.centred and bool(self.cases.design.parts_of("offset"))
+        )
         if not known.all():
             remarks.append("blank where the fit is not determined")
         elif isinstance(self.estimates, Estimates) and len(self.estimates.solution.basis.aliased):

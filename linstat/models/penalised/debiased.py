@@ -1,7 +1,7 @@
 """Intervals and tests for the coefficients behind a lasso fit."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,10 @@ from linstat.report.summary import summarise
 from linstat.report.tables import Summary
 from linstat.storage import archive
 from linstat.stored import stored
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _EXACT = (
     "There are rows to spare, so the lasso's bias is removed in full: these are the least-squares "
@@ -116,6 +120,14 @@ class DebiasedResults(archive.Saveable):
         """Return each coefficient with its error, test and ``1 - alpha`` interval."""
         df = self._estimates.df
         return self._estimates.table(self._design.index, alpha, df=bool((df < self.df_resid).any()))
+
+    def plot_coefficients(self, alpha: float = 0.05, *, ax: "Axes | None" = None) -> "Figure":
+        """Plot each debiased slope with its ``1 - alpha`` confidence interval."""
+        from linstat.report.plots import effects
+
+        table = self.coef_table(alpha).drop("Intercept", errors="ignore")
+        ends = table[["ci_lower", "ci_upper"]].to_numpy()
+        return effects.coefficients(ax, list(table.index), table["coef"].to_numpy(), ends, alpha)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the coefficients with their ``1 - alpha`` intervals, and what those mean."""
