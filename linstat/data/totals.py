@@ -80,5 +80,7 @@ class Totals:
         if value % 1 == 0 and abs(value) < 10:
             return 0
         if value * value > 3.1 * others:
-            return 1 + is_exact
+            # One modest count can match by chance, so any other columns must bear it out.
+            is_modest = value % 1 == 0 and abs(value) < 100 and len(self.sums) > 1
+            return 1 + (is_exact and not is_modest)
         return int(is_exact and value * value > 4 * others / self.count)

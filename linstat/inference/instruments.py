@@ -333,7 +333,8 @@ def _accepted(values: list[Vector], covariances: list[Matrix], limit: float) -> 
 
 def _endogenous_controls(design: Design) -> list[str]:
     """Warn of controls that are computed from an endogenous term, such as its square."""
-    inside, outside = {}, {}
+    inside: dict[str, set[str]] = {}
+    outside: dict[str, set[str]] = {}
     for term in design.terms:
         variables = [design.variables[at] for at in term.variables]
         # A lag may well be exogenous.

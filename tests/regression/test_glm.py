@@ -314,3 +314,16 @@ def test_a_maximum_on_the_edge_is_not_silent():
     with pytest.warns(ConvergenceWarning, match="edge of its range"):
         fit = glm("y ~ x", data, family="binomial", link="log").fit()
     assert_allclose(fit.fittedvalues.max(), 1)
+
+
+def test_ported_code_is_told_which_level_is_modelled():
+    data = pd.DataFrame({"y": list("nnynynyy"), "x": range(8)})
+    with pytest.warns(DataWarning, match="the other sign"):
+        fit = glm("y ~ x", data, family=ours.families.Binomial()).fit()
+    theirs = smf.glm("y ~ x", data, family=sm.families.Binomial()).fit()
+    assert_allclose(fit.params, -theirs.params, rtol=1e-6)
+
+
+def test_one_large_count_is_not_taken_for_a_total():
+    data = sm.datasets.cpunish.load().data
+    assert "totals" not in str(poisson("EXECUTIONS ~ INCOME + SOUTH", data).fit().summary())

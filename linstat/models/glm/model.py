@@ -76,6 +76,12 @@ class _Asked:
             reserved=[precisions],
         )
         sample = reader(options)
+        if (levels := sample.design.response_levels) and not isinstance(self.family, str):
+            warn(
+                f"The chance modelled is that of {levels[1]!r}, as in R. statsmodels' glm models "
+                f"{levels[0]!r}, so its coefficients have the other sign. To silence this, write "
+                "family='binomial', or make the response 0 and 1."
+            )
         if law.counted and precisions is not None:
             sample = sample.attach(var_weights=precisions)
         return sample, law, not isinstance(self.family, str)
