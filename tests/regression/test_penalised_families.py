@@ -155,6 +155,8 @@ def test_separation_needs_a_penalty():
     assert_allclose(pull, 1e-6 * data.a.std(ddof=0), rtol=1e-6)
     with pytest.warns(ls.RankWarning, match="perfectly"):
         assert not model_of("binomial", data).fit(0).converged
+    with pytest.warns(ls.ConvergenceWarning, match="perfectly"):
+        model_of("binomial", data).path([0.1, 0])
     with pytest.raises(ls.DataError, match="'a' can predict"):
         model_of("binomial", data, penalty_factor={"a": 0}).fit(0.1)
 

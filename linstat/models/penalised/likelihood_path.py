@@ -9,7 +9,7 @@ import numpy as np
 
 from linstat.core.block import Block
 from linstat.core.likelihood import Likelihood
-from linstat.core.reweighted import Descent, NoStartError, Search, Step, Sums, working_sums
+from linstat.core.reweighted import EXACT, Descent, NoStartError, Search, Step, Sums, working_sums
 from linstat.core.rule import LinearRule
 from linstat.core.types import Matrix, Vector
 from linstat.data.rows import Rows
@@ -54,7 +54,9 @@ class Fitter:
         levels, slopes = np.empty(len(alphas)), np.empty((len(centre), len(alphas)))
         for at in np.argsort(-alphas):
             found = yield from descent.to(alphas[at], l1_ratio, tolerance)
-            slopes[:, at], converged = found.rule.slopes, converged and found.converged
+            runs_off = found.drifts and not alphas[at] and tolerance == EXACT
+            converged = converged and found.converged and not runs_off
+            slopes[:, at] = found.rule.slopes
             levels[at] = found.rule.level + (centre - found.rule.centre) @ found.rule.slopes
             step()
         return LinkRule(centre, levels, slopes, descent.rule.intercept, self.law), converged
