@@ -81,10 +81,10 @@ ARGUMENTS = {
 RANDOM = ("rvs", "sample", "selection_frequencies")
 
 
-def members(thing, rows=None):
+def members(thing, rows=None, names=None):
     """Return the value of each public attribute, and of each method that is easy to call."""
     found = {}
-    for name in dir(thing):
+    for name in dir(thing) if names is None else names:
         if name.startswith(("_", "plot", "save", "remove_data")) or name in RANDOM:
             continue
         try:
@@ -129,18 +129,18 @@ def plain(value):
     return value if isinstance(value, str) else None
 
 
-def values(thing, rows=None):
+def values(thing, rows=None, names=None):
     if isinstance(thing, pd.DataFrame | tuple):
         return {"": plain(thing)}
     found = {}
-    for name, value in members(thing, rows).items():
+    for name, value in members(thing, rows, names).items():
         with contextlib.suppress(ls.LinstatError):
             found[name] = plain(value)
     return {name: value for name, value in found.items() if not name.startswith(("as_", "to_"))}
 
 
-def fit_values(name, fit):
-    found = values(fit, NEW_ROWS.get(name, DATA))
+def fit_values(name, fit, names=None):
+    found = values(fit, NEW_ROWS.get(name, DATA), names)
     return found | {"model": values_of_model(fit)}
 
 

@@ -49,18 +49,19 @@ def differences(found, expected, path=""):
         yield f"{path}: {found!r} for {expected!r}"
 
 
-def unchanged(path, found):
+def recorded(path):
     # On designs as small as these, its p-values are now simulated.
     corrected = ["check_assumptions", *CORRECTED.get(path.name.split(".")[0], ())]
     expected = {name: value for name, value in RECORDED[path.name].items() if name not in corrected}
     assert expected
-    return list(differences(found, expected))
+    return expected
 
 
 @pytest.mark.parametrize("path", FITS, ids=lambda path: path.name)
 def test_a_saved_fit_gives_what_it_gave(path):
-    fit = load(path)
-    assert not unchanged(path, snapshots.fit_values(path.name.split(".")[0], fit))
+    fit, expected = load(path), recorded(path)
+    found = snapshots.fit_values(path.name.split(".")[0], fit, expected)
+    assert not list(differences(found, expected))
     fit.save(again := io.BytesIO())
     assert str(load(again).summary()) == str(fit.summary())
 
@@ -92,9 +93,10 @@ needs_the_same_libraries = pytest.mark.skipif(
 @pytest.mark.parametrize("path", PICKLES, ids=lambda path: path.name)
 def test_a_pickle_gives_what_it_gave(path):
     thing = pickle.loads(gzip.decompress(path.read_bytes()))
+    expected = recorded(path)
     for each in (thing, pickle.loads(pickle.dumps(thing))):
         assert repr(each)
-        assert not unchanged(path, snapshots.values(each))
+        assert not list(differences(snapshots.values(each, names=expected), expected))
 
 
 @needs_the_same_libraries
