@@ -96,7 +96,7 @@ def compare(workload, peer, data, ours):
     ratio = theirs.seconds / ours.seconds
     rest = f"ratio {ratio:.2f}"
     if peer.speedup:
-        rest += verdict(ratio >= peer.speedup, f"{peer.speedup:g}x")
+        rest += verdict(ratio >= peer.speedup, f"{peer.speedup:.3g}x")
     gap = 0 if theirs.answer is None else workload.disagreement(ours.answer, theirs.answer)
     agrees = gap <= peer.tolerance
     if theirs.answer is not None:

@@ -47,7 +47,7 @@ WORKLOADS = [
         "gpca, binary 5,000 x 200, k = 5",
         table("binomial", 5_000, 200),
         fit("gpca", "binomial", m=M),
-        [Peer("logisticpca", logisticpca, speedup=4, tolerance=1e-12, needs="logisticpca")],
+        [Peer("logisticpca", logisticpca, speedup=5, tolerance=1e-12, needs="logisticpca")],
         matrix=pd.DataFrame.to_numpy,
         disagreement=excess_deviance,
     ),

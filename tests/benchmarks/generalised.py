@@ -5,7 +5,7 @@ import pandas as pd
 
 import linstat
 from tests.benchmarks.least_squares import MILLION, formula, numeric, pvalues, slopes
-from tests.benchmarks.workload import Peer, Workload, in_r
+from tests.benchmarks.workload import Peer, Workload, in_r, untold
 
 FEGLM = """
 fixest::setFixest_nthreads(0)
@@ -89,6 +89,7 @@ WORKLOADS = [
         "logit 1e6 x 20 and its average slopes",
         lambda scale: binary(MILLION * scale),
         average_slopes,
+        [Peer("the fit alone", untold(coefficients), 1 / 4)],
     ),
     Workload(
         "logit 100,000 x 20 and its average slopes",

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import linstat
-from tests.benchmarks.workload import Peer, Workload
+from tests.benchmarks.workload import Peer, Workload, untold
 
 MILLION = 1_000_000
 
@@ -145,7 +145,7 @@ WORKLOADS = [
                 Peer("pyfixest", pyfixest(), 4, needs="pyfixest"),
             ],
             matrix=floor,
-            floor_multiple=3,
+            floor_multiple=2,
             scales=(1, 10) if source == "row-major array" else None,
         )
         for source, make in SOURCES.items()
@@ -158,6 +158,7 @@ WORKLOADS = [
             Peer("statsmodels", statsmodels(" + g"), 25),
             Peer("pyfixest, dummies", pyfixest(" + g"), 5, needs="pyfixest"),
             Peer("pyfixest, absorbed", pyfixest(" | g"), 1, needs="pyfixest"),
+            Peer("linstat without the factor", untold(pvalues()), 1 / 1.5),
         ],
         memory_limit=MILLION * 70 * 8 / 2,
     ),
@@ -220,6 +221,7 @@ WORKLOADS = [
         lambda scale: numeric(2000 * scale, 10_000).copy(),
         lambda data: linstat.ols("y ~ .", data).nobs,
         [Peer("copying the frame", lambda data: len(data.copy()))],
+        memory_limit=1.5 * 2000 * 10_000 * 8,
     ),
     *(
         Workload(

@@ -26,6 +26,15 @@ class Peer:
     self_timed: bool = False
 
 
+def untold(run):
+    """Return `run` as a yardstick of time alone: it does other work, so its answer differs."""
+
+    def timed_only(data):
+        run(data)
+
+    return timed_only
+
+
 def relative_difference(ours, theirs):
     ours, theirs = np.asarray(ours, float).ravel(), np.asarray(theirs, float).ravel()
     return float(np.abs(ours - theirs).max() / np.abs(theirs).max())
