@@ -14,7 +14,12 @@ extensions = [
 exclude_patterns = ["_build", "**/.ipynb_checkpoints"]
 default_role = "code"
 
-autodoc_default_options = {"members": True, "inherited-members": "BaseException"}
+autodoc_default_options = {
+    "members": True,
+    "inherited-members": "BaseException",
+    # scikit-learn adds these to its subclasses, with links into its own manual.
+    "exclude-members": "set_fit_request, set_score_request",
+}
 autodoc_typehints = "none"
 napoleon_google_docstring = False
 napoleon_use_rtype = False

@@ -194,8 +194,8 @@ def test_errors_reach_the_user(client, attempt, message):
 
 def test_a_worker_closed_in_the_middle_of_a_fit():
     def slowly(number):
-        time.sleep(0.1)
-        return DATA.iloc[100 * number : 100 * number + 100]
+        time.sleep(0.05)
+        return DATA.iloc[200 * number : 200 * number + 200]
 
     with start_cluster() as cluster, Client(cluster, set_as_default=False) as own:
         victim = next(iter(own.scheduler_info()["workers"]))
@@ -210,7 +210,7 @@ def test_a_worker_closed_in_the_middle_of_a_fit():
         closer = threading.Thread(target=close_when_busy, daemon=True)
         closer.start()
         with dask.config.set(scheduler=own):
-            fit = ols("y ~ x + g", dd.from_map(slowly, range(30), meta=DATA[:0])).fit()
+            fit = ols("y ~ x + g", dd.from_map(slowly, range(15), meta=DATA[:0])).fit()
         assert closed
         assert victim not in own.scheduler_info()["workers"]
     close(fit.coef_table(), ols("y ~ x + g", DATA).fit().coef_table())
