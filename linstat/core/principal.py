@@ -165,17 +165,13 @@ def _by_iteration(x: Matrix, count: int) -> Axes | None:
 
 
 def chance_variances(
-    spreads: Vector,
-    nobs: int,
-    rng: np.random.Generator,
-    step: Callable[[], object],
-    *,
-    standardize: bool,
+    spreads: Vector, nobs: int, rng: np.random.Generator, step: Callable[[], object]
 ) -> Vector:
     """Return the 95th percentile of each eigenvalue, for independent normal columns (Horn, 1965).
 
     The cross-products are drawn from their Wishart law by Bartlett's triangle, so the rows cost
-    nothing. `spreads` are the columns' standard deviations.
+    nothing. Every draw has the columns' own standard deviations, `spreads`: were those drawn too,
+    the noise in the largest would hide any correlation.
     """
     width, side = len(spreads), min(len(spreads), nobs - 1)
     root, above, draws = np.zeros((side, width)), ~np.tri(side, width, dtype=bool), []
@@ -183,7 +179,7 @@ def chance_variances(
     for _ in range(int(np.clip(10_000 // width, 100, 1000))):
         root[above] = rng.standard_normal(count)
         np.fill_diagonal(root, np.sqrt(rng.chisquare(nobs - 1 - np.arange(side))))
-        scaled = root * (spreads / (column_norms(root) if standardize else np.sqrt(nobs - 1)))
+        scaled = root * (spreads / column_norms(root))
         draws.append(np.linalg.eigvalsh(scaled @ scaled.T)[::-1])
         step()
     return np.asarray(np.quantile(draws, 0.95, axis=0))

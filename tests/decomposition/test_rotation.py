@@ -78,12 +78,19 @@ def test_the_summary_groups_the_items_and_leaves_small_loadings_blank():
 @pytest.mark.parametrize(("rows", "standardize"), [(30, True), (30, False), (5, True)])
 def test_wishart_draws_give_the_percentiles_of_whole_tables(rows, standardize):
     rng, spreads = np.random.default_rng(0), np.ones(8) if standardize else np.linspace(1, 2, 8)
-    x = rng.normal(size=(4000, rows, 8)) * spreads
+    x = rng.normal(size=(4000, rows, 8))
     x -= x.mean(axis=1, keepdims=True)
-    x /= x.std(axis=1, ddof=1, keepdims=True) if standardize else 1
+    x *= spreads / x.std(axis=1, ddof=1, keepdims=True)
     expected = np.quantile(np.linalg.svd(x, compute_uv=False) ** 2 / (rows - 1), 0.95, axis=0)
-    found = chance_variances(spreads, rows, rng, lambda: None, standardize=standardize)
+    found = chance_variances(spreads, rows, rng, lambda: None)
     assert_allclose(found, expected[: rows - 1], rtol=0.05)
+
+
+def test_parallel_analysis_sees_a_correlation_beside_a_dominant_variance():
+    # The first variance is 7% above the largest column's, and that column's own noise is 8%.
+    covariance = pd.DataFrame([[100.0, 27, 0], [27, 9, 0], [0, 0, 1]])
+    fit = PCA.from_covariance(covariance, nobs=300).fit("parallel")
+    assert "Parallel analysis chose 1 component" in " ".join(fit.summary().notes)
 
 
 def test_parallel_analysis_counts_the_factors():

@@ -200,14 +200,14 @@ def _reconstruct(projection: Projection, block: Block) -> Matrix:
 
 
 def parallel_analysis(
-    data: Scaled, values: Vector, random_state: object, progress: bool | None, *, standardize: bool
+    data: Scaled, values: Vector, random_state: object, progress: bool | None
 ) -> tuple[int, Vector, list[str]]:
     """Return how many singular `values` of `data` beat chance, the values by chance, and notes."""
     spreads = column_norms(data.matrix)[~data.constant]
     unit = spreads.max()
     with progress_bar(progress, "Parallel analysis") as step:
         rng = random_generator(random_state)
-        variances = chance_variances(spreads / unit, data.nobs, rng, step, standardize=standardize)
+        variances = chance_variances(spreads / unit, data.nobs, rng, step)
     chance = unit * np.sqrt(np.maximum(variances, 0))[: len(values)]
     count = int(np.argmin(np.append(values[: len(chance)] > chance * (1 + 1e-12), False)))
     if not count:

@@ -156,9 +156,7 @@ class PCA(Decomposition):
         self._check_scalable(data)
         values = principal_axes(data.matrix, len(self.names), data.noise, solver).values
         check_rank(1, len(values))
-        count, chance, notes = parallel_analysis(
-            data, values, random_state, progress, standardize=self._standardize
-        )
+        count, chance, notes = parallel_analysis(data, values, random_state, progress)
         return replace(self._decompose(data, count, None, solver), _notes=notes, _chance=chance)
 
     def _check_scalable(self, data: Scaled) -> None:

@@ -138,11 +138,7 @@ class PPCA(Decomposition):
             search = LikelihoodSearch(x[~empty] if empty.any() else x, max_iter, tol, tick)
             if isinstance(n_components, str):
                 count, _, chosen = parallel_analysis(
-                    search.data,
-                    search.axes.values,
-                    random_state,
-                    progress,
-                    standardize=self._standardize,
+                    search.data, search.axes.values, random_state, progress
                 )
                 counts = [count]
             choice = search.compare(counts)
