@@ -27,9 +27,10 @@ from linstat.inference.absorbed import (
     with_leverage,
 )
 from linstat.inference.estimates import Estimates
+from linstat.inference.plotting.effects import Effect, Moments, effects
 from linstat.inference.plotting.residuals import ResidualRows, standardised_rows, studentised_rows
 from linstat.inference.prediction import Prediction, predict_with_intervals
-from linstat.inference.working import WorkingSample
+from linstat.inference.working import WorkingSample, working_rows
 from linstat.models.base import RegressionResults
 from linstat.models.least_squares import LeastSquaresResults
 from linstat.models.wald import WaldResults
@@ -85,6 +86,18 @@ class AbsorbingResults(WaldResults):
     def _informative(self, sample: Sample) -> Sample:
         return drop_singletons(sample)
 
+    def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
+        if not (parts := self._design.parts_of("absorbed")):
+            return super()._effects_along(variable, alpha, by)
+        moments = Moments(partial(_at_level, self._solution.params(), self._average_effect()))
+        rows, solution = working_rows(self._sample, self._rule)
+        plots = effects(rows, moments, variable, alpha, by=by, rule=solution)
+        held = {part.name: "average" for part in parts}
+        return [replace(plot, held=held | plot.held) for plot in plots]
+
+    def _average_effect(self) -> float:
+        return float(self._sample.sum_blocks(partial(sum_effects, self._within, None)) / self.nobs)
+
     def _predictor(self, exog: Any, predict: RowFunction | None = None) -> RowFunction:
         if not self._solution.absorbed:
             return super()._predictor(exog, predict)
@@ -92,6 +105,19 @@ class AbsorbingResults(WaldResults):
         return (
             predict if exog is None else partial(_connected, predict, self._within, is_dask(exog))
         )
+
+
+def sum_effects(rule: Within, through: Callable[[Vector], Vector] | None, block: Block) -> Any:
+    """Return the sum of what the effects add to ``x @ params``, perhaps `through` a function."""
+    added = rule.fitted(block) - block.x @ np.nan_to_num(rule.solution.params())
+    return np.sum(added if through is None else through(added))
+
+
+def _at_level(params: Vector, level: float, block: Block) -> tuple[Vector, float, float, float]:
+    # The fit says nothing of a change in a column that the effects swallowed.
+    is_known = not np.ptp(block.x[:, np.isnan(params)], axis=0).any()
+    means = block.x @ np.nan_to_num(params) + (level if is_known else np.nan)
+    return means, np.nan, np.nan, np.inf
 
 
 def _connected(predict: RowFunction, rule: Within, is_lazy: bool, block: Block) -> Vector:

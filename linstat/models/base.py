@@ -26,7 +26,6 @@ from linstat.data.responses import with_all_responses
 from linstat.data.sample import Sample
 from linstat.derived import CACHE, derived, kept
 from linstat.exceptions import ArgumentError, DataError, LimitError, warn
-from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.bootstrap import Bootstrap, resample
 from linstat.inference.covariance_request import BY_PERIOD, CLUSTERED
 from linstat.inference.evaluation import (
@@ -344,7 +343,8 @@ class RegressionResults(archive.Saveable):
 
         Along a number, other columns are held at their median or commonest level. A factor gets
         its `adjusted_means`. Each point is the curve plus that row's residual, which is the
-        response itself if the model has no other column.
+        response itself if the model has no other column. Absorbed effects are held at their
+        average, and such a curve has no bands.
 
         Parameters
         ----------
@@ -371,7 +371,6 @@ class RegressionResults(archive.Saveable):
 
         check_probability("alpha", alpha)
         check_count("labels", labels, 0)
-        refuse_absorbed(self._design, "plot_fit")
         require_rows(self._sample)
         draw = partial(effect_plots.fit, labels=labels, alpha=alpha)
         return effect_plots.draw_each(draw, self._effects_along(variable, alpha, by), ax, fig)

@@ -172,7 +172,7 @@ def test_effects_alone():
 
 def test_what_needs_the_effects_columns_is_refused():
     fit = ols(TWO_WAY, KEPT).fit(cluster="firm")
-    for call in fit.get_prediction, fit.average_predictions, fit.plot_fit, fit.check_assumptions:
+    for call in fit.get_prediction, fit.average_predictions, fit.check_assumptions:
         with pytest.raises(ArgumentError, match=r"C\(firm\)"):
             call()
     with pytest.raises(DataError, match="absorb different effects"):
@@ -259,3 +259,30 @@ def test_an_event_study_is_drawn_along_time_with_its_reference():
 def test_a_negative_binomial_does_not_pass_for_a_poisson_fit():
     with pytest.raises(linstat.FormulaError, match="absorbed effects"):
         linstat.negativebinomial("I(y > 0) ~ x | firm", KEPT)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda data: ols("invest ~ value | firm + year", data),
+        lambda data: iv("invest ~ [value ~ capital] | firm", data),
+        lambda data: poisson("count ~ value | firm", data),
+    ],
+)
+def test_plot_fit_draws_the_average_prediction(make):
+    firms = linstat.datasets.load("grunfeld").eval("count = invest // 1")
+    fit = make(firms).fit()
+    ax = fit.plot_fit("value").axes[0]
+    x, y = next(line for line in ax.lines if line.get_label() == "fit").get_data()
+    assert_allclose(y[[0, -1]], [fit.predict(firms.assign(value=at)).mean() for at in x[[0, -1]]])
+    adjusted = np.interp(firms["value"], x, y) + fit.resid
+    points = firms["count"] if hasattr(fit, "deviance") else adjusted
+    assert_allclose(np.sort(ax.collections[0].get_offsets()[:, 1]), np.sort(points), atol=1e-8)
+
+
+def test_plot_fit_has_no_curve_for_a_column_that_the_effects_swallow():
+    data = KEPT.assign(size=KEPT.groupby("firm")["x"].transform("mean"))
+    with pytest.warns(RankWarning):
+        fit = ols("y ~ x + size | firm", data).fit()
+    with pytest.raises(DataError, match="does not determine"):
+        fit.plot_fit("size")

@@ -311,7 +311,7 @@ class _Tracer:
         }
         points = replace(digest, rows=pd.DataFrame(columns, digest.rows.index, dtype=np.float64))
         names = None if levels is None else levels.tolist()
-        held, remarks = self._held(moving), self._remarks(known)
+        held, remarks = self._held(moving), self._remarks(known, predicts=not np.isnan(scale))
         if self.grid is not None and held:
             held, remarks = {}, [f"means adjusted for {listing(held, 3)}", *remarks]
         band = "credible" if isinstance(self.estimates, Moments) else "confidence"
@@ -382,7 +382,7 @@ class _Tracer:
             if name in felt and name not in moving and self.cases.values[name].nunique() > 1
         }
 
-    def _remarks(self, known: Mask) -> list[str]:
+    def _remarks(self, known: Mask, *, predicts: bool) -> list[str]:
         remarks = ["at offset 0"] * (
             not self.centred and bool(self.cases.design.parts_of("offset"))
         )
@@ -390,7 +390,7 @@ class _Tracer:
             remarks.append("blank where the fit is not determined")
         elif isinstance(self.estimates, Estimates) and len(self.estimates.solution.basis.aliased):
             remarks.append("aliased columns left out")
-        if not self.centred and np.ptp(self.cases.digest["variance"]) > 1e-12:
+        if predicts and not self.centred and np.ptp(self.cases.digest["variance"]) > 1e-12:
             remarks.append(_MEDIAN_WEIGHT)
         return remarks
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,8 +27,9 @@ from linstat.inference.absorbed import (
     level_counts,
 )
 from linstat.inference.mean_rule import MeanRule
+from linstat.inference.plotting.effects import Effect
 from linstat.inference.working import WorkingSample
-from linstat.models.absorbed import AbsorbingResults
+from linstat.models.absorbed import AbsorbingResults, sum_effects
 from linstat.models.glm.fitting import null_deviance
 from linstat.models.glm.results import GLMOutcome, GLMResults
 from linstat.stored import stored
@@ -201,6 +202,14 @@ class AbsorbedGLMResults(AbsorbingResults, GLMResults):
             totals.mean,
         )
         return null_deviance(self._sample, problem)
+
+    def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
+        return list(map(self._on_response_scale, super()._effects_along(variable, alpha, by)))
+
+    def _average_effect(self) -> float:
+        # Averaged as factors of the mean, so that the curve is an average prediction.
+        total = self._sample.sum_blocks(partial(sum_effects, self._within, np.exp))
+        return float(np.log(total / self.nobs))
 
     def _informative(self, sample: Sample) -> Sample:
         return drop_uninformative(sample)
