@@ -17,15 +17,16 @@ from linstat.data.formula.lexing import quoted
 from linstat.data.frames import listing, plural
 from linstat.exceptions import ArgumentError, DataError, FormulaError, LimitError
 from linstat.inference.terms import named_terms
-from linstat.models.base import Scope, sample_of
+from linstat.models.base import RegressionResults, Scope, notes_of, sample_of
 from linstat.models.least_squares import LeastSquaresResults
 from linstat.models.ols import ols, wls
 from linstat.report.tables import Table
 
 _MOST_TERMS = 30
-_CAVEAT = (
-    "The terms were chosen by {} on these same rows, so the p-values are too small and the "
-    "intervals too narrow. Test on other rows, or use lasso(...).fit().debiased()."
+_CHOSEN = "The terms were chosen by "
+_CAVEAT = _CHOSEN + (
+    "{} on these same rows, so the p-values are too small and the intervals too narrow. Test on "
+    "other rows, or use lasso(...).fit().debiased()."
 )
 
 
@@ -121,6 +122,11 @@ def best_subsets(
     table = search.table(found).set_index("n_params")
     best = np.argmin(table[criterion] * (-1 if criterion == "rsquared_adj" else 1))
     return Selection(search.refit(found[best], "best subsets"), table)
+
+
+def was_selected(fit: RegressionResults) -> bool:
+    """Tell whether a search chose the fit's terms."""
+    return any(note.startswith(_CHOSEN) for note in notes_of(fit))
 
 
 class _Search:

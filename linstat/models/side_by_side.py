@@ -16,7 +16,9 @@ from linstat.exceptions import ArgumentError, warn
 from linstat.inference.terms import columns_of, named_terms
 from linstat.models.base import RegressionResults, cv_error_of, family_name, is_centred, sample_of
 from linstat.models.penalised.debiased import DebiasedResults
+from linstat.models.penalised.generalised import PenalisedGLMResults, cv_deviance_of
 from linstat.models.quantile import SeveralQuantileResults
+from linstat.models.selection import was_selected
 from linstat.models.several import SeveralResults
 from linstat.models.wald import WaldResults, estimates_of
 from linstat.report.cells import format_label
@@ -84,7 +86,8 @@ def summary_col(
     fe_present, fe_absent : str
         The words for that row.
     include_cv : bool
-        Show the cross-validated RMSE of the fits that have one. Give them the same folds.
+        Show the cross-validated RMSE, or deviance, of the fits that have one. Give them the same
+        folds.
     test : frame, optional
         Held-out rows with the response, on which to show each fit's RMSE and R-squared.
     unseen : {"error", "nan", "average"}
@@ -160,22 +163,13 @@ def summary_col(
         for name in [*absorbed, *(name for each in columns for name in each.effects)]
     }
     footer |= _gathered([dict(_own_rows(each.fit, words, number)) for each in columns])
-    if (
-        len(
-            set(
-                families := [
-                    family_name(each.fit.model).removesuffix(" Linear Model") for each in columns
-                ]
-            )
-        )
-        > 1
-    ):
+    families = [family_name(each.fit.model).removesuffix(" Linear Model") for each in columns]
+    if len(set(families)) > 1:
         footer["Estimator"] = families
     if include_r2:
         footer |= _r_squared(columns, number)
     if include_cv:
-        losses = [cv_error_of(each.fit) if each.predicts else np.nan for each in columns]
-        footer["CV RMSE"] = ["" if np.isnan(mse) else number(mse**0.5) for mse in losses]
+        footer |= _gathered([_cv_loss(each, number) for each in columns])
     if test is not None:
         scores: list[Any] = [
             each.fit.evaluate(test, unseen=unseen) if each.predicts else {} for each in columns
@@ -340,6 +334,15 @@ def _own_rows(fit: Any, words: Labels, number: Format) -> Iterable[tuple[str, st
             yield f"Groups ({words.grouping(part.grouping.name)})", str(len(part.levels))
 
 
+def _cv_loss(column: _Column, number: Format) -> dict[str, str]:
+    """Return the row of the loss that cross-validation minimised, if there was one."""
+    if isinstance(column.fit, PenalisedGLMResults):
+        name, loss = "CV deviance", cv_deviance_of(column.fit)
+    else:
+        name, loss = "CV RMSE", cv_error_of(column.fit) ** 0.5 if column.predicts else np.nan
+    return {} if np.isnan(loss) else {name: number(loss)}
+
+
 def _gathered(facts: list[dict[str, str]]) -> dict[str, list[str]]:
     """Return rows from each column's facts, with those that begin alike together."""
     names = [name for each in facts for name in each]
@@ -418,6 +421,8 @@ def _caveats(
         yield f"{family}, whose errors leave out its bias" + "; no tests, so no stars" * stars
     if (kind := getattr(fit, "cov_type", "nonrobust")) != "nonrobust":
         yield _errors(kind, getattr(fit, "cov_kwds", {}), words)
+    if column.predicts and was_selected(fit):
+        yield "terms chosen on these same rows, so the errors and p-values are too small"
     if not getattr(fit, "converged", True):
         yield "did not converge"
     if any(math.isinf(row["coef"]) for row in column.table.values()):

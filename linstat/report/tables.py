@@ -61,6 +61,10 @@ class Table:
         """Return a LaTeX ``tabular``, which needs the booktabs package."""
         return grids.to_latex(self._grid())
 
+    def as_latex(self) -> str:
+        """Return `as_latex_tabular`, under the name that a summary has."""
+        return self.as_latex_tabular()
+
     def as_markdown(self) -> str:
         """Return a Markdown pipe table."""
         return grids.to_markdown(self._grid())
@@ -264,8 +268,12 @@ class SideBySide(Summary):
         lines += [rf"\label{{{self._label}}}"] * bool(self._label)
         # The box gives the notes the table's width, with no further package.
         tabulars = "\n".join(map(grids.to_latex, self._grids()))
-        lines += [r"\smallskip\sbox0{%", tabulars + r"}\usebox0\par\nopagebreak\smallskip"]
-        lines += [rf"\parbox{{\wd0}}{{\footnotesize\raggedright {notes}}}"] * bool(notes)
+        # A table wider than the text then reaches equally into both margins.
+        centred = r"\makebox[\linewidth]"
+        lines += [r"\smallskip\sbox0{%", tabulars + "}%"]
+        lines += [centred + r"{\usebox0}\par\nopagebreak\smallskip"]
+        below = rf"{centred}{{\parbox{{\wd0}}{{\footnotesize\raggedright {notes}}}}}"
+        lines += [below] * bool(notes)
         return "\n".join([*lines, r"\end{table}" if floats else r"\end{center}"])
 
     def _grids(self) -> list[Grid]:

@@ -167,3 +167,15 @@ def test_a_debiased_lasso_plots_its_intervals():
     fit = linstat.lasso("y ~ V1 + V2", D).fit(alpha=1).debiased()
     bars = fit.plot_coefficients().axes[0].collections[0].get_segments()
     assert_allclose([bar[:, 0] for bar in bars], fit.conf_int().loc[["V1", "V2"]])
+
+
+def test_a_table_of_fits_says_which_were_chosen_by_a_search():
+    fits = [ols(WHOLE, D).fit(), stepwise(WHOLE, D).fit]
+    assert linstat.summary_col(fits).notes[-1].startswith("(2): terms chosen on these same rows")
+
+
+def test_a_table_shows_the_cross_validated_deviance_of_a_generalised_fit():
+    fit = linstat.lasso("I(y > y.median()) ~ V1 + V2", D, family="binomial").fit(cv=3)
+    table = linstat.summary_col([fit], "%.6f", include_cv=True).tables[0]
+    assert "CV RMSE" not in table.index
+    assert table.loc["CV deviance"].item() == f"{fit.cv_results['deviance'].min():.6f}"

@@ -319,3 +319,8 @@ def _choose(fitter: Fitter, null: Step, plan: Plan, folds: Folds) -> tuple[Choic
         is_usual_grid=plan.alphas is None,
     )
     return choice, convergence_notes(all(converged), "A fold's fit")
+
+
+def cv_deviance_of(fit: PenalisedGLMResults) -> float:
+    """Return a fit's cross-validated mean deviance, or NaN."""
+    return fit._choice.error()  # noqa: SLF001
