@@ -47,7 +47,7 @@ def load(path: Place) -> Any:
 def register_classes() -> None:
     """Import every module, so that each stored class is known by its tag."""
     for module in pkgutil.walk_packages(linstat.__path__, "linstat."):
-        if not module.name.startswith(("linstat.report.", "linstat.sklearn", "linstat.tsa")):
+        if not module.name.startswith(("linstat.report.", "linstat.sklearn")):
             importlib.import_module(module.name)
 
 

@@ -19,8 +19,8 @@ _HOMES = {
     "api.links": "genmod.families.links",
     "api.norms": "robust.norms",
     "api.stats": "stats stats.api stats.anova stats.diagnostic stats.stattools stats.multicomp "
-    "stats.multitest stats.outliers_influence sandbox sandbox.stats sandbox.stats.multicomp "
-    "sandbox.regression sandbox.regression.predstd",
+    "stats.multitest stats.outliers_influence stats.sandwich_covariance sandbox sandbox.stats "
+    "sandbox.stats.multicomp sandbox.regression sandbox.regression.predstd",
     "api.graphics": "graphics graphics.api graphics.factorplots graphics.gofplots "
     "graphics.regressionplots",
     "api.tools": "tools tools.tools tools.eval_measures",
@@ -31,25 +31,47 @@ _HOMES = {
 SUBMODULES = {path: home for home, paths in _HOMES.items() for path in paths.split()}
 
 _OUT_OF_SCOPE = {
-    "tsa": "time-series models",
-    "tsaplots": "time-series models",
-    "duration": "survival models",
-    "PHReg": "survival models",
-    "phreg": "survival models",
-    "gam": "additive models",
-    "GLMGam": "additive models",
-    "MNLogit": "multinomial models",
-    "mnlogit": "multinomial models",
-    "imputation": "multiple imputation",
-    "KDEUnivariate": "density estimation",
-    **dict.fromkeys(
-        ("weightstats", "proportion", "power", "ttest_ind", "ztest"), "tests that involve no model"
-    ),
+    "time-series models": "tsa tsaplots acorr_ljungbox acorr_lm het_arch yule_walker",
+    "survival models": "duration PHReg phreg",
+    "additive models": "gam GLMGam",
+    "multinomial models": "MNLogit mnlogit",
+    "multiple imputation": "imputation",
+    "density estimation": "KDEUnivariate kde",
+    "tests that involve no model": "weightstats proportion power contingency_tables ttest_ind "
+    "ztest proportions_ztest proportion_confint DescrStatsW",
 }
+_INSTEAD = {
+    "AnovaRM": "lmer with a random intercept for each subject",
+    "GLSAR": "gls with correlation='ar1'",
+    "ProbPlot": "qqplot, or fit.plot_qq()",
+    "outlier_test": "fit.outlier_test()",
+    "reset_ramsey": "linear_reset with use_f=True",
+    "summary_table": "summary_frame() of fit.get_influence() and of fit.get_prediction()",
+}
+_ADVICE = {
+    name: f"Out of linstat's scope: {subject}. Keep statsmodels for that."
+    for subject, names in _OUT_OF_SCOPE.items()
+    for name in names.split()
+} | {name: f"Use {way}." for name, way in _INSTEAD.items()}
+
+
+class _Explainer:
+    """The last finder of modules, which finds none and says why.
+
+    ``from module import name`` discards the text of an AttributeError, but first looks for a
+    submodule of that name.
+    """
+
+    @staticmethod
+    def find_spec(fullname: str, path: object, target: object = None) -> None:
+        parent, _, name = fullname.rpartition(".")
+        if parent.partition(".")[0] == "linstat" and name in _ADVICE:
+            raise ImportError(f"{parent} has no {name!r}. {_ADVICE[name]}", name=fullname)
 
 
 def register() -> None:
     """Make every submodule importable."""
+    sys.meta_path.append(_Explainer())
     for path in SUBMODULES:
         module = sys.modules[f"linstat.{path}"] = ModuleType(f"linstat.{path}")
         vars(module).update(
@@ -62,9 +84,7 @@ def find(parent: str, name: str, asked: str) -> ModuleType:
     if (path := f"{parent}.{name}".lstrip(".")) in SUBMODULES:
         return sys.modules[f"linstat.{path}"]
     message = f"module {asked!r} has no attribute {name!r}"
-    if name in _OUT_OF_SCOPE:
-        message += f". Out of linstat's scope: {_OUT_OF_SCOPE[name]}. Keep statsmodels for that."
-    raise AttributeError(message)
+    raise AttributeError(f"{message}. {_ADVICE[name]}" if name in _ADVICE else message)
 
 
 def _home(path: str) -> ModuleType:

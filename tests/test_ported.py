@@ -68,6 +68,14 @@ def test_every_submodule_is_one_of_statsmodels_and_offers_some_of_its_names():
 def test_what_is_out_of_scope_says_so():
     with pytest.raises(ImportError, match="scope: time-series"):
         importlib.import_module("linstat.tsa.stattools")
+    for line, advice in [
+        ("from linstat.stats.weightstats import ttest_ind", "scope: tests that involve no model"),
+        ("from linstat.stats.diagnostic import acorr_ljungbox", "scope: time-series"),
+        ("from linstat import duration", "scope: survival"),
+        ("from linstat.stats.anova import AnovaRM", "Use lmer"),
+    ]:
+        with pytest.raises(ImportError, match=advice):
+            exec(line, {})
     for module, name in (sm, "tsa"), (sm.graphics, "tsaplots"), (sm.formula, "phreg"):
         with pytest.raises(AttributeError, match="scope"):
             getattr(module, name)
@@ -215,6 +223,8 @@ def test_a_family_says_what_it_lacks():
     ]:
         with pytest.raises(AttributeError, match=advice):
             getattr(fit_of(name), member)
+    with pytest.raises(AttributeError, match="the fit that it came from"):
+        _ = fit_of("lasso").debiased().plot_fit
     assert not hasattr(linstat.ridge("y ~ x", D).fit(), "conf_int")
 
 
@@ -225,3 +235,46 @@ def test_groupsum_counts_periods():
     )
     assert_allclose(ours.bse, theirs.bse)
     assert (ours.df_resid_inference, theirs.df_resid_inference) == (29, 9)
+
+
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [
+        ("cov_cluster", (np.arange(300) // 30,)),
+        ("cov_cluster", (np.arange(300) // 30, False, "cluster-crv3")),
+        ("cov_cluster_2groups", (np.arange(300) // 30, np.arange(300) % 30)),
+        ("cov_cluster_2groups", (np.column_stack(np.divmod(np.arange(300), 30)),)),
+        ("cov_hac", ()),
+        ("cov_hac_simple", (3, lambda lags: np.ones(lags + 1), False)),
+        ("cov_nw_panel", (2, [(0, 100), (100, 130), (130, 300)])),
+        ("cov_nw_groupsum", (2, np.arange(300) % 30)),
+    ],
+)
+def test_sandwich_functions(name, more):
+    ours, theirs = (
+        getattr(m.stats.sandwich_covariance, name)(m.WLS(D.y, X, D.w).fit(), *more)
+        for m in (sm, their)
+    )
+    assert_allclose(ours, theirs, 1e-9)
+
+
+@pytest.mark.parametrize("kind", ["HC0", "HC1", "HC2", "HC3"])
+def test_white_functions_use_the_weights(kind):
+    ours, theirs = (m.WLS(D.y.to_numpy(), X.to_numpy(), D.w.to_numpy()).fit() for m in (sm, their))
+    expected, name = getattr(theirs, f"cov_{kind}"), f"cov_{kind.lower()}"
+    assert_allclose(getattr(sm.stats, name)(ours), expected, 1e-9)
+    assert not np.allclose(getattr(their.stats, name)(theirs), expected, 0.1, 0)
+
+
+def test_a_fit_and_its_model_cannot_be_edited():
+    fit = ols("y ~ x", D).fit()
+    for owner, name in (fit.model, "df_resid"), (fit.model, "df_model"), (fit, "use_t"):
+        with pytest.raises(AttributeError):
+            setattr(owner, name, 1)
+
+
+def test_a_robust_f_test_allows_for_an_implicit_constant():
+    dummies = pd.get_dummies(D.g, dtype=float)
+    ours, theirs = (m.OLS(D.y, dummies).fit(cov_type="HC1") for m in (sm, their))
+    assert ours.fvalue == pytest.approx(smf.ols("y ~ g", D).fit(cov_type="HC1").fvalue)
+    assert np.isnan(theirs.fvalue)

@@ -17,6 +17,18 @@ from linstat.api.diagnostics import (
     variance_inflation_factor,
 )
 from linstat.api.multiple import MultiComparison, fdrcorrection, multipletests, pairwise_tukeyhsd
+from linstat.api.sandwich import (
+    cov_cluster,
+    cov_cluster_2groups,
+    cov_hac,
+    cov_hc0,
+    cov_hc1,
+    cov_hc2,
+    cov_hc3,
+    cov_nw_groupsum,
+    cov_nw_panel,
+    se_cov,
+)
 from linstat.api.specification import (
     compare_cox,
     compare_j,
@@ -27,6 +39,8 @@ from linstat.api.specification import (
 )
 from linstat.models.least_squares import anova_lm
 
+cov_hac_simple = cov_hac
+
 __all__ = [
     "MultiComparison",
     "OLSInfluence",
@@ -34,6 +48,16 @@ __all__ = [
     "anova_lm",
     "compare_cox",
     "compare_j",
+    "cov_cluster",
+    "cov_cluster_2groups",
+    "cov_hac",
+    "cov_hac_simple",
+    "cov_hc0",
+    "cov_hc1",
+    "cov_hc2",
+    "cov_hc3",
+    "cov_nw_groupsum",
+    "cov_nw_panel",
     "durbin_watson",
     "fdrcorrection",
     "het_breuschpagan",
@@ -47,6 +71,7 @@ __all__ = [
     "multipletests",
     "omni_normtest",
     "pairwise_tukeyhsd",
+    "se_cov",
     "variance_inflation_factor",
     "wls_prediction_std",
 ]

@@ -24,6 +24,8 @@ def lacking(fit: object, family: str, name: str, *, several: bool = False) -> At
 def _advice(kind: type, name: str, several: bool) -> str:
     if several:
         return " It has several responses: fit['name'] is the fit of one."
+    if not hasattr(kind, "predict"):
+        return " It only tests each coefficient: predict and plot with the fit that it came from."
     if name in _TESTS and hasattr(kind, "posterior"):
         return " It has a posterior and no tests: use conf_int(), posterior or get_prediction()."
     if name in _TESTS and not hasattr(kind, "t_test"):

@@ -85,7 +85,7 @@ class LinearModel(Model):
         """The rows used and their names, as statsmodels holds them.
 
         It has ``endog``, ``exog``, ``orig_endog``, ``orig_exog``, ``row_labels``, ``ynames``,
-        ``xnames`` and ``param_names``.
+        ``xnames``, ``param_names`` and ``k_constant``.
         """
         index, is_labelled = self._sample.rows("data").index, self._sample.design.labelled
         y, x, names = self.endog, self.exog, self.exog_names
@@ -99,6 +99,7 @@ class LinearModel(Model):
             ynames=self.endog_names,
             xnames=names,
             param_names=names,
+            k_constant=self.k_constant,
         )
 
     def predict(self, params: Any, exog: Any = None) -> Vector:

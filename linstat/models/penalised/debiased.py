@@ -17,6 +17,7 @@ from linstat.inference.covariance import FEW_CLUSTERS, covariance_of_fit
 from linstat.inference.estimates import Estimates, Linear
 from linstat.inference.working import solve_sample
 from linstat.models.base import Model, described, notes_of, sample_of
+from linstat.models.lacking import lacking
 from linstat.models.penalised.base import PenalisedResults, is_perfect, named
 from linstat.report.progress import progress_bar
 from linstat.report.summary import summarise
@@ -128,6 +129,13 @@ class DebiasedResults(archive.Saveable):
         table = self.coef_table(alpha).drop("Intercept", errors="ignore")
         ends = table[["ci_lower", "ci_upper"]].to_numpy()
         return effects.coefficients(ax, list(table.index), table["coef"].to_numpy(), ends, alpha)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if name.startswith("_") or hasattr(type(self), name):
+                return object.__getattribute__(self, name)  # A property's own error.
+            raise lacking(self, "debiased", name)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the coefficients with their ``1 - alpha`` intervals, and what those mean."""
