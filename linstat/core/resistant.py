@@ -7,24 +7,29 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter, itemgetter
-from typing import NamedTuple
+from operator import attrgetter
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import special
 
 from linstat.core.block import Block, Reducer, gathered
+from linstat.core.extended import two_sum
 from linstat.core.rank import independent_rows
 from linstat.core.scramble import uniforms
 from linstat.core.solution import Solution
-from linstat.core.types import Matrix, Vector
+from linstat.core.triangular import column_norms
+from linstat.core.types import EPS, Indices, Matrix, Vector
 from linstat.stored import stored
+
+T = TypeVar("T")
 
 _MAD_TO_SD = float(special.ndtri(0.75))
 _TOLERANCE = 1e-10
 # With this constant the S-estimate resists half of the rows, and is consistent for normal errors.
 _S_TUNING = 1.548
 _SUBSETS, _CANDIDATES, _SEARCH_ROWS = 500, 5, 2000
+_BATCH_CELLS = 500_000
 
 
 @stored("norm")
@@ -60,6 +65,41 @@ def shifted(plain: Solution, shift: Vector) -> Solution:
     return replace(plain, coefficients=plain.coefficients + plain.root @ shift)
 
 
+def settled(
+    read: Reducer, plain: Solution, search: Callable[[Solution], tuple[Vector, T]]
+) -> tuple[Solution, T]:
+    """Return the solution at the shift that `search` finds, and what else it returns.
+
+    One gross response swamps the digits of all residuals of least squares. The search is then
+    repeated from its own answer, with the rounding error and the spread that are typical there.
+    """
+    start = plain
+    while True:
+        shift, found = search(start)
+        solution = shifted(start, shift)
+        nearer = _restarted(solution)
+        sizes = np.abs(gathered(read, nearer.residuals))
+        sizes = sizes[sizes > nearer.noise]
+        rss = plain.nobs * np.median(sizes, overwrite_input=True) ** 2 if len(sizes) else np.inf
+        if not rss < 1e-8 * start.rss:
+            return replace(solution, rss=plain.rss, noise=max(start.noise, nearer.noise)), found
+        start = replace(nearer, rss=float(rss))
+
+
+def _restarted(solution: Solution) -> Solution:
+    coefficients, level = solution.coefficients.copy(), solution.y_shift
+    if solution.basis.constant:
+        (level,), coefficients[:1] = two_sum(coefficients[:1], level)
+    terms = column_norms(solution.r) @ np.abs(coefficients)
+    return replace(
+        solution,
+        y_shift=float(level),
+        coefficients=coefficients,
+        remainder=np.zeros(solution.rank),
+        noise=float(EPS * (8 * terms + np.sqrt(solution.nobs) * abs(level))),
+    )
+
+
 def median_scale(residuals: Vector) -> float:
     """Return the median absolute residual, as an estimate of a normal standard deviation."""
     return float(np.median(np.abs(residuals), overwrite_input=True)) / _MAD_TO_SD
@@ -70,7 +110,11 @@ def s_scale(residuals: Vector, df: int) -> float:
     scale = median_scale(residuals)
     for _ in range(200 if scale else 0):
         squares = np.minimum(np.abs(residuals / (scale * _S_TUNING)), 1) ** 2
-        change = float(np.sqrt(np.sum(1 - (1 - squares) ** 3) / (df / 2)))
+        kept = (1 - squares) ** 2
+        share = float(np.sum(1 - kept * (1 - squares))) / (df / 2)
+        slope = 6 * float(squares @ kept) / (df / 2)
+        # Newton's step, once it is short enough to be safe.
+        change = 1 + (share - 1) / slope if abs(share - 1) < 0.1 * slope else share**0.5
         scale *= change
         if abs(change - 1) < 1e-12:
             break
@@ -98,9 +142,12 @@ def m_estimate(
         sums = read(partial(_sums, solution, norm, scale, is_round), operator.add)
         if is_round:
             step = sums[0] @ plain.root / max(float(norm.slopes(residuals / scale).mean()), 0.3)
+            length = np.linalg.norm(step)
         else:
             step = np.linalg.lstsq(sums[1:], sums[0], rcond=1e-13)[0]
-        shift, move = shift + step, float(np.linalg.norm(step)) / scale
+            # Rows without weight must not count, however far the step moves their predictions.
+            length = np.sqrt(abs(step @ sums[0]))
+        shift, move = shift + step, float(length) / scale
         if move < _TOLERANCE * np.sqrt(plain.nobs) + plain.noise / scale:
             return MEstimate(shift, scale, True)
         is_round, last = is_round and move < last / 2, move
@@ -126,20 +173,12 @@ def s_estimate(read: Reducer, plain: Solution, generator: np.random.Generator) -
     share = max(_SEARCH_ROWS, 10 * plain.rank) / plain.nobs
     rows = gathered(read, partial(_sampled, plain, share, int(generator.integers(2**62))))
     q, y, norm = rows[:, :-1], rows[:, -1], Norm("bisquare", _S_TUNING)
-    found = []
-    for _ in range(_SUBSETS):
-        chosen = independent_rows(
-            q, np.exp(-20 * np.minimum(generator.permutation(len(q)) / (4 * plain.rank), 1))
-        )
-        shift = np.linalg.lstsq(q[chosen], y[chosen], rcond=1e-10)[0]
-        for _ in range(3):
-            residuals = y - q @ shift
-            if not (scale := median_scale(residuals)):
-                break
-            turned = q.T * norm.weights(residuals / (1.5 * scale))
-            shift = shift + np.linalg.lstsq(turned @ q, turned @ residuals, rcond=1e-10)[0]
-        found.append((median_scale(y - q @ shift), shift))
-    shifts = [shift for _, shift in sorted(found, key=itemgetter(0))[: 10 * _CANDIDATES]]
+    orders = (generator.permutation(len(q)) / (4 * plain.rank) for _ in range(_SUBSETS))
+    subsets = np.array([independent_rows(q, np.exp(-20 * np.minimum(o, 1))) for o in orders])
+    batches = np.array_split(subsets, min(1 + _SUBSETS * q.size // _BATCH_CELLS, _SUBSETS))
+    found = [_improved(q, y, norm, batch) for batch in batches]
+    starts, scales = map(np.concatenate, zip(*found, strict=True))
+    shifts = list(starts[np.argsort(scales, kind="stable")[: 10 * _CANDIDATES]])
     shifts.sort(key=lambda shift: s_scale(y - q @ shift, len(q) - plain.rank))
     rescale = partial(s_scale, df=plain.df_resid)
     best = shifts[: _CANDIDATES if share >= 1 else 1]
@@ -147,6 +186,33 @@ def s_estimate(read: Reducer, plain: Solution, generator: np.random.Generator) -
         (m_estimate(read, plain, norm, each, rescale, 500) for each in best),
         key=attrgetter("scale"),
     )
+
+
+def _improved(q: Matrix, y: Vector, norm: Norm, subsets: Indices) -> tuple[Matrix, Vector]:
+    """Return each subset's exact fit after three reweightings, and its median absolute residual."""
+    shifts = np.einsum("sij,sj->si", np.linalg.pinv(q[subsets], 1e-10), y[subsets])
+    for _ in range(3):
+        residuals = y - shifts @ q.T
+        scales = np.median(np.abs(residuals), axis=1, keepdims=True) / _MAD_TO_SD
+        weights = norm.weights(residuals / np.where(scales > 0, 1.5 * scales, np.inf)) * (
+            scales > 0
+        )
+        inverses = np.linalg.pinv((q.T * weights[:, None]) @ q, 1e-10, hermitian=True)
+        shifts += np.einsum("sij,sj->si", inverses, (weights * residuals) @ q)
+    return shifts, np.median(np.abs(y - shifts @ q.T), axis=1)
+
+
+def swamped_columns(read: Reducer, plain: Solution) -> Indices:
+    """Return the columns with values so far out that the search cannot tell the others apart."""
+    x = gathered(read, partial(_sampled_columns, plain, _SEARCH_ROWS / plain.nobs))
+    spreads = column_norms(plain.r[plain.basis.constant :, plain.basis.constant :])
+    gaps = np.abs(x - np.median(x, axis=0) * plain.basis.constant).T
+    typical = np.array([np.median(each[each > 0]) if each.any() else np.inf for each in gaps])
+    return np.asarray(plain.basis.columns[spreads > 1e5 * np.sqrt(plain.nobs) * typical])
+
+
+def _sampled_columns(plain: Solution, share: float, block: Block) -> Matrix:
+    return plain.basis.kept(block.x)[uniforms(block.start + np.arange(len(block))) < share]
 
 
 def _sampled(plain: Solution, share: float, seed: int, block: Block) -> Matrix:

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,26 @@ class ScoreRule(WorkingRule):
         return np.asarray((used.T * slopes[slopes != 0]) @ used)
 
 
+@dataclass(frozen=True, eq=False)
+class _BareScores(WorkingRule):
+    rule: ScoreRule
+
+    def working(self, block: Block) -> Block:
+        return replace(block, y=self.rule.scores(self.rule.residuals(block)))
+
+
+def bare_scores(sample: Sample, rule: ScoreRule) -> WorkingRule:
+    """Return rows whose response is the scores, which a large prediction would round away."""
+    solution, zeros = rule.solution, np.zeros(rule.solution.rank)
+    solution = replace(solution, coefficients=zeros, remainder=zeros, y_shift=0.0, noise=0.0)
+    rss = float(sample.sum_blocks(partial(_squared_scores, rule))[0])
+    return _BareScores(replace(solution, rss=rss, ess=0.0), rule)
+
+
+def _squared_scores(rule: ScoreRule, block: Block) -> Vector:
+    return np.sum(rule.scores(rule.residuals(block)) ** 2, keepdims=True)
+
+
 def sandwich(
     sample: Sample,
     rule: ScoreRule,
@@ -56,27 +77,32 @@ def sandwich(
     cluster: Any,
 ) -> Covariance:
     """Return ``A^-1 M A^-1``, where M is that robust sum of the scores' products."""
-    covariance = covariance_of_fit(sample, rule, cov_type, cov_kwds, use_t, cluster)
+    covariance = covariance_of_fit(
+        sample, bare_scores(sample, rule), cov_type, cov_kwds, use_t, cluster
+    )
     if covariance.meat is None or covariance.kind not in _KINDS:
         raise ArgumentError(
             f"cov_type={covariance.kind!r} rests on least squares. This model takes "
             f"{listing(map(repr, _KINDS), 6, 'or')}."
         )
-    values, axes = np.linalg.eigh(sample.sum_blocks(rule.curvature))
-    known = values > 1e-10 * max(values[-1], 0)
-    bread = (axes[:, known] / values[known]) @ axes[:, known].T
-    meat, notes = bread @ covariance.meat @ bread, covariance.notes
-    if not known.all():
-        message = (
-            "Too few rows lie near the fit to give every coefficient an error. Use bootstrap()."
-        )
-        notes = [*notes, warn(message, RankWarning)]
-    blind = None if known.all() else axes[:, ~known].T
+    bread, blind, notes = inverse_curvature(sample.sum_blocks(rule.curvature))
+    meat = bread @ covariance.meat @ bread
     return replace(
         covariance,
         scale=float(np.trace(meat)) / len(meat),
         meat=meat,
         blind=blind,
         noise=0.0,
-        notes=notes,
+        notes=[*covariance.notes, *notes],
     )
+
+
+def inverse_curvature(curvature: Matrix) -> tuple[Matrix, Matrix | None, list[str]]:
+    """Return its inverse, any rows q along which it is flat, and the warning of those."""
+    values, axes = np.linalg.eigh(curvature)
+    known = values > 1e-10 * max(values[-1], 0)
+    inverse = (axes[:, known] / values[known]) @ axes[:, known].T
+    if known.all():
+        return inverse, None, []
+    message = "Too few rows lie near the fit to give every coefficient an error. Use bootstrap()."
+    return inverse, axes[:, ~known].T, [warn(message, RankWarning)]

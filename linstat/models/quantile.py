@@ -15,7 +15,7 @@ from scipy import special
 from linstat.arguments import check_choice, check_each, check_probability
 from linstat.core.block import gathered
 from linstat.core.quantile import fit_quantile
-from linstat.core.resistant import shifted
+from linstat.core.resistant import settled
 from linstat.core.solution import Solution
 from linstat.core.types import Vector
 from linstat.data import prepare
@@ -26,7 +26,7 @@ from linstat.derived import kept
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
 from linstat.inference.covariance import covariance_of_fit
 from linstat.inference.estimates import Covariance
-from linstat.inference.scores import ScoreRule, sandwich
+from linstat.inference.scores import ScoreRule, bare_scores, sandwich
 from linstat.inference.terms import as_list, check_panels, design_column
 from linstat.inference.working import solve_sample, warn_of_degeneracy
 from linstat.models.base import FromFormula, Model, Scope, build, described, predictor_of, sample_of
@@ -74,6 +74,8 @@ class QuantReg(Model):
         vcov: str = "sandwich",
         *,
         cluster: Any = None,
+        kernel: str = "epa",
+        bandwidth: str = "hsheather",
         max_iter: int | None = None,
         p_tol: float | None = None,
     ) -> "QuantileResults | SeveralQuantileResults":
@@ -89,9 +91,12 @@ class QuantReg(Model):
             All use Epanechnikov's kernel with Hall and Sheather's bandwidth.
         cluster : column name, Series, array or list, optional
             Groups within which the sandwich allows any correlation.
-        max_iter, p_tol
-            Accepted for statsmodels' sake. The fit is exact.
+        kernel, bandwidth, max_iter, p_tol
+            Accepted for statsmodels' sake. The first two must keep their defaults, and the fit is
+            exact.
         """
+        check_choice("kernel", kernel, ["epa"])
+        check_choice("bandwidth", bandwidth, ["hsheather"])
         levels = list(dict.fromkeys(check_each("q", q, check_probability)))
         if (
             check_choice("vcov", vcov, ("sandwich", "iid", "robust")) != "sandwich"
@@ -126,7 +131,8 @@ class QuantReg(Model):
             scale = level * (1 - level) / rule.kernel(residuals).mean() ** 2
             covariance = Covariance(vcov, float(scale), plain.df_resid, True)
         elif vcov == "robust":
-            meat = covariance_of_fit(sample, rule, "HC0").meat / rule.kernel(residuals).mean() ** 2
+            meat = covariance_of_fit(sample, bare_scores(sample, rule), "HC0").meat
+            meat = meat / rule.kernel(residuals).mean() ** 2
             covariance = Covariance(
                 vcov, float(np.trace(meat)) / len(meat), plain.df_resid, True, meat
             )
@@ -138,7 +144,9 @@ class QuantReg(Model):
             covariance = sandwich(sample, rule, "nonrobust", None, None, cluster)
         beyond = sample.nobs * min(level, 1 - level)
         if rule.bandwidth > 0 and beyond < 5 * plain.rank and abs(level - 0.5) > 0.3:
-            warnings = [*warnings, _FEW.format(beyond, level)]
+            note = _FEW.format(beyond, level)
+            # With no row beyond the fit, the bandwidth and the errors shrink towards zero.
+            warnings = [*warnings, warn(note) if beyond < 1 else note]
         return QuantileResults(self, rule, warnings, covariance)
 
 
@@ -156,12 +164,16 @@ _FEW = "Only about {:.0f} rows lie beyond q={:g}, which is too few to trust thes
 def _solved(sample: Sample, plain: Solution, level: float) -> tuple[Solution, bool]:
     if plain.is_perfect or not plain.rank:
         return plain, True
-    found = fit_quantile(partial(sample.reduce_blocks, ordered=True), plain, level)
-    if found is None:
-        raise DataError(
-            f"The search at q={level:g} failed. The columns may be too nearly collinear."
-        )
-    return shifted(plain, found.shift), found.is_unique
+
+    def search(start: Solution) -> tuple[Vector, bool]:
+        found = fit_quantile(partial(sample.reduce_blocks, ordered=True), start, level)
+        if found is None:
+            raise DataError(
+                f"The search at q={level:g} failed. The columns may be too nearly collinear."
+            )
+        return found
+
+    return settled(sample.reduce_blocks, plain, search)
 
 
 def _bandwidth(residuals: Vector, level: float, spread: float) -> float:
@@ -334,6 +346,15 @@ class SeveralQuantileResults(archive.Saveable):
 
     def __iter__(self) -> Iterator[float]:
         return iter(self.q)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if name.startswith("_") or name == "model" or hasattr(type(self), name):
+                return object.__getattribute__(self, name)  # A property's own error.
+            raise AttributeError(
+                f"A fit at several quantiles has no {name!r}. fit[{self.q[0]:g}] is the fit at one."
+            )
 
     def __repr__(self) -> str:
         return (

@@ -9,16 +9,26 @@ import numpy as np
 
 from linstat.arguments import check_choice, check_count, check_positive, random_generator
 from linstat.core.block import Block
-from linstat.core.resistant import MEstimate, Norm, m_estimate, median_scale, s_estimate, shifted
-from linstat.core.types import Vector
+from linstat.core.resistant import (
+    MEstimate,
+    Norm,
+    m_estimate,
+    median_scale,
+    s_estimate,
+    settled,
+    swamped_columns,
+)
+from linstat.core.solution import Solution
+from linstat.core.types import Matrix, Vector
 from linstat.data import prepare
+from linstat.data.frames import listing
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
 from linstat.exceptions import ConvergenceWarning, RankWarning, warn
 from linstat.inference.estimates import Covariance
 from linstat.inference.plotting.digest import digest_sample
 from linstat.inference.plotting.residuals import ResidualRows
-from linstat.inference.scores import ScoreRule, sandwich
+from linstat.inference.scores import ScoreRule, inverse_curvature, sandwich
 from linstat.inference.working import solve_sample, warn_of_degeneracy
 from linstat.models.base import FromFormula, Model, Scope, build
 from linstat.models.normal import data_options
@@ -85,6 +95,10 @@ class RLM(Model):
         cov_kwds: Mapping[str, Any] | None = None,
         cluster: Any = None,
         random_state: Any = 0,
+        tol: float | None = None,
+        conv: str | None = None,
+        scale_est: str = "mad",
+        cov: str = "H1",
     ) -> "RobustResults":
         """Reweight the rows until the estimate settles.
 
@@ -100,37 +114,50 @@ class RLM(Model):
         maxiter : int
             The most steps to take.
         cov_type, cov_kwds, cluster
-            By default Huber's covariance, for errors of one spread; else as in `linstat.OLS.fit`.
+            By default Huber's covariance, for errors of one spread, in which "mm" counts each row
+            by its weight; else as in `linstat.OLS.fit`.
         random_state : int, Generator or None
             The source of the subsets from which the S-estimate is sought.
+        tol, conv, scale_est, cov
+            Accepted for statsmodels' sake. The fit always runs until the coefficients settle, and
+            the last two must keep their defaults.
         """
+        check_choice("scale_est", str(scale_est).lower(), ["mad"])
+        check_choice("cov", str(cov).upper(), ["H1"])
         asked = self._norm if norm is None else _read_norm(norm)
         asked = asked if tuning is None else replace(asked, tuning=check_positive("tuning", tuning))
         sample, plain = self._sample, solve_sample(self._sample)
         loss = replace(asked, name="bisquare") if asked.name == "mm" else asked
-        warnings, start = (
-            warn_of_degeneracy(sample, plain),
-            MEstimate(np.zeros(plain.rank), 0.0, True),
+        warnings, is_mm = warn_of_degeneracy(sample, plain), asked.name == "mm"
+        read, generator = (
+            partial(sample.reduce_blocks, ordered=True),
+            random_generator(random_state),
         )
-        if asked.name == "mm" and not plain.is_perfect:
-            start = s_estimate(
-                partial(sample.reduce_blocks, ordered=True), plain, random_generator(random_state)
-            )
-        rescale = (lambda _: start.scale) if asked.name == "mm" else median_scale
-        found = m_estimate(
-            sample.reduce_blocks, plain, loss, start.shift, rescale, check_count("maxiter", maxiter)
-        )
-        rule = RobustRule(shifted(plain, found.shift), loss, found.scale)
+        check_count("maxiter", maxiter)
+
+        def search(origin: Solution) -> tuple[Vector, MEstimate]:
+            start = MEstimate(np.zeros(plain.rank), 0.0, True)
+            if is_mm and not plain.is_perfect:
+                start = s_estimate(read, origin, generator)
+            rescale = (lambda _: start.scale) if is_mm else median_scale
+            found = m_estimate(sample.reduce_blocks, origin, loss, start.shift, rescale, maxiter)
+            return found.shift, found._replace(converged=found.converged and start.converged)
+
+        if is_mm and len(swamped := swamped_columns(read, plain)):
+            names = listing(repr(sample.design.predictors[column]) for column in swamped)
+            warnings.append(warn(_SWAMPED.format(names)))
+        solution, found = settled(sample.reduce_blocks, plain, search)
+        rule = RobustRule(solution, loss, found.scale)
         covariance = Covariance("nonrobust", np.nan, np.nan, False)
-        if not (converged := found.converged and start.converged):
+        if not found.converged:
             warnings.append(warn(_UNSETTLED, ConvergenceWarning))
         elif not found.scale:
             warnings += [] if plain.is_perfect else [warn(_EXACT, RankWarning)]
         elif cov_type == "nonrobust" and cluster is None:
-            covariance = _huber_covariance(sample, rule)
+            covariance = _huber_covariance(sample, rule, is_mm)
         else:
             covariance = sandwich(sample, rule, cov_type, cov_kwds, None, cluster)
-        return RobustResults(self, rule, warnings, covariance, asked, converged)
+        return RobustResults(self, rule, warnings, covariance, asked, found.converged)
 
     def _hold(self, sample: Sample, *settings: Any) -> None:
         self._sample, self._norm = sample, _read_norm(settings[0] or "huber")
@@ -139,6 +166,14 @@ class RLM(Model):
 _UNSETTLED = (
     "The robust fit did not converge, so its coefficients are not the estimates, and its errors "
     "and tests are NaN. Raise maxiter, or use norm='mm', whose scale stays fixed."
+)
+_SWAMPED = (
+    "Some values of {} are so far from the rest that rounding error may keep the fit from "
+    "resisting them. If they stand for missing values, make them NaN."
+)
+_UNWEIGHTED = (
+    "Rows of high leverage lost their weight, but Huber's errors still count them, so some are "
+    "less than half of what they should be. Use norm='mm', or cov_type='HC1'."
 )
 _EXACT = (
     "Half of the rows or more lie exactly on the fit, so its scale is 0, and its errors and tests "
@@ -178,13 +213,32 @@ class RobustRule(ScoreRule):
         return self.norm.slopes(residuals / self.scale)
 
 
-def _huber_covariance(sample: Sample, rule: RobustRule) -> Covariance:
-    """Return Huber's (1981, section 7.6) multiple of the covariance of least squares."""
+def _huber_covariance(sample: Sample, rule: RobustRule, weighted: bool) -> Covariance:
+    """Return Huber's (1981, section 7.6) multiple of ``(X'X)^-1``.
+
+    If `weighted`, the rows enter by their relative weights (Yohai, Stahel and Zamar, 1991), so
+    that a rejected leverage point lends no precision.
+    """
     squares, slope, slope_squares = sample.sum_blocks(partial(_moments, rule)) / sample.nobs
     solution = rule.solution
     correction = 1 + solution.rank / sample.nobs * (slope_squares / slope**2 - 1)
     scale = squares * sample.nobs / solution.df_resid * (correction / slope) ** 2
-    return Covariance("nonrobust", float(scale), solution.df_resid, False)
+    covariance = Covariance("nonrobust", float(scale), solution.df_resid, False)
+    if rule.norm.name == "huber" or not solution.rank:
+        return covariance
+    sums = sample.sum_blocks(partial(_weighted_products, rule))
+    products = sums[1:, 1:] * sample.nobs / sums[0, 0]
+    if weighted:
+        inverse, blind, notes = inverse_curvature(products)
+        return replace(covariance, meat=scale * inverse, blind=blind, notes=notes)
+    if np.linalg.eigvalsh(products)[0] < 0.25:
+        return replace(covariance, notes=[warn(_UNWEIGHTED)])
+    return covariance
+
+
+def _weighted_products(rule: RobustRule, block: Block) -> Matrix:
+    rows = np.column_stack([np.ones(len(block)), rule.solution.unwhitened(block)])
+    return np.asarray((rows.T * rule.weights(block)) @ rows)
 
 
 def _moments(rule: RobustRule, block: Block) -> Vector:

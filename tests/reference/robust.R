@@ -8,7 +8,8 @@ d$y <- with(d, round(1 + x + (g == "b") + (1 + z) * rt(n, 3), 3))
 d$far <- replace(d$x, 1:20, 10 + d$z[1:20])
 fitted_by <- function(formula, ...) {
   fit <- rlm(formula, d, maxit = 500, acc = 1e-12, ...)
-  list(fitted = unname(fitted(fit))[1:8], scale = fit$s, weights = fit$w[1:8])
+  list(fitted = unname(fitted(fit))[1:8], scale = fit$s, weights = fit$w[1:8],
+       weighted_se = unname(coef(summary(fit, method = "XtWX"))[, 2]))
 }
 levels <- c(0.05, 0.31, 0.52, 0.93)
 jsonlite::write_json(list(

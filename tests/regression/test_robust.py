@@ -16,7 +16,16 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 import linstat.api as ours
-from linstat import RLM, ArgumentError, ConvergenceWarning, QuantReg, RankWarning, quantreg, rlm
+from linstat import (
+    RLM,
+    ArgumentError,
+    ConvergenceWarning,
+    DataWarning,
+    QuantReg,
+    RankWarning,
+    quantreg,
+    rlm,
+)
 
 R = json.loads((Path(__file__).parents[1] / "reference/robust.json").read_text())
 DATA = pd.DataFrame(R["data"])
@@ -153,3 +162,50 @@ def test_dask_gives_the_same(make, settings):
         for data in (DATA, dd.from_pandas(DATA, 2))
     )
     assert_allclose(*(fit.coef_table() for fit in fits), rtol=1e-7)
+
+
+def test_rejected_leverage_points_lend_no_precision():
+    fit = rlm("y ~ far + z + g", DATA).fit("mm")
+    # MASS divides the variance of the slopes by n - 1, and statsmodels by n.
+    assert_allclose(fit.bse.iloc[[0, 3, 4, 1, 2]], R["rlm"]["mm"]["weighted_se"], rtol=3e-4)
+    data = DATA.assign(y=DATA.x + DATA.z, x=DATA.x.where(DATA.index > 0, 99_999))
+    assert_allclose(rlm("y ~ x", data).fit("mm").bse, rlm("y ~ x", data[1:]).fit().bse, rtol=0.1)
+    with pytest.warns(DataWarning, match="'x' are so far"):
+        rlm("y ~ x", data.replace(99_999, 1e30)).fit("mm")
+
+
+def test_the_bisquare_says_when_its_errors_count_rejected_rows():
+    data = DATA.assign(y=DATA.z, x=DATA.x.where(DATA.index > 1, 30))
+    data.loc[:1, "y"] = [-9, 9]
+    with pytest.warns(DataWarning, match="still count them"):
+        rlm("y ~ x", data).fit("bisquare")
+
+
+@pytest.mark.parametrize(
+    ("make", "setting", "gross"),
+    [(quantreg, 0.31, 1e12), (quantreg, 0.31, 1e100), (rlm, "huber", 1e37), (rlm, "mm", 1e16)],
+)
+def test_the_size_of_an_outlier_does_not_matter(make, setting, gross):
+    fits = [
+        make("y ~ x + z", DATA.assign(y=DATA.y.where(DATA.index != 3, size))).fit(setting)
+        for size in (1e3, gross)
+    ]
+    assert_allclose(*(fit.coef_table()[["coef", "se"]] for fit in fits), rtol=1e-7)
+
+
+def test_a_quantile_beyond_the_rows_warns():
+    with pytest.warns(DataWarning, match="too few to trust"):
+        quantreg("y ~ x", DATA).fit(1e-4)
+
+
+def test_statsmodels_defaults_may_be_spelt_out():
+    rlm("y ~ x", DATA).fit(tol=1e-8, scale_est="mad", cov="H1", conv="coefs")
+    quantreg("y ~ x", DATA).fit(0.31, kernel="epa", bandwidth="hsheather")
+    with pytest.raises(ArgumentError, match="cov"):
+        rlm("y ~ x", DATA).fit(cov="H2")
+
+
+@pytest.mark.parametrize("vcov", ["sandwich", "robust"])
+def test_quantile_errors_do_not_depend_on_units(vcov):
+    fits = (quantreg(f"I(y * {unit}) ~ x", DATA).fit(0.31, vcov) for unit in (1, 1e18))
+    assert_allclose(*(fit.tvalues for fit in fits))
