@@ -86,7 +86,7 @@ class Chart:
         else:
             squares = self.along(state.squares)
             crossed = state.crossings(self.directions, slice(-1, None))[:, 0, :, 0]
-            inner = (crossed - np.outer(squares, squares) / state.rss) / state.scale
+            inner = (crossed - np.outer(squares, squares / state.rss)) / state.scale
         hessian, gradients = self.jacobian @ inner @ self.jacobian.T, state.gradient()
         for (a, (block, i, j)), (b, (other, k, column)) in product(
             enumerate(self.entries), repeat=2

@@ -174,7 +174,23 @@ class Groups(NamedTuple):
                 ", which the fitted rows do not have, so its effect is unknown. predict and "
                 "evaluate leave such rows out with unseen='nan'."
             )
+        if (places < 0).any():
+            _refuse_other_type(name, self.levels[places < 0], levels)
         return places[self.codes]
+
+
+def _refuse_other_type(name: str, new: pd.Index, fitted: pd.Index) -> None:
+    """Raise if groups look new only because one side has their numbers as text."""
+    for at in range(fitted.nlevels):
+        sides = [pd.Index(np.asarray(each.get_level_values(at))) for each in (new, fitted)]
+        for text, numbers in (sides, sides[::-1]):
+            if numbers.dtype.kind not in "iuf" or text.inferred_type != "string":
+                continue
+            if pd.to_numeric(text, errors="coerce").isin(numbers).any():
+                raise DataError(
+                    f"The groups of {name!r} are numbers in one of the fitted and the new rows, "
+                    "and text in the other, so they cannot be matched. Convert the column."
+                )
 
 
 def merge_levels(left: pd.Index, right: pd.Index) -> pd.Index:

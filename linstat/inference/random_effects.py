@@ -192,10 +192,14 @@ class MixedRule(WorkingRule):
         return self._state
 
     @property
-    def covariance_names(self) -> set[tuple[frozenset[str], ...]]:
-        """The grouping and the effects of each variance and covariance."""
+    def covariance_names(self) -> set[tuple[frozenset[str], int, frozenset[str]]]:
+        """The grouping, its size and the effects of each variance and covariance."""
         return {
-            (frozenset(factor.name.split(":")), frozenset({factor.names[a], factor.names[b]}))
+            (
+                frozenset(factor.name.split(":")),
+                len(factor.levels),
+                frozenset({factor.names[a], factor.names[b]}),
+            )
             for factor in self.factors
             for places in factor.blocks
             for a, b in itertools.product(places, repeat=2)

@@ -226,3 +226,37 @@ def test_plots():
     points = fit.plot_random_effects("s").axes[1].collections[-1].get_offsets()
     assert_allclose(points[:, 0], np.sort(fit.random_effects["s"]["time"]))
     assert len(fit.plot_diagnostics().axes) == 4
+
+
+def test_statsmodels_variance_components():
+    settings = {"groups": "site", "re_formula": "1", "vc_formula": {"t": "0+time", "s": "0+C(s)"}}
+    fit = linstat.mixedlm("y ~ time", DATA, **settings).fit()
+    same = lmer("y ~ time + (time || site) + (1 | site:s)", DATA).fit().variance_components
+    assert_allclose(fit.vcomp, same["variance"][[("site:s", "Intercept"), ("site", "time")]])
+    assert_allclose(fit.cov_re, [[same["variance"]["site", "Intercept"]]])
+
+
+def test_values_given_apart_replace_no_column_and_keep_their_rows():
+    data = DATA.assign(Group=DATA.x).sample(frac=1, random_state=0)
+    expected, exog = lmer("y ~ x + (1 | s)", DATA).fit().params, np.c_[data.x**0, data.x]
+    assert_allclose(linstat.mixedlm("y ~ Group", data, groups=data.s).fit().params, expected)
+    fit = linstat.MixedLM(data.y, exog, data.s).fit()
+    assert_allclose(fit.params, expected)
+    assert_allclose(fit.predict(exog), exog @ expected)
+    with pytest.raises(LinstatError, match="groups"):
+        linstat.mixedlm("y ~ x", data, groups=data.s[5:])
+
+
+def test_shares_of_variance_do_not_depend_on_units():
+    scaled = model_of("weighted", DATA.assign(w=DATA.w * 1000, y=DATA.y * 1e100, x=DATA.x * 1e100))
+    fits = fit_of("weighted"), scaled.fit()
+    assert_allclose(*([f.icc, f.rsquared_marginal, f.rsquared_conditional] for f in fits))
+
+
+def test_groups_must_be_the_same_to_be_matched():
+    fit = fit_of("intercept")
+    with pytest.raises(LinstatError, match="text in the other"):
+        fit.predict(DATA.astype({"s": str}))
+    assert_allclose(fit.predict(DATA.assign(s="new")), fit.predict(random_effects=False))
+    with pytest.raises(LinstatError, match="not nested"):
+        fit_of("apart").compare_lr_test(model_of("intercept", DATA.assign(s=DATA.site)).fit())

@@ -16,7 +16,7 @@ from linstat.core.threads import serial_scipy
 from linstat.core.variances import Chart, estimate_variances, kenward_roger, satterthwaite
 from linstat.data import prepare
 from linstat.data.formula.lexing import quoted
-from linstat.data.frames import as_frame, is_dask, listing
+from linstat.data.frames import align, as_frame, is_dask, listing, uncovered_error
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, RankWarning, warn
@@ -95,24 +95,39 @@ def mixedlm(
     [27.85, 8.73]
     """
     if not isinstance(groups, str):
-        data, groups = (data if is_dask(data) else as_frame(data)).assign(Group=groups), "Group"
+        data, groups = _with_column(data, "Group", groups, "groups", whole=subset is None)
     group = quoted(groups)
     terms = (
         []
         if vc_formula and re_formula is None
         else [f"{(re_formula or '1').lstrip('~ ')} | {group}"]
     )
-    for text in (vc_formula or {}).values():
+    # The double bars change nothing in the fit, and mark these terms for `vcomp`.
+    for _, text in sorted((vc_formula or {}).items()):
         if not (found := re.fullmatch(r"~?\s*0\s*\+\s*(?:C\((\w+)\)|(\w+))\s*", text)):
             raise ArgumentError(f"vc_formula cannot have {text!r}. Write the random terms in lmer.")
         is_slope = found[2] and pd.api.types.is_numeric_dtype(data[found[2]])
         terms.append(
-            f"0 + {found[2]} | {group}" if is_slope else f"1 | {group}:{found[1] or found[2]}"
+            f"0 + {found[2]} || {group}" if is_slope else f"1 || {group}:{found[1] or found[2]}"
         )
     whole = " + ".join([formula, *(f"({term})" for term in terms)])
     return build(
         MixedLM, sample_of(lmer(whole, data, subset, missing=missing, eval_env=eval_env)), True
     )
+
+
+def _with_column(
+    data: Any, name: str, values: Any, what: str, *, whole: bool = True, by_label: bool = True
+) -> tuple[Any, str]:
+    """Return a frame that has `values`, and their name, which is changed if it is taken."""
+    if not is_dask(data):
+        data = as_frame(data)
+        values, uncovered = align(values, data.index, None, what, by_label=by_label)
+        if whole and uncovered is not None and uncovered.any():
+            raise uncovered_error(what, data.index[uncovered])
+    while name in data.columns:
+        name += "_"
+    return data.assign(**{name: values}), name
 
 
 @stored("mixed_model")
@@ -139,21 +154,30 @@ class MixedLM(Model):
         options = data_options(missing, None)
         frame = prepare.as_table(exog, "exog", options, name_constant=True).rename(columns=str)
         fixed, random = " + ".join(map(quoted, frame.columns)), "1"
+        by_label = isinstance(exog, pd.DataFrame | pd.Series)
+        if isinstance(endog, pd.Series) and not by_label and len(endog) == len(frame):
+            frame, by_label = frame.set_axis(endog.index), True
         if exog_re is not None:
             columns = pd.DataFrame(np.asarray(exog_re), frame.index)
             columns = columns.rename(columns=lambda at: f"x_re{at + 1}")
             frame, random = pd.concat([frame, columns], axis=1), " + ".join(["0", *columns.columns])
         name = str(getattr(endog, "name", None) or "y")
-        frame = frame.assign(**{name: endog, "Group": groups})
+        frame, name = _with_column(frame, name, endog, "endog", by_label=by_label)
+        frame, group = _with_column(frame, "Group", groups, "groups", by_label=by_label)
         model = mixedlm(
-            f"{quoted(name)} ~ 0 + {fixed}", frame, random, groups="Group", missing=missing
+            f"{quoted(name)} ~ 0 + {fixed}", frame, random, groups=group, missing=missing
         )
         self._hold(sample_of(model), True)
 
     from_formula = FromFormula(mixedlm)
 
     def fit(
-        self, method: Any = "reml", df_method: str = "satterthwaite", *, reml: bool | None = None
+        self,
+        method: Any = "reml",
+        df_method: str = "satterthwaite",
+        *,
+        reml: bool | None = None,
+        maxiter: int | None = None,
     ) -> MixedResults:
         """Maximise the likelihood, with the coefficients and the scale profiled out.
 
@@ -167,6 +191,8 @@ class MixedLM(Model):
             REML, and also widens the errors for the uncertainty of the variances.
         reml : bool, optional
             statsmodels' way to choose the method.
+        maxiter : int, optional
+            Accepted for statsmodels' sake. The search has its own limit.
         """
         names = [
             check_choice("method", str(each).lower(), ("reml", "ml", *_OPTIMISERS))

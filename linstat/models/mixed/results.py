@@ -136,7 +136,7 @@ class MixedResults(WaldResults, HatPlot):
     def icc(self) -> float:
         """The intraclass correlation: the random effects' share of the unexplained variance.
 
-        With random slopes their variance is its mean over the rows.
+        With random slopes or weights, each variance is its mean over the rows.
         """
         _, random, residual = self._variances
         return random / (random + residual)
@@ -149,7 +149,7 @@ class MixedResults(WaldResults, HatPlot):
     @property
     def rsquared_conditional(self) -> float:
         """The share of the fixed and the random effects together."""
-        return 1 - self.scale / sum(self._variances)
+        return 1 - self._variances[2] / sum(self._variances)
 
     @property
     def rsquared(self) -> float:
@@ -197,6 +197,9 @@ class MixedResults(WaldResults, HatPlot):
         predictor, wanted = self._asked(exog, random_effects)
         if exog is None:
             return self._sample.per_row(predictor)
+        if isinstance(exog, np.ndarray) and "random" not in wanted.roles:
+            # A fit to arrays reads the columns as they are, so their order is enough.
+            transform = transform and not set(self._design.names) <= set(self._design.columns)
         return map_new(
             self._design,
             exog,
@@ -354,7 +357,14 @@ class MixedResults(WaldResults, HatPlot):
     def _variances(self) -> tuple[float, float, float]:
         pairs = zip(self._rule.factors, self._rule.covariances(), strict=True)
         random = sum(float(np.sum(factor.moments * covariance)) for factor, covariance in pairs)
-        return self._fixed_variance, random, self.scale
+        return self._fixed_variance, random, self.scale * self._error_variance
+
+    @kept
+    def _error_variance(self) -> float:
+        """The mean of ``1 / weights``, without which shares would depend on the weights' unit."""
+        if not self._sample.weighted:
+            return 1.0
+        return float(self._sample.sum_blocks(_summed_variances)[0]) / self.nobs
 
     @kept
     def _fixed_variance(self) -> float:
@@ -363,7 +373,7 @@ class MixedResults(WaldResults, HatPlot):
 
     @property
     def _sums_of_squares(self) -> tuple[float, float]:
-        return self.scale, sum(self._variances)
+        return self._variances[2], sum(self._variances)
 
     @property
     def _mean(self) -> MeanFunction:
@@ -465,7 +475,21 @@ class MixedLMResults(MixedResults):
     def cov_re(self) -> pd.DataFrame:
         """The covariance of the effects of the groups."""
         at, names = self._outermost
-        return pd.DataFrame(self._rule.covariances()[at], names, names)
+        first = self._design.parts_of("random")[0]
+        count = len(first.design.names) * first.correlated
+        return pd.DataFrame(self._rule.covariances()[at], names, names).iloc[:count, :count]
+
+    @property
+    def vcomp(self) -> Vector:
+        """The variance of each entry of ``vc_formula``, in the order of their names."""
+        variances, parts = self.variance_components["variance"], self._design.parts_of("random")
+        return np.array(
+            [
+                variances[part.grouping.name, part.design.names[0]]
+                for part in parts
+                if part.grouping and not part.correlated
+            ]
+        )
 
     @property
     def random_effects(self) -> dict[Any, Any]:
@@ -500,6 +524,10 @@ def _plain_deviance(plain: Solution, reml: bool) -> float:
 
 def _design_triangle(solution: Solution, block: Block) -> Matrix:
     return triangle(solution.basis.rows(block.x))
+
+
+def _summed_variances(block: Block) -> Vector:
+    return np.atleast_1d(np.sum(block.whitener.variances()))
 
 
 def _fixed_factor(solution: Solution, block: Block) -> Factor:
