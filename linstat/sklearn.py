@@ -98,6 +98,8 @@ class _Adapter(base.BaseEstimator):  # type: ignore[misc]
             name = left.strip() if left.strip().isidentifier() else "y"
             if left.strip() not in ("", name):
                 raise ArgumentError("The left side may only name y. Transform y itself.")
+            # A column that the left side names is the response, and no predictor for a dot.
+            frame = frame.drop(columns=left.strip(), errors="ignore")
             while any(str(each).startswith(name) for each in frame.columns):
                 name = f"_{name}"
             named = {name + str(at + 1) * (len(columns) > 1): c for at, c in enumerate(columns)}
@@ -144,7 +146,9 @@ class Regressor(base.RegressorMixin, _Adapter):  # type: ignore[misc]
     def predict(self, X: Any) -> Matrix:
         """Return the prediction for each row."""
         frame = self._frame(X)
-        return np.array(self.results_.predict(frame)).reshape(-1, *self._shape)
+        values = np.array(self.results_.predict(frame))
+        # A list of quantiles gives several columns for one response.
+        return values.reshape(-1, 1) if self._shape == (1,) and values.ndim == 1 else values
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

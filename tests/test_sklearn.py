@@ -41,3 +41,13 @@ def test_pipelines():
     scores = Transformer("pls", fit_options={"n_components": 2}).set_output(transform="pandas")
     expected = pls("body_mass_g ~ .", X.join(MASS)).fit(2).transform(X)
     assert_allclose(scores.fit_transform(X, MASS), expected)
+
+
+def test_the_response_is_no_predictor_of_itself():
+    fitted = Regressor(formula="body_mass_g ~ .").fit(X.join(MASS), MASS)
+    assert_allclose(fitted.predict(X.join(MASS)), Regressor().fit(X, MASS).predict(X))
+
+
+def test_several_quantiles_give_a_column_each():
+    fitted = Regressor("quantreg", fit_options={"q": [0.31, 0.71]}).fit(X, MASS)
+    assert fitted.predict(X).shape == (len(X), 2)

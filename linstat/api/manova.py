@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import special
 
 from linstat.core.triangular import invert, triangle
-from linstat.core.types import Vector
-from linstat.exceptions import DataError
+from linstat.core.types import Matrix, Vector
+from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.anova import selecting
 from linstat.inference.constraints import read_constraints
 from linstat.inference.manova import check_root, eigenvalues, multivariate_test, residual_root
@@ -58,8 +58,7 @@ class MANOVA:
         root, results = residual_root(sample, each[0].solution.basis), {}
         for name, *given in hypotheses:
             left, right, constant = [*given, None, None][:3]
-            left = read_constraints(left, design.index)[0]
-            right = np.eye(len(each)) if right is None else np.asarray(right, dtype=float)
+            left, right = _contrasts(left, design.index), _combinations(right, fit.responses)
             if not each[0].answerable(left).all():
                 raise DataError(f"The data do not determine {name!r}: it has an aliased column.")
             gaps = np.column_stack([one.functions(left)[0] for one in each]) @ right
@@ -93,6 +92,22 @@ class MultivariateTests:
 
     def __repr__(self) -> str:
         return self.summary().as_text()
+
+
+def _contrasts(given: Any, names: pd.Index) -> Matrix:
+    contrasts, nulls = read_constraints(given, names)
+    if nulls.any():
+        raise ArgumentError("L and M cannot hold a constant. Give it as C, in (name, L, M, C).")
+    return contrasts
+
+
+def _combinations(given: Any, responses: list[str]) -> Matrix:
+    """Return M. As text it names a combination in each entry, and as numbers in each column."""
+    if given is None:
+        return np.eye(len(responses))
+    if np.asarray(given).dtype.kind == "U":
+        return _contrasts(given, pd.Index(responses)).T
+    return np.asarray(given, dtype=float)
 
 
 def _several(model: OLS) -> MultivariateResults:

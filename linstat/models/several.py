@@ -97,14 +97,14 @@ class SeveralResults(archive.Saveable, Generic[R]):
             return pd.concat(map(pd.DataFrame, scores), keys=self.responses, names=["response"])
         return pd.DataFrame(scores).set_axis(pd.Index(self.responses, name="response"))
 
-    def coef_table(self) -> pd.DataFrame:
-        """Return each response's ``coef_table``, under its name."""
-        tables = [fit.coef_table() for fit in self._fits]
+    def coef_table(self, *args: Any, **options: Any) -> pd.DataFrame:
+        """Return each response's ``coef_table``, with the same arguments, under its name."""
+        tables = [fit.coef_table(*args, **options) for fit in self._fits]
         return pd.concat(tables, keys=self.responses, names=["response", None])
 
-    def summary(self) -> Summary:
-        """Return the summary of each response, and the covariance of the residuals."""
-        each: list[Summary] = [fit.summary() for fit in self._fits]  # type: ignore[attr-defined]
+    def summary(self, **options: Any) -> Summary:
+        """Return the summary of each response, with `options`, and the residual covariance."""
+        each: list[Summary] = [fit.summary(**options) for fit in self._fits]  # type: ignore[attr-defined]
         tables = [table for summary in each for table in summary.tables]
         cov = pd.DataFrame(np.asarray(self.resid_cov), self.responses, self.responses)
         notes = {

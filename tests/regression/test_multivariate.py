@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from statsmodels.multivariate.manova import MANOVA
 
 import linstat.api as ours
-from linstat import OLS, DataError, RankWarning, ols, wls
+from linstat import OLS, ArgumentError, DataError, RankWarning, ols, wls
 from tests.regression.test_robust import DATA, R
 
 
@@ -52,3 +52,17 @@ def test_statsmodels_calls(hypotheses):
         for cls in (ours.MANOVA, MANOVA)
     )
     pd.testing.assert_frame_equal(found, theirs, rtol=1e-8)
+
+
+def test_hypotheses_as_text():
+    model = ours.MANOVA.from_formula("y + z + far ~ x", DATA)
+    found = model.mv_test([("gap", ["x"], ["y - z"])])["gap"]["stat"]
+    assert_allclose(found["F Value"], ols("I(y - z) ~ x", DATA).fit().fvalue)
+    with pytest.raises(ArgumentError, match="constant"):
+        model.mv_test([("one", "x = 1")])
+
+
+def test_tables_take_a_level():
+    fit = ols("y + z ~ x", DATA).fit()
+    assert_allclose(fit.coef_table(0.1).loc["z"], fit["z"].coef_table(0.1))
+    assert "0.95]" in str(fit.summary(alpha=0.1))
