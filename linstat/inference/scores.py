@@ -65,7 +65,7 @@ def bare_scores(sample: Sample, rule: ScoreRule) -> WorkingRule:
 
 
 def _squared_scores(rule: ScoreRule, block: Block) -> Vector:
-    return np.sum(rule.scores(rule.residuals(block)) ** 2, keepdims=True)
+    return np.array([np.sum(rule.scores(rule.residuals(block)) ** 2)])
 
 
 def sandwich(

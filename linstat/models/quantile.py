@@ -158,7 +158,7 @@ _NO_DENSITY = (
     "At q={:g} so many residuals are tied that they have no density, so errors and tests are NaN. "
     "Use bootstrap(), or a glm for a discrete response."
 )
-_FEW = "Only about {:.0f} rows lie beyond q={:g}, which is too few to trust these errors."
+_FEW = "The rows beyond q={1:g}, about {0:.2g}, are too few to trust these errors."
 
 
 def _solved(sample: Sample, plain: Solution, level: float) -> tuple[Solution, bool]:
