@@ -141,7 +141,9 @@ def estimate_variances(
     starts = ([size * np.eye(width) for width, _ in data.shapes] for size in sizes)
     best, *others = (_descend(MixedState(data, psi, reml), blocks) for psi in starts)
     for other in others:
-        best = other if other[0].state.deviance < best[0].state.deviance - 1e-7 else best
+        # At one height, a search that converged is the better.
+        margin = 1e-7 if other[1] and not best[1] else -1e-7
+        best = other if other[0].state.deviance < best[0].state.deviance + margin else best
     return best
 
 

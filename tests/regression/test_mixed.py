@@ -218,6 +218,7 @@ def test_trouble_is_never_silent(monkeypatch):
     with pytest.warns(linstat.ConvergenceWarning):
         fit = model_of("slope").fit()
     assert fit.bse.isna().all()
+    assert fit.anova()["F"].isna().all()
     assert "NOT CONVERGED" in str(fit.summary())
 
 

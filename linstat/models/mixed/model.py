@@ -210,7 +210,8 @@ class MixedLM(Model):
             if not chart.state.is_possible or chart.state.rss < 1e-12 * plain.rss:
                 raise DataError(
                     f"{self.endog_names!r} does not vary within the groups, beyond what the fixed "
-                    "effects explain, so the residual variance is 0. Fit ols to one row per group."
+                    "and random terms explain, so the residual variance is 0. Simplify the random "
+                    "terms, or fit ols to one row per group."
                 )
             rule, warnings = (
                 mixed_rule(plain, factors, chart.state),

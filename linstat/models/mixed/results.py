@@ -259,7 +259,7 @@ class MixedResults(WaldResults, HatPlot):
         ]
         table = tests_frame(self._estimates, sources, "F")
         table["sum_sq"] = table["F"] * table["df"] * self.scale
-        return table[["sum_sq", "df", "df_denom", "F", "pvalue"]].rename(
+        return table.reindex(columns=["sum_sq", "df", "df_denom", "F", "pvalue"]).rename(
             columns={"pvalue": "PR(>F)"}
         )
 
