@@ -12,6 +12,7 @@ from linstat.report import cells, grids
 from linstat.report.grids import Grid
 
 _PAGE_WIDTH = 78
+_COMPACT = r"\footnotesize\setlength{\tabcolsep}{3pt}%"
 
 
 class Table:
@@ -200,7 +201,8 @@ class Summary:
     def as_latex(self) -> str:
         """Return centred LaTeX ``tabular`` environments, which need the booktabs package."""
         parts = [rf"\textbf{{{cells.escape_latex(self._heading())}}}"] if self.title else []
-        parts += [grids.to_latex(grid) for grid in self._grids()]
+        # At full size, seven columns are wider than the text of an article.
+        parts += [rf"{{{_COMPACT}" + f"\n{grids.to_latex(grid)}}}" for grid in self._grids()]
         body = "\n".join([r"\begin{center}", "\n\n\\medskip\n".join(parts), r"\end{center}"])
         notes = [rf"\noindent {cells.escape_latex(note)}" for note in self._numbered_notes()]
         return "\n\n".join([body, *notes])

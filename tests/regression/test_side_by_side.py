@@ -204,3 +204,14 @@ def test_every_kind_of_table_compiles(tmp_path, firms, families):
 def test_each_quantile_gets_a_column(firms):
     table = summary_col(linstat.quantreg("invest ~ value", firms).fit([0.25, 0.5])).tables[0]
     assert table.loc["Quantile"].tolist() == ["0.25", "0.5"]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_a_summary_fits_the_width_of_an_article(tmp_path):
+    penguins = linstat.datasets.load("penguins")
+    body = linstat.ols("body_mass_g ~ flipper_length_mm + species", penguins).fit().summary()
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "t.tex").write_text(f"{start}\n{body.as_latex()}\n\\end{{document}}")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace", check=True)
+    assert "Overfull" not in run.stdout
