@@ -25,7 +25,15 @@ from linstat.data.formula.outline import Options, Outline
 from linstat.data.frames import Columns, is_dask
 from linstat.data.reading import Request, read_table
 from linstat.data.rows import Narrowing, Rows
-from linstat.data.sample import Sample, checksum, label_rows, refuse_gaps, warn_if_dotted
+from linstat.data.sample import (
+    Sample,
+    checksum,
+    crossed_names,
+    crossing,
+    label_rows,
+    refuse_gaps,
+    warn_if_dotted,
+)
 from linstat.data.survey import Survey, rider, survey, unpack
 from linstat.exceptions import DataError
 
@@ -246,10 +254,19 @@ def reduce_new(
 def _column(data: Any, values: Any, what: str) -> Any:
     if isinstance(values, str):
         columns = columns_of(data)
+        if names := crossed_names(values, what, columns):
+            return _project(data, names, {}).map_partitions(_combinations, meta=(values, object))
         return data[columns.labels[columns.position(values)]]
     if not is_dask(values) or not hasattr(values, "map_partitions") or values.ndim != 1:
         raise DataError(f"With a Dask frame, {what} must be a column's name or a Dask Series.")
     return values
+
+
+def _combinations(frame: pd.DataFrame) -> pd.Series:
+    """Label each row by the tuple of its values, which means the same in every partition."""
+    codes, first = crossing([column for _, column in frame.items()])
+    labels = np.fromiter(frame.iloc[first].itertuples(index=False, name=None), object)
+    return pd.Series(labels[codes], frame.index).mask(frame.isna().any(axis=1).to_numpy())
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import copy
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -229,6 +229,10 @@ class MemorySample(Sample):
         if not allow_missing:
             warn_if_dotted(self.design, values, what, frame)
         if isinstance(values, str):
+            known = self.design.columns if frame is None else Columns(frame)
+            if names := crossed_names(values, what, known):
+                ways = [self.values(name, what, allow_missing=allow_missing) for name in names]
+                return pd.Series(crossing(ways)[0], ways[0].index, name=values)
             if frame is not None:
                 values = Columns(frame)[values].array
             elif values in self.design.columns:
@@ -262,6 +266,22 @@ class MemorySample(Sample):
             for what, given in values.items()
         }
         return self.with_rows(extras=self.held.extras | extras)
+
+
+def crossed_names(text: str, what: str, columns: Container[str]) -> list[str]:
+    """Return the columns that clusters such as "a^b" cross; none if the text is a plain name."""
+    if "^" not in text or text in columns or not what.startswith(("cluster", "groups")):
+        return []
+    return [name.strip().strip("`") for name in text.split("^")]
+
+
+def crossing(ways: Sequence[pd.Series]) -> tuple[Indices, Indices]:
+    """Return a code for each row's combination of labels, and the first row that has each."""
+    codes = np.zeros(len(ways[0]), dtype=np.intp)
+    for way in ways:
+        inner, labels = pd.factorize(way, use_na_sentinel=False)
+        codes = pd.factorize(codes * len(labels) + inner)[0]
+    return codes, np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
 
 
 def warn_if_dotted(design: Design, values: object, what: str, frame: object = None) -> list[str]:

@@ -131,6 +131,7 @@ class _Independent(LinearModel):
             Cluster the errors as R's fixest does. With G clusters in the way that has fewest, the
             sandwich is multiplied by ``G/(G - 1) (n - 1)/(n - K)`` and tests have G - 1 degrees
             of freedom. K leaves out the absorbed effects that are nested in the clusters.
+            ``"a^b"`` makes a cluster of each combination of two columns.
 
         Returns
         -------

@@ -153,3 +153,19 @@ def test_maximum_likelihood_takes_clusters():
     assert_allclose(fit.bse, plain.bse)
     assert_allclose(fit.scale, np.mean(plain.resid**2))
     assert "Errors come from the Fisher" not in str(fit.summary())
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_clusters_may_cross_columns(is_lazy):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(90, 2)), columns=["x", "y"])
+    frame = frame.assign(a=rng.choice(["p", "q", "r"], 90), b=rng.integers(0, 4, 90))
+    frame["both"] = frame["a"] + frame["b"].astype(str)
+    frame["b^a"], frame["gap"] = frame["b"], frame["b"].where(frame.index != 7)
+    model = linstat.ols("y ~ x", lazy(frame) if is_lazy else frame)
+    for kind in ("cluster", "CR2"):
+        crossed, named = (model.fit(cov_type=kind, cluster=each) for each in ("a ^ b", "both"))
+        assert_allclose(crossed.pvalues, named.pvalues)
+    assert_allclose(model.fit(cluster="b^a").bse, model.fit(cluster="b").bse)
+    with pytest.raises(linstat.DataError, match="missing in row 7"):
+        model.fit(cluster="a^gap")
