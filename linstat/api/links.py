@@ -1,4 +1,17 @@
-"""statsmodels' link classes. They only name a link for `linstat.api.families`."""
+"""statsmodels' link classes, for `linstat.api.families`."""
+
+from linstat.models.glm.links import (
+    Cauchy,
+    CLogLog,
+    Identity,
+    InversePower,
+    InverseSquared,
+    Log,
+    Logit,
+    LogLog,
+    Probit,
+    Sqrt,
+)
 
 __all__ = [
     "CLogLog",
@@ -12,46 +25,6 @@ __all__ = [
     "Probit",
     "Sqrt",
 ]
-
-
-class Identity:
-    """``eta = mean``."""
-
-
-class Log:
-    """``eta = log(mean)``."""
-
-
-class Logit:
-    """``eta = log(mean / (1 - mean))``."""
-
-
-class Probit:
-    """``mean = Phi(eta)``."""
-
-
-class CLogLog:
-    """``eta = log(-log(1 - mean))``."""
-
-
-class LogLog:
-    """``eta = -log(-log(mean))``."""
-
-
-class Cauchy:
-    """``eta = tan(pi (mean - 1/2))``."""
-
-
-class InversePower:
-    """``eta = 1 / mean``."""
-
-
-class InverseSquared:
-    """``eta = 1 / mean^2``."""
-
-
-class Sqrt:
-    """``eta = sqrt(mean)``."""
 
 
 # The spellings of older code.

@@ -76,6 +76,12 @@ class Likelihood:
         return self.is_quasi or not self.is_discrete
 
     @property
+    def has_edge(self) -> bool:
+        """Whether a finite eta can give a possible response no variance, and so infinite weight."""
+        is_log_chance = (self.link_name, self.kind) == ("log", "binomial")
+        return self.is_discrete and (self.link.has_units or is_log_chance)
+
+    @property
     def is_canonical(self) -> bool:
         """Whether the observed information is the expected one."""
         return self.kind != "negative_binomial" and self.link_name == FAMILY_LINKS[self.kind][0]

@@ -28,6 +28,8 @@ _TOLERANCE = 1e-10
 # A change this small is taken even if the deviance rises, which is then rounding error.
 _SAFE_MOVE = 1e-5
 _SETTLED = 1e-10
+# A share of the way back to the start: under the tolerance, and well over rounding error.
+_OFF_EDGE = 1e-11
 _SAFE_CONDITION = 300.0
 _MOST_HALVINGS = 40
 
@@ -247,7 +249,7 @@ def maximise(
 
     With `until_settled`, stop also where the deviance has converged and the coefficients have not.
     """
-    law, last = problem.law, np.inf
+    law, last, start = problem.law, np.inf, point.coefficients
     typical = problem.weight / problem.nobs * min(problem.mean, 1.0) if law.is_discrete else 0.0
     for steps in range(point.steps + 1, problem.max_steps + 1):
         step = point.step(free)
@@ -256,6 +258,10 @@ def maximise(
         # Only rounding error makes small steps stop shrinking.
         if move <= _TOLERANCE or last <= move < _SAFE_MOVE / np.sqrt(problem.nobs):
             arrived = point.coefficients + step
+            # On the edge itself a row's weight is infinite, and past it there is none.
+            inward = _OFF_EDGE * (start - arrived)
+            if law.has_edge and evaluate(problem, arrived - inward, point) is None:
+                arrived = point.coefficients + inward
             return replace(point, coefficients=arrived, converged=True, steps=steps)
         is_flat = np.sum((point.r @ step) ** 2) < _SETTLED * typical
         if until_settled and is_flat and move * np.sqrt(problem.nobs) > 1e-3:

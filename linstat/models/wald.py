@@ -575,8 +575,13 @@ class WaldResults(RegressionResults):
         return "t" if self.use_t else "z"
 
     @property
+    def _overlap(self) -> Solution:
+        """The solution in which the summary looks for collinear predictors."""
+        return self._solution
+
+    @property
     def _notes(self) -> list[str]:
-        collinear = collinearity_notes(self._design, self._solution)
+        collinear = collinearity_notes(self._design, self._overlap)
         return [*super()._notes, *self._covariance.notes, *collinear]
 
     @kept

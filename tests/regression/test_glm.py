@@ -327,3 +327,52 @@ def test_ported_code_is_told_which_level_is_modelled():
 def test_one_large_count_is_not_taken_for_a_total():
     data = sm.datasets.cpunish.load().data
     assert "totals" not in str(poisson("EXECUTIONS ~ INCOME + SOUTH", data).fit().summary())
+
+
+@pytest.mark.parametrize("seed", [0, 1, 3, 13])
+def test_a_chance_of_one_leaves_the_leverages_and_the_notes_sound(seed):
+    rng = np.random.default_rng(seed)
+    x, z = rng.integers(0, 4, 100) / 3, rng.integers(0, 2, 100)
+    data = {"x": x - 3, "z": z + 1, "y": rng.random(100) < np.exp(-1.5 * x - 0.3 * z)}
+    with pytest.warns(ConvergenceWarning, match="on the edge"):
+        fit = glm("y ~ x + z", data, family="binomial", link="log").fit()
+    assert fit.get_influence().hat_matrix_diag.sum() == pytest.approx(3, abs=1e-3)
+    assert np.isfinite(fit.resid_pearson).all()
+    assert len(fit.summary().notes) == 1
+
+
+def test_a_row_on_the_edge_does_not_make_predictors_collinear():
+    rng = np.random.default_rng(0)
+    x, z = np.vstack([[0, 0], rng.uniform(0.1, 1, (99, 2))]).T
+    data = {"x": x, "z": z, "y": rng.poisson(9 * (x + z) ** 2)}
+    with pytest.warns(ConvergenceWarning, match="edge"):
+        fit = glm("y ~ x + z", data, family="poisson", link="identity").fit()
+    assert not any("collinear" in note for note in fit.summary().notes)
+
+
+@pytest.mark.parametrize("seed", [5, 19, 27])
+def test_a_mean_of_zero_is_noticed_wherever_the_search_stops(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.integers(0, 4, [30, 100, 1000][seed % 3]) / 3
+    data = {"x": x, "y": rng.poisson((500 if seed == 5 else 5) * x)}
+    with pytest.warns(ConvergenceWarning, match=f"{np.sum(x == 0)} rows on the edge"):
+        glm("y ~ x", data, family="poisson", link="identity").fit()
+
+
+@pytest.mark.parametrize(
+    ("family", "link"), [("Binomial", "CLogLog"), ("Gamma", "InversePower"), ("Poisson", "Sqrt")]
+)
+def test_a_fit_gives_its_family_as_an_object(family, link):
+    data = pd.DataFrame({"x": [1, 2, 3, 4, 5], "y": [0.2, 0.5, 0.3, 0.6, 0.7]})
+    name = {"Gamma": "gamma"}.get(family, f"quasi{family}")
+    fit = glm("y ~ x", data, family=name, link=link).fit()
+    theirs = getattr(sm.families, family)(getattr(sm.families.links, link)())
+    mean, own = fit.fittedvalues, fit.family
+    eta = fit.params["Intercept"] + fit.params["x"] * data["x"]
+    pd.testing.assert_series_equal(own.link.inverse(eta), mean, check_names=False)
+    assert own.link(mean[0]) == pytest.approx(eta[0])
+    assert_allclose(own.link.deriv(mean), theirs.link.deriv(mean))
+    assert_allclose(own.link.inverse_deriv(eta), theirs.link.inverse_deriv(eta))
+    assert_allclose(own.variance(mean), theirs.variance(mean))
+    assert_allclose(glm("y ~ x", data, family=fit.model.family).fit().bse, fit.bse)
+    assert ours.families.Binomial().link.inverse(0) == 0.5

@@ -34,7 +34,7 @@ from linstat.models.glm.response import ResponseTotals
 
 # A fit to about this many rows starts a much larger one near its end.
 _PILOT_ROWS = 30_000
-_LOG_CHANCE = "log", "binomial"
+_NEAR_EDGE = 1e-8
 
 
 def plain_solution(sample: Sample) -> Solution:
@@ -115,8 +115,8 @@ def mean_rule(problem: GLMProblem, point: Point, count: float, scale: float | No
     return MeanRule(solution, problem.law, separation)
 
 
-def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point) -> list[str]:
-    """Warn of aliased columns, separation and a search that failed."""
+def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point, mean: float) -> list[str]:
+    """Warn of aliased columns, separation and a search that failed. `mean` is the response's."""
     messages = warn_of_degeneracy(sample, rule.solution)
     if rule.separation is not None:
         bounded = rule.solution.is_bounded(rule.solution.coefficient_rows())
@@ -131,7 +131,7 @@ def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point) -> list[str]:
             "conf_int(method='profile') hold as they are."
         )
         messages.append(warn(message, RankWarning))
-    if point.converged and (count := _count_on_edge(sample, rule)):
+    if point.converged and (count := _count_on_edge(sample, rule, mean)):
         message = (
             f"The best fit puts the mean of {plural(count, 'row')} on the edge of its range, where "
             "the usual errors, tests and measures of influence do not hold. Use "
@@ -141,7 +141,7 @@ def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point) -> list[str]:
         messages.append(warn(message, ConvergenceWarning))
     if not point.converged:
         link, cause = rule.law.link_name, ""
-        if rule.law.link.has_units or (link, rule.law.kind) == _LOG_CHANCE:
+        if rule.law.link.has_units or rule.law.has_edge:
             cause = f" Under the {link} link the best fit may put a mean on the edge of its range."
         message = (
             f"The fit did not converge in {plural(point.steps, 'step')}, so its coefficients are "
@@ -152,19 +152,20 @@ def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point) -> list[str]:
     return messages
 
 
-def _count_on_edge(sample: Sample, rule: MeanRule) -> int:
+def _count_on_edge(sample: Sample, rule: MeanRule, mean: float) -> int:
     """Count the means that a finite eta has taken to 0, or to a chance of 1."""
-    law = rule.law
-    if not law.is_discrete or not (law.link.has_units or (law.link_name, law.kind) == _LOG_CHANCE):
+    if not rule.law.has_edge:
         return 0
-    return int(sample.sum_blocks(partial(_on_edge, rule)))
+    # The search stops within a share of the size of eta, whatever its units.
+    margin = _NEAR_EDGE * abs(float(rule.law.link.link(np.array(mean))))
+    return int(sample.sum_blocks(partial(_on_edge, rule, margin)))
 
 
-def _on_edge(rule: MeanRule, block: Block) -> Vector:
-    mean, law = rule.fitted(block), rule.law
-    top = 1 - 1e-9 if law.kind == "binomial" else np.inf
-    # Rounding may take a mean just past the edge, where it is NaN.
-    return np.asarray(np.sum(~((mean < top) & ((mean > 1e-12) | (not law.link.has_units)))))
+def _on_edge(rule: MeanRule, margin: float, block: Block) -> Vector:
+    eta, law = rule.linear(block), rule.law
+    low = margin if law.link.has_units else -np.inf
+    high = law.link.link(np.array(1.0)) - margin if law.kind == "binomial" else np.inf
+    return np.asarray(np.sum((eta < low) | (eta > high)))
 
 
 def null_deviance(sample: Sample, problem: GLMProblem) -> tuple[Likelihood, float]:

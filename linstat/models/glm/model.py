@@ -21,6 +21,7 @@ from linstat.inference.mean_rule import MeanRule
 from linstat.inference.working import warn_of_degeneracy
 from linstat.models.base import FromFormula, Model, Scope, build, with_sample
 from linstat.models.glm.absorbed import AbsorbedGLMResults, drop_uninformative, fit_absorbed
+from linstat.models.glm.families import Family, family_of
 from linstat.models.glm.fitting import (
     climb,
     glm_covariance,
@@ -193,6 +194,13 @@ class GLM(Model):
     from_formula = FromFormula(glm)
 
     @property
+    def family(self) -> Family:
+        """The family as an object; ``family.link.inverse`` turns a linear predictor into a mean."""
+        if self._law.family == "negative_binomial" and not self._law.alpha:
+            raise AttributeError("Alpha is yet to be estimated, so only the fit has a family.")
+        return family_of(self._law)
+
+    @property
     def endog(self) -> Vector:
         """The response in the rows used; for successes and failures, the proportion."""
         return self._sample.rows("endog").gather(lambda block: self._law.observed(block)[0])
@@ -258,7 +266,7 @@ class GLM(Model):
             problem, point, alpha_se = climb(sample, problem, self._start(start_params))
             known = self._known_scale(scale, point.deviance, count - plain.rank)
             rule = mean_rule(problem, point, count, known)
-            warnings = warn_of_trouble(sample, rule, point)
+            warnings = warn_of_trouble(sample, rule, point, problem.mean)
             has_alpha = self._law.family == "negative_binomial" and not self._law.alpha
             outcome = GLMOutcome(
                 point.deviance,

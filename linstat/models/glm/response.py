@@ -37,7 +37,8 @@ _RANGES = {
 def read_family(family: object, link: object = None) -> Likelihood:
     """Return the law that a name, or an object of `linstat.api.families`, stands for."""
     name = _named("family", "gaussian" if family is None else family, FAMILY_LINKS)
-    own = getattr(family, "link", None)
+    # Only statsmodels' own objects cannot tell a link that was given from their default.
+    own = family.given_link if hasattr(family, "given_link") else getattr(family, "link", None)
     if link is not None and own is not None:
         raise ArgumentError("The family has a link already. Give the link in one place.")
     link = own if link is None else link

@@ -35,6 +35,7 @@ from linstat.inference.mean_rule import MeanRule
 from linstat.inference.plotting.effects import Effect
 from linstat.inference.prediction import MeanPrediction, predict_means
 from linstat.models.base import family_name
+from linstat.models.glm.families import Family, family_of
 from linstat.models.glm.fitting import glm_covariance, log_likelihood, null_deviance, pose
 from linstat.models.glm.response import ResponseTotals
 from linstat.models.glm.views import MeanViews
@@ -89,6 +90,11 @@ class GLMResults(MeanViews, LinearResults):
     def converged(self) -> bool:
         """Whether the maximum was found. If not, every error and test is NaN."""
         return self._outcome.converged
+
+    @property
+    def family(self) -> Family:
+        """The family as an object; ``family.link.inverse`` turns a linear predictor into a mean."""
+        return family_of(self._law)
 
     @property
     def alpha(self) -> float:
@@ -407,6 +413,11 @@ class GLMResults(MeanViews, LinearResults):
     def _null(self) -> tuple[Likelihood, float]:
         law = self._law if self._outcome.alpha_se is None else replace(self._law, alpha=0.0)
         return null_deviance(self._sample, replace(self._problem, law=law))
+
+    @property
+    def _overlap(self) -> Solution:
+        # A row near the edge outweighs the rest, which makes any predictors look alike.
+        return self._plain if self._law.has_edge else self._solution
 
     @property
     def _notes(self) -> list[str]:
