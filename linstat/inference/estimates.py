@@ -95,6 +95,12 @@ class Covariance:
         is_cr2 = self.kind == "CR2" and self.meat is not None
         return self.use_t and (is_cr2 or isinstance(self.adjustment, Satterthwaite))
 
+    @property
+    def floor(self) -> float:
+        """The variance, of a function with a unit row q, that cannot be told from zero."""
+        largest = 0.0 if self.meat is None else float(np.abs(self.meat).max(initial=0))
+        return max(_UNRESOLVED * max(largest, 1e-6 * self.scale), self.noise)
+
     def __without_rows__(self) -> "Covariance":
         return replace(self, adjustment=None) if isinstance(self.adjustment, Adjustment) else self
 
@@ -271,9 +277,7 @@ class Estimates:
 
     @cached_property
     def _floor(self) -> float:
-        meat = self.covariance.meat
-        largest = 0.0 if meat is None else float(np.abs(meat).max(initial=0))
-        return max(_UNRESOLVED * max(largest, 1e-6 * self.covariance.scale), self.covariance.noise)
+        return self.covariance.floor
 
     @property
     def _adjustment(self) -> Adjustment | Satterthwaite:

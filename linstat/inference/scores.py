@@ -86,7 +86,9 @@ def sandwich(
             f"{listing(map(repr, _KINDS), 6, 'or')}."
         )
     bread, blind, notes = inverse_curvature(sample.sum_blocks(rule.curvature))
-    meat = bread @ covariance.meat @ bread
+    # Scores that cancel in every cluster leave only rounding error, which is no variance.
+    is_lost = np.abs(covariance.meat).max(initial=0) <= covariance.floor
+    meat = bread @ (covariance.meat * (not is_lost)) @ bread
     return replace(
         covariance,
         scale=float(np.trace(meat)) / len(meat),

@@ -169,3 +169,12 @@ def test_clusters_may_cross_columns(is_lazy):
     assert_allclose(model.fit(cluster="b^a").bse, model.fit(cluster="b").bse)
     with pytest.raises(linstat.DataError, match="missing in row 7"):
         model.fit(cluster="a^gap")
+
+
+def test_a_robust_fit_of_cluster_means_has_no_clustered_errors():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"y": rng.normal(size=240), "k": rng.integers(0, 4, 240)})
+    with pytest.warns(RankWarning, match="zero or negative"):
+        fit = linstat.rlm("y ~ C(k)", frame).fit(cluster="k")
+    assert fit.bse.isna().all()
+    assert fit.pvalues.isna().all()
