@@ -95,6 +95,8 @@ def mean_rule(problem: GLMProblem, point: Point, count: float, scale: float | No
     """Return the fit at a point, for `count` observations. `scale` is the dispersion, if known."""
     basis, separation, r = problem.basis, problem.separation, point.r
     explained = (r @ point.coefficients)[basis.constant :]
+    with np.errstate(over="ignore"):  # A search that failed may have stopped anywhere.
+        ess = float(explained @ explained)
     terms = column_norms(r) @ (np.abs(point.coefficients)) + np.abs(r[:1, :1]).sum() * (
         not problem.law.link.has_units
     )
@@ -106,7 +108,7 @@ def mean_rule(problem: GLMProblem, point: Point, count: float, scale: float | No
         r=r,
         root=point.root,
         rss=point.pearson,
-        ess=float(explained @ explained),
+        ess=ess,
         noise=float(16 * EPS * terms),
         nobs=cast(int, int(count) if count % 1 == 0 else count),
         known_scale=scale,
