@@ -193,6 +193,13 @@ def _refuse_other_type(name: str, new: pd.Index, fitted: pd.Index) -> None:
                 )
 
 
+def look_alike_groups(name: str, levels: pd.Index) -> list[str]:
+    """Return warnings about labels of text. Among very many, codes differ in case by chance."""
+    ways = [levels.unique(level=way) for way in range(levels.nlevels)]
+    few = [way for way in ways if way.dtype.kind == "O" and len(way) <= MAX_LEVELS]
+    return [note for way in few for note in _look_alikes(name, _python(way))]
+
+
 def merge_levels(left: pd.Index, right: pd.Index) -> pd.Index:
     """Return the sorted levels of two sets of `Groups`."""
     both: pd.Index = left.append(right).unique()

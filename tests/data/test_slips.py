@@ -109,3 +109,14 @@ def test_values_too_large_to_square_in_a_table(family):
     options = {} if family == "ppca" else {"family": "gaussian"}
     with pytest.raises(DataError, match="'x' is so large"):
         getattr(linstat, family)(DATA.assign(x=DATA.x * 1e160), **options)
+
+
+@pytest.mark.parametrize(
+    ("model", "formula"), [("ols", "y ~ x | g"), ("ols", "y ~ x | g^h"), ("lmer", "y ~ x + (1|g)")]
+)
+def test_groups_that_were_typed_in_two_ways(model, formula):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=60), "g": np.arange(60) % 5, "h": np.arange(60) % 2})
+    frame["y"] = frame["g"] + rng.normal(size=60)
+    with pytest.warns(DataWarning, match="differ only in case"):
+        getattr(linstat, model)(formula, frame.assign(g=["a", "b", "c", "d", "A "] * 12))

@@ -19,7 +19,7 @@ from linstat.data.formula.lexing import protect, quoted, shorten
 from linstat.data.formula.sections import Sections, cut, split
 from linstat.data.formula.terms import MAX_TERMS, Atom, Expansion, Sum
 from linstat.data.frames import Columns, listing
-from linstat.data.levels import choose_levels
+from linstat.data.levels import choose_levels, look_alike_groups
 from linstat.data.reading import Finding, Request, Tally
 from linstat.exceptions import ArgumentError, DataError, FormulaError, warn
 
@@ -129,6 +129,8 @@ class Outline:
                 raise FormulaError(f"{part.name} must be one column.")
             if part.grouping is not None and found.groups is not None:
                 settled.grouping = replace(part.grouping, levels=found.groups)
+                alike = look_alike_groups(part.name, found.groups)
+                settler.notes += [warn(note) for note in alike if note not in settler.notes]
             parts.append(settled)
         design.parts = tuple(parts)
         # Factors were coded as beside an intercept, which absorbed effects then swallow.
