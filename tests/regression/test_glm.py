@@ -343,7 +343,7 @@ def test_a_chance_of_one_leaves_the_leverages_and_the_notes_sound(seed):
 
 def test_a_row_on_the_edge_does_not_make_predictors_collinear():
     rng = np.random.default_rng(0)
-    x, z = np.vstack([[0, 0], rng.uniform(0.1, 1, (99, 2))]).T
+    x, z = np.vstack([[0, 0], rng.uniform(0.5, 1, (99, 2))]).T
     data = {"x": x, "z": z, "y": rng.poisson(9 * (x + z) ** 2)}
     with pytest.warns(ConvergenceWarning, match="edge"):
         fit = glm("y ~ x + z", data, family="poisson", link="identity").fit()
