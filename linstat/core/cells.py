@@ -106,9 +106,9 @@ class Cells:
 
     def column_deviance(self, mean: Vector, scores: Matrix, loadings: Matrix) -> Vector:
         """Return each column's deviance at ``mean + scores @ loadings.T``."""
-        total = np.zeros(len(mean))
-        for rows in self.blocks():
-            total += self.misfit(rows, mean + scores[rows] @ loadings.T)[0].sum(axis=0)
+        (total,) = self.summed(
+            lambda rows: (self.misfit(rows, mean + scores[rows] @ loadings.T)[0].sum(axis=0),)
+        )
         return np.asarray(2 * np.maximum(total, 0))
 
     def keeping_totals(self, mean: Vector, scores: Matrix, loadings: Matrix) -> Vector:

@@ -33,11 +33,13 @@ def autoregressive_profile(
     order, gaps = in_sequence(groups, periods)
     first = take_rows(columns, order[np.r_[True, gaps == 0]])
     (distinct, counts), products = np.unique(gaps[gaps > 0], return_counts=True), []
+    previous, lags = np.zeros_like(order), np.zeros_like(order)
+    previous[order[1:]], lags[order[1:]] = order[:-1], gaps
     for gap in distinct:
-        lagged, steps = (take_rows(columns, rows[gaps == gap]) for rows in (order[:-1], order[1:]))
-        steps -= lagged
-        mixed = steps.T @ lagged
-        products.append([steps.T @ steps, mixed + mixed.T, lagged.T @ lagged])
+        # Taken in the rows' own order and a block at a time, they stay in the cache.
+        later = np.flatnonzero(lags == gap)
+        blocks = np.array_split(later, 1 + len(later) // block_length(columns.shape[1]))
+        products.append(sum(_step_products(columns, previous[rows], rows) for rows in blocks))
     starts, stacked = first.T @ first, np.array(products)
 
     def at(rho: float) -> tuple[Matrix, float]:
@@ -47,6 +49,14 @@ def autoregressive_profile(
         return starts + np.tensordot(weights, stacked), float(counts @ np.log(shares))
 
     return Profile(at, -1.0)
+
+
+def _step_products(columns: Matrix, earlier: Indices, later: Indices) -> Matrix:
+    """Return the products of steps with steps, with their starts, and of starts with starts."""
+    lagged = take_rows(columns, earlier)
+    steps = take_rows(columns, later) - lagged
+    mixed = steps.T @ lagged
+    return np.array([steps.T @ steps, mixed + mixed.T, lagged.T @ lagged])
 
 
 def exchangeable_profile(columns: Matrix, groups: Indices) -> Profile:

@@ -157,7 +157,7 @@ def _products(
     if information.min(initial=0) < 0:
         return total, (z.T * information) @ z
     scaled = np.multiply(z, np.sqrt(information)[:, None], out=z if is_own else None)
-    return total, scaled.T @ scaled
+    return total, np.dot(scaled.T, scaled)
 
 
 def _jeffreys(rows: _Rows, root: Matrix, block: Block) -> _Sums:

@@ -39,13 +39,15 @@ class LinearRule:
 
     def _deviation(self, block: Block) -> Vector:
         used = np.flatnonzero(np.atleast_2d(self.slopes.T).any(axis=0))
-        if 2 * len(used) < len(self.slopes):
-            return np.asarray((block.x[:, used] - self.centre[used]) @ self.slopes[used])
-        return np.asarray((block.x - self.centre) @ self.slopes)
+        some = used if 2 * len(used) < len(self.slopes) else slice(None)
+        # Transposed, so that several predictions are column-major like the rows.
+        return np.asarray((self.slopes[some].T @ (block.x[:, some] - self.centre[some]).T).T)
 
     def fitted(self, block: Block) -> Vector:
         """Return the prediction for each row."""
-        return self.level + self._deviation(block)
+        predicted = self._deviation(block)
+        predicted += self.level
+        return predicted
 
     def residuals(self, block: Block) -> Vector:
         """Return the response less the prediction."""

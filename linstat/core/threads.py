@@ -28,6 +28,7 @@ def map_in_threads(function: Callable[[T], R], items: Sequence[T], cells: int) -
     """Apply a `function` too narrow for BLAS's threads to `items`, of so many `cells` in all.
 
     BLAS's thread count is the limit, so whatever restrains BLAS, Dask included, restrains this.
+    In `function`, use ``np.dot`` for a product of under 500 cells: ``@`` would hold the GIL.
     """
     allowed = [] if cells < _THREADED_CELLS else _libraries(None).info()
     count = min(

@@ -139,7 +139,8 @@ class Autoregressive(Whitener):
     def _bands(self) -> tuple[Vector, Vector]:
         """The diagonal and subdiagonal of L^-1, with the rows sorted by group."""
         gaps = self._sequence[1]
-        rho = np.where(gaps > 0, self.rho**gaps, 0.0)
+        rho = np.where(gaps > 0, self.rho, 0.0)
+        rho[gaps > 1] **= gaps[gaps > 1]
         gain = 1 / np.sqrt((1 - rho) * (1 + rho))
         return np.r_[1.0, gain], -rho * gain
 
@@ -156,9 +157,10 @@ class Autoregressive(Whitener):
         diagonal, below = self._bands
         neighbours, weights = np.arange(len(a)), np.zeros(len(a))
         neighbours[self._order[target]], weights[self._order[target]] = self._order[source], below
-        result = take_rows(a, neighbours)
-        result *= by_row(weights, a)
-        result += a * by_row(self._unsorted(diagonal), a)
+        result, own = np.empty(a.shape, order="F"), self._unsorted(diagonal)
+        for column, whitened in zip(np.atleast_2d(a.T), np.atleast_2d(result.T), strict=True):
+            np.multiply(column[neighbours], weights, out=whitened)
+            whitened += column * own
         return result
 
     def whiten(self, a: Matrix) -> Matrix:

@@ -138,7 +138,7 @@ class Copier:
 def _has_flaws(values: Matrix) -> Mask:
     with np.errstate(all="ignore"):
         if values.strides[0] == 8 and len(values) > 1000:
-            squares = np.array([column @ column for column in values.T])
+            squares = np.array([np.dot(column, column) for column in values.T])
         else:
             squares = np.einsum("ij,ij->j", values, values)
         return np.asarray(~(squares < LARGEST**2))

@@ -69,7 +69,7 @@ def products(
             block = dense(at, at + step)
             with np.errstate(over="ignore", invalid="ignore"):
                 rows = shifted_rows(block, shift, buffer[: len(block)])
-                sums[0] += rows.T @ rows
+                sums[0] += np.dot(rows.T, rows)
                 for total, (own, _) in zip(sums[1:], factors, strict=True):
                     total += _by_level(rows, own[at : at + step], len(total))
         return sums

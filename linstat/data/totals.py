@@ -34,11 +34,12 @@ class Totals:
         sums = {}
         with np.errstate(all="ignore"):
             for name, values in chosen.items():
-                if kept is not None:
-                    values = chosen[name] = np.where(np.isnan(values), 0.0, values)
+                if kept is not None and (gaps := np.isnan(values)).any():
+                    values = chosen[name] = np.where(gaps, 0.0, values)
                 sums[name] = float(values.sum()), float(np.einsum("i,i", values, values))
         rows = sorted({0, len(index) - 1, int(chosen[names[-1]].argmax())})
-        rows = rows if kept is None else [row for row in rows if row in kept]
+        if kept is not None:
+            rows = [row for row in rows if row in kept[np.searchsorted(kept, row) :][:1]]
         suspects = [(index, row, {k: v.item(row) for k, v in chosen.items()}) for row in rows]
         return cls(len(index), sums, suspects)
 
