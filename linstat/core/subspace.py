@@ -6,16 +6,15 @@ scaled chi-square (Box, 1954). A row that the components were fitted to lies clo
 a new row does, so each has its own limits.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
 from typing import Self
 
 import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
-from linstat.core.block import Block
+from linstat.core.block import Block, Reducer
 from linstat.core.factor import Factor
 from linstat.core.principal import column_noise
 from linstat.core.triangular import cholesky, column_norms
@@ -52,24 +51,18 @@ class Centred:
         return cls(matrix, x[0].copy(), offset, len(x))
 
     @classmethod
-    def of_cross_products(cls, blocks: Iterable[Block]) -> Self | None:
+    def of_cross_products(cls, first: Block, read: Reducer, nobs: int) -> Self | None:
         """Centre rows in one quick pass, which blurs axes far smaller than the largest.
 
         Returns None if the squares leave float64's range, or centring them would cancel.
         """
-        rest = iter(blocks)
-        first = next(rest)
         head = cls.of_rows(first.x[:: 1 + len(first) // 256])
         centre, width = head.centre + head.offset, first.x.shape[1]
         if np.all(np.abs(centre) * np.sqrt(head.nobs) <= column_norms(head.matrix)):
             centre = np.zeros(width)
-        gram, sums, nobs = np.zeros((width, width)), np.zeros(width), 0
         with np.errstate(over="ignore", invalid="ignore"):
-            for block in chain([first], rest):
-                x = block.x - centre if centre.any() else block.x
-                gram += x.T @ x
-                sums += np.ones(len(x)) @ x
-                nobs += len(x)
+            both = read(partial(_sums_over_products, centre), np.add)
+            sums, gram = both[0], both[1:]
             centred = gram - np.outer(sums, sums / nobs)
         squares = centred.diagonal()
         if not np.all((squares > 1e-280) & (squares < 1e280) & (squares > gram.diagonal() / 16)):
@@ -96,6 +89,12 @@ class Centred:
         near_zero = bool(np.all(np.abs(mean) <= _NEAR_ZERO * spread))
         centre, offset = (np.zeros_like(mean), mean) if near_zero else (self.centre, self.offset)
         return Scaled(matrix, centre, offset, self.nobs, scale, noise / scale, constant)
+
+
+def _sums_over_products(centre: Vector, block: Block) -> Matrix:
+    with np.errstate(over="ignore", invalid="ignore"):
+        x = block.x - centre if centre.any() else block.x
+        return np.vstack([np.einsum("ij->j", x), x.T @ x])
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from linstat.core.types import Indices, Matrix, Vector
 from linstat.data.design import Design, Term
 
 # Wider rows give BLAS's own threads enough to do.
-NARROW = 64
+NARROW = 256
 _BLOCKS_TOGETHER = 8
 
 
@@ -54,7 +54,7 @@ def products(
     terms = dummy_terms(design)
     codings = (term.products[0][0] for term in terms)
     factors = [(codes[design.variables[c.variable].slot], np.asarray(c.dummies)) for c in codings]
-    step = block_length(NARROW)
+    step = block_length(len(design.predictors) - sum(term.stop - term.start for term in terms))
     first = dense(0, step)
     shift = near_mean(first, first.x.shape[1] + first.y.size // len(first))
     width = len(shift) + 1

@@ -211,7 +211,7 @@ class Rows:
         width = len(self.design.predictors)
         if width > NARROW or len(self) <= _MANY_ROWS or self.correlation is not None:
             return map(function, self.blocks())
-        step = 2 * block_length(width)
+        step = block_length(width) * (2 if width <= NARROW // 4 else 1)
         starts = range(0, len(self), step)
         return map_in_threads(
             lambda at: function(self.block(at, at + step)), starts, len(self) * (width + 4)
@@ -226,7 +226,7 @@ class Rows:
         responses = len(self.design.responses) * self.has_response
         blocks = self.blocks if responses < 2 else self._joined_blocks
         dense, faster = without_terms(self.design, dummy_terms(self.design)), None
-        is_narrow = len(dense.predictors) + responses <= 2 * NARROW or dense is not self.design
+        is_narrow = len(dense.predictors) + responses <= NARROW or dense is not self.design
         if is_narrow and len(self) > _MANY_ROWS and self.correlation is None:
             block = replace(self, design=dense, extras={}, parts=()).block
             faster = partial(products, self.design, block, self.codes, self.weights, len(self))

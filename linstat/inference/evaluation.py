@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import pandas as pd
@@ -106,10 +106,8 @@ def _auc(failures: Vector, successes: Vector, predicted: Vector) -> float:
 
 def sum_errors(predictor: Predictor, scoring: Scoring, rows: Rows) -> Errors:
     """Sum over the rows of one partition."""
-    return reduce(
-        Errors.merge,
-        (Errors.of(predictor, scoring, block) for block in scoring.usable(rows).blocks()),
-    )
+    each = scoring.usable(rows).map_blocks(partial(Errors.of, predictor, scoring))
+    return reduce(Errors.merge, each)
 
 
 def errors_and_digest(predictor: Predictor, scoring: Scoring, rows: Rows) -> tuple[Errors, Digest]:

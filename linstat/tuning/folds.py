@@ -15,6 +15,7 @@ from linstat.core.factor import Factor
 from linstat.core.folds import FoldFactors, held_out_squares, reflect
 from linstat.core.left_out import LeftOut
 from linstat.core.rule import Rule
+from linstat.core.threads import map_in_threads
 from linstat.core.types import Indices, Matrix, Vector
 from linstat.core.whiten import take_rows
 from linstat.data.rows import Rows
@@ -283,11 +284,11 @@ def _factor_by_label(
         ordered = _take(rows, start + np.argsort(small, kind="stable"))
         sizes = np.bincount(stretch)
         stops = np.cumsum(sizes)
-        found = {
-            names[code]: _take(ordered, slice(stops[code] - sizes[code], stops[code])).factor()
-            for code in np.flatnonzero(sizes)
-        }
-        factors = _merge_by_label(factors, found)
+        present = np.flatnonzero(sizes)
+        parts = [_take(ordered, slice(stops[at] - sizes[at], stops[at])) for at in present]
+        found = map_in_threads(Rows.factor, parts, ordered.numbers.size)
+        labelled = {names[code]: factor for code, factor in zip(present, found, strict=True)}
+        factors = _merge_by_label(factors, labelled)
     return factors
 
 

@@ -184,7 +184,8 @@ class PCA(Decomposition):
             return None
         if solver == "auto" and choose_solver((sample.nobs, width), count) == "truncated":
             return None
-        centred = Centred.of_cross_products(sample.rows().blocks())
+        first = next(sample.rows().blocks())
+        centred = Centred.of_cross_products(first, sample.reduce_blocks, sample.nobs)
         return None if centred is None else centred.scaled(standardize=self._standardize)
 
 
