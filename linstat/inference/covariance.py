@@ -32,6 +32,7 @@ from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates
 from linstat.inference.working import WorkingRule, working_rows
 
 FEW_CLUSTERS = 50
+USE_CR2 = " Use cov_type='CR2'"
 _SINGLE_ROWS = (
     "Every row is its own cluster, so these are {} errors, and allow for no correlation between "
     "rows. Give the column that says which rows belong together."
@@ -210,7 +211,7 @@ def _clustered(
         notes.append(_SINGLE_ROWS.format("HC1" if options.get("use_correction", True) else "HC0"))
     elif min(counts) < FEW_CLUSTERS:
         way = " on one way of clustering" * (len(ways) > 1)
-        advice = "" if notes else f" Use cov_type='CR2'{way}, which corrects for that."
+        advice = "" if notes else f"{USE_CR2}{way}, which corrects for that."
         notes.insert(0, f"With only {min(counts)} clusters these tests reject too often.{advice}")
     return _with_clusters(replace(base, meat=meat, notes=notes), request, counts, "")
 

@@ -13,7 +13,7 @@ from linstat.core.types import Matrix, Vector
 from linstat.data.frames import listing
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, RankWarning, warn
-from linstat.inference.covariance import covariance_of_fit
+from linstat.inference.covariance import USE_CR2, covariance_of_fit
 from linstat.inference.estimates import Covariance
 from linstat.inference.working import WorkingRule
 
@@ -68,6 +68,11 @@ def _squared_scores(rule: ScoreRule, block: Block) -> Vector:
     return np.array([np.sum(rule.scores(rule.residuals(block)) ** 2)])
 
 
+def _total_score(scores: WorkingRule, block: Block) -> Vector:
+    q, values = scores.solution.whitened(scores.working(block))
+    return np.asarray(values @ q)
+
+
 def sandwich(
     sample: Sample,
     rule: ScoreRule,
@@ -77,9 +82,12 @@ def sandwich(
     cluster: Any,
 ) -> Covariance:
     """Return ``A^-1 M A^-1``, where M is that robust sum of the scores' products."""
-    covariance = covariance_of_fit(
-        sample, bare_scores(sample, rule), cov_type, cov_kwds, use_t, cluster
-    )
+    scores = bare_scores(sample, rule)
+    if cluster is not None:
+        # A quantile's scores only nearly cancel, and what is left would pass for a variance.
+        left = scores.solution.root @ sample.sum_blocks(partial(_total_score, scores))
+        scores = replace(scores, solution=replace(scores.solution, coefficients=left))
+    covariance = covariance_of_fit(sample, scores, cov_type, cov_kwds, use_t, cluster)
     if covariance.meat is None or covariance.kind not in _KINDS:
         raise ArgumentError(
             f"cov_type={covariance.kind!r} rests on least squares. This model takes "
@@ -95,7 +103,7 @@ def sandwich(
         meat=meat,
         blind=blind,
         noise=0.0,
-        notes=[*covariance.notes, *notes],
+        notes=[*(note.partition(USE_CR2)[0] for note in covariance.notes), *notes],
     )
 
 

@@ -30,7 +30,7 @@ def markers(ax):
 
 @pytest.mark.parametrize("name", graphics.__all__)
 def test_arguments_are_those_of_statsmodels(name):
-    theirs = sm.qqplot if name == "qqplot" else getattr(regressionplots, name)
+    theirs = getattr(sm.graphics, name, None) or getattr(regressionplots, name)
     ours = getattr(graphics, name)
     assert list(inspect.signature(ours).parameters) == list(inspect.signature(theirs).parameters)
 

@@ -209,3 +209,12 @@ def test_statsmodels_defaults_may_be_spelt_out():
 def test_quantile_errors_do_not_depend_on_units(vcov):
     fits = (quantreg(f"I(y * {unit}) ~ x", DATA).fit(0.31, vcov) for unit in (1, 1e18))
     assert_allclose(*(fit.tvalues for fit in fits))
+
+
+def test_quantiles_of_single_clusters_have_no_clustered_error():
+    data = pd.DataFrame({"k": np.arange(204) % 4, "y": np.random.default_rng(0).normal(size=204)})
+    fit = quantreg("y ~ C(k)", data)
+    with pytest.warns(RankWarning):
+        fit = fit.fit(cluster="k")
+    assert fit.pvalues.isna().all()
+    assert "CR2" not in str(fit.summary())
