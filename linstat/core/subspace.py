@@ -6,6 +6,7 @@ scaled chi-square (Box, 1954). A row that the components were fitted to lies clo
 a new row does, so each has its own limits.
 """
 
+import operator
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -61,7 +62,7 @@ class Centred:
         if np.all(np.abs(centre) * np.sqrt(head.nobs) <= column_norms(head.matrix)):
             centre = np.zeros(width)
         with np.errstate(over="ignore", invalid="ignore"):
-            both = read(partial(_sums_over_products, centre), np.add)
+            both = read(partial(_sums_over_products, centre), operator.add)
             sums, gram = both[0], both[1:]
             centred = gram - np.outer(sums, sums / nobs)
         squares = centred.diagonal()
