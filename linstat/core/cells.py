@@ -15,8 +15,8 @@ from linstat.core.threads import map_in_threads
 from linstat.core.types import EPS, Mask, Matrix, Vector
 from linstat.exceptions import DataError
 
-# Blocks of this many cells keep the temporaries of one pass in the processor's cache.
-_BLOCK_CELLS = 16_000
+# Larger blocks push their temporaries out of the cache; on smaller ones threads wait for the GIL.
+_BLOCK_CELLS = 64_000
 _FEWEST_ROWS = 16
 _SMALL_SIDE = 256
 _POWER_STEPS = 4
