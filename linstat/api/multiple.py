@@ -150,7 +150,8 @@ class TukeyHSDResults:
 
         names, count = self.groupsunique.tolist(), len(self._means)
         # Half-widths whose sums are nearest, in least squares, to each pair's own.
-        halves = np.linalg.lstsq(sum(np.eye(count)[at] for at in self._pairs), self._reach)[0]
+        members = sum(np.eye(count)[at] for at in self._pairs)
+        halves = np.linalg.lstsq(members, self._reach, rcond=None)[0]
         differs, chosen = np.zeros(count, dtype=bool), None
         if comparison_name is not None:
             chosen = names.index(check_choice("comparison_name", comparison_name, names))

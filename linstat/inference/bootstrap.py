@@ -169,7 +169,8 @@ def resample(
         elif len(cluster) != count:
             raise ArgumentError("The bootstrap draws clusters of one kind. Name one column.")
     if cluster is not None:
-        units, labels = pd.factorize(sample.attach(cluster=cluster).rows().extras["cluster"])
+        given = sample.attach(cluster=cluster).rows().extras["cluster"]
+        units, labels = pd.factorize(pd.Series(given, copy=False))
         count = len(labels)
     if count < 2:
         raise DataError("The bootstrap needs at least two rows or clusters to draw from.")

@@ -137,7 +137,8 @@ class LeastSquaresResults(NormalResults):
         """The ratio of the whitened design's extreme singular values. It depends on the units."""
         if self.aliased:
             return np.inf
-        inverse = self._estimates.coefficient_rows
+        if not (inverse := self._estimates.coefficient_rows).size:
+            return np.nan
         return float(np.linalg.norm(self._design_triangle(), 2) * np.linalg.norm(inverse, 2))
 
     @derived
