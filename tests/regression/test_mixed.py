@@ -261,3 +261,9 @@ def test_groups_must_be_the_same_to_be_matched():
     assert_allclose(fit.predict(DATA.assign(s="new")), fit.predict(random_effects=False))
     with pytest.raises(LinstatError, match="not nested"):
         fit_of("apart").compare_lr_test(model_of("intercept", DATA.assign(s=DATA.site)).fit())
+
+
+def test_groups_of_one_name_and_count_must_hold_the_same_rows():
+    small = model_of("intercept", DATA.assign(s=np.roll(DATA.s, 1))).fit()
+    with pytest.raises(LinstatError, match="groups the rows differently"):
+        fit_of("apart").compare_lr_test(small)

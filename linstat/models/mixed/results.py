@@ -429,6 +429,7 @@ class MixedResults(WaldResults, HatPlot):
         random = [rule.covariance_names if rule else set() for rule in rules]
         if not all(small <= large for small, large in pairwise(random)):
             raise DataError("The random terms are not nested in this order. Compare them by aic.")
+        _check_same_groups([fit for fit in fits if isinstance(fit, MixedResults)])
         if not all(getattr(fit, "converged", True) for fit in fits):
             raise DataError("A fit did not converge, so it gives no test.")
         restricted = [rule.reml for rule in rules if rule]
@@ -505,6 +506,21 @@ class MixedLMResults(MixedResults):
 
 
 _ALL = Wanted(("offset", "random"), new_groups=True)
+
+
+def _check_same_groups(fits: Sequence[MixedResults]) -> None:
+    """Raise if groupings of one name, and so far of one size, divide the rows differently."""
+    seen: dict[frozenset[str], Vector] = {}
+    for fit in fits:
+        if sample_of(fit).in_memory:
+            groups = sample_of(fit).rows().groups("random")
+            for factor in _rule_of(fit).factors:
+                codes = pd.factorize(groups[factor.parts[0]])[0]
+                if (seen.setdefault(frozenset(factor.name.split(":")), codes) != codes).any():
+                    raise DataError(
+                        f"{factor.name!r} groups the rows differently in these fits, so they are "
+                        "not nested. Compare them by aic."
+                    )
 
 
 def _rule_of(fit: MixedResults) -> MixedRule:
