@@ -40,7 +40,7 @@ from linstat.inference.plotting.coefficients import chosen_coefficients, time_co
 from linstat.inference.plotting.digest import require_rows
 from linstat.inference.plotting.effects import Effect, Moments, effects
 from linstat.inference.plotting.residuals import ResidualRows, standardised_rows
-from linstat.models.lacking import lacking
+from linstat.models.lacking import ExplainsLacking, lacking
 from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary
 from linstat.storage import archive
@@ -129,7 +129,7 @@ class Model(archive.Picklable):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RegressionResults(archive.Saveable):
+class RegressionResults(ExplainsLacking, archive.Saveable):
     """A fitted regression. Values by row are on the frame's index, and lazy for a Dask frame."""
 
     model: Model
@@ -427,12 +427,8 @@ class RegressionResults(archive.Saveable):
 
         return residual_plots.scale_location(ax, self._residual_rows(labels), labels)
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> object:
-            if name.startswith("_") or name == "model" or hasattr(type(self), name):
-                return object.__getattribute__(self, name)  # A property's own error.
-            raise lacking(self, family_name(self.model), name)
+    def _lacking(self, name: str) -> AttributeError:
+        return lacking(self, family_name(self.model), name)
 
     def __repr__(self) -> str:
         name, formula = family_name(self.model), described(self.model)

@@ -1,5 +1,7 @@
 """Why a fit lacks a member that other families have, and what to call instead."""
 
+from typing import TYPE_CHECKING
+
 _TESTS = (
     "bse tvalues pvalues conf_int cov_params t_test f_test wald_test wald_test_terms anova "
     "t_test_pairwise get_prediction get_robustcov_results adjusted_means adjusted_differences "
@@ -14,18 +16,27 @@ _INFLUENCE = (
 _LIKELIHOOD = ["llf", "aic", "bic", "info_criteria", "rsquared_adj"]
 
 
-def lacking(fit: object, family: str, name: str, *, several: bool = False) -> AttributeError:
-    """Return the error for a member that `fit` does not have."""
-    return AttributeError(
-        f"This {family} fit has no {name!r}.{_advice(type(fit), name, several)}", name=name, obj=fit
-    )
+class ExplainsLacking:
+    """Results that say why they lack a member."""
+
+    def _lacking(self, name: str) -> AttributeError:
+        raise NotImplementedError
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if name.startswith("_") or name == "model" or hasattr(type(self), name):
+                return object.__getattribute__(self, name)  # A property's own error.
+            raise self._lacking(name)
 
 
-def _advice(kind: type, name: str, several: bool) -> str:
-    if several:
-        return " It has several responses: fit['name'] is the fit of one."
-    if not hasattr(kind, "predict"):
-        return " It only tests each coefficient: predict and plot with the fit that it came from."
+def lacking(fit: object, family: str, name: str, advice: str = "") -> AttributeError:
+    """Return the error for a member that `fit` does not have, by default with the usual advice."""
+    advice = advice or _advice(type(fit), name)
+    return AttributeError(f"This {family} fit has no {name!r}.{advice}", name=name, obj=fit)
+
+
+def _advice(kind: type, name: str) -> str:
     if name in _TESTS and hasattr(kind, "posterior"):
         return " It has a posterior and no tests: use conf_int(), posterior or get_prediction()."
     if name in _TESTS and not hasattr(kind, "t_test"):

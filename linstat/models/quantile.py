@@ -30,6 +30,7 @@ from linstat.inference.scores import ScoreRule, bare_scores, sandwich
 from linstat.inference.terms import as_list, check_panels, design_column
 from linstat.inference.working import solve_sample, warn_of_degeneracy
 from linstat.models.base import FromFormula, Model, Scope, build, described, predictor_of, sample_of
+from linstat.models.lacking import ExplainsLacking
 from linstat.models.normal import data_options
 from linstat.models.several import side_by_side
 from linstat.models.wald import WaldResults
@@ -261,7 +262,7 @@ class QuantileResults(WaldResults):
 
 @stored("several_quantile_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class SeveralQuantileResults(archive.Saveable):
+class SeveralQuantileResults(ExplainsLacking, archive.Saveable):
     """The fits at several quantiles. ``fit[0.5]`` is that at one, with its tests and plots."""
 
     model: QuantReg
@@ -347,14 +348,10 @@ class SeveralQuantileResults(archive.Saveable):
     def __iter__(self) -> Iterator[float]:
         return iter(self.q)
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> object:
-            if name.startswith("_") or name == "model" or hasattr(type(self), name):
-                return object.__getattribute__(self, name)  # A property's own error.
-            raise AttributeError(
-                f"A fit at several quantiles has no {name!r}. fit[{self.q[0]:g}] is the fit at one."
-            )
+    def _lacking(self, name: str) -> AttributeError:
+        return AttributeError(
+            f"A fit at several quantiles has no {name!r}. fit[{self.q[0]:g}] is the fit at one."
+        )
 
     def __repr__(self) -> str:
         return (

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ from linstat.models.base import (
     predictor_of,
     sample_of,
 )
-from linstat.models.lacking import lacking
+from linstat.models.lacking import ExplainsLacking, lacking
 from linstat.report.tables import Summary, Table
 from linstat.storage import archive
 
@@ -35,7 +35,7 @@ R = TypeVar("R", bound=RegressionResults)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SeveralResults(archive.Saveable, Generic[R]):
+class SeveralResults(ExplainsLacking, archive.Saveable, Generic[R]):
     """A fit to several responses. ``fit["a"]`` is that of one, with its plots and intervals."""
 
     model: Model
@@ -124,12 +124,9 @@ class SeveralResults(archive.Saveable, Generic[R]):
     def __iter__(self) -> Iterator[str]:
         return iter(self.responses)
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> object:
-            if name.startswith("_") or name == "model" or hasattr(type(self), name):
-                return object.__getattribute__(self, name)  # A property's own error.
-            raise lacking(self, family_name(self.model), name, several=True)
+    def _lacking(self, name: str) -> AttributeError:
+        advice = " It has several responses: fit['name'] is the fit of one."
+        return lacking(self, family_name(self.model), name, advice)
 
     def __repr__(self) -> str:
         name, formula = family_name(self.model), described(self.model)

@@ -17,7 +17,7 @@ from linstat.inference.covariance import FEW_CLUSTERS, covariance_of_fit
 from linstat.inference.estimates import Estimates, Linear
 from linstat.inference.working import solve_sample
 from linstat.models.base import Model, described, notes_of, sample_of
-from linstat.models.lacking import lacking
+from linstat.models.lacking import ExplainsLacking, lacking
 from linstat.models.penalised.base import PenalisedResults, is_perfect, named
 from linstat.report.progress import progress_bar
 from linstat.report.summary import summarise
@@ -58,7 +58,7 @@ _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0, "cluster": 0.0, "CR2"
 
 @stored("debiased_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class DebiasedResults(archive.Saveable):
+class DebiasedResults(ExplainsLacking, archive.Saveable):
     """The debiased lasso: an estimate, error, test and interval for every coefficient.
 
     Examples
@@ -130,12 +130,9 @@ class DebiasedResults(archive.Saveable):
         ends = table[["ci_lower", "ci_upper"]].to_numpy()
         return effects.coefficients(ax, list(table.index), table["coef"].to_numpy(), ends, alpha)
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> object:
-            if name.startswith("_") or hasattr(type(self), name):
-                return object.__getattribute__(self, name)  # A property's own error.
-            raise lacking(self, "debiased", name)
+    def _lacking(self, name: str) -> AttributeError:
+        advice = " It only tests each coefficient: predict and plot with the fit that it came from."
+        return lacking(self, "debiased", name, advice)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the coefficients with their ``1 - alpha`` intervals, and what those mean."""

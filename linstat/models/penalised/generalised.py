@@ -144,13 +144,13 @@ class PenalisedGLMResults(MeanViews, SelectingResults):
         table, importance = self._selected_table()
         return self._summary(title, facts, table, notes, importance=importance)
 
-    def __getattr__(self, name: str) -> Any:
+    def _lacking(self, name: str) -> AttributeError:
         if name in ("bse", "coef_distribution", "hat_matrix", "leverage", "scale", "df_resid"):
-            raise AttributeError(
+            return AttributeError(
                 f"{name} is for ridge by least squares, which is linear in the response. For the "
                 "spread of these coefficients, use bootstrap()."
             )
-        return object.__getattribute__(self, name)
+        return super()._lacking(name)
 
     @property
     def _fitter(self) -> Fitter:
