@@ -116,7 +116,7 @@ def test_a_given_penalty_is_kept_and_scored(family):
     assert_allclose(table["alpha"], [2, 0.7, 0.1])
     assert table["mse"][1] == pytest.approx(np.mean(np.square(errors)))
     assert "alpha was given" in reloaded(fit, True).summary().as_text()
-    assert "given: 0.7" in [t.get_text() for t in fit.plot_cv().axes[0].get_legend().texts]
+    assert "given: alpha = 0.7" in [t.get_text() for t in fit.plot_cv().axes[0].get_legend().texts]
     plt.close("all")
 
 

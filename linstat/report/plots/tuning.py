@@ -67,7 +67,9 @@ def plot_cv(
         simplest = near.max() if is_penalty else near.min()
         marks.setdefault(simplest, ("one-error rule", figures.PALETTE[2], "-."))
     for place, (name, colour, style) in marks.items():
-        label = f"{name}: {place:.3g}" if is_penalty else f"{name}: {place:g}"
+        # Named once: the other entries would grow too long for a legend beside the axes.
+        setting = "alpha = " if place == at else ""
+        label = f"{name}: {setting}{place:.3g}" if is_penalty else f"{name}: {place:g}"
         entries[label] = ax.axvline(place, color=colour, linestyle=style, linewidth=1.2)
     least, most = best["mse"], curve["mse"].max()
     if 0 < 3 * least < most:
