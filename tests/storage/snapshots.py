@@ -4,7 +4,7 @@ Run with that release on the path, this writes the files that it lacks and recor
 
     PYTHONPATH=<checkout of the release> python -P tests/storage/snapshots.py
 
-Format 1 is commit 0662bf6. A file is never written twice.
+Format 1 is commit 0662bf6 and format 2 is commit 8d431d3. A file is never written twice.
 """
 
 import contextlib
@@ -22,6 +22,7 @@ import pandas as pd
 
 import linstat as ls
 import linstat.api as sm
+from linstat.sklearn import Regressor
 
 HERE = Path(__file__).parent
 _fits = runpy.run_path(str(HERE / "fits.py"))
@@ -30,6 +31,7 @@ COUNTS = pd.DataFrame({f"n{k}": np.round(np.exp(1 + DATA.z * (k - 2) / 2)) for k
 COUNTS += np.round(1 + np.sin(np.outer(ROWS**2, range(1, 6))))
 WIDE = pd.DataFrame(np.sin(np.outer(ROWS[:20] + 1, np.arange(1, 25)) ** 2)).add_prefix("c")
 WIDE["y"] = 2 * WIDE.c0 + np.cos(ROWS[:20] ** 2) / 2
+PANEL = DATA.assign(t=ROWS % 4)
 STATEFUL = (
     "np.log(y + 9) ~ standardize(x) + scale(center(z) ** 2) + cr(v, df=3, constraints='center')"
     " + C(g, Treatment('b')) + I(center(x) * center(z)) + C(w, Poly)"
@@ -61,6 +63,38 @@ MORE = {
     "ppca_bic": lambda: ls.ppca(NUMBERS).fit(),
     "epca_offset": lambda: ls.epca(COUNTS, family="poisson", offset=ROWS % 3 / 4).fit([1, 2]),
     "gpca_cv": lambda: ls.gpca(COUNTS, family="poisson", weights=DATA.w).fit(1, m=[2, 4]),
+    # From format 2 on.
+    "cr1": lambda: ls.ols(PLAIN, DATA).fit(cluster="firm"),
+    "cr1_two_way": lambda: ls.ols(PLAIN, DATA).fit(cluster=["firm", "w"]),
+    "cr3": _robust("CR3", groups="firm"),
+    "driscoll_kraay": lambda: ls.ols(PLAIN, PANEL).fit(
+        cov_type="hac-groupsum", cov_kwds={"time": "t", "maxlags": 1}
+    ),
+    "gls_timed": lambda: ls.gls(PLAIN, PANEL, correlation="ar1", groups="firm", time="t").fit(),
+    "absorbed_one": lambda: ls.wls("y ~ x + z | firm", DATA, weights="w").fit(cov_type="HC3"),
+    "absorbed_three": lambda: ls.ols("y ~ x + C(t):z | firm + g + t", PANEL).fit(),
+    "iv_plain": lambda: ls.iv("y ~ g + [x ~ v + z]", DATA).fit(),
+    "iv_weighted": lambda: ls.iv("y ~ g + [x ~ v]", DATA, weights="w").fit(cov_type="HC1"),
+    "logit_plain": lambda: ls.logit("I(z > 0) ~ x + g", DATA).fit(),
+    "logit_clustered": lambda: ls.logit("I(z > 0) ~ x + g", DATA).fit(cluster="firm"),
+    "trials": lambda: ls.logit("cbind(w, 4 - w) ~ x + g", DATA).fit(),
+    "poisson_cr2": lambda: ls.poisson("w ~ x + g", DATA).fit(cov_type="CR2", cluster="firm"),
+    "quasipoisson": lambda: ls.glm("firm ~ x + g + offset(z)", DATA, family="quasipoisson").fit(),
+    "gaussian": lambda: ls.glm(PLAIN, DATA).fit(),
+    "inverse_gaussian": lambda: ls.glm(
+        "x ~ z + g", DATA, family="inverse_gaussian", link="log"
+    ).fit(),
+    "glm_object": lambda: ls.glm(
+        "firm ~ x + g", DATA, family=sm.families.NegativeBinomial(alpha=0.5)
+    ).fit(),
+    "lmer_plain": lambda: ls.lmer("y ~ x + g + (1 | firm)", DATA).fit(),
+    "lmer_ml": lambda: ls.lmer("y ~ x + g + (z | firm)", DATA, weights="w").fit("ml"),
+    "rlm_plain": lambda: ls.rlm(PLAIN, DATA).fit(),
+    "rlm_mm": lambda: ls.rlm(PLAIN, DATA).fit("mm"),
+    "median": lambda: ls.quantreg(PLAIN, DATA).fit(),
+    "bayes_given": lambda: ls.bayes(PLAIN, DATA, prior_sd=2.0).fit(),
+    "logit_ridge": lambda: ls.ridge("I(z > 0) ~ x + g", DATA, family="binomial").fit(cv=ROWS % 4),
+    "stepwise": lambda: ls.stepwise(PLAIN, DATA).fit,
 }
 NEW_ROWS = {
     "ols_arrays": DATA[["w", "z"]].to_numpy(),
@@ -68,6 +102,7 @@ NEW_ROWS = {
     "gpca": FLAGS,
     "gpca_cv": COUNTS,
     "epca_offset": COUNTS,
+    "absorbed_three": PANEL,
 }
 TAKE_ROWS = ("predict", "get_prediction", "transform", "outlier_scores", "impute", "score_std")
 ARGUMENTS = {
@@ -76,9 +111,11 @@ ARGUMENTS = {
     "wald_test": ["x = 0, z = 0"],
     "adjusted_means": ["g"],
     "adjusted_differences": ["g"],
+    "bootstrap": [8],
+    "wild_bootstrap": ["x"],
 }
 # Their values follow a random generator, whose stream may change between releases of numpy.
-RANDOM = ("rvs", "sample", "selection_frequencies")
+RANDOM = ("rvs", "sample", "selection_frequencies", "simulate", "resid_quantile")
 
 
 def members(thing, rows=None, names=None):
@@ -154,8 +191,10 @@ def pickled_things():
     things = {}
     fits = {name: _fits["fit_of"](name) for name in ("wls_cr2", "gls_ar1", "bayes", "ridge", "pls")}
     fits |= {"ols": ls.ols(PLAIN, DATA[:24]).fit(), "mle": _fits["fit_of"]("mle")}
+    fits |= {name: _fits["fit_of"](name) for name in _fits["MAKERS"] if name != "ols"}
+    fits |= {name: make() for name, make in MORE.items()}
     for name, fit in fits.items():
-        for attribute, value in members(fit, DATA).items():
+        for attribute, value in members(fit, NEW_ROWS.get(name, DATA)).items():
             if type(value).__module__.startswith("linstat."):
                 things[f"{name}.{attribute}"] = value
     ols = fits["ols"]
@@ -169,9 +208,19 @@ def pickled_things():
     things["curved.get_influence"] = _fits["fit_of"]("ols").get_influence()
     for name in ("gls_dense", "gls_exchangeable"):
         things[f"{name}.resid_distribution"] = _fits["fit_of"](name).resid_distribution()
+    things["stepwise"] = ls.stepwise(PLAIN, DATA)
+    things["best_subsets"] = ls.best_subsets(PLAIN, DATA)
+    things["preprocess"] = ls.preprocess.SavitzkyGolay(3, 2)
+    things["family"] = sm.families.Gamma(sm.families.links.Log())
+    things["norm"] = sm.robust.norms.TukeyBiweight()
+    things["tukey"] = sm.stats.pairwise_tukeyhsd(DATA.y, DATA.g)
+    things["adapter"] = Regressor("lasso").fit(NUMBERS[:40].drop(columns="y"), DATA.y[:40])
     seen, unique = set(), {}
     for name, thing in things.items():
-        content = pickle.dumps(thing, protocol=4)
+        try:
+            content = pickle.dumps(thing, protocol=4)
+        except (pickle.PicklingError, AttributeError, TypeError):
+            continue
         if (key := (name.split(".")[-1], classes_in(content))) not in seen:
             seen.add(key)
             unique[name] = content

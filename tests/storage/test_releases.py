@@ -22,11 +22,16 @@ from tests.storage import snapshots
 from tests.storage.fits import fit_of
 
 RELEASED = snapshots.HERE / "released" / "format1"
-FITS = sorted([*RELEASED.glob("*.linstat"), *(snapshots.HERE / "saved" / "format1").iterdir()])
-PICKLES = sorted(RELEASED.glob("*.pickle.gz"))
-RECORDED = snapshots.read_json(RELEASED / "values.json.gz")
-# What a release got wrong, by the name of the file.
+FITS = sorted(snapshots.HERE.glob("*/format[12]/*.linstat"))
+PICKLES = sorted(snapshots.HERE.glob("released/*/*.pickle.gz"))
+RECORDED = {
+    folder.name: snapshots.read_json(folder / "values.json.gz")
+    for folder in RELEASED.parent.iterdir()
+}
+# What a release got wrong, by the name of the file. The changelog has each.
 CORRECTED = {}
+# Whatever else is corrected, these stay as they were saved.
+ESTIMATES = {"params", "bse", "cov_params"}
 # It registered one more, latent_components, which no fit ever held.
 TAGS_OF_FORMAT_1 = 64
 
@@ -49,15 +54,21 @@ def differences(found, expected, path=""):
         yield f"{path}: {found!r} for {expected!r}"
 
 
+def label(path):
+    return f"{path.parent.name}-{path.name}"
+
+
 def recorded(path):
     # On designs as small as these, its p-values are now simulated.
     corrected = ["check_assumptions", *CORRECTED.get(path.name.split(".")[0], ())]
-    expected = {name: value for name, value in RECORDED[path.name].items() if name not in corrected}
+    assert not ESTIMATES.intersection(corrected)
+    values = RECORDED[path.parent.name][path.name]
+    expected = {name: value for name, value in values.items() if name not in corrected}
     assert expected
     return expected
 
 
-@pytest.mark.parametrize("path", FITS, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", FITS, ids=label)
 def test_a_saved_fit_gives_what_it_gave(path):
     fit, expected = load(path), recorded(path)
     found = snapshots.fit_values(path.name.split(".")[0], fit, expected)
@@ -68,7 +79,7 @@ def test_a_saved_fit_gives_what_it_gave(path):
 
 def test_every_tag_of_format_1_has_a_file():
     tags = set()
-    for path in FITS:
+    for path in snapshots.HERE.glob("*/format1/*.linstat"):
         with zipfile.ZipFile(path) as archive:
             manifest = json.loads(archive.read("fit.json"))
             arrays = [np.load(archive.open(name)) for name in archive.namelist()[1:]]
@@ -84,13 +95,17 @@ def release(version):
 
 
 needs_the_same_libraries = pytest.mark.skipif(
-    any(release(m.__version__) < release(RECORDED["written with"][m.__name__]) for m in (np, pd)),
+    any(
+        release(module.__version__) < release(values["written with"][module.__name__])
+        for module in (np, pd)
+        for values in RECORDED.values()
+    ),
     reason="numpy and pandas do not read the pickles of their later releases",
 )
 
 
 @needs_the_same_libraries
-@pytest.mark.parametrize("path", PICKLES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", PICKLES, ids=label)
 def test_a_pickle_gives_what_it_gave(path):
     thing = pickle.loads(gzip.decompress(path.read_bytes()))
     expected = recorded(path)
