@@ -22,8 +22,8 @@ if _typing.TYPE_CHECKING:
     from linstat import datasets, preprocess
     from linstat.data.constant import add_constant
     from linstat.loading import load
-    from linstat.models.bayes import Bayes, bayes
-    from linstat.models.components import PCR, PLS, Continuum, continuum, pcr, pls
+    from linstat.models.bayes.model import Bayes, bayes
+    from linstat.models.components.model import PCR, PLS, Continuum, continuum, pcr, pls
     from linstat.models.decomposition.epca import EPCA, epca
     from linstat.models.decomposition.gpca import GPCA, gpca
     from linstat.models.decomposition.pca import PCA, pca
@@ -40,22 +40,22 @@ if _typing.TYPE_CHECKING:
         poisson,
         probit,
     )
-    from linstat.models.gls import GLS, gls
-    from linstat.models.iv import iv
-    from linstat.models.least_squares import anova_lm
+    from linstat.models.gls.model import GLS, gls
+    from linstat.models.iv.model import iv
+    from linstat.models.least_squares.mle import MLE, mle
+    from linstat.models.least_squares.model import OLS, WLS, ols, wls
+    from linstat.models.least_squares.results import anova_lm
+    from linstat.models.least_squares.selection import best_subsets, stepwise
     from linstat.models.mixed.model import MixedLM, lmer, mixedlm
-    from linstat.models.mle import MLE, mle
-    from linstat.models.ols import OLS, WLS, ols, wls
     from linstat.models.penalised.lasso import ElasticNet, Lasso, elastic_net, lasso
     from linstat.models.penalised.ridge import Ridge, ridge
-    from linstat.models.quantile import QuantReg, quantreg
-    from linstat.models.robust import RLM, rlm
-    from linstat.models.selection import best_subsets, stepwise
-    from linstat.models.side_by_side import summary_col
+    from linstat.models.quantile.model import QuantReg, quantreg
+    from linstat.models.robust.model import RLM, rlm
+    from linstat.side_by_side import summary_col
 
 __version__ = "0.2.0"
 
-_moved.stand_in_for_gone_modules()
+_moved.stand_in_for_moved_modules()
 _ported.register()
 
 __all__ = [
@@ -133,8 +133,8 @@ _HOMES = {
     "models.decomposition.gpca": ("GPCA", "gpca"),
     "models.decomposition.pca": ("PCA", "pca"),
     "models.decomposition.ppca": ("PPCA", "ppca"),
-    "models.bayes": ("Bayes", "bayes"),
-    "models.components": ("PCR", "PLS", "Continuum", "continuum", "pcr", "pls"),
+    "models.bayes.model": ("Bayes", "bayes"),
+    "models.components.model": ("PCR", "PLS", "Continuum", "continuum", "pcr", "pls"),
     "models.glm.model": (
         "GLM",
         "Logit",
@@ -148,17 +148,17 @@ _HOMES = {
         "probit",
     ),
     "models.mixed.model": ("MixedLM", "lmer", "mixedlm"),
-    "models.robust": ("RLM", "rlm"),
-    "models.quantile": ("QuantReg", "quantreg"),
-    "models.gls": ("GLS", "gls"),
-    "models.iv": ("iv",),
-    "models.ols": ("OLS", "WLS", "ols", "wls"),
-    "models.mle": ("MLE", "mle"),
+    "models.robust.model": ("RLM", "rlm"),
+    "models.quantile.model": ("QuantReg", "quantreg"),
+    "models.gls.model": ("GLS", "gls"),
+    "models.iv.model": ("iv",),
+    "models.least_squares.model": ("OLS", "WLS", "ols", "wls"),
+    "models.least_squares.mle": ("MLE", "mle"),
     "models.penalised.ridge": ("Ridge", "ridge"),
     "models.penalised.lasso": ("ElasticNet", "Lasso", "elastic_net", "lasso"),
-    "models.least_squares": ("anova_lm",),
-    "models.selection": ("best_subsets", "stepwise"),
-    "models.side_by_side": ("summary_col",),
+    "models.least_squares.results": ("anova_lm",),
+    "models.least_squares.selection": ("best_subsets", "stepwise"),
+    "side_by_side": ("summary_col",),
     "data.constant": ("add_constant",),
     "loading": ("load",),
 }

@@ -26,7 +26,7 @@ _HOMES = {
     "api.tools": "tools tools.tools tools.eval_measures",
     "api.nonparametric": "nonparametric nonparametric.api nonparametric.smoothers_lowess",
     "exceptions": "tools.sm_exceptions",
-    "models.side_by_side": "iolib iolib.summary2",
+    "side_by_side": "iolib iolib.summary2",
 }
 SUBMODULES = {path: home for home, paths in _HOMES.items() for path in paths.split()}
 

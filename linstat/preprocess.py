@@ -19,10 +19,10 @@ from typing import ClassVar, Self
 import numpy as np
 
 from linstat.arguments import check_count
-from linstat.core.triangular import column_norms
-from linstat.core.types import EPS, Matrix, Vector
 from linstat.data.spectra import Step
 from linstat.exceptions import ArgumentError, DataError
+from linstat.linalg.triangular import column_norms
+from linstat.linalg.types import EPS, Matrix, Vector
 from linstat.stored import stored
 
 __all__ = ["MSC", "SNV", "SavitzkyGolay"]

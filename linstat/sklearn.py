@@ -11,10 +11,10 @@ from sklearn.utils import multiclass, validation
 
 import linstat
 from linstat.arguments import check_choice
-from linstat.core.types import Matrix
 from linstat.data.formula.lexing import quoted
 from linstat.data.frames import as_frame, is_labelled
 from linstat.exceptions import ArgumentError, DataError
+from linstat.linalg.types import Matrix
 
 __all__ = ["Classifier", "Regressor", "Transformer"]
 

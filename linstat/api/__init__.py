@@ -11,11 +11,11 @@ from linstat.data.constant import add_constant
 from linstat.formula import api as formula
 from linstat.loading import load
 from linstat.models.glm.model import GLM, Logit, NegativeBinomial, Poisson, Probit
-from linstat.models.gls import GLS
+from linstat.models.gls.model import GLS
+from linstat.models.least_squares.model import OLS, WLS
 from linstat.models.mixed.model import MixedLM
-from linstat.models.ols import OLS, WLS
-from linstat.models.quantile import QuantReg
-from linstat.models.robust import RLM
+from linstat.models.quantile.model import QuantReg
+from linstat.models.robust.model import RLM
 
 __all__ = [
     "GLM",

@@ -9,24 +9,24 @@ import pandas as pd
 from scipy import special
 
 from linstat.arguments import check_choice, check_count
-from linstat.core.block import Block
-from linstat.core.factor import factorise_arrays
-from linstat.core.solution import solve
-from linstat.core.types import Matrix, Vector
 from linstat.data.frames import is_dask
 from linstat.data.sample import MemorySample
 from linstat.exceptions import ArgumentError, DataError, LimitError
-from linstat.inference import auxiliary
-from linstat.inference.assumptions import Shape
-from linstat.inference.auxiliary import Auxiliary, LMTest
-from linstat.inference.hypotheses import WaldTest, wald_result
-from linstat.inference.influence import Influence
+from linstat.inference.diagnostics import auxiliary
+from linstat.inference.diagnostics.assumptions import Shape
+from linstat.inference.diagnostics.auxiliary import Auxiliary, LMTest
+from linstat.inference.diagnostics.influence import Influence
+from linstat.inference.hypotheses.wald import WaldTest, wald_result
 from linstat.inference.working import MAX_COLUMNS
-from linstat.models.base import sample_of
-from linstat.models.least_squares import check_fit
-from linstat.models.linear import working_of
-from linstat.models.normal import NormalResults
-from linstat.models.ols import OLS
+from linstat.linalg.block import Block
+from linstat.linalg.factor import factorise_arrays
+from linstat.linalg.solution import solve
+from linstat.linalg.types import Matrix, Vector
+from linstat.models.least_squares.model import OLS
+from linstat.models.least_squares.results import check_fit
+from linstat.results.base import sample_of
+from linstat.results.linear import working_of
+from linstat.results.normal import NormalResults
 
 
 def het_breuschpagan(resid: Any, exog_het: Any, robust: bool = True) -> LMTest:

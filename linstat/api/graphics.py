@@ -15,16 +15,13 @@ import pandas as pd
 from linstat import ported
 from linstat.api.quantiles import quantiles
 from linstat.arguments import check_choice, check_positive
-from linstat.core.block import Block
-from linstat.core.solution import Solution
-from linstat.core.types import Matrix
 from linstat.data.formula.lexing import quoted
 from linstat.data.frames import Columns, as_frame, is_dask
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError
+from linstat.inference.digest import Digest, digest_sample
 from linstat.inference.estimates import Estimates, critical
 from linstat.inference.plotting.added_variables import added_variables, adjusted_pair
-from linstat.inference.plotting.digest import Digest, digest_sample
 from linstat.inference.plotting.residuals import (
     ResidualRows,
     resid_name,
@@ -41,11 +38,14 @@ from linstat.inference.terms import (
     design_column,
     named_terms,
 )
-from linstat.models.base import sample_of
-from linstat.models.linear import working_of
-from linstat.models.normal import NormalResults
-from linstat.models.ols import OLS
-from linstat.models.wald import estimates_of
+from linstat.linalg.block import Block
+from linstat.linalg.solution import Solution
+from linstat.linalg.types import Matrix
+from linstat.models.least_squares.model import OLS
+from linstat.results.base import sample_of
+from linstat.results.linear import working_of
+from linstat.results.normal import NormalResults
+from linstat.results.wald import estimates_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,17 +7,22 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from linstat.core.triangular import invert, triangle
-from linstat.core.types import Matrix, Vector
 from linstat.exceptions import ArgumentError, DataError
-from linstat.inference.anova import selecting
-from linstat.inference.constraints import read_constraints
-from linstat.inference.manova import check_root, eigenvalues, multivariate_test, residual_root
-from linstat.models.base import sample_of
-from linstat.models.multivariate import MultivariateResults
-from linstat.models.ols import OLS, ols
-from linstat.models.wald import estimates_of
+from linstat.inference.hypotheses.anova import selecting
+from linstat.inference.hypotheses.constraints import read_constraints
+from linstat.inference.hypotheses.manova import (
+    check_root,
+    eigenvalues,
+    multivariate_test,
+    residual_root,
+)
+from linstat.linalg.triangular import invert, triangle
+from linstat.linalg.types import Matrix, Vector
+from linstat.models.least_squares.model import OLS, ols
+from linstat.models.least_squares.multivariate import MultivariateResults
 from linstat.report.tables import Summary, Table
+from linstat.results.base import sample_of
+from linstat.results.wald import estimates_of
 
 __all__ = ["MANOVA"]
 

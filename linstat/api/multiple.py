@@ -7,7 +7,7 @@ import pandas as pd
 
 from linstat.arguments import check_choice, check_probability
 from linstat.exceptions import ArgumentError, DataError
-from linstat.inference import multiplicity
+from linstat.inference.hypotheses import multiplicity
 from linstat.report.tables import Table
 
 if TYPE_CHECKING:

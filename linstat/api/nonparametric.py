@@ -7,9 +7,9 @@ import numpy as np
 
 from linstat import ported
 from linstat.arguments import check_choice, check_count, check_positive
-from linstat.core.types import Matrix
 from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.plotting.guides import local_regression
+from linstat.linalg.types import Matrix
 
 __all__ = ["lowess"]
 

@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from linstat.api.quantiles import Quantiles
-from linstat.core.types import Mask, Vector
 from linstat.data.frames import plural
+from linstat.inference.digest import Digest
 from linstat.inference.plotting.added_variables import AddedVariable
-from linstat.inference.plotting.digest import Digest
 from linstat.inference.plotting.residuals import ResidualRows
+from linstat.linalg.types import Mask, Vector
 from linstat.report.plots import clouds, figures
 from linstat.report.plots.residuals import high_leverage
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from linstat.arguments import check_choice
-from linstat.core.types import Vector
 from linstat.data.frames import is_dask
 from linstat.exceptions import ArgumentError, DataError
-from linstat.inference.plotting.digest import SAMPLE_SIZE
+from linstat.inference.digest import SAMPLE_SIZE
+from linstat.linalg.types import Vector
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from linstat.core.types import Matrix, Vector
 from linstat.exceptions import ArgumentError
-from linstat.models.linear import LinearResults
+from linstat.linalg.types import Matrix, Vector
+from linstat.results.linear import LinearResults
 
 
 def cov_hc0(results: LinearResults) -> Matrix:

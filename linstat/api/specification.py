@@ -9,17 +9,17 @@ from scipy.linalg import solve_triangular
 
 from linstat.api.diagnostics import finite_numbers
 from linstat.arguments import check_choice, check_count, check_probability, listed
-from linstat.core.factor import factorise_arrays
-from linstat.core.solution import Solution, solve
-from linstat.core.triangular import triangle, with_positive_diagonal
-from linstat.core.types import Matrix, Vector
 from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.estimates import two_sided
 from linstat.inference.terms import design_column
-from linstat.models.base import sample_of
-from linstat.models.least_squares import check_fit
-from linstat.models.linear import working_of
-from linstat.models.normal import NormalResults
+from linstat.linalg.factor import factorise_arrays
+from linstat.linalg.solution import Solution, solve
+from linstat.linalg.triangular import triangle, with_positive_diagonal
+from linstat.linalg.types import Matrix, Vector
+from linstat.models.least_squares.results import check_fit
+from linstat.results.base import sample_of
+from linstat.results.linear import working_of
+from linstat.results.normal import NormalResults
 
 _SIMULATED_SIZE, _DRAWS = 100, 20_000
 

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice
-from linstat.core.families import FAMILIES
-from linstat.core.types import Matrix, Vector
 from linstat.data.design import Design
 from linstat.data.frames import Columns, as_array, listing, name_rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, warn
+from linstat.likelihood.exponential import FAMILIES
+from linstat.linalg.types import Matrix, Vector
 
 _RANGES = {
     "binomial": (1.0, "0 and 1, booleans, or proportions between them"),

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linstat.core.types import Mask, Vector
 from linstat.data.formula.lexing import quoted
 from linstat.exceptions import DataError
+from linstat.linalg.types import Mask, Vector
 
 _NUMBER_LIKE = re.compile(
     r"[\s(<>+\-\u2212$€£¥₹]*[.,]?\d[\d\s.,'\u2019]*(?:[eE][-+]?\d+)?[\s)%$€£¥₹-]*"

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from linstat.core.threads import map_in_threads
-from linstat.core.types import Indices, Mask, Matrix, Vector
+from linstat.linalg.threads import map_in_threads
+from linstat.linalg.types import Indices, Mask, Matrix, Vector
 
 _PIECE_CELLS = 2**18
 # Rows turned from row-major at a time; more would leave the cache before their last column.

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linstat.core.types import EPS, Matrix, Vector
 from linstat.data.columns import as_floats
 from linstat.data.design import Design, Variable
 from linstat.data.frames import Columns, listing
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError
+from linstat.linalg.types import EPS, Matrix, Vector
 
 # The step of a difference quotient, in quarters of its column's range.
 _STEP = 1e-5

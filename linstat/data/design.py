@@ -9,8 +9,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from linstat.core.types import Indices, Matrix
 from linstat.data.formula.expressions import Expression
+from linstat.linalg.types import Indices, Matrix
 from linstat.stored import stored
 
 Role: TypeAlias = Literal["offset", "absorbed", "instruments", "random"]

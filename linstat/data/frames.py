@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linstat.core.types import Indices, Mask
 from linstat.data.formula.lexing import quoted, shorten
 from linstat.exceptions import ArgumentError, DataError
+from linstat.linalg.types import Indices, Mask
 
 
 def is_dask(data: object) -> bool:

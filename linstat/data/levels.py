@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from linstat.core.types import Indices, Vector
 from linstat.data.columns import refuse_numbers_as_text
 from linstat.data.frames import listing
 from linstat.exceptions import DataError, FormulaError, LimitError
+from linstat.linalg.types import Indices, Vector
 
 MAX_LEVELS = 5_000
 # An index builds its hash table on first use, which is not safe from two threads at once.

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice
-from linstat.core.block import Block
-from linstat.core.types import Indices, Matrix
-from linstat.data import partitions
+from linstat.data.dask import partitions
+from linstat.data.dask.scan import depends_on_other_rows
 from linstat.data.design import Coding, Design, Role, Variable
 from linstat.data.formula.coding import Terms, code_terms
 from linstat.data.frames import (
@@ -28,8 +27,9 @@ from linstat.data.prepare import split_responses
 from linstat.data.reading import Request, read_table
 from linstat.data.rows import Rows
 from linstat.data.sample import label_rows
-from linstat.data.survey import depends_on_other_rows
 from linstat.exceptions import ArgumentError, DataError, warn
+from linstat.linalg.block import Block
+from linstat.linalg.types import Indices, Matrix
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linstat.core.types import Indices
 from linstat.exceptions import DataError
+from linstat.linalg.types import Indices
 
 
 def periods(times: Any) -> Indices:

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice
-from linstat.core.types import Mask, Matrix
-from linstat.data import partitions
 from linstat.data.columns import plain, refuse_text_column
+from linstat.data.dask import partitions
 from linstat.data.formula.coding import refuse_width
 from linstat.data.formula.outline import Options, Outline, outline_formula, outline_table
 from linstat.data.formula.scope import caller_scope
@@ -29,6 +28,7 @@ from linstat.data.reading import read_table
 from linstat.data.rows import Rows
 from linstat.data.sample import MemorySample, Sample, warn_if_dotted
 from linstat.exceptions import ArgumentError, DataError, warn
+from linstat.linalg.types import Mask, Matrix
 
 __all__ = ["Options", "check_missing", "from_arrays", "from_formula", "from_table"]
 

@@ -6,11 +6,11 @@ from functools import reduce
 
 import numpy as np
 
-from linstat.core.block import Block, block_length
-from linstat.core.factor import near_mean, shifted_rows
-from linstat.core.threads import map_in_threads
-from linstat.core.types import Indices, Matrix, Vector
 from linstat.data.design import Design, Term
+from linstat.linalg.block import Block, block_length
+from linstat.linalg.factor import near_mean, shifted_rows
+from linstat.linalg.threads import map_in_threads
+from linstat.linalg.types import Indices, Matrix, Vector
 
 # Wider rows give BLAS's own threads enough to do.
 NARROW = 256

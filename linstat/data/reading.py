@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data.columns import as_floats, is_text, is_time, plain, refuse_text_column, time_error
 from linstat.data.copying import Copier, Strip
 from linstat.data.design import Design, Part, Role, Variable
@@ -18,6 +17,7 @@ from linstat.data.frames import Columns, listing, name_rows, plural
 from linstat.data.levels import Census, Coded, Groups, merge_levels
 from linstat.data.totals import Totals
 from linstat.exceptions import DataError, warn
+from linstat.linalg.types import Indices, Mask, Matrix, Vector
 
 # What a variable must be. An "outcome" is numbers, or else levels that get a column of numbers.
 Kind: TypeAlias = Literal["numbers", "levels", "any", "outcome"]

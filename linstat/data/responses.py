@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from linstat.core.block import Block
-from linstat.core.factor import Factor
-from linstat.core.types import Matrix
 from linstat.data.design import Design
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
+from linstat.linalg.block import Block
+from linstat.linalg.factor import Factor
+from linstat.linalg.types import Matrix
 from linstat.stored import stored
 
 T = TypeVar("T")

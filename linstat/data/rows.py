@@ -8,11 +8,6 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from linstat.core.block import Block, PartBlock, block_length
-from linstat.core.factor import Factor, factorise
-from linstat.core.threads import map_in_threads
-from linstat.core.types import Indices, Mask, Matrix, Vector
-from linstat.core.whiten import Whitener
 from linstat.data.columns import plain
 from linstat.data.copying import LARGEST
 from linstat.data.design import Design, Part, Role, Variable
@@ -20,6 +15,11 @@ from linstat.data.frames import Columns, name_rows
 from linstat.data.products import NARROW, dummy_terms, products, without_terms
 from linstat.data.reading import Reading, Section, unsquarable_error
 from linstat.exceptions import DataError
+from linstat.linalg.block import Block, PartBlock, block_length
+from linstat.linalg.factor import Factor, factorise
+from linstat.linalg.threads import map_in_threads
+from linstat.linalg.types import Indices, Mask, Matrix, Vector
+from linstat.linalg.whitening import Whitener
 from linstat.stored import stored
 
 T = TypeVar("T")

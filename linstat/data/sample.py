@@ -10,9 +10,6 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from linstat.core.block import Block
-from linstat.core.factor import Factor
-from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data.copying import LARGEST
 from linstat.data.design import Design
 from linstat.data.formula.lexing import quoted
@@ -20,6 +17,9 @@ from linstat.data.frames import Columns, align, as_pandas_series, name_rows, plu
 from linstat.data.rows import Narrowing, Rows, check_squares
 from linstat.derived import derived
 from linstat.exceptions import DataError, warn
+from linstat.linalg.block import Block
+from linstat.linalg.factor import Factor
+from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.stored import stored
 
 T = TypeVar("T")

@@ -11,11 +11,11 @@ from typing import ClassVar, Self, cast
 
 import numpy as np
 
-from linstat.core.block import Block
-from linstat.core.types import Indices, Matrix, Vector
 from linstat.data.frames import listing, plural
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, warn
+from linstat.linalg.block import Block
+from linstat.linalg.types import Indices, Matrix, Vector
 
 _NUMBERED = re.compile(r"(\D*)(\d+(?:\.\d+)?)(\D*)")
 # A step this many times its neighbours' is a band that was left out.

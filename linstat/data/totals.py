@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from linstat.core.types import Indices, Vector
 from linstat.data.frames import listing, name_rows
 from linstat.exceptions import warn
+from linstat.linalg.types import Indices, Vector
 
 # Totals are often rounded.
 _CLOSE, _EXACT = 1e-3, 1e-9

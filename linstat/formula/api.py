@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 from linstat import ported
 from linstat.models.glm.model import glm, logit, negativebinomial, poisson, probit
-from linstat.models.gls import gls
+from linstat.models.gls.model import gls
+from linstat.models.least_squares.model import ols, wls
 from linstat.models.mixed.model import mixedlm
-from linstat.models.ols import ols, wls
-from linstat.models.quantile import quantreg
-from linstat.models.robust import rlm
+from linstat.models.quantile.model import quantreg
+from linstat.models.robust.model import rlm
 
 __all__ = [
     "glm",

@@ -11,19 +11,19 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from linstat.core.absorb import TOLERANCE, Crossing, Dummies, Effects, columns_of, groups_of
-from linstat.core.block import Block
-from linstat.core.factor import Factor, factorise
-from linstat.core.rank import rounding_noise
-from linstat.core.refine import refine
-from linstat.core.solution import Solution, solve
-from linstat.core.types import EPS, Indices, Mask, Matrix, Vector
 from linstat.data.copying import LARGEST
 from linstat.data.design import Design
 from linstat.data.rows import Rows, check_squares
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, LimitError
 from linstat.inference.working import WorkingRule, WorkingSample
+from linstat.linalg.absorbing import TOLERANCE, Crossing, Dummies, Effects, columns_of, groups_of
+from linstat.linalg.block import Block
+from linstat.linalg.factor import Factor, factorise
+from linstat.linalg.rank import rounding_noise
+from linstat.linalg.refinement import refine
+from linstat.linalg.solution import Solution, solve
+from linstat.linalg.types import EPS, Indices, Mask, Matrix, Vector
 from linstat.stored import stored
 
 # The exact hat matrix needs a dense inverse over the levels of all factors but one.

@@ -13,15 +13,15 @@ from scipy import special
 from scipy.linalg import qr, solve_triangular
 
 from linstat.arguments import check_count, check_positive, check_probability, random_generator
-from linstat.core.triangular import column_norms, triangle
-from linstat.core.types import EPS, Matrix, Vector
-from linstat.core.whiten import Whitener
 from linstat.data.frames import listing
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, DataError, LimitError
 from linstat.inference.estimates import Estimates
+from linstat.linalg.triangular import column_norms, triangle
+from linstat.linalg.types import EPS, Matrix, Vector
+from linstat.linalg.whitening import Whitener
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -15,12 +15,12 @@ from scipy import special
 from scipy.linalg import solve_triangular
 
 from linstat.arguments import check_probability
-from linstat.core.small_sample import Adjustment, Satterthwaite
-from linstat.core.solution import Solution
-from linstat.core.triangular import column_norms
-from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data.design import Design
 from linstat.exceptions import DataError, RankWarning, warn
+from linstat.inference.satterthwaite import Adjustment, Satterthwaite
+from linstat.linalg.solution import Solution
+from linstat.linalg.triangular import column_norms
+from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.stored import stored
 
 if TYPE_CHECKING:

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from linstat.core.block import Block
-from linstat.core.likelihood import TINY, Likelihood, RowTerms
-from linstat.core.rule import LinearRule
-from linstat.core.scramble import uniforms
-from linstat.core.separation import Separation
-from linstat.core.types import Vector
-from linstat.core.whiten import Weights
 from linstat.inference.working import WorkingRule
+from linstat.likelihood.families import TINY, Likelihood, RowTerms
+from linstat.likelihood.separation import Separation
+from linstat.linalg.block import Block
+from linstat.linalg.rule import LinearRule
+from linstat.linalg.scramble import uniforms
+from linstat.linalg.types import Vector
+from linstat.linalg.whitening import Weights
 from linstat.stored import stored
 
 RESIDUALS = ("pearson", "deviance", "working", "anscombe")

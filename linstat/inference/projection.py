@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from linstat.core.block import Block
-from linstat.core.types import Matrix, Vector
 from linstat.data.new_data import map_new
 from linstat.data.prepare import Options, from_table
 from linstat.exceptions import ArgumentError, DataError
+from linstat.linalg.block import Block
+from linstat.linalg.types import Matrix, Vector
 
 
 class Projection(Protocol):

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linstat.core.basis import Basis
 from linstat.data.design import Design, Term
 from linstat.data.frames import listing
+from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, LimitError
+from linstat.linalg.basis import Basis
 
 MOST_PANELS = 24
 
@@ -81,3 +82,9 @@ def columns_of(design: Design, term: Term) -> list[str]:
 def term_holding(design: Design, predictor: int) -> Term:
     """Return the term that a predictor, counted without the intercept, belongs to."""
     return next(term for term in design.terms if term.start <= predictor < term.stop)
+
+
+def response_name(sample: Sample) -> str:
+    """Return the name of a regression's response."""
+    assert sample.design.response is not None
+    return sample.design.response.name

@@ -14,15 +14,15 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from linstat.core.block import Block
-from linstat.core.refine import refine
-from linstat.core.solution import Solution, solve
-from linstat.core.types import Matrix, Vector
-from linstat.core.whiten import Whitener
 from linstat.data.frames import listing, plural
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import RankWarning, warn
+from linstat.linalg.block import Block
+from linstat.linalg.refinement import refine
+from linstat.linalg.solution import Solution, solve
+from linstat.linalg.types import Matrix, Vector
+from linstat.linalg.whitening import Whitener
 
 T = TypeVar("T")
 Step = Callable[[Block], Block]

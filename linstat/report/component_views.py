@@ -9,20 +9,20 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice, check_count
-from linstat.core.types import Matrix, Vector
 from linstat.data.frames import is_dask
 from linstat.data.new_data import map_new
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError
-from linstat.inference.outliers import Monitor
-from linstat.inference.plotting.digest import plotted_rows
+from linstat.inference.diagnostics.outliers import Monitor
+from linstat.inference.digest import plotted_rows
 from linstat.inference.projection import (
     Projection,
     chosen_scores,
     component_positions,
     plane_positions,
 )
+from linstat.linalg.types import Matrix, Vector
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linstat.core.types import Vector
 from linstat.data.spectra import is_spectrum
 from linstat.exceptions import ArgumentError
+from linstat.linalg.types import Vector
 from linstat.report.tables import FramedSummary, Summary, Table, facts_table
 
 _MOST_LISTED = 60

@@ -1,52 +1,59 @@
-"""Where to find the classes that pickles of earlier releases name by their module."""
+"""Where to find the classes that pickles of 0.1.0 and 0.2.0 name by their module.
+
+pickle imports a class by its old path before any code of ours sees the data, so each such path has
+an empty stand-in. The pickle of a fit names only `linstat.load`, and needs none.
+"""
 
 import importlib
 import sys
-from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 
-# Old module, then old name, then the new module and name. All paths are within linstat.
-Homes = dict[str, dict[str, str]]
-
-
-def _in(module: str, names: str) -> dict[str, str]:
-    return {name: f"{module}.{name}" for name in names.split()}
-
-
-# Modules that are gone. Their packages must be importable.
-GONE: Homes = {
-    # The data layer.
-    "data.expressions": {"Expression": "data.formula.expressions.Expression"},
-    # Regressions, inference and reports.
-    "inference.spreads": _in("inference.distributions", "Projected Root"),
-    "regression.comparison": _in("inference.comparison", "FComparison LRComparison"),
-    "regression.contrasts": _in("inference.hypotheses", "PairwiseTests TTest TermTests WaldTest"),
-    "regression.summaries": {"_Frames": "report.tables.FramedSummary"},
+# All paths are within linstat.
+MODULES = {
+    "core": "linalg",
+    "core.absorb": "linalg.absorbing",
+    "core.basis": "linalg.basis",
+    "core.factor": "linalg.factor",
+    "core.likelihood": "likelihood.families",
+    "core.links": "likelihood.links",
+    "core.mixed": "models.mixed.likelihood",
+    "core.penalty": "linalg.penalty",
+    "core.posterior": "models.bayes.posterior",
+    "core.separation": "likelihood.separation",
+    "core.small_sample": "inference.satterthwaite",
+    "core.solution": "linalg.solution",
+    "core.whiten": "linalg.whitening",
+    "data.expressions": "data.formula.expressions",
+    "inference.assumptions": "inference.diagnostics.assumptions",
+    "inference.auxiliary": "inference.diagnostics.auxiliary",
+    "inference.bootstrap": "inference.resampling.bootstrap",
+    "inference.column_effects": "inference.effects.column_effects",
+    "inference.comparison": "inference.hypotheses.comparison",
+    "inference.influence": "inference.diagnostics.influence",
+    "inference.instruments": "models.iv.instruments",
+    "inference.mixed_influence": "models.mixed.influence",
+    "inference.prediction": "inference.effects.prediction",
+    "inference.random_effects": "models.mixed.random_effects",
+    "inference.spreads": "inference.distributions",
+    "inference.wild": "inference.resampling.wild",
+    "models.box_cox": "models.least_squares.box_cox",
+    "models.selection": "models.least_squares.selection",
+    "regression.comparison": "inference.hypotheses.comparison",
+    "regression.contrasts": "inference.hypotheses.wald",
+    "regression.summaries": "report.tables",
 }
-
-# Names that left a module which still exists. It sets ``__getattr__ = forwarding(__name__)``.
-LEFT: Homes = {
-    # The data layer.
-    # Regressions, inference and reports.
-}
+RENAMED = {"_Frames": "FramedSummary"}
 
 
-def forwarding(module: str) -> Callable[[str], object]:
-    """Return a ``__getattr__`` that finds the names which `module` once had."""
-    return partial(_find, module)
-
-
-def stand_in_for_gone_modules() -> None:
+def stand_in_for_moved_modules() -> None:
     """Let pickle import the modules that are gone."""
-    for path in GONE:
-        module = sys.modules[f"linstat.{path}"] = ModuleType(f"linstat.{path}")
-        vars(module)["__getattr__"] = forwarding(module.__name__)
+    for old, new in MODULES.items():
+        module = sys.modules[f"linstat.{old}"] = ModuleType(f"linstat.{old}")
+        vars(module)["__getattr__"] = partial(_find, f"linstat.{new}")
 
 
-def _find(module: str, name: str) -> object:
-    home = (GONE | LEFT).get(module.removeprefix("linstat."), {}).get(name)
-    if home is None:
-        raise AttributeError(f"module {module!r} has no attribute {name!r}")
-    path, _, name = home.rpartition(".")
-    return getattr(importlib.import_module(f"linstat.{path}"), name)
+def _find(home: str, name: str) -> object:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(importlib.import_module(home), RENAMED.get(name, name))

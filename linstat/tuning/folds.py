@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_count, seed_of
-from linstat.core.block import block_length
-from linstat.core.factor import Factor
-from linstat.core.folds import FoldFactors, held_out_squares, reflect
-from linstat.core.left_out import LeftOut
-from linstat.core.rule import Rule
-from linstat.core.threads import map_in_threads
-from linstat.core.types import Indices, Matrix, Vector
-from linstat.core.whiten import take_rows
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, LimitError
+from linstat.linalg.block import block_length
+from linstat.linalg.factor import Factor
+from linstat.linalg.rule import Rule
+from linstat.linalg.threads import map_in_threads
+from linstat.linalg.types import Indices, Matrix, Vector
+from linstat.linalg.whitening import take_rows
+from linstat.tuning.factors import FoldFactors, held_out_squares, reflect
+from linstat.tuning.left_out import LeftOut
 from linstat.tuning.search import Scores, Splitting
 
 Splits = Callable[[], Iterator[tuple[Factor, Factor]]]

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice, check_positive
-from linstat.core.types import Vector
 from linstat.data.design import Design
 from linstat.data.frames import listing
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError
+from linstat.linalg.types import Vector
 from linstat.tuning.folds import Folds, make_folds
 from linstat.tuning.search import RULES, Axis, Choice, Splitting, Trials, choose, search
 

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice
-from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.exceptions import ArgumentError, ConvergenceWarning, warn
+from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.stored import stored
 
 RULES = ("min", "1se")

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import linstat
-from linstat.core.threads import map_in_threads
+from linstat.linalg.threads import map_in_threads
 
 LAYOUTS = {
     "column-major": np.asfortranarray,

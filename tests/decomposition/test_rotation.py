@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import linstat
 from linstat import PCA, DataError, DataWarning, datasets, pca, pls, ppca
-from linstat.core.principal import chance_variances
+from linstat.linalg.principal import chance_variances
 from linstat.preprocess import SNV
 
 R = json.loads((Path(__file__).parents[1] / "reference/calibration.json").read_text())["rotations"]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from linstat import ArgumentError
-from linstat.inference.constraints import read_constraints
+from linstat.inference.hypotheses.constraints import read_constraints
 
 NAMES = pd.Index(["x", "x2", "I(x ** 2)", "C(g, Sum)[S.a, b]:x", "2019"])
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from scipy.spatial import KDTree
 
-from linstat.inference.plotting.digest import EXTREMES, SAMPLE_SIZE, Digest
+from linstat.inference.digest import EXTREMES, SAMPLE_SIZE, Digest
 
 N = 120_000
 

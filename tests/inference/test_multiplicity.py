@@ -2,7 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from linstat.inference.multiplicity import adjusted_pvalues, pairwise_critical, tukey_tail
+from linstat.inference.hypotheses.multiplicity import (
+    adjusted_pvalues,
+    pairwise_critical,
+    tukey_tail,
+)
 from tests.regression.workflow_cases import R, close
 
 R_NAMES = {"hochberg": "simes-hochberg", "BH": "fdr_bh", "BY": "fdr_by"}

@@ -22,7 +22,7 @@ from linstat import (
     Ridge,
     lasso,
 )
-from linstat.core import lasso as kernel
+from linstat.models.penalised import active_set as kernel
 from tests.reference.debiased_coverage import coverage, draw, robust_coverage
 
 GLMNET = json.loads((Path(__file__).parents[1] / "reference" / "glmnet.json").read_text())

@@ -14,7 +14,8 @@ from scipy import optimize, stats
 
 import linstat
 from linstat import DataWarning, LimitError, LinstatError, RankWarning, anova_lm, lmer, ols
-from linstat.core import mixed, variances
+from linstat.models.mixed import likelihood as mixed
+from linstat.models.mixed import variances
 from tests.regression.test_glm import in_order
 
 R = json.loads((Path(__file__).parents[1] / "reference/mixed.json").read_text())

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from linstat import ArgumentError, RankWarning, gls, mle, ols, summary_col
-from linstat.inference.multiplicity import pairwise_pvalues, tukey_tail
+from linstat.inference.hypotheses.multiplicity import pairwise_pvalues, tukey_tail
 
 
 def factorial(*sizes):

@@ -1,6 +1,7 @@
 """What earlier releases saved or pickled opens, and gives what it gave them."""
 
 import gzip
+import importlib
 import io
 import json
 import pickle
@@ -122,10 +123,8 @@ def test_a_pickle_imports_what_it_needs():
     subprocess.run(command, check=True, cwd=snapshots.HERE.parents[1])
 
 
-def test_every_moved_name_is_found():
-    for module, names in (moved.GONE | moved.LEFT).items():
-        for name in names:
-            assert callable(pickle.loads(f"clinstat.{module}\n{name}\n.".encode()))
+def test_every_moved_module_has_a_home():
+    assert all(importlib.import_module(f"linstat.{new}") for new in moved.MODULES.values())
 
 
 def test_two_fits_in_a_file_of_format_1():

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from linstat.core.types import Mask
 from linstat.data.columns import incomplete_rows, plain, refuse_text_column
 from linstat.data.formula.interpreter import CaretError, Interpreter, Unlearned, names_a_module
 from linstat.data.formula.lexing import shorten
@@ -19,6 +18,7 @@ from linstat.data.formula.scope import ABSENT, LIBRARY, SPECIAL_CALLS, from_call
 from linstat.data.formula.terms import caret_error, parse_expression
 from linstat.data.frames import Columns, listing
 from linstat.exceptions import DataError, FormulaError, LinstatError
+from linstat.linalg.types import Mask
 from linstat.stored import stored
 
 _ORDER = "order of {}"

@@ -16,11 +16,11 @@ import numpy as np
 import pandas as pd
 from pandas.api.typing import Expanding, ExponentialMovingWindow, Rolling, SeriesGroupBy
 
-from linstat.core.types import Mask
 from linstat.data.columns import as_floats, incomplete_rows, is_text, plain
 from linstat.data.formula.scope import LIBRARY, SPECIAL_CALLS, as_transform
 from linstat.data.formula.transforms import Transform
 from linstat.data.frames import plural
+from linstat.linalg.types import Mask
 
 _ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,

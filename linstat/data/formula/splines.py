@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import patsy
 
-from linstat.core.types import Matrix, Vector
 from linstat.data.formula.transforms import (
     Transform,
     check_basis_cells,
@@ -16,6 +15,7 @@ from linstat.data.formula.transforms import (
     numbers,
 )
 from linstat.exceptions import warn
+from linstat.linalg.types import Matrix, Vector
 
 
 class _Spline(Transform):

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from linstat.arguments import check_count
-from linstat.core.types import Matrix, Vector
 from linstat.exceptions import DataError, LimitError
+from linstat.linalg.types import Matrix, Vector
 
 MAX_BASIS = 10_000
 # A basis is held whole, so past this many columns its cells are limited too.

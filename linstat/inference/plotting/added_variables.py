@@ -11,15 +11,10 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from linstat.core.block import Block
-from linstat.core.solution import Solution
-from linstat.core.triangular import column_norms
-from linstat.core.types import Indices, Matrix, Vector
 from linstat.data.design import Design
 from linstat.data.sample import Sample
+from linstat.inference.digest import Digest, digest_sample
 from linstat.inference.estimates import Estimates
-from linstat.inference.plotting.digest import Digest, digest_sample
-from linstat.inference.plotting.residuals import response_name
 from linstat.inference.terms import (
     aliased_error,
     as_list,
@@ -27,7 +22,12 @@ from linstat.inference.terms import (
     constant_columns,
     design_column,
     named_terms,
+    response_name,
 )
+from linstat.linalg.block import Block
+from linstat.linalg.solution import Solution
+from linstat.linalg.triangular import column_norms
+from linstat.linalg.types import Indices, Matrix, Vector
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linstat.core.types import Indices, Vector
 from linstat.data.design import Design
 from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError
-from linstat.inference.anova import coding_matrix
+from linstat.inference.hypotheses.anova import coding_matrix
+from linstat.linalg.types import Indices, Vector
 
 
 class TimeCourse(NamedTuple):

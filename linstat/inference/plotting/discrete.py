@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from linstat.core.block import Block
-from linstat.core.types import Matrix, Vector
 from linstat.data.sample import Sample
+from linstat.inference.digest import OrderStatistics, digest_sample, require_rows
 from linstat.inference.mean_rule import Means
-from linstat.inference.plotting.digest import OrderStatistics, digest_sample, require_rows
-from linstat.inference.plotting.residuals import ResidualRows, response_name
+from linstat.inference.plotting.residuals import ResidualRows
+from linstat.inference.terms import response_name
+from linstat.linalg.block import Block
+from linstat.linalg.types import Matrix, Vector
 
 # Chances are tallied on this grid of their logits, and the bins are then made of its cells.
 _LOGITS = np.linspace(-16, 16, 6401)

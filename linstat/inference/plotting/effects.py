@@ -13,11 +13,6 @@ from typing import Any, Self, cast
 import numpy as np
 import pandas as pd
 
-from linstat.core.block import Block
-from linstat.core.links import Link
-from linstat.core.rule import Rule
-from linstat.core.solution import Solution
-from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data.columns import as_floats
 from linstat.data.design import Design, Variable
 from linstat.data.frames import listing
@@ -25,10 +20,10 @@ from linstat.data.new_data import Wanted, read_new
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, LimitError
+from linstat.inference.digest import Digest, digest_rows, require_rows
+from linstat.inference.effects.grid import ReferenceGrid, Typical
 from linstat.inference.estimates import Estimates, Linear
-from linstat.inference.grid import ReferenceGrid, Typical
-from linstat.inference.plotting.digest import Digest, digest_rows, require_rows
-from linstat.inference.plotting.residuals import response_name, visible_residuals
+from linstat.inference.plotting.residuals import visible_residuals
 from linstat.inference.terms import (
     as_list,
     check_panels,
@@ -36,8 +31,14 @@ from linstat.inference.terms import (
     constant_columns,
     design_column,
     named_terms,
+    response_name,
     term_holding,
 )
+from linstat.likelihood.links import Link
+from linstat.linalg.block import Block
+from linstat.linalg.rule import Rule
+from linstat.linalg.solution import Solution
+from linstat.linalg.types import Indices, Mask, Matrix, Vector
 
 Residuals = Callable[[Block], Vector]
 

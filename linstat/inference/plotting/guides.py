@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import betaincinv, ndtr, ndtri
 
-from linstat.core.types import Indices, Vector
+from linstat.linalg.types import Indices, Vector
 
 _SPAN = 2 / 3
 _ROBUST_STEPS = 3

@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from linstat.core.block import Block
-from linstat.core.rule import Rule
-from linstat.core.solution import Solution
-from linstat.core.types import EPS, Matrix, Vector
 from linstat.data.sample import Sample
-from linstat.inference.influence import Deletion
-from linstat.inference.plotting.digest import Digest, OrderStatistics, digest_sample
+from linstat.inference.diagnostics.influence import Deletion
+from linstat.inference.digest import Digest, OrderStatistics, digest_sample
+from linstat.inference.terms import response_name
+from linstat.linalg.block import Block
+from linstat.linalg.rule import Rule
+from linstat.linalg.solution import Solution
+from linstat.linalg.types import EPS, Matrix, Vector
 
 _RESIDUAL_VIEWS = [("fitted", "resid"), ("fitted", "root")]
 _INFLUENCE_VIEWS = [("pull", "scaled"), ("pull", "external"), ("order", "leverage")]
@@ -53,12 +54,6 @@ def studentised_rows(sample: Sample, solution: Solution) -> ResidualRows:
     digest = digest_sample(sample, partial(studentised_columns, solution), views, ["scaled"])
     names = response_name(sample), resid_name(sample), "Studentised residual"
     return ResidualRows(digest, *names, rank=solution.rank + solution.absorbed)
-
-
-def response_name(sample: Sample) -> str:
-    """Return the name of a regression's response."""
-    assert sample.design.response is not None
-    return sample.design.response.name
 
 
 def visible_residuals(solution: Solution, block: Block) -> Vector:

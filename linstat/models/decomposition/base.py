@@ -9,11 +9,6 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import random_generator
-from linstat.core.block import Block
-from linstat.core.principal import chance_variances
-from linstat.core.subspace import Scaled
-from linstat.core.triangular import column_norms
-from linstat.core.types import Matrix, Vector
 from linstat.data.formula.lexing import shorten
 from linstat.data.frames import is_dask, listing, plural
 from linstat.data.sample import Sample
@@ -24,6 +19,11 @@ from linstat.inference.projection import (
     fitted_rows,
     map_scores,
 )
+from linstat.linalg.block import Block
+from linstat.linalg.principal import chance_variances
+from linstat.linalg.subspace import Scaled
+from linstat.linalg.triangular import column_norms
+from linstat.linalg.types import Matrix, Vector
 from linstat.report.component_views import ComponentViews
 from linstat.report.progress import progress_bar
 from linstat.report.summary import Facts, most_listed

@@ -11,17 +11,6 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_count, check_each, check_positive, seed_of
-from linstat.core.block import Block
-from linstat.core.descent import Search
-from linstat.core.lowrank import (
-    ColumnCoding,
-    Kernel,
-    LowRank,
-    Observations,
-    fit_table,
-    learn_coding,
-)
-from linstat.core.types import Matrix, Vector
 from linstat.data.cells import check_ranges, read_families, warn_of_fractions
 from linstat.data.frames import Columns, as_frame, is_labelled, listing, name_rows, plural
 from linstat.data.new_data import map_new
@@ -29,11 +18,22 @@ from linstat.data.prepare import Options, from_table
 from linstat.data.sample import MemorySample, Sample
 from linstat.derived import derived, is_available, kept
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
+from linstat.linalg.block import Block
+from linstat.linalg.types import Matrix, Vector
 from linstat.models.decomposition.base import Decomposition, DecompositionResults
+from linstat.models.decomposition.descent import Search
+from linstat.models.decomposition.lowrank import (
+    ColumnCoding,
+    Kernel,
+    LowRank,
+    Observations,
+    fit_table,
+    learn_coding,
+)
+from linstat.models.decomposition.tuning import CellSearch, make_splits
 from linstat.report.progress import progress_bar
 from linstat.report.tables import Summary
 from linstat.stored import stored
-from linstat.tuning.cells import CellSearch, make_splits
 from linstat.tuning.search import Axis, Choice, Trials, choose, grid, taken
 from linstat.tuning.search import search as search_trials
 

@@ -8,16 +8,15 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_positive
-from linstat.core.block import Block
-from linstat.core.collins import RowFitter, fit_factors
-from linstat.core.descent import Search
-from linstat.core.lowrank import Kernel, LowRank, learn_coding
-from linstat.core.types import Matrix
 from linstat.data.cells import read_offset
 from linstat.data.frames import Columns, align, is_dask, uncovered_error
 from linstat.data.new_data import map_new, new_frame, read_new
 from linstat.data.sample import label_rows
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, RankWarning, warn
+from linstat.linalg.block import Block
+from linstat.linalg.types import Matrix
+from linstat.models.decomposition.collins import RowFitter, fit_factors
+from linstat.models.decomposition.descent import Search
 from linstat.models.decomposition.deviance import (
     BLOWN_UP,
     DevianceModel,
@@ -27,6 +26,7 @@ from linstat.models.decomposition.deviance import (
     refuse_as_variable,
     set_aside,
 )
+from linstat.models.decomposition.lowrank import Kernel, LowRank, learn_coding
 from linstat.stored import stored
 from linstat.tuning.search import Trials, grid
 

@@ -6,11 +6,9 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from linstat.core.descent import Search
-from linstat.core.landgraf import Projector, fit_projection
-from linstat.core.lowrank import Kernel, LowRank
 from linstat.data.cells import is_by_cell, read_cell_weights
 from linstat.data.sample import refuse_gaps
+from linstat.models.decomposition.descent import Search
 from linstat.models.decomposition.deviance import (
     DevianceModel,
     DevianceResults,
@@ -18,6 +16,8 @@ from linstat.models.decomposition.deviance import (
     refuse_as_variable,
     set_aside,
 )
+from linstat.models.decomposition.landgraf import Projector, fit_projection
+from linstat.models.decomposition.lowrank import Kernel, LowRank
 from linstat.stored import stored
 
 

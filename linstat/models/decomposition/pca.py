@@ -7,11 +7,6 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice, check_count
-from linstat.core.block import block_length
-from linstat.core.principal import RESOLVED, SOLVERS, choose_solver, principal_axes
-from linstat.core.subspace import Centred, Scaled, Subspace
-from linstat.core.triangular import column_norms
-from linstat.core.types import EPS, Matrix, Vector
 from linstat.data.design import Design
 from linstat.data.new_data import read_new
 from linstat.data.prepare import Options, check_missing, from_table
@@ -20,8 +15,13 @@ from linstat.data.sample import Sample
 from linstat.data.spectra import Steps, preprocessed
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, warn
-from linstat.inference.outliers import Monitor
+from linstat.inference.diagnostics.outliers import Monitor
 from linstat.inference.projection import check_rank
+from linstat.linalg.block import block_length
+from linstat.linalg.principal import RESOLVED, SOLVERS, choose_solver, principal_axes
+from linstat.linalg.subspace import Centred, Scaled, Subspace
+from linstat.linalg.triangular import column_norms
+from linstat.linalg.types import EPS, Matrix, Vector
 from linstat.models.decomposition.base import (
     Decomposition,
     DecompositionResults,

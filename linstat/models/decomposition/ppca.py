@@ -15,21 +15,6 @@ from linstat.arguments import (
     check_positive,
     random_generator,
 )
-from linstat.core.block import Block
-from linstat.core.factor import factorise_arrays
-from linstat.core.principal import principal_axes
-from linstat.core.probabilistic import (
-    Gaps,
-    Maximum,
-    Parameters,
-    closed_form,
-    count_parameters,
-    expectation_maximization,
-    greatest_loglike,
-)
-from linstat.core.subspace import Centred
-from linstat.core.triangular import column_norms
-from linstat.core.types import EPS, Indices, Matrix, Vector
 from linstat.data.frames import listing, plural
 from linstat.data.new_data import map_new
 from linstat.data.prepare import Options, from_table
@@ -43,11 +28,26 @@ from linstat.exceptions import (
     warn,
 )
 from linstat.inference.projection import check_rank
+from linstat.linalg.block import Block
+from linstat.linalg.factor import factorise_arrays
+from linstat.linalg.principal import principal_axes
+from linstat.linalg.subspace import Centred
+from linstat.linalg.triangular import column_norms
+from linstat.linalg.types import EPS, Indices, Matrix, Vector
 from linstat.models.decomposition.base import (
     Decomposition,
     DecompositionResults,
     parallel_analysis,
     refuse_constant,
+)
+from linstat.models.decomposition.probabilistic import (
+    Gaps,
+    Maximum,
+    Parameters,
+    closed_form,
+    count_parameters,
+    expectation_maximization,
+    greatest_loglike,
 )
 from linstat.models.decomposition.rotated import RotatedResults, rotate
 from linstat.report.progress import progress_bar

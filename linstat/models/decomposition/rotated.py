@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice, check_positive
-from linstat.core.block import Block
-from linstat.core.principal import fixed_signs
-from linstat.core.rotation import METHODS, rotation
-from linstat.core.types import Matrix, Vector
 from linstat.derived import derived
 from linstat.exceptions import ConvergenceWarning, warn
 from linstat.inference.projection import Projection
+from linstat.linalg.block import Block
+from linstat.linalg.principal import fixed_signs
+from linstat.linalg.types import Matrix, Vector
 from linstat.models.decomposition.base import Decomposition, DecompositionResults
+from linstat.models.decomposition.rotation import METHODS, rotation
 from linstat.report.summary import most_listed
 from linstat.report.tables import Summary, Table
 from linstat.stored import stored

@@ -7,12 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linstat.core.absorb import Effects, groups_of
-from linstat.core.block import Block
-from linstat.core.likelihood import Likelihood
-from linstat.core.newton import GLMProblem
-from linstat.core.solution import Solution
-from linstat.core.types import Mask, Vector
 from linstat.data.frames import plural
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
@@ -29,9 +23,15 @@ from linstat.inference.absorbed import (
 from linstat.inference.mean_rule import MeanRule
 from linstat.inference.plotting.effects import Effect
 from linstat.inference.working import WorkingSample
-from linstat.models.absorbed import AbsorbingResults, sum_effects
+from linstat.likelihood.families import Likelihood
+from linstat.likelihood.irls import GLMProblem
+from linstat.linalg.absorbing import Effects, groups_of
+from linstat.linalg.block import Block
+from linstat.linalg.solution import Solution
+from linstat.linalg.types import Mask, Vector
 from linstat.models.glm.fitting import null_deviance
 from linstat.models.glm.results import GLMOutcome, GLMResults
+from linstat.models.least_squares.absorbed import AbsorbingResults, sum_effects
 from linstat.stored import stored
 
 _TOLERANCE, _STILL = 1e-8, 1e-5

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from linstat.core.likelihood import Likelihood
+from linstat.likelihood.families import Likelihood
 from linstat.models.glm.links import BY_NAME, elementwise
 from linstat.models.glm.response import read_family
 

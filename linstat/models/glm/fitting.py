@@ -7,10 +7,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from linstat.core.block import Block
-from linstat.core.factor import Factor
-from linstat.core.likelihood import FAMILY_LINKS, Likelihood
-from linstat.core.newton import (
+from linstat.data.frames import listing, plural
+from linstat.data.sample import MemorySample, Sample
+from linstat.exceptions import ConvergenceWarning, DataError, RankWarning, warn
+from linstat.inference.covariance.sandwich import covariance_of_fit
+from linstat.inference.estimates import Covariance
+from linstat.inference.mean_rule import MeanRule
+from linstat.inference.working import warn_of_degeneracy
+from linstat.likelihood.families import FAMILY_LINKS, Likelihood
+from linstat.likelihood.irls import (
     GLMProblem,
     Point,
     estimate,
@@ -19,17 +24,12 @@ from linstat.core.newton import (
     first_point,
     maximise,
 )
-from linstat.core.scramble import scrambled
-from linstat.core.solution import Solution, solve
-from linstat.core.triangular import column_norms
-from linstat.core.types import EPS, Vector
-from linstat.data.frames import listing, plural
-from linstat.data.sample import MemorySample, Sample
-from linstat.exceptions import ConvergenceWarning, DataError, RankWarning, warn
-from linstat.inference.covariance import covariance_of_fit
-from linstat.inference.estimates import Covariance
-from linstat.inference.mean_rule import MeanRule
-from linstat.inference.working import warn_of_degeneracy
+from linstat.linalg.block import Block
+from linstat.linalg.factor import Factor
+from linstat.linalg.scramble import scrambled
+from linstat.linalg.solution import Solution, solve
+from linstat.linalg.triangular import column_norms
+from linstat.linalg.types import EPS, Vector
 from linstat.models.glm.response import ResponseTotals
 
 # A fit to about this many rows starts a much larger one near its end.

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from linstat.core.links import LINKS, Function
+from linstat.likelihood.links import LINKS, Function
 
 
 def elementwise(function: Function, values: Any) -> Any:

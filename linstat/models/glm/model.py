@@ -8,9 +8,6 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 
 from linstat.arguments import check_choice, check_count, check_positive
-from linstat.core.likelihood import Likelihood
-from linstat.core.solution import Solution
-from linstat.core.types import Vector
 from linstat.data import prepare
 from linstat.data.sample import Sample
 from linstat.derived import derived
@@ -19,7 +16,9 @@ from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.distributions import by_labels
 from linstat.inference.mean_rule import MeanRule
 from linstat.inference.working import warn_of_degeneracy
-from linstat.models.base import FromFormula, Model, Scope, build, with_sample
+from linstat.likelihood.families import Likelihood
+from linstat.linalg.solution import Solution
+from linstat.linalg.types import Vector
 from linstat.models.glm.absorbed import AbsorbedGLMResults, drop_uninformative, fit_absorbed
 from linstat.models.glm.families import Family, family_of
 from linstat.models.glm.fitting import (
@@ -39,7 +38,8 @@ from linstat.models.glm.response import (
     with_trials,
 )
 from linstat.models.glm.results import GLMOutcome, GLMResults
-from linstat.models.normal import data_options
+from linstat.results.base import FromFormula, Model, Scope, build, with_sample
+from linstat.results.normal import data_options
 from linstat.stored import stored
 
 # statsmodels' optimisers. They all seek the same maximum, so linstat accepts them and uses its own.

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from linstat.arguments import check_choice, check_positive
-from linstat.core.block import Block
-from linstat.core.likelihood import FAMILY_LINKS, Likelihood
-from linstat.core.types import Mask, Matrix, Vector
 from linstat.data.formula.outline import Feature
 from linstat.data.frames import name_rows, plural
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError
-from linstat.inference.evaluation import Scoring
+from linstat.inference.effects.evaluation import Scoring
 from linstat.inference.mean_rule import Means
-from linstat.inference.plotting.residuals import response_name
+from linstat.inference.terms import response_name
+from linstat.likelihood.families import FAMILY_LINKS, Likelihood
+from linstat.linalg.block import Block
+from linstat.linalg.types import Mask, Matrix, Vector
 from linstat.stored import stored
 
 # Other spellings, as they are without case or underscores.

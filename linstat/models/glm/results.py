@@ -10,38 +10,38 @@ import pandas as pd
 from scipy import special
 
 from linstat.arguments import check_choice, seed_of
-from linstat.core.likelihood import Likelihood
-from linstat.core.newton import GLMProblem
-from linstat.core.solution import Solution
-from linstat.core.types import Matrix
 from linstat.data.new_data import map_new
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.inference.absorbed import refuse_absorbed
-from linstat.inference.anova import check_type, source, term_sources
-from linstat.inference.column_effects import ColumnEffects, column_effects
-from linstat.inference.comparison import LRComparison, removed_directions, successive
-from linstat.inference.covariance import classical
-from linstat.inference.deviance import (
+from linstat.inference.covariance.sandwich import classical
+from linstat.inference.effects.column_effects import ColumnEffects, column_effects
+from linstat.inference.effects.margins import MeanFunction
+from linstat.inference.effects.prediction import MeanPrediction, predict_means
+from linstat.inference.estimates import Covariance, Estimates
+from linstat.inference.hypotheses.anova import check_type, source, term_sources
+from linstat.inference.hypotheses.comparison import LRComparison, removed_directions, successive
+from linstat.inference.hypotheses.likelihood_ratio import (
     Surface,
     deviance_table,
     profile_intervals,
     wald_table,
     with_tests,
 )
-from linstat.inference.estimates import Covariance, Estimates
-from linstat.inference.margins import MeanFunction
 from linstat.inference.mean_rule import MeanRule
 from linstat.inference.plotting.effects import Effect
-from linstat.inference.prediction import MeanPrediction, predict_means
-from linstat.models.base import family_name
+from linstat.likelihood.families import Likelihood
+from linstat.likelihood.irls import GLMProblem
+from linstat.linalg.solution import Solution
+from linstat.linalg.types import Matrix
 from linstat.models.glm.families import Family, family_of
 from linstat.models.glm.fitting import glm_covariance, log_likelihood, null_deviance, pose
 from linstat.models.glm.response import ResponseTotals
 from linstat.models.glm.views import MeanViews
-from linstat.models.linear import LinearResults, moments_of
 from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary
+from linstat.results.base import family_name
+from linstat.results.linear import LinearResults, moments_of
 from linstat.stored import stored
 
 if TYPE_CHECKING:

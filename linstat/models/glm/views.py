@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice, check_count, check_probability
-from linstat.core.block import Block
-from linstat.core.likelihood import Likelihood
-from linstat.core.types import Matrix
 from linstat.data.new_data import Wanted
 from linstat.exceptions import ArgumentError, DataError
-from linstat.inference.evaluation import Scoring
+from linstat.inference.effects.evaluation import Scoring
 from linstat.inference.mean_rule import Means
 from linstat.inference.plotting.discrete import calibration, frequencies, glm_residual_rows
 from linstat.inference.plotting.residuals import ResidualRows
-from linstat.models.base import RegressionResults
+from linstat.likelihood.families import Likelihood
+from linstat.linalg.block import Block
+from linstat.linalg.types import Matrix
 from linstat.models.glm.response import MeanScoring
+from linstat.results.base import RegressionResults
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,10 +10,6 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice, listed
-from linstat.core.mixed import MixedProducts
-from linstat.core.solution import Solution
-from linstat.core.threads import serial_scipy
-from linstat.core.variances import Chart, estimate_variances, kenward_roger, satterthwaite
 from linstat.data import prepare
 from linstat.data.formula.lexing import quoted
 from linstat.data.frames import align, as_frame, is_dask, listing, uncovered_error
@@ -21,17 +17,21 @@ from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, RankWarning, warn
 from linstat.inference.estimates import Covariance
-from linstat.inference.random_effects import (
+from linstat.inference.working import solve_sample, warn_of_degeneracy
+from linstat.linalg.solution import Solution
+from linstat.linalg.threads import serial_scipy
+from linstat.models.mixed.likelihood import MixedProducts
+from linstat.models.mixed.random_effects import (
     RandomFactor,
     blocks_of,
     cross_products,
     mixed_rule,
     random_factors,
 )
-from linstat.inference.working import solve_sample, warn_of_degeneracy
-from linstat.models.base import FromFormula, Model, Scope, build, sample_of
 from linstat.models.mixed.results import MixedLMResults, MixedResults
-from linstat.models.normal import data_options
+from linstat.models.mixed.variances import Chart, estimate_variances, kenward_roger, satterthwaite
+from linstat.results.base import FromFormula, Model, Scope, build, sample_of
+from linstat.results.normal import data_options
 from linstat.stored import stored
 
 _DF_METHODS = ("satterthwaite", "kenward-roger")

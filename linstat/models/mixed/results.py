@@ -11,38 +11,38 @@ import pandas as pd
 from scipy import special
 
 from linstat.arguments import check_choice, check_count, random_generator
-from linstat.core.block import Block, RowFunction
-from linstat.core.factor import Factor, factorise_arrays
-from linstat.core.mixed import square_root
-from linstat.core.solution import Solution
-from linstat.core.triangular import invert, merged_triangle, triangle
-from linstat.core.types import Matrix, Vector
 from linstat.data.frames import is_dask, listing
 from linstat.data.new_data import Wanted, map_new, new_frame
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, warn
-from linstat.inference.anova import (
+from linstat.inference.covariance.sandwich import classical
+from linstat.inference.distributions import check_dense
+from linstat.inference.effects.margins import MeanFunction
+from linstat.inference.effects.prediction import Prediction, predict_with_intervals
+from linstat.inference.estimates import Estimates, critical
+from linstat.inference.hypotheses.anova import (
     check_type,
     source,
     tests_frame,
     written_hypotheses,
 )
-from linstat.inference.comparison import LRComparison, removed_directions, successive
-from linstat.inference.covariance import classical
-from linstat.inference.distributions import check_dense
-from linstat.inference.estimates import Estimates, critical
-from linstat.inference.margins import MeanFunction
-from linstat.inference.mixed_influence import MixedInfluence, mixed_residual_rows
+from linstat.inference.hypotheses.comparison import LRComparison, removed_directions, successive
 from linstat.inference.plotting.residuals import ResidualRows
-from linstat.inference.prediction import Prediction, predict_with_intervals
-from linstat.inference.random_effects import MixedRule, blocks_of
-from linstat.inference.variance_profile import variance_intervals
-from linstat.models.base import HatPlot, sample_of
-from linstat.models.least_squares import check_fit
-from linstat.models.normal import error_log_det
-from linstat.models.wald import WaldResults, estimates_of
+from linstat.linalg.block import Block, RowFunction
+from linstat.linalg.factor import Factor, factorise_arrays
+from linstat.linalg.solution import Solution
+from linstat.linalg.triangular import invert, merged_triangle, triangle
+from linstat.linalg.types import Matrix, Vector
+from linstat.models.least_squares.results import check_fit
+from linstat.models.mixed.influence import MixedInfluence, mixed_residual_rows
+from linstat.models.mixed.likelihood import square_root
+from linstat.models.mixed.random_effects import MixedRule, blocks_of
+from linstat.models.mixed.variance_profile import variance_intervals
 from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary, Table
+from linstat.results.base import HatPlot, sample_of
+from linstat.results.normal import error_log_det
+from linstat.results.wald import WaldResults, estimates_of
 from linstat.stored import stored
 
 if TYPE_CHECKING:

@@ -9,13 +9,6 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice, check_positive
-from linstat.core.factor import Factor
-from linstat.core.likelihood import Likelihood
-from linstat.core.penalty import Centring, Problem
-from linstat.core.rank import rounding_noise
-from linstat.core.rule import LinearRule
-from linstat.core.triangular import column_norms
-from linstat.core.types import Indices, Mask, Matrix, Vector
 from linstat.data import prepare
 from linstat.data.copying import LARGEST
 from linstat.data.design import Design
@@ -24,8 +17,14 @@ from linstat.data.frames import listing
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
-from linstat.inference.evaluation import Predictor
-from linstat.models.base import Model, predictor_of, sample_of
+from linstat.inference.effects.evaluation import Predictor
+from linstat.likelihood.families import Likelihood
+from linstat.linalg.factor import Factor
+from linstat.linalg.penalty import Centring, Problem
+from linstat.linalg.rank import rounding_noise
+from linstat.linalg.rule import LinearRule
+from linstat.linalg.triangular import column_norms
+from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.models.glm.response import (
     check_exposure,
     checked_totals,
@@ -33,7 +32,8 @@ from linstat.models.glm.response import (
     read_family,
     with_trials,
 )
-from linstat.models.tuned import TunedResults, plot_choice
+from linstat.results.base import Model, predictor_of, sample_of
+from linstat.results.tuned import TunedResults, plot_choice
 from linstat.tuning.penalties import describe_choice, describe_penalty, including, read_factors
 
 if TYPE_CHECKING:

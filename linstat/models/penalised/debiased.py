@@ -7,21 +7,21 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice
-from linstat.core.debias import Sandwich, debias, has_rows_to_spare
-from linstat.core.penalty import Problem
-from linstat.core.types import Matrix, Vector
 from linstat.data.design import Design
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
-from linstat.inference.covariance import FEW_CLUSTERS, covariance_of_fit
+from linstat.inference.covariance.sandwich import FEW_CLUSTERS, covariance_of_fit
 from linstat.inference.estimates import Estimates, Linear
 from linstat.inference.working import solve_sample
-from linstat.models.base import Model, described, notes_of, sample_of
-from linstat.models.lacking import ExplainsLacking, lacking
+from linstat.linalg.penalty import Problem
+from linstat.linalg.types import Matrix, Vector
 from linstat.models.penalised.base import PenalisedResults, is_perfect, named
+from linstat.models.penalised.debias import Sandwich, debias, has_rows_to_spare
 from linstat.report.progress import progress_bar
 from linstat.report.summary import summarise
 from linstat.report.tables import Summary
+from linstat.results.base import Model, described, notes_of, sample_of
+from linstat.results.lacking import ExplainsLacking, lacking
 from linstat.storage import archive
 from linstat.stored import stored
 

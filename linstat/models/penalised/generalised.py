@@ -9,25 +9,25 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 import numpy as np
 import pandas as pd
 
-from linstat.core.likelihood import Likelihood
-from linstat.core.reweighted import EXACT, ROUGH, Search, Step
-from linstat.core.rule import LinearRule
-from linstat.core.types import Indices, Vector
 from linstat.data.new_data import map_new
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
-from linstat.inference.evaluation import Scoring
+from linstat.inference.effects.evaluation import Scoring
 from linstat.inference.mean_rule import LinkRule
-from linstat.models.base import family_name, sample_of
+from linstat.likelihood.families import Likelihood
+from linstat.linalg.rule import LinearRule
+from linstat.linalg.types import Indices, Vector
 from linstat.models.glm.response import MeanScoring, checked_totals
 from linstat.models.glm.views import MeanViews
 from linstat.models.penalised import sparse_path
 from linstat.models.penalised.base import PenalisedModel, data_notes, named, rule_at
+from linstat.models.penalised.irls import EXACT, ROUGH, Search, Step
 from linstat.models.penalised.likelihood_path import Fitter, convergence_notes, held_out_deviances
 from linstat.models.penalised.selection import SelectingResults
-from linstat.models.tuned import plot_choice
 from linstat.report.progress import progress_bar
 from linstat.report.tables import Summary
+from linstat.results.base import family_name, sample_of
+from linstat.results.tuned import plot_choice
 from linstat.stored import stored
 from linstat.tuning.folds import Folds, sides_of
 from linstat.tuning.penalties import Penalties, Plan, choose_penalty, read_alphas, search_penalties

@@ -9,13 +9,11 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_each
-from linstat.core.factor import Factor
-from linstat.core.left_out import LeftOut, lasso_errors
-from linstat.core.penalty import Problem
-from linstat.core.rule import LinearRule
-from linstat.core.types import Indices, Matrix, Vector
 from linstat.data import prepare
-from linstat.models.base import FromFormula, Scope, build, family_name
+from linstat.linalg.factor import Factor
+from linstat.linalg.penalty import Problem
+from linstat.linalg.rule import LinearRule
+from linstat.linalg.types import Indices, Matrix, Vector
 from linstat.models.penalised import generalised, sparse_path
 from linstat.models.penalised.base import (
     PenalisedModel,
@@ -29,11 +27,13 @@ from linstat.models.penalised.base import (
 from linstat.models.penalised.debiased import DebiasedResults, correct
 from linstat.models.penalised.generalised import PenalisedGLMResults
 from linstat.models.penalised.selection import SelectingResults
-from linstat.models.tuned import total_about_mean
 from linstat.report.progress import progress_bar
 from linstat.report.tables import Summary
+from linstat.results.base import FromFormula, Scope, build, family_name
+from linstat.results.tuned import total_about_mean
 from linstat.stored import stored
 from linstat.tuning.folds import AtOnce, Folds, factor_of, short_factor
+from linstat.tuning.left_out import LeftOut, lasso_errors
 from linstat.tuning.penalties import (
     Penalties,
     choose_penalty,

@@ -7,17 +7,25 @@ from typing import TypeVar
 
 import numpy as np
 
-from linstat.core.block import Block
-from linstat.core.likelihood import Likelihood
-from linstat.core.reweighted import EXACT, Descent, NoStartError, Search, Step, Sums, working_sums
-from linstat.core.rule import LinearRule
-from linstat.core.types import Matrix, Vector
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ConvergenceWarning, DataError, warn
 from linstat.inference.mean_rule import LinkRule
-from linstat.models.base import sample_of
+from linstat.likelihood.families import Likelihood
+from linstat.linalg.block import Block
+from linstat.linalg.rule import LinearRule
+from linstat.linalg.types import Matrix, Vector
 from linstat.models.penalised.base import PenalisedModel
+from linstat.models.penalised.irls import (
+    EXACT,
+    Descent,
+    NoStartError,
+    Search,
+    Step,
+    Sums,
+    working_sums,
+)
+from linstat.results.base import sample_of
 from linstat.tuning.folds import Sides
 
 T = TypeVar("T")

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from linstat.arguments import check_choice, check_count, check_positive
-from linstat.core.lasso import KKT_TOLERANCE, Controls, LassoPath
-from linstat.core.penalty import Problem, rule_with_constant, with_constant
-from linstat.core.types import Vector
 from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError, ConvergenceWarning, warn
 from linstat.inference.distributions import by_labels
-from linstat.models.base import Model, RegressionResults, family_name, sample_of
-from linstat.models.normal import LinearModel
+from linstat.linalg.penalty import Problem, rule_with_constant, with_constant
+from linstat.linalg.types import Vector
 from linstat.models.penalised import sparse_path
+from linstat.models.penalised.active_set import KKT_TOLERANCE, Controls, LassoPath
 from linstat.models.penalised.base import check_problem, is_perfect
 from linstat.report.tables import Summary
+from linstat.results.base import Model, RegressionResults, family_name, sample_of
+from linstat.results.normal import LinearModel
 from linstat.stored import stored
 from linstat.tuning.folds import short_factor
 from linstat.tuning.penalties import describe_penalty, read_l1_ratio

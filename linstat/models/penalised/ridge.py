@@ -9,19 +9,17 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice, check_positive
-from linstat.core.block import Block
-from linstat.core.factor import Factor
-from linstat.core.penalty import Problem
-from linstat.core.rule import LinearRule
-from linstat.core.smoother import Smoother, left_out_moments
-from linstat.core.triangular import column_norms
-from linstat.core.types import Matrix, Vector
 from linstat.data import prepare
 from linstat.data.responses import each_response
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, RankWarning, warn
 from linstat.inference.distributions import Normal, Root, by_labels, check_dense
-from linstat.models.base import FromFormula, HatPlot, Scope, build, sample_of, with_sample
+from linstat.linalg.block import Block
+from linstat.linalg.factor import Factor
+from linstat.linalg.penalty import Problem
+from linstat.linalg.rule import LinearRule
+from linstat.linalg.triangular import column_norms
+from linstat.linalg.types import Matrix, Vector
 from linstat.models.penalised import generalised
 from linstat.models.penalised.base import (
     PenalisedModel,
@@ -34,9 +32,11 @@ from linstat.models.penalised.base import (
     read_data,
 )
 from linstat.models.penalised.generalised import PenalisedGLMResults
-from linstat.models.tuned import SeveralTuned, plot_choice, total_about_mean
+from linstat.models.penalised.smoother import Smoother, left_out_moments
 from linstat.report.progress import progress_bar
 from linstat.report.tables import Summary
+from linstat.results.base import FromFormula, HatPlot, Scope, build, sample_of, with_sample
+from linstat.results.tuned import SeveralTuned, plot_choice, total_about_mean
 from linstat.stored import stored
 from linstat.tuning.folds import Folds, make_folds, short_factor
 from linstat.tuning.penalties import (

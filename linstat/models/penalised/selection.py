@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_count, check_probability, random_generator
-from linstat.core.types import Indices, Vector
 from linstat.exceptions import ArgumentError
+from linstat.linalg.types import Indices, Vector
 from linstat.models.penalised.base import PenalisedResults
 from linstat.report.progress import progress_bar
 

@@ -5,14 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from linstat.core.lasso import KKT_TOLERANCE, Controls, LassoPath, largest_alpha, lasso_path
-from linstat.core.penalty import Problem
-from linstat.core.smoother import Smoother
-from linstat.core.triangular import column_norms
-from linstat.core.types import Indices, Vector
 from linstat.data.design import Design
 from linstat.exceptions import ConvergenceWarning, RankWarning, warn
+from linstat.linalg.penalty import Problem
+from linstat.linalg.triangular import column_norms
+from linstat.linalg.types import Indices, Vector
+from linstat.models.penalised.active_set import (
+    KKT_TOLERANCE,
+    Controls,
+    LassoPath,
+    largest_alpha,
+    lasso_path,
+)
 from linstat.models.penalised.base import named
+from linstat.models.penalised.smoother import Smoother
 
 # Ridge has no penalty at which every slope is zero; its path starts where this one's would.
 _LEAST_L1_RATIO = 1e-3

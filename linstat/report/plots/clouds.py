@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from linstat.core.types import Vector
-from linstat.inference.plotting.digest import SAMPLE_SIZE, Digest
+from linstat.inference.digest import SAMPLE_SIZE, Digest
 from linstat.inference.plotting.guides import lowess
+from linstat.linalg.types import Vector
 from linstat.report.plots import figures
 
 _REMARK_WIDTH = 72

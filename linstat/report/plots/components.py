@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from matplotlib.typing import ColorType
 
-from linstat.core.types import Mask, Matrix, Vector
 from linstat.data.spectra import breaks, is_spectrum, places_along
 from linstat.exceptions import ArgumentError
+from linstat.linalg.types import Mask, Matrix, Vector
 from linstat.report.plots import figures
 
 _MOST_BARS = 30

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from linstat.core.types import Vector
+from linstat.linalg.types import Vector
 from linstat.report.plots import figures
 
 

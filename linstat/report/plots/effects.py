@@ -10,12 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from linstat.core.types import Mask, Matrix, Vector
 from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError
 from linstat.inference.plotting.added_variables import AddedVariable
 from linstat.inference.plotting.effects import Curve, Effect
 from linstat.inference.plotting.guides import lowess
+from linstat.linalg.types import Mask, Matrix, Vector
 from linstat.report import cells
 from linstat.report.plots import clouds, figures
 

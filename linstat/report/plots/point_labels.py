@@ -8,7 +8,7 @@ from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.text import Annotation
 from matplotlib.transforms import IdentityTransform
 
-from linstat.core.types import Matrix, Vector
+from linstat.linalg.types import Matrix, Vector
 
 # Candidate places: twelve directions, sideways first, at each of these gaps (in points).
 _ANGLES = np.radians([0, 180, 90, 270, 30, 150, 330, 210, 60, 120, 300, 240])

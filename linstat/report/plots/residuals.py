@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from linstat.core.types import Vector
 from linstat.data.frames import name_rows, plural
-from linstat.inference.plotting.digest import Digest
+from linstat.inference.digest import Digest
 from linstat.inference.plotting.guides import normal_envelope, normal_scores
 from linstat.inference.plotting.residuals import ResidualRows
+from linstat.linalg.types import Vector
 from linstat.report.plots import clouds, figures
 
 _ENVELOPE_POINTS = 200

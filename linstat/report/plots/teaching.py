@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy import special
 
-from linstat.core.types import Vector
+from linstat.linalg.types import Vector
 from linstat.report.plots import figures
 
 _MOST_TICKS = 25

@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from linstat.core.types import Indices
+from linstat.linalg.types import Indices
 from linstat.report.plots import figures
 
 

@@ -1,0 +1,1 @@
+"""Covariances of estimates, and their degrees of freedom."""

@@ -1,0 +1,1 @@
+"""Predictions, adjusted means and marginal effects."""

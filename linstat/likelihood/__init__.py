@@ -1,0 +1,1 @@
+"""Families, links, and the drivers that maximise a likelihood."""

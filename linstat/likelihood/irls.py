@@ -1,0 +1,366 @@
+"""Maximum likelihood for generalised linear models, by Newton's method over blocks of rows.
+
+Each pass sums the score and the information. The score is exact, so the estimate is as accurate as
+the rows allow however roughly the information steers. Where cross-products would lose digits, they
+are taken in the orthonormal coordinates of the pass before.
+
+Progress is the change in eta, which does not depend on units. Under separation the deviance
+settles while eta does not, and that is when a linear programme is asked.
+"""
+
+import operator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from linstat.likelihood.families import TINY, Likelihood
+from linstat.likelihood.separation import Separation, find_separation
+from linstat.linalg.basis import Basis
+from linstat.linalg.block import Block, Reducer
+from linstat.linalg.triangular import cholesky, column_norms, invert
+from linstat.linalg.types import Matrix, Vector
+
+# The root mean square of the last change in eta. What remains after it is about its square.
+_TOLERANCE = 1e-10
+# A change this small is taken even if the deviance rises, which is then rounding error.
+_SAFE_MOVE = 1e-5
+_SETTLED = 1e-10
+# A share of the way back to the start: under the tolerance, and well over rounding error.
+_OFF_EDGE = 1e-11
+_SAFE_CONDITION = 300.0
+_MOST_HALVINGS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class GLMProblem:
+    """The rows, and what is to be maximised on them.
+
+    `metric` is the triangle of the working columns at weights that sum to 1, `weight` the sum of
+    the `nobs` weights, and `mean` that of the response. `firth` adds half the log determinant of
+    the information. The rows of a `separation` are left out.
+    """
+
+    read: Reducer
+    law: Likelihood
+    basis: Basis
+    metric: Matrix
+    nobs: int
+    weight: float
+    mean: float
+    firth: bool = False
+    separation: Separation | None = None
+    max_steps: int = 100
+
+    @cached_property
+    def anchor(self) -> Matrix:
+        """Rows that hold still the directions which only separated rows could determine."""
+        if self.separation is None:
+            return self.metric[:0]
+        directions = np.linalg.qr(self.metric @ self.separation.null)[0]
+        return np.asarray(np.sqrt(self.weight) / 4 * directions.T @ self.metric)
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """The sums at some `coefficients`.
+
+    `r` is the triangle of the information that steers, and `effects` the score in its orthonormal
+    coordinates. `objective` is the deviance less any penalty of Firth's.
+    """
+
+    coefficients: Vector
+    deviance: float
+    objective: float
+    pearson: float
+    r: Matrix
+    effects: Vector
+    converged: bool = False
+    steps: int = 0
+
+    @cached_property
+    def root(self) -> Matrix:
+        return invert(self.r)
+
+    def step(self, free: Matrix | None) -> Vector:
+        """Return Newton's step, within the span of the columns of `free` if that is given."""
+        if free is None:
+            return self.root @ self.effects
+        return np.asarray(free @ np.linalg.lstsq(self.r @ free, self.effects, rcond=1e-15)[0])
+
+
+class _Rows(NamedTuple):
+    """What a worker needs of a problem to find each row's eta."""
+
+    law: Likelihood
+    basis: Basis
+    separation: Separation | None
+    coefficients: Vector
+
+    def of(self, block: Block) -> tuple[Matrix, Vector, Vector, Vector]:
+        """Return the working columns, response, weights and eta of the rows that count."""
+        z = self.basis.rows(block.x)
+        y, weights = self.law.observed(block)
+        eta = z @ self.coefficients
+        if block.offset is not None:
+            eta += block.offset
+        if self.separation is None:
+            return z, y, weights, eta
+        kept = self.separation.sides(z) == 0
+        return z[kept], y[kept], weights[kept], eta[kept]
+
+
+class _Sums(NamedTuple):
+    deviance: float
+    pearson: float
+    score: Vector
+    gram: Matrix
+
+    def merge(self, other: "_Sums") -> "_Sums":
+        return _Sums._make(map(operator.add, self, other))
+
+
+def _sums(
+    rows: _Rows, frame: Matrix | None, observed: bool, guess: float | None, block: Block
+) -> _Sums:
+    """Sum one block. With a `guess` of the mean, start from each row's own response."""
+    z, y, weights, eta = rows.of(block)
+    with np.errstate(all="ignore"):
+        at = eta if guess is None else rows.law.first_guess(y, weights, guess)
+        deviance, score, information = rows.law.terms(y, at)
+        pearson = weights @ (score**2 / np.maximum(information, TINY))
+        if guess is not None:
+            score = score + information * (at - eta)
+        if observed:
+            information = rows.law.curvature(y, at, score)
+        return _Sums(
+            float(weights @ deviance),
+            float(pearson),
+            *_products(z, frame, weights, score, information, z is not block.x),
+        )
+
+
+def _products(
+    z: Matrix,
+    frame: Matrix | None,
+    weights: Vector,
+    score: Vector,
+    information: Vector,
+    is_own: bool,
+) -> tuple[Vector, Matrix]:
+    """Return the sums of the score and the information, overwriting `z` if it `is_own`."""
+    z = z if frame is None else (frame.T @ z.T).T
+    total = (weights * score) @ z
+    information = weights * information
+    if information.min(initial=0) < 0:
+        return total, (z.T * information) @ z
+    scaled = np.multiply(z, np.sqrt(information)[:, None], out=z if is_own else None)
+    return total, np.dot(scaled.T, scaled)
+
+
+def _jeffreys(rows: _Rows, root: Matrix, block: Block) -> _Sums:
+    """Sum the score of half the log determinant, and the main part of its curvature."""
+    z, y, weights, eta = rows.of(block)
+    q, step = (root.T @ z.T).T, 1e-4 * (np.abs(eta) if rows.law.link.has_units else 1.0)
+    low, middle, high = (rows.law.terms(y, eta + side * step).information for side in (-1, 0, 1))
+    half_leverage = weights * middle * np.einsum("ij,ij->i", q, q) / 2
+    low, middle, high = (np.log(np.maximum(each, TINY)) for each in (low, middle, high))
+    slope, bend = (high - low) / (2 * step), np.maximum(2 * middle - low - high, 0) / step**2
+    return _Sums(0.0, 0.0, *_products(q, None, half_leverage, slope, bend, True))
+
+
+def evaluate(
+    problem: GLMProblem,
+    coefficients: Vector,
+    before: Point | None = None,
+    *,
+    observed: bool = False,
+    cold: bool = False,
+) -> Point | None:
+    """Return the sums at `coefficients`, or None if they are impossible.
+
+    The `observed` information steers if it is positive definite, and else the expected one.
+    """
+    rows = _Rows(problem.law, problem.basis, problem.separation, coefficients)
+    r = problem.metric if before is None else before.r
+    is_plain = _condition(r) < _SAFE_CONDITION
+    for _ in range(6):
+        frame = None if is_plain else invert(r)
+        summed = partial(_sums, rows, frame, observed, problem.mean if cold else None)
+        sums = problem.read(summed, _Sums.merge)
+        if not np.isfinite(sums.deviance):
+            return None
+        anchor = problem.anchor if frame is None else problem.anchor @ frame
+        gram = sums.gram + anchor.T @ anchor
+        exact = cholesky(gram) if np.isfinite(gram).all() else None
+        if exact is None and observed:
+            return evaluate(problem, coefficients, before)
+        inner = cholesky(gram + np.diag(1e-12 * gram.diagonal())) if exact is None else exact
+        if inner is None or not np.isfinite(inner).all():
+            return None
+        r, is_plain = inner if frame is None else inner @ r, False
+        if exact is not None and _condition(inner) < 10 * _SAFE_CONDITION:
+            deviance, effects = float(sums.deviance), sums.score @ invert(inner)
+            point = Point(coefficients, deviance, deviance, float(sums.pearson), r, effects)
+            return _penalised(problem, rows, point) if problem.firth and not cold else point
+    return None
+
+
+def _penalised(problem: GLMProblem, rows: _Rows, point: Point) -> Point | None:
+    more = problem.read(partial(_jeffreys, rows, point.root), _Sums.merge)
+    inner = cholesky(np.eye(len(point.r)) + more.gram)
+    if inner is None:
+        return None
+    return replace(
+        point,
+        objective=point.deviance - 2 * float(np.log(point.r.diagonal()).sum()),
+        r=inner @ point.r,
+        effects=(point.effects + more.score) @ invert(inner),
+    )
+
+
+def _condition(r: Matrix) -> float:
+    return float(column_norms((column_norms(r)[:, None] * invert(r)).T).max(initial=1))
+
+
+def first_point(problem: GLMProblem, origin: Vector, free: Matrix | None = None) -> Point | None:
+    """Return a possible point near the responses, that differs from `origin` along `free`."""
+    cold = evaluate(problem, origin, cold=True)
+    if cold is None:
+        return None
+    start = origin + cold.step(free)
+    level = np.eye(1, len(start))[0] * problem.law.link.link(np.array(problem.mean))
+    if free is not None:
+        gap = problem.metric @ (level - origin)
+        level = origin + free @ np.linalg.lstsq(problem.metric @ free, gap, rcond=None)[0]
+    # A link that cannot give every mean may start out of range: go towards the plain mean.
+    for share in (1.0, 0.5, 0.25, 0.1, 0.0):
+        if point := evaluate(problem, level + share * (start - level), cold):
+            return point
+    return None
+
+
+def maximise(
+    problem: GLMProblem, point: Point, free: Matrix | None = None, *, until_settled: bool = False
+) -> Point:
+    """Climb from `point`, along the columns of `free` if they are given.
+
+    With `until_settled`, stop also where the deviance has converged and the coefficients have not.
+    """
+    law, last, start = problem.law, np.inf, point.coefficients
+    typical = problem.weight / problem.nobs * min(problem.mean, 1.0) if law.is_discrete else 0.0
+    for steps in range(point.steps + 1, problem.max_steps + 1):
+        step = point.step(free)
+        size = np.linalg.norm(problem.metric @ point.coefficients) if law.link.has_units else 1.0
+        move = np.linalg.norm(problem.metric @ step) / (size or 1.0)
+        # Only rounding error makes small steps stop shrinking.
+        if move <= _TOLERANCE or last <= move < _SAFE_MOVE / np.sqrt(problem.nobs):
+            arrived = point.coefficients + step
+            # On the edge itself a row's weight is infinite, and past it there is none.
+            inward = _OFF_EDGE * (start - arrived)
+            if law.has_edge and evaluate(problem, arrived - inward, point) is None:
+                arrived = point.coefficients + inward
+            return replace(point, coefficients=arrived, converged=True, steps=steps)
+        is_flat = np.sum((point.r @ step) ** 2) < _SETTLED * typical
+        if until_settled and is_flat and move * np.sqrt(problem.nobs) > 1e-3:
+            return replace(point, steps=steps)
+        observed = not (law.is_canonical or problem.firth) and bool(move < 0.5)
+        for halving in range(_MOST_HALVINGS):
+            coefficients = point.coefficients + step / 2**halving
+            trial = evaluate(problem, coefficients, point, observed=observed)
+            if trial and (trial.objective <= point.objective or move < _SAFE_MOVE):
+                break
+        else:
+            return replace(point, steps=problem.max_steps)
+        point, last = trial, float(move)
+    return replace(point, steps=problem.max_steps)
+
+
+def is_settled(problem: GLMProblem, point: Point) -> bool:
+    """Tell whether the deviance of what `maximise` returned is its least."""
+    return point.converged or point.steps < problem.max_steps
+
+
+def _suspects(rows: _Rows, least: float, block: Block) -> tuple[Matrix, Vector]:
+    z, y, _, eta = rows._replace(separation=None).of(block)
+    with np.errstate(all="ignore"):
+        is_near = np.abs(y - rows.law.link.mean(eta)) < least
+    if rows.separation is not None:
+        is_near |= rows.separation.sides(z) != 0
+    return z, rows.law.sides(y) * is_near
+
+
+def estimate(problem: GLMProblem, point: Point) -> tuple[GLMProblem, Point]:
+    """Return the maximum, and the problem without any rows that it predicts perfectly."""
+    law, basis = problem.law, problem.basis
+    can_separate = bool(law.sides(np.zeros(1))[0]) and not problem.firth
+    shift = np.concatenate([np.zeros(basis.constant), basis.shift[basis.columns]])
+    while not (point := maximise(problem, point, until_settled=can_separate)).converged:
+        if not can_separate:
+            break
+        rows = _Rows(law, basis, problem.separation, point.coefficients)
+        suspects = partial(_suspects, rows, 1e-3 * min(problem.mean, 1.0))
+        found = find_separation(problem.read, suspects, point.coefficients, problem.metric, shift)
+        if found is None or (problem.separation and found.count <= problem.separation.count):
+            can_separate = False
+            continue
+        problem = replace(problem, separation=found)
+        # Nothing is lost by leaving out the part that was running off, and digits are gained.
+        metric, at = problem.metric, point.coefficients
+        away = np.linalg.lstsq(metric @ found.null, metric @ at, rcond=None)[0]
+        point = evaluate(problem, at - found.null @ away) or point
+    return problem, point
+
+
+def _shape_sums(rows: _Rows, block: Block) -> Vector:
+    """Return the score and the information of log(alpha), or at alpha = 0 their limits' parts."""
+    _, y, weights, eta = rows.of(block)
+    mean, law = rows.law.link.mean(eta), rows.law
+    if not law.alpha:
+        return np.array([weights @ ((y - mean) ** 2 - y), weights @ mean**2])
+    theta = 1 / law.alpha
+    share = (y - mean) / (mean + theta)
+    first = _digamma_gap(y + theta) - _digamma_gap(theta) + np.log1p(share) - share
+    second = _trigamma_gap(y + theta) - _trigamma_gap(theta) + share**2 / (y + theta)
+    return np.array([-theta * (weights @ first), -(theta**2) * (weights @ second)])
+
+
+def _digamma_gap(x: Vector | float) -> Vector:
+    """Return digamma(x) - log(x), which for large x would cancel."""
+    series = -1 / (2 * x) - 1 / (12 * x**2) + 1 / (120 * x**4)
+    return np.where(x < 300, special.digamma(x) - np.log(x), series)
+
+
+def _trigamma_gap(x: Vector | float) -> Vector:
+    series = 1 / (2 * x**2) + 1 / (6 * x**3) - 1 / (30 * x**5)
+    return np.where(x < 300, special.zeta(2, x) - 1 / x, series)
+
+
+def estimate_alpha(problem: GLMProblem, point: Point) -> tuple[GLMProblem, Point, float]:
+    """From a Poisson fit, estimate the negative binomial's alpha too, with its standard error.
+
+    The two sets of parameters are orthogonal, so taking them in turn converges quickly.
+    """
+
+    def sums() -> Vector:
+        rows = _Rows(problem.law, problem.basis, problem.separation, point.coefficients)
+        return problem.read(partial(_shape_sums, rows), np.add)
+
+    score, information = sums()
+    if score <= 0 or not point.converged:
+        return problem, point, np.nan
+    alpha, steps = float(score / information), point.steps
+    for _ in range(problem.max_steps):
+        problem = replace(problem, law=replace(problem.law, alpha=alpha))
+        start = evaluate(problem, point.coefficients, point)
+        if start is None or not (point := maximise(problem, start)).converged:
+            break
+        steps, (score, information) = steps + point.steps, sums()
+        if information > 0 and abs(score) < 1e-9 * max(information, np.sqrt(information)):
+            return problem, replace(point, steps=steps), alpha / float(np.sqrt(information))
+        # The curvature in log(alpha) differs from that information by the score.
+        bend = max(information + score, information / 2, abs(score) / 1.5)
+        alpha *= float(np.exp(score / bend))
+    return problem, replace(point, converged=False), np.nan

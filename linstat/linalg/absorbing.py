@@ -1,0 +1,368 @@
+"""Regression on the dummies D of some factors, without making them.
+
+D'WD is a table of weights for each pair of factors. The largest factor's block is diagonal, so it
+is eliminated exactly. That leaves the Schur complement ``S = C - B' N^-1 B`` over the levels of the
+others, which is solved by conjugate gradients if the factors are well connected and is factorised
+if they are not. Both stop on the residual of the normal equations.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from linstat.exceptions import LimitError
+from linstat.linalg.block import Block, PartBlock
+from linstat.linalg.threads import map_in_threads
+from linstat.linalg.triangular import invert
+from linstat.linalg.types import Indices, Mask, Matrix, Vector
+from linstat.linalg.whitening import group_sums, take_rows
+from linstat.stored import stored
+
+# A scipy.sparse array. The package is imported on first use, since that takes a while.
+Sparse = Any
+
+TOLERANCE = 1e-11
+# Well-connected factors need about ten steps.
+_PATIENCE, _MOST_STEPS = 20, 20_000
+_MOST_CELLS, _MOST_FLOPS = 50_000_000, 1e11
+
+
+def groups_of(block: Block) -> list[Indices]:
+    """Return the level of each row in each absorbed factor."""
+    return [part.groups for part in block.parts.get("absorbed", ())]
+
+
+def columns_of(block: Block) -> list[Matrix]:
+    """Return the predictors, any instruments and the response, each as a matrix."""
+    instruments = [part.x for part in block.parts.get("instruments", ())]
+    return [block.x, *instruments, block.y[:, None]]
+
+
+@stored("absorbed_effects")
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """The regression on the dummies of each of ``[X Z y] - shift``: a row for each level.
+
+    `loose` is a random change to one column's effects that moves none of its fitted values.
+    """
+
+    shift: Vector
+    tables: list[Matrix]
+    loose: list[Vector]
+
+    def sweep(self, block: Block) -> Block:
+        """Return the rows less their effects. New rows may lack instruments and a response."""
+        if not self.tables:
+            return block
+        pairs = zip(self.tables, groups_of(block), strict=True)
+        first, *others = (take_rows(table, groups) for table, groups in pairs)
+        for each in others:
+            first += each
+
+        def less(values: Matrix, start: int) -> Matrix:
+            part = slice(start, start + values.shape[1])
+            swept = np.subtract(values, self.shift[part], order="F")
+            swept -= first[:, part]
+            return swept
+
+        parts = dict(block.parts)
+        for each_part in parts.get("instruments", ()):
+            parts["instruments"] = [
+                PartBlock(less(each_part.x, block.x.shape[1]), each_part.groups)
+            ]
+        y = less(block.y[:, None], len(self.shift) - 1)[:, 0] if len(block.y) else block.y
+        return replace(block, x=less(block.x, 0), y=y, parts=parts)
+
+    def level(self, block: Block) -> Vector | float:
+        """Return what `sweep` takes from the response."""
+        pairs = zip(self.tables, groups_of(block), strict=True)
+        return sum(t[groups, -1] for t, groups in pairs) + self.shift[-1] if self.tables else 0.0
+
+    def determined(self, block: Block) -> Mask:
+        """Tell which rows have a combination of levels that the fitted rows connect."""
+        moves = [loose[groups] for loose, groups in zip(self.loose, groups_of(block), strict=True)]
+        moves.append(np.zeros(len(block)))
+        return np.asarray(np.abs(np.sum(moves, axis=0)) <= 1e-6 * np.max(np.abs(moves), axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Crossing:
+    """D'WD: the weight of each level, and for each pair of factors that of each cell."""
+
+    totals: list[Vector]
+    tables: dict[tuple[int, int], Sparse]
+
+    @classmethod
+    def of(cls, groups: list[Indices], sizes: list[int], weights: Vector | None) -> "Crossing":
+        """Tabulate some rows. The factor with more levels goes down each table."""
+        from scipy import sparse
+
+        weights = np.ones(len(groups[0])) if weights is None else weights
+        totals = [group_sums(weights, *each) for each in zip(groups, sizes, strict=True)]
+        short, order = (
+            [g.astype(np.int32) for g in groups],
+            np.argsort(-np.array(sizes), kind="stable"),
+        )
+        tables = {
+            (i, j): sparse.csr_array((weights, (short[i], short[j])), shape=(sizes[i], sizes[j]))
+            for i, j in combinations(order.tolist(), 2)
+        }
+        return cls(totals, tables)
+
+    def merge(self, other: "Crossing") -> "Crossing":
+        tables = {pair: table + other.tables[pair] for pair, table in self.tables.items()}
+        return Crossing(list(map(np.add, self.totals, other.totals)), tables)
+
+    def table(self, down: int, across: int) -> Sparse:
+        if (down, across) in self.tables:
+            return self.tables[down, across]
+        return self.tables[across, down].T.tocsr()
+
+
+class Dummies:
+    """The normal equations of the dummies. The factor `first` is eliminated, and the `rest` solved.
+
+    A factor that merely groups another's levels adds nothing, and is in neither. `first` is the
+    largest of the `preferred` factors, or else of all.
+    """
+
+    def __init__(self, crossing: Crossing, preferred: Sequence[int] = ()) -> None:
+        from scipy import sparse
+
+        self.sizes = sizes = [len(each) for each in crossing.totals]
+        self._coarser = {
+            coarse: (fine, table.indices)
+            for (fine, coarse), table in crossing.tables.items()
+            if table.nnz == sizes[fine]
+        }
+        needed = [at for at in range(len(sizes)) if at not in self._coarser]
+        self.first, *self.rest = sorted(needed, key=lambda at: (at not in preferred, -sizes[at]))
+        self.totals = crossing.totals[self.first]
+        self._starts = np.cumsum([0, *(sizes[at] for at in self.rest)])
+        self.width = int(self._starts[-1])
+        self._b: Sparse = sparse.csr_array((len(self.totals), 0))
+        self._factorised: Callable[[Matrix], Matrix] | None = None
+        self._unforeseen = np.zeros((self.width, 0))
+        self.rank, self.is_rank_exact = len(self.totals), True
+        if not self.rest:
+            return
+        tables = [crossing.table(self.first, at) for at in self.rest]
+        self._b = tables[0] if len(tables) == 1 else sparse.hstack(tables, format="csr")
+        blocks = [
+            [
+                sparse.diags_array(crossing.totals[i]) if i == j else crossing.table(i, j)
+                for j in self.rest
+            ]
+            for i in self.rest
+        ]
+        self._c = sparse.block_array(blocks, format="csr")
+        b, own = self._b, self._c.diagonal()
+        squares = sparse.csr_array((b.data**2, b.indices, b.indptr), shape=b.shape)
+        diagonal = own - squares.T @ (1 / self.totals)
+        self._scale = np.where(diagonal > 1e-10 * own, diagonal, own)[:, None]
+        # Each connected set of a factor's levels can trade a constant with the first factor.
+        labels = [start + _components(t) for start, t in zip(self._starts, tables, strict=False)]
+        self._sets = np.unique(np.concatenate(labels), return_inverse=True)[1]
+        self._set_count = int(self._sets.max()) + 1
+        if len(self.rest) > 1:
+            self._find_redundancies()
+        self.rank += int(self.width - self._set_count - self._unforeseen.shape[1])
+
+    def solve(self, sums: list[Matrix], allowed: Vector) -> list[Matrix]:
+        """Return effects whose fitted values have these `sums`, to the `allowed` error's length."""
+        means = sums[self.first] / self.totals[:, None]
+        tables = [np.zeros(each.shape, order="F") for each in sums]
+        if self.rest:
+            right = np.concatenate([sums[at] for at in self.rest]) - self._b.T @ means
+            others = self.solve_rest(right, allowed)
+            means -= self._b @ others / self.totals[:, None]
+            for at, part in zip(self.rest, np.split(others, self._starts[1:-1]), strict=True):
+                tables[at] += part
+        tables[self.first] += means
+        return tables
+
+    def solve_rest(self, right: Matrix, allowed: Vector) -> Matrix:
+        """Solve ``S a = right``."""
+        solution = np.zeros(right.shape)
+        if self._descend(solution, right, allowed, _PATIENCE):
+            return solution
+        if self._factorised is None and (factorised := self._factorise()) is not None:
+            self._factorised = factorised
+        if self._descend(solution, right - self._times(solution), allowed, _MOST_STEPS):
+            return solution
+        raise LimitError(
+            f"The absorbed effects did not converge in {_MOST_STEPS:,} steps: their levels are "
+            "barely connected, or the weights differ enormously. Absorb fewer or coarser factors."
+        )
+
+    def loose(self) -> list[Vector]:
+        """Return random effects that add up to zero in every fitted row."""
+        random = np.random.default_rng(1)
+        effects: list[Vector] = [np.zeros(size) for size in self.sizes]
+        if self.rest:
+            extra = self._unforeseen @ random.normal(size=self._unforeseen.shape[1])
+            others = random.normal(size=self._set_count)[self._sets]
+            others += extra / (np.abs(extra).max() or 1.0)
+            effects[self.first] -= self._b @ others / self.totals
+            for at, part in zip(self.rest, np.split(others, self._starts[1:-1]), strict=True):
+                effects[at] += part
+        for coarse, (fine, parents) in self._coarser.items():
+            change = random.normal(size=self.sizes[coarse])
+            effects[coarse] += change
+            effects[fine] -= change[parents]
+        return effects
+
+    def reduced(self, sums: list[Sparse]) -> Sparse:
+        """Return sums of the dummies of the `rest`, less their means within the first factor."""
+        from scipy import sparse
+
+        others = sparse.hstack([sums[at] for at in self.rest], format="csr")
+        return others - sums[self.first] @ sparse.diags_array(1 / self.totals) @ self._b
+
+    def coordinates(self, groups: list[Indices]) -> Matrix:
+        """Return rows u, so that the hat matrix of the `rest` after the first factor is uu'W."""
+        present, places = np.unique(groups[self.first], return_inverse=True)
+        rows = -(self._b[present] @ self.root / self.totals[present, None])[places]
+        for at, start in zip(self.rest, self._starts, strict=False):
+            rows += self.root[groups[at] + start]
+        return np.asarray(rows)
+
+    def variances(self, groups: list[Indices]) -> Vector:
+        """Return ``d'(D'WD)^-1 d`` for each row, which times its weight is its leverage."""
+        variances = 1 / self.totals[groups[self.first]]
+        step = 1 + 2_000_000 // max(self.width, 1)
+        for start in range(0, len(variances) * bool(self.rest), step):
+            u = self.coordinates([each[start : start + step] for each in groups])
+            variances[start : start + step] += np.einsum("ij,ij->i", u, u)
+        return variances
+
+    @cached_property
+    def root(self) -> Matrix:
+        """A dense L for which LL' inverts S on its range."""
+        if not self.rest:
+            return np.zeros((0, 0))
+        sets = self._scale * (self._sets[:, None] == np.arange(self._set_count))
+        null = np.hstack([sets / np.sqrt(sets.sum(axis=0)), self._scale * self._unforeseen])
+        return np.ascontiguousarray(
+            invert(np.linalg.cholesky(self._schur().toarray() + null @ null.T).T)
+        )
+
+    def __getstate__(self) -> dict[str, object]:
+        # A sparse factorisation cannot be sent to a worker.
+        return vars(self) | {"_factorised": None}
+
+    def _times(self, values: Matrix) -> Matrix:
+        def through(strip: tuple[Sparse, Matrix]) -> Matrix:
+            means = strip[0] @ values
+            means /= strip[1]
+            return np.asarray(strip[0].T @ means)
+
+        values = np.ascontiguousarray(values)
+        parts = map_in_threads(through, self._strips, self._b.nnz * values.shape[1])
+        return np.asarray(self._c @ values - sum(parts))
+
+    @cached_property
+    def _strips(self) -> list[tuple[Sparse, Matrix]]:
+        """Runs of the rows of B, with their totals: short enough to stay in cache, for threads."""
+        step = max(10_000, len(self.totals) // 8 + 1)
+        runs = (slice(start, start + step) for start in range(0, len(self.totals), step))
+        return [(self._b[run], self.totals[run, None]) for run in runs]
+
+    def _schur(self) -> Sparse:
+        from scipy import sparse
+
+        return self._c - self._b.T @ (sparse.diags_array(1 / self.totals) @ self._b)
+
+    def _attainable(self, residual: Matrix) -> Matrix:
+        """Take out what rounding has put in the directions where S is zero."""
+        sums = group_sums(np.hstack([self._scale, residual]), self._sets, self._set_count)
+        known = (sums[:, 1:] / sums[:, :1])[self._sets]
+        return np.asarray(
+            residual - self._scale * (known + self._unforeseen @ (self._unforeseen.T @ residual))
+        )
+
+    def _descend(self, solution: Matrix, residual: Matrix, allowed: Vector, steps: int) -> bool:
+        """Improve `solution` in place by conjugate gradients, and tell whether it has converged."""
+        active, before = np.arange(len(allowed)), np.ones(len(allowed))
+        direction = np.zeros(residual.shape)
+        for _ in range(steps):
+            residual = self._attainable(residual)
+            left = np.einsum("ij,ij->j", residual, residual / self._scale) > allowed[active] ** 2
+            if not left.any():
+                return True
+            active, before = active[left], before[left]
+            residual, direction = residual[:, left], direction[:, left]
+            steered = self._factorised(residual) if self._factorised else residual / self._scale
+            now = np.einsum("ij,ij->j", residual, steered)
+            direction, before = steered + now / before * direction, now
+            moved = self._times(direction)
+            length = now / np.einsum("ij,ij->j", direction, moved)
+            solution[:, active] += length * direction
+            residual -= length * moved
+        return False
+
+    def _factorise(self) -> Callable[[Matrix], Matrix] | None:
+        """Return a solver for nearly S, unless its factors would fill in too much."""
+        from scipy import sparse
+        from scipy.sparse import csgraph, linalg
+
+        if min(np.sum(np.diff(self._b.indptr) ** 2.0), self.width**2) > 4 * _MOST_CELLS:
+            return None
+        s = sparse.csr_array(
+            self._schur()
+            + sparse.diags_array(1e-10 * self._scale[:, 0] + 1e-13 * self._c.diagonal())
+        )
+        # Levels that meet most others, as years do, go last. The band of the rest bounds the fill.
+        is_hub = np.diff(s.indptr) > 10 * np.sqrt(self.width)
+        band = np.flatnonzero(~is_hub)
+        if len(band):
+            band = band[csgraph.reverse_cuthill_mckee(s[band][:, band], symmetric_mode=True)]
+        order = np.r_[band, np.flatnonzero(is_hub)]
+        s = s[order][:, order]
+        reach = np.arange(self.width) - np.minimum.reduceat(s.indices, s.indptr[:-1])
+        heights = reach[: len(band)] + float(is_hub.sum())
+        if (
+            reach.sum() > _MOST_CELLS
+            or heights @ heights + float(is_hub.sum()) ** 3 / 3 > _MOST_FLOPS
+        ):
+            return None
+        factors, back = linalg.splu(s.tocsc(), "NATURAL", diag_pivot_thresh=0.0), np.argsort(order)
+        return lambda residual: factors.solve(residual[order])[back]
+
+    def _find_redundancies(self) -> None:
+        """Find the null vectors of S that the connected sets do not explain.
+
+        What solving ``S a = S v`` fails to recover of a random v is a random null vector.
+        """
+        random, roots, count = np.random.default_rng(0), np.sqrt(self._scale), 1
+        while True:
+            probes = random.normal(size=(self.width, count)) / roots
+            probes -= self.solve_rest(self._times(probes), np.full(count, 1e-12 * self.width**0.5))
+            probes = self._attainable(probes * self._scale) / roots
+            vectors, values, _ = np.linalg.svd(probes, full_matrices=False)
+            found = vectors[:, values > 1e-5] / roots
+            self._unforeseen = np.hstack([self._unforeseen, found])
+            if found.shape[1] < count:
+                return
+            count = 4 * count
+            if count * self.width > _MOST_CELLS:
+                self.is_rank_exact = False
+                return
+
+
+def _components(table: Sparse) -> Indices:
+    """Label the columns of a table alike where a chain of its rows joins them."""
+    from scipy import sparse
+    from scipy.sparse import csgraph
+
+    down, across = table.shape
+    if np.diff(table.indptr).max() == across:
+        return np.zeros(across, dtype=np.intp)
+    starts = np.concatenate([np.zeros(across, table.indptr.dtype), table.indptr])
+    graph = sparse.csr_array((table.data, table.indices, starts), shape=(across + down,) * 2)
+    labels = csgraph.connected_components(graph, directed=False)[1][:across]
+    return np.unique(labels, return_inverse=True)[1]

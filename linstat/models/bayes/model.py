@@ -1,0 +1,497 @@
+"""Bayesian linear regression with a normal prior."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linstat.arguments import check_choice, check_positive, listed
+from linstat.data import prepare
+from linstat.data.sample import Sample
+from linstat.derived import derived
+from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
+from linstat.inference.distributions import Normal, Rescaled, Spread, by_labels
+from linstat.inference.effects.prediction import Prediction, predict_with_intervals
+from linstat.inference.estimates import Linear
+from linstat.inference.plotting.coefficients import chosen_coefficients
+from linstat.inference.plotting.effects import Effect, Moments, effects
+from linstat.inference.terms import check_panels
+from linstat.linalg.block import Block
+from linstat.linalg.penalty import Centring, Problem, rule_with_constant, with_constant
+from linstat.linalg.ridge import Spectrum
+from linstat.linalg.rule import Rule
+from linstat.linalg.triangular import column_norms
+from linstat.linalg.types import Indices, Matrix, Vector
+from linstat.models.bayes.evidence import log_evidence, maximise_evidence
+from linstat.models.bayes.posterior import Posterior
+from linstat.models.penalised.base import check_problem, is_perfect, named
+from linstat.report.tables import Summary
+from linstat.results.base import FromFormula, Model, RegressionResults, Scope, build
+from linstat.results.tuned import total_about_mean
+from linstat.stored import stored
+from linstat.tuning.folds import short_factor
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+_VANISHING = {
+    "prior_sd": (
+        "The evidence is greatest as prior_sd goes to zero: the data show no effect of the "
+        "predictors. The slopes and their intervals have collapsed to zero, which overstates what "
+        "is known. Give prior_sd."
+    ),
+    "sigma2": (
+        "The evidence is greatest as sigma2 goes to zero: the fit passes through every row, and "
+        "its intervals allow for no noise. Give sigma2."
+    ),
+    "either": (
+        "These rows cannot tell noise from effects: the evidence is the same however the variance "
+        "is split between sigma2 and prior_sd, and each was given half. Give one of them."
+    ),
+}
+_UNEVEN = 10
+_EXTREME = 1e130
+_WIDEST = 1e8
+
+
+def bayes(
+    formula: str,
+    data: Any,
+    prior_sd: Any = None,
+    sigma2: float | None = None,
+    penalize_intercept: bool = False,
+    *,
+    prior_mean: Any = 0.0,
+    subset: Any = None,
+    missing: str = "drop",
+    eval_env: Scope = None,
+) -> "Bayes":
+    """Bayesian regression, with errors ``N(0, sigma2)`` and the prior ``b ~ N(0, prior_sd^2 I)``.
+
+    With ``l = sigma2 / prior_sd^2`` the posterior is normal, with mean ``(X'X + l I)^-1 X'y`` and
+    covariance ``sigma2 (X'X + l I)^-1``. There may be more columns than rows.
+
+    Parameters
+    ----------
+    formula : str
+        As for `linstat.ols`. Columns are not scaled, so the prior is in their own units.
+    data : frame
+        A pandas, polars or Dask frame, or a dict of columns.
+    prior_sd, sigma2 : float, optional
+        The prior's standard deviation and the error variance. Those left out are chosen by
+        maximising the marginal likelihood.
+    penalize_intercept : bool
+        Give the intercept the same prior. By default its prior is flat.
+    prior_mean : float, dict or array
+        The centre of the prior. This and `prior_sd` may have a value for each coefficient that has
+        a prior, in order or by name. A mean that a dict leaves out is zero.
+    subset, missing, eval_env
+        As for `linstat.ols`.
+
+    Returns
+    -------
+    Bayes
+
+    Examples
+    --------
+    >>> from linstat import bayes, datasets
+    >>> fit = bayes("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
+    >>> fit.conf_int().loc["flipper_length_mm"].round(1).tolist()
+    [46.7, 52.6]
+    """
+    options = prepare.Options(prepare.check_missing(missing), subset=subset)
+    sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+    return build(Bayes, sample, prior_sd, sigma2, penalize_intercept, prior_mean)
+
+
+@stored("bayes_model")
+class Bayes(Model):
+    """Bayesian regression from arrays, with the prior ``b ~ N(0, prior_sd^2 I)``.
+
+    Parameters
+    ----------
+    endog : Series or array
+        The response.
+    exog : frame or array
+        The predictors, without a constant.
+    intercept : bool
+        Add a constant.
+    prior_sd, sigma2, penalize_intercept, subset, missing
+        As for `linstat.bayes`.
+
+    Examples
+    --------
+    >>> from linstat import Bayes
+    >>> Bayes([2.1, 3.9, 6.2, 7.8], [1, 2, 3, 4], prior_sd=1, sigma2=5).fit().params.round(3)
+    array([2.575, 0.97 ])
+    """
+
+    _prior_sd: float | None
+    _sigma2: float | None
+    _penalize_intercept: bool
+    # For each coefficient with a prior: its mean, and its deviation in units of `_prior_sd`.
+    _prior_mean: Vector | None
+    _prior_scales: Vector | None
+
+    _name = "Bayes"
+    from_formula = FromFormula(bayes)
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        prior_sd: Any = None,
+        sigma2: float | None = None,
+        penalize_intercept: bool = False,
+        *,
+        prior_mean: Any = 0.0,
+        intercept: bool = True,
+        subset: Any = None,
+        missing: str = "drop",
+    ) -> None:
+        options = prepare.Options(prepare.check_missing(missing), subset=subset)
+        intercept = bool(check_choice("intercept", intercept, (True, False)))
+        sample = prepare.from_arrays(endog, exog, options, intercept=intercept)
+        self._hold(sample, prior_sd, sigma2, penalize_intercept, prior_mean)
+
+    def fit(self) -> "BayesResults":
+        """Return the posterior, after choosing by the evidence any variance that was left out."""
+        problem, (total, about_mean), notes = self._problem()
+        # In terms of (b - mean) / scales, every coefficient has the same prior about zero.
+        if self._prior_mean is not None:
+            problem = replace(problem, y=problem.y - problem.x @ self._prior_mean)
+        if self._prior_scales is not None:
+            problem = replace(problem, x=problem.x * self._prior_scales)
+        spectrum = Spectrum.of(problem.x, problem.y)
+        sigma2, prior_sd, warnings = self._variances(problem, spectrum)
+        # A constant response leaves sigma2 undefined, and its slopes are zero at any penalty.
+        lams = np.array([1.0 if np.isnan(sigma2) else sigma2 / prior_sd**2])
+        coef, centring = spectrum.coef(lams)[0], problem.centring
+        if self._prior_scales is not None:
+            coef, units = coef * self._prior_scales, np.append(self._prior_scales, 1.0)
+            centring = replace(centring, shift=centring.shift * units, rest=centring.rest * units)
+        coef = coef if self._prior_mean is None else coef + self._prior_mean
+        evidence = log_evidence(spectrum, problem.size, lams, np.array([sigma2]))[0]
+        seen, level = np.sqrt(sigma2 / (spectrum.values**2 + lams)), np.sqrt(sigma2 / self.nobs)
+        return BayesResults(
+            self,
+            rule_with_constant(coef) if self._shrinks_intercept else problem.centring.rule(coef),
+            notes + warnings,
+            _posterior=Posterior(centring, spectrum.directions, seen, prior_sd, level),
+            _sigma2=sigma2,
+            _log_evidence=float(evidence - problem.centring.intercept * np.log(self.nobs) / 2),
+            _df_effective=float(spectrum.shrinkage(lams).sum()),
+            _squares=(float(spectrum.rss(lams)[0]), total if about_mean is None else about_mean),
+            _spans_constant=about_mean is not None,
+        )
+
+    @property
+    def _shrinks_intercept(self) -> bool:
+        return self._penalize_intercept and self._sample.design.intercept
+
+    def _hold(self, sample: Sample, *settings: Any) -> None:
+        prior_sd, sigma2, penalize_intercept, prior_mean = settings
+        check_choice("penalize_intercept", penalize_intercept, (False, True))
+        self._sample, self._penalize_intercept = sample, bool(penalize_intercept)
+        names = sample.design.index[sample.design.intercept and not penalize_intercept :]
+        means = _for_each("prior_mean", prior_mean, names, 0.0)
+        self._prior_mean, self._prior_scales = means if means.any() else None, None
+        if isinstance(prior_sd, Mapping) or np.asarray(prior_sd, dtype=object).ndim:
+            sizes = _for_each("prior_sd", prior_sd, names)
+            if not (sizes > 0).all() or sizes.max(initial=0) > _WIDEST * sizes.min(initial=np.inf):
+                raise ArgumentError(
+                    f"prior_sd must be above zero, and vary by a factor of at most {_WIDEST:g}."
+                )
+            prior_sd, self._prior_scales = 1.0, sizes
+        self._prior_sd = None if prior_sd is None else check_positive("prior_sd", prior_sd)
+        self._sigma2 = None if sigma2 is None else check_positive("sigma2", sigma2)
+        deviations = [self._prior_sd or 1.0, (self._sigma2 or 1.0) ** 0.5]
+        if self._prior_sd and self._sigma2:
+            deviations.append(deviations[1] / deviations[0])
+        if not all(1 / _EXTREME < deviation < _EXTREME for deviation in deviations):
+            raise ArgumentError(
+                "prior_sd or sigma2 is too extreme to compute with. Change the data's units; for "
+                "a flat prior, use ols."
+            )
+
+    def _problem(self) -> tuple[Problem, tuple[float, float | None], list[str]]:
+        """Return the columns that have the prior, the totals of squares, and any warning."""
+        factor, design = short_factor(self._sample), self._sample.design
+        ones = np.ones(len(design.predictors))
+        problem = Problem.of(factor, ones, intercept=design.intercept, standardize=False)
+        centred, remarks = problem.y, self._column_notes(problem)
+        if self._shrinks_intercept:
+            ones = np.append(1.0, ones)
+            problem = Problem.of(with_constant(factor), ones, intercept=False, standardize=False)
+        notes = check_problem(problem, centred) + remarks
+        about_mean = total_about_mean(design, factor)
+        return problem, (float(centred @ centred), about_mean), notes
+
+    def _column_notes(self, problem: Problem) -> list[str]:
+        """Name the columns whose results owe more to their units, or to the prior, than to data."""
+        design, notes = self._sample.design, []
+        varying = np.flatnonzero(~problem.constant)
+        norms = column_norms(problem.x)[varying]
+        if self._prior_scales is None and len(norms) and norms.max() > _UNEVEN * norms.min():
+            large, small = (named(design, varying[[at]]) for at in (norms.argmax(), norms.argmin()))
+            notes.append(
+                f"{large} varies {norms.max() / norms.min():.3g} times as much as {small}, so "
+                f"their shared prior shrinks {small} much harder. Standardise the columns, unless "
+                "you expect slopes of similar size in these units."
+            )
+        if design.intercept and problem.constant.any():
+            notes.append(
+                "The data cannot tell constant columns from the intercept, so the prior decides "
+                f"between them: {named(design, problem.constant)}."
+            )
+        return notes
+
+    def _variances(self, problem: Problem, spectrum: Spectrum) -> tuple[float, float, list[str]]:
+        """Return sigma2, prior_sd, and the warnings about them."""
+        if self._sigma2 is None and not problem.y.any():
+            return np.nan, self._prior_sd or np.nan, []
+        if self._prior_sd is None and not len(spectrum.values):
+            raise DataError(
+                "No predictor varies, so the evidence cannot choose prior_sd. Give prior_sd, or "
+                "use ols for a mean alone."
+            )
+        best = maximise_evidence(spectrum, problem.size, self._sigma2, self._prior_sd)
+        vanishing = best.vanishing
+        spare = len(spectrum.values) < problem.size
+        if self._sigma2 is None and spare and is_perfect(spectrum.unexplained, problem):
+            vanishing = "sigma2"
+        notes = [] if vanishing is None else [warn(_VANISHING[vanishing], ConvergenceWarning)]
+        return best.sigma2, best.prior_sd, notes
+
+
+@stored("bayes_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class BayesResults(RegressionResults):
+    """A normal posterior. `params` is its mean, which is also its mode (the MAP estimate).
+
+    Examples
+    --------
+    >>> from linstat import bayes, datasets
+    >>> fit = bayes("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
+    >>> print(f"{fit.posterior.marginal('flipper_length_mm').sf(50):.2f}")
+    0.41
+    """
+
+    model: Bayes
+    _posterior: Posterior
+    _sigma2: float
+    _log_evidence: float
+    _df_effective: float
+    _squares: tuple[float, float]
+    _spans_constant: bool
+
+    @property
+    def prior_sd(self) -> Any:
+        """The prior's standard deviation, as given or as chosen by the evidence."""
+        return self._posterior.unseen if self._scales is None else self.prior.std
+
+    @property
+    def prior(self) -> Normal:
+        """The prior law of the coefficients, without an intercept whose prior is flat."""
+        flat, mean = int(self._posterior.centring.intercept), vars(self.model)["_prior_mean"]
+        index = self._design.index[flat:]
+        zeros = np.zeros(len(index) + 1)
+        spread = Posterior(
+            Centring(zeros, zeros, False),
+            np.empty((len(index), 0)),
+            np.empty(0),
+            self._posterior.unseen,
+            0.0,
+        )
+        return Normal(
+            "the coefficients, before the data",
+            zeros[1:] if mean is None else mean,
+            spread if self._scales is None else Rescaled(spread, self._scales),
+            index if self._design.labelled else None,
+        )
+
+    @property
+    def sigma2(self) -> float:
+        """The error variance, as given or as chosen by the evidence."""
+        return self._sigma2
+
+    @property
+    def log_evidence(self) -> float:
+        """The log marginal likelihood. A flat prior on the intercept counts as density 1."""
+        return self._log_evidence
+
+    @property
+    def df_effective(self) -> float:
+        """``sum(d^2 / (d^2 + l))``: how many directions the data decide, rather than the prior."""
+        return self._df_effective
+
+    @derived
+    def posterior(self) -> Normal:
+        """The joint law of the coefficients, given the data."""
+        index = self._design.index if self._design.labelled else None
+        spread: Spread = self._posterior
+        if self._scales is not None:
+            flat = [1.0] * self._posterior.centring.intercept
+            spread = Rescaled(spread, np.append(flat, self._scales))
+        return Normal("the coefficients, given the data", self._rule.params(), spread, index)
+
+    @derived
+    def bse(self) -> Any:
+        """The coefficients' posterior standard deviations."""
+        return self.posterior.std
+
+    def conf_int(self, alpha: float = 0.05) -> Any:
+        """Return the central ``1 - alpha`` credible interval of each coefficient."""
+        return self._coefficients.conf_int(self._design, alpha)
+
+    def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return each posterior mean, standard deviation and ``1 - alpha`` credible interval."""
+        return self._coefficients.table(self._design.index, alpha, tests=False)
+
+    def get_prediction(
+        self, exog: Any = None, transform: bool = True, weights: Any = None, row_labels: Any = None
+    ) -> Prediction:
+        """Return the posterior of each row's mean, and the predictive law of its response.
+
+        Parameters
+        ----------
+        exog, transform
+            As for `predict`.
+        weights : column name, Series or array, optional
+            A new row's error has variance ``sigma2 / weight``.
+        row_labels : sequence, optional
+            Labels for the rows of the result.
+
+        Examples
+        --------
+        >>> from linstat import bayes, datasets
+        >>> fit = bayes("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
+        >>> fit.get_prediction({"flipper_length_mm": [200]}).conf_int(obs=True).round(-1)
+        array([[3380., 4930.]])
+        """
+        moments = self._moments
+        return predict_with_intervals(
+            self._sample, moments, exog, transform=transform, weights=weights, row_labels=row_labels
+        )
+
+    def plot_prior_posterior(
+        self, terms: Any = None, *, ax: "Axes | None" = None, fig: "Figure | None" = None
+    ) -> "Figure":
+        """Plot the prior density beside the posterior: of the `terms` named, or of every slope."""
+        from linstat.report.plots import effects as effect_plots
+        from linstat.report.plots import teaching
+
+        flat, names = int(self._posterior.centring.intercept), self._design.names
+        places: Indices
+        if terms is None:
+            check_panels(len(places := np.arange(flat, len(names))))
+        elif (places := chosen_coefficients(self._design, listed(terms))).min() < flat:
+            raise ArgumentError("The intercept's prior is flat. Use posterior.plot('Intercept').")
+        prior, posterior = (np.array([law.mean, law.std]).T for law in (self.prior, self.posterior))
+        laws = [(names[at], prior[at - flat], posterior[at]) for at in places]
+        return effect_plots.draw_each(teaching.prior_and_posterior, laws, ax, fig)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the prior, the evidence and the ``1 - alpha`` credible intervals."""
+        facts = [
+            ("Effective Df", self.df_effective),
+            ("prior_sd", f"{self.prior_sd:.6g}" if self._scales is None else "by coefficient"),
+            ("sigma2", f"{self.sigma2:.6g}"),
+            ("Log evidence", self.log_evidence),
+            self._rsquared_fact,
+        ]
+        table = self.coef_table(alpha)
+        importance = (table["coef"] / table["se"]).to_numpy()
+        table = table.rename(columns={"se": "post. sd"})
+        title = "Bayesian Regression Results"
+        return self._summary(
+            title, facts, table, self._meaning(), alpha=alpha, importance=importance
+        )
+
+    @property
+    def _sums_of_squares(self) -> tuple[float, float]:
+        return self._squares
+
+    @property
+    def _is_centred(self) -> bool:
+        return self._design.intercept or self._spans_constant
+
+    @property
+    def _coefficients(self) -> Linear:
+        means = self._rule.params()
+        return Linear(means, np.asarray(self.bse), np.full(len(means), np.inf))
+
+    @property
+    def _scales(self) -> Vector | None:
+        scales: Vector | None = vars(self.model)["_prior_scales"]
+        return scales
+
+    @property
+    def _moments(self) -> Callable[[Block], tuple[Vector, Vector, float, float]]:
+        constant = self._design.intercept and not self._posterior.centring.intercept
+        return partial(_moments, self._rule, self._posterior, self._scales, self.sigma2, constant)
+
+    def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
+        return effects(
+            self._sample, Moments(self._moments), variable, alpha, by=by, rule=self._rule
+        )
+
+    def _interval_ends(self, alpha: float) -> Matrix:
+        return self._coefficients.intervals(alpha)
+
+    def _meaning(self) -> list[str]:
+        prior = "each coefficient"
+        if self._posterior.centring.intercept:
+            prior = "each slope, and is flat on the intercept"
+        mean, size = "0", "|b|^2/prior_sd^2"
+        if self._scales is not None or vars(self.model)["_prior_mean"] is not None:
+            mean, size = "prior_mean", "|(b - prior_mean)/prior_sd|^2"
+        notes = [
+            f"coef is the posterior mean and mode, which minimises RSS/sigma2 + {size}. "
+            f"The prior is N({mean}, prior_sd^2) in the data's own units on {prior}.",
+            "The intervals are credible intervals: each holds its coefficient with that "
+            "probability, given the data and this prior.",
+        ]
+        if chosen := [
+            name for name in ("prior_sd", "sigma2") if vars(self.model)[f"_{name}"] is None
+        ]:
+            notes.append(
+                f"Chosen by maximising the evidence, then treated as known: {', '.join(chosen)}."
+            )
+        return notes
+
+    @property
+    def _fit_settings(self) -> Mapping[str, object]:
+        return {}
+
+
+def _moments(
+    rule: Rule,
+    posterior: Posterior,
+    scales: Vector | None,
+    sigma2: float,
+    constant: bool,
+    block: Block,
+) -> tuple[Vector, Vector, float, float]:
+    x = np.insert(block.x, 0, 1.0, axis=1) if constant else block.x
+    return (
+        rule.fitted(block),
+        posterior.variances(x if scales is None else x * scales),
+        sigma2,
+        np.inf,
+    )
+
+
+def _for_each(what: str, given: Any, names: pd.Index, default: float | None = None) -> Vector:
+    """Return a finite number for each of the coefficients `names`."""
+    if isinstance(given, Mapping | pd.Series):
+        given = ({} if default is None else dict.fromkeys(names, default)) | dict(given)
+    values = by_labels([given] * len(names) if np.isscalar(given) else given, names, what)
+    if values.ndim != 1 or not np.isfinite(values).all():
+        raise ArgumentError(f"{what} must hold a finite number for each coefficient.")
+    return values.copy()

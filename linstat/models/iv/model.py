@@ -1,0 +1,290 @@
+"""Instrumental variables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linstat.arguments import check_choice, check_probability
+from linstat.data import prepare
+from linstat.data.frames import listing
+from linstat.data.sample import Sample
+from linstat.derived import derived, kept
+from linstat.exceptions import ArgumentError, DataError, FormulaError
+from linstat.inference.absorbed import Absorption, absorb, drop_singletons, with_leverage
+from linstat.inference.covariance.request import JACKKNIVES
+from linstat.inference.covariance.sandwich import covariance_of_fit
+from linstat.inference.diagnostics.influence import leverage
+from linstat.inference.distributions import by_labels
+from linstat.inference.estimates import CovarianceRequest
+from linstat.inference.working import warn_of_degeneracy, working_rows
+from linstat.models.iv.instruments import WEAK_F, AndersonRubin, Diagnostic, Instrumented, Stages
+from linstat.models.least_squares.absorbed import AbsorbingResults
+from linstat.report.summary import summarise
+from linstat.report.tables import Summary, Table
+from linstat.results.base import Model, Scope
+from linstat.results.normal import data_options
+from linstat.stored import stored
+
+
+def iv(
+    formula: str,
+    data: Any,
+    subset: Any = None,
+    *,
+    weights: Any = None,
+    missing: str = "drop",
+    eval_env: Scope = None,
+) -> "IV":
+    """Make a model whose endogenous terms are instrumented: ``b = (X'PX)^-1 X'Py``.
+
+    P projects on the controls and the instruments.
+
+    Parameters
+    ----------
+    formula : str
+        ``"y ~ x + [d ~ z]"``, with any absorbed effects after a bar; or fixest's
+        ``"y ~ x | d ~ z"`` and ``"y ~ x | firm | d ~ z"``.
+    data, subset, weights, missing, eval_env
+        As for `wls`.
+
+    Returns
+    -------
+    IV
+
+    Examples
+    --------
+    >>> from linstat import datasets, iv
+    >>> fit = iv("realcons ~ [realgdp ~ realgovt + realinv]", datasets.load("macrodata")).fit()
+    >>> round(float(fit.params["realgdp"]), 3)
+    0.719
+    """
+    wanted = data_options(missing, subset, weights, ["absorbed", "instruments"])
+    return IV(prepare.from_formula(formula, data, wanted, eval_env=eval_env))
+
+
+@stored("iv_model")
+class IV(Model):
+    """A model with instruments, made by `linstat.iv`."""
+
+    def fit(
+        self,
+        method: str = "2sls",
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool | None = None,
+        *,
+        cluster: Any = None,
+    ) -> "IVResults":
+        """Estimate the coefficients.
+
+        Parameters
+        ----------
+        method : {"2sls", "liml"}
+            Two-stage least squares, or limited-information maximum likelihood, which is less
+            biased when there are many instruments.
+        cov_type, cov_kwds, use_t, cluster
+            As for `linstat.OLS.fit`. The first stage and the tests use the same covariance.
+        """
+        method = check_choice("method", str(method).lower(), ("2sls", "liml"))
+        sample, stages = self._sample, Stages(self._sample, self._absorption)
+        warnings = stages.check() + self._absorption.notes()
+        rule = stages.rule(liml=method == "liml")
+        warnings += warn_of_degeneracy(sample, rule.solution)
+        covariance = covariance_of_fit(sample, rule, cov_type, cov_kwds, use_t, cluster)
+        if (inflation := rule.inflation) is not None and not rule.solution.is_perfect:
+            if covariance.kind in ("HC2", "HC3", "CR2", *JACKKNIVES):
+                raise ArgumentError(
+                    f"LIML has no leverage, and so no {covariance.kind} errors. Use "
+                    "cov_type='HC1', or cluster= alone."
+                )
+            meat = covariance.meat
+            meat = covariance.scale * inflation if meat is None else inflation @ meat @ inflation
+            covariance = replace(covariance, meat=meat)
+        return IVResults(self, rule, warnings, covariance, method)
+
+    def _hold(self, sample: Sample, *settings: Any) -> None:
+        if not sample.design.endogenous:
+            raise FormulaError("iv needs instruments, as in 'y ~ x + [d ~ z]'. Without, use ols.")
+        self._sample = drop_singletons(sample)
+
+    @derived
+    def _absorption(self) -> Absorption:
+        return absorb(self._sample)
+
+
+@stored("iv_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class IVResults(AbsorbingResults):
+    """A fit by instruments. `resid` is ``y - X b``, with the predictors themselves in X."""
+
+    _rule: Instrumented
+    _method: str
+
+    @property
+    def scale(self) -> float:
+        """The error variance at weight 1, ``RSS / df_resid``."""
+        return self._covariance.scale
+
+    @property
+    def kappa(self) -> float:
+        """The k of the k-class: 1 for two-stage least squares, and LIML's least variance ratio."""
+        return self._rule.kappa
+
+    @property
+    def rsquared(self) -> float:
+        """``1 - RSS / TSS``. It can be negative, since the fit does not minimise RSS."""
+        return 1 - self._solution.rss / (self._total or np.nan)
+
+    @property
+    def rsquared_within(self) -> float:
+        """`rsquared` of what the absorbed effects leave of the response."""
+        if not self._solution.absorbed:
+            return self.rsquared
+        within = np.sum(self._rule.absorption.factor.centred[:, -1] ** 2)
+        return float(1 - self._solution.rss / (within or np.nan))
+
+    @derived
+    def leverage(self) -> Any:
+        """The leverage of each row in the second stage."""
+        rows = with_leverage(working_rows(self._sample, self._rule)[0])
+        return rows.per_row(partial(leverage, self._solution))
+
+    def first_stage(self) -> pd.DataFrame:
+        """Return the strength of the instruments, in a row for each endogenous column.
+
+        ``F`` tests the excluded instruments under the fit's covariance. ``effective_F`` is Montiel
+        Olea and Pflueger's, which is the one to judge by when the errors are robust. With several
+        endogenous columns, judge by Sanderson and Windmeijer's ``conditional_F``.
+        """
+        return self._first_stage.copy()
+
+    def sargan(self) -> Diagnostic:
+        """Test the instruments against each other, by n R-squared of the residuals on them.
+
+        Under a robust covariance this is Hansen's J. It has ``statistic``, ``pvalue`` and ``df``.
+        """
+        if not (test := Diagnostic(*self._overidentification)).df:
+            raise DataError(
+                "There are just as many instruments as endogenous columns, so none is left to test."
+            )
+        return test
+
+    def wu_hausman(self) -> Diagnostic:
+        """Test that least squares would do: the F of the first stages' residuals in the equation.
+
+        It is under the fit's covariance, and has ``statistic``, ``pvalue``, ``df``, ``df_denom``.
+        """
+        return Diagnostic(*self._endogeneity)
+
+    def anderson_rubin(self, null: Any = 0.0, alpha: float = 0.05) -> AndersonRubin:
+        """Test the endogenous coefficients in a way that holds however weak the instruments are.
+
+        It is the F test of the instruments in the regression of ``y - d @ null``.
+
+        Parameters
+        ----------
+        null : number, or one for each endogenous column
+            Their values under the hypothesis.
+        alpha : float
+            The set has level ``1 - alpha``.
+
+        Returns
+        -------
+        AndersonRubin
+            With ``statistic``, ``pvalue`` and, for one endogenous column, the ``intervals`` that
+            are not rejected. They are unbounded if the instruments may be irrelevant, and there
+            are none if the instruments contradict each other.
+        """
+        stages, alpha = self._stages, check_probability("alpha", alpha)
+        names = self._first_stage.index
+        values = by_labels([null] * len(names) if np.isscalar(null) else null, names, "null")
+        if values.ndim != 1 or not np.isfinite(values).all():
+            raise ArgumentError("null must be a finite number, or one for each endogenous column.")
+        return stages.anderson_rubin(self._solution, self._request, values, alpha)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the coefficients, the first stage and the tests of the instruments, with notes."""
+        facts: list[tuple[str, object]] = [
+            ("Dep. Variable", self.model.endog_names),
+            ("Method", self._method.upper()),
+            ("No. Observations", self.nobs),
+            ("Df Residuals", self.df_resid),
+            ("Covariance Type", self.cov_type),
+            self._rsquared_fact,
+        ]
+        if self._solution.absorbed:
+            facts += [
+                ("Within R-squared", self.rsquared_within),
+                ("Residual Std. Error", self.scale**0.5),
+            ]
+        tests = [Diagnostic(*each) for each in (self._endogeneity, self._overidentification)]
+        lines = [(test.name, test.statistic, test.df, test.pvalue) for test in tests if test.df]
+        first = self._first_stage.drop(columns=["df_num", "df_denom", "pvalue"])
+        first.columns = pd.Index([_HEADINGS[name] for name in first.columns])
+        frame = pd.DataFrame(lines, columns=["", "statistic", "df", "p-value"]).set_index("")
+        return summarise(
+            "IV Regression Results",
+            facts,
+            self.coef_table(alpha),
+            self._notes,
+            alpha=alpha,
+            statistic=self._statistic,
+            after=[Table(first), Table(frame.rename_axis(None))],
+        )
+
+    @property
+    def _notes(self) -> list[str]:
+        table, (part,) = self._first_stage, self._design.parts_of("instruments")
+        given = listing(term.name for term in part.design.terms)
+        notes = [f"Instruments for {listing(map(str, table.index))}: {given}.", *super()._notes]
+        measure = "conditional" if len(table) > 1 else "effective"
+        strength = table[f"{measure}_F"]
+        if len(weak := strength[strength < WEAK_F]):
+            notes.append(
+                f"The instruments are weak: the {measure} F is below {WEAK_F} for "
+                f"{listing(f'{name} ({value:.3g})' for name, value in weak.items())}. The "
+                "estimates may be badly biased and these tests wrong. Use anderson_rubin()."
+            )
+        return notes
+
+    @property
+    def _fit_settings(self) -> Mapping[str, object]:
+        return {"method": self._method}
+
+    @property
+    def _request(self) -> CovarianceRequest:
+        assert self._covariance.request is not None
+        return self._covariance.request
+
+    @derived
+    def _stages(self) -> Stages:
+        return Stages(self._sample, self._rule.absorption)
+
+    @kept
+    def _total(self) -> float:
+        factor = self._sample.factor()
+        return float(np.sum((factor.centred if self.k_constant else factor.uncentred)[:, -1] ** 2))
+
+    @kept
+    def _first_stage(self) -> pd.DataFrame:
+        return self._stages.first_stage(self._request)
+
+    @kept
+    def _overidentification(self) -> tuple[str, float, float, int, float]:
+        return (*self._stages.overidentification(self._solution, self._request),)
+
+    @kept
+    def _endogeneity(self) -> tuple[str, float, float, int, float]:
+        return (*self._stages.endogeneity(self._request),)
+
+
+_HEADINGS = {
+    "F": "first-stage F",
+    "effective_F": "effective F",
+    "partial_rsquared": "partial R-squared",
+    "conditional_F": "conditional F",
+}

@@ -1,0 +1,208 @@
+"""The results of fits with absorbed effects."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linstat.data.frames import is_dask, listing, plural
+from linstat.data.sample import Sample
+from linstat.derived import derived, kept
+from linstat.exceptions import LimitError, RankWarning, warn
+from linstat.inference.absorbed import (
+    Within,
+    drop_singletons,
+    effects_by_level,
+    exact_dummies,
+    level_counts,
+    refuse_absorbed,
+    with_leverage,
+)
+from linstat.inference.effects.prediction import Prediction, predict_with_intervals
+from linstat.inference.estimates import Estimates
+from linstat.inference.plotting.effects import Effect, Moments, effects
+from linstat.inference.plotting.residuals import ResidualRows, standardised_rows, studentised_rows
+from linstat.inference.working import WorkingSample, working_rows
+from linstat.linalg.absorbing import Dummies, groups_of
+from linstat.linalg.block import Block, RowFunction
+from linstat.linalg.solution import Solution
+from linstat.linalg.triangular import column_norms
+from linstat.linalg.types import Vector
+from linstat.models.least_squares.results import LeastSquaresResults
+from linstat.report.summary import Facts
+from linstat.results.base import RegressionResults
+from linstat.results.wald import WaldResults
+from linstat.stored import stored
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AbsorbingResults(WaldResults):
+    """What least squares, instrumental variables and Poisson fits with effects share."""
+
+    @derived
+    def absorbed_effects(self) -> dict[str, pd.Series]:
+        """For each absorbed factor, a Series of its effects by level.
+
+        A row's prediction is ``x @ params`` plus its effects. Factors after the first are zero at
+        their first level. Levels that no chain of rows connects cannot be compared.
+        """
+        if not self._solution.absorbed:
+            raise AttributeError(
+                "This fit absorbs no effects. Write them after a bar: y ~ x | firm."
+            )
+        return effects_by_level(self._design, self._within)
+
+    @property
+    def _within(self) -> Within:
+        assert isinstance(self._rule, Within)
+        return self._rule
+
+    @property
+    def _notes(self) -> list[str]:
+        parts, sizes = self._design.parts_of("absorbed"), level_counts(self._design)
+        if not parts:
+            return super()._notes
+        named = (f"{p.name} ({plural(n, 'level')})" for p, n in zip(parts, sizes, strict=True))
+        note = f"Absorbed effects: {listing(named, len(parts))}."
+        if (redundant := sum(sizes) - len(sizes) + 1 - self._solution.absorbed) > 0:
+            note += (
+                f" They overlap or fall into unconnected sets, which makes {redundant:,} more of "
+                "them redundant and their values in absorbed_effects partly arbitrary."
+            )
+        return [note, *super()._notes]
+
+    @property
+    def _fit_settings(self) -> Mapping[str, object]:
+        return {}
+
+    def _refitter(self) -> Callable[[Sample], Vector]:
+        refit = RegressionResults._refitter(self)  # noqa: SLF001
+        assert not isinstance(refit, Solution)
+        return lambda sample: refit(self._informative(sample))
+
+    def _informative(self, sample: Sample) -> Sample:
+        return drop_singletons(sample)
+
+    def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
+        if not (parts := self._design.parts_of("absorbed")):
+            return super()._effects_along(variable, alpha, by)
+        moments = Moments(partial(_at_level, self._solution.params(), self._average_effect()))
+        rows, solution = working_rows(self._sample, self._rule)
+        plots = effects(rows, moments, variable, alpha, by=by, rule=solution)
+        held = {part.name: "average" for part in parts}
+        return [replace(plot, held=held | plot.held) for plot in plots]
+
+    def _average_effect(self) -> float:
+        return float(self._sample.sum_blocks(partial(sum_effects, self._within, None)) / self.nobs)
+
+    def _predictor(self, exog: Any, predict: RowFunction | None = None) -> RowFunction:
+        if not self._solution.absorbed:
+            return super()._predictor(exog, predict)
+        predict = predict or self._rule.fitted
+        return (
+            predict if exog is None else partial(_connected, predict, self._within, is_dask(exog))
+        )
+
+
+def sum_effects(rule: Within, through: Callable[[Vector], Vector] | None, block: Block) -> Any:
+    """Return the sum of what the effects add to ``x @ params``, perhaps `through` a function."""
+    added = rule.fitted(block) - block.x @ np.nan_to_num(rule.solution.params())
+    return np.sum(added if through is None else through(added))
+
+
+def _at_level(params: Vector, level: float, block: Block) -> tuple[Vector, float, float, float]:
+    # The fit says nothing of a change in a column that the effects swallowed.
+    is_known = not np.ptp(block.x[:, np.isnan(params)], axis=0).any()
+    means = block.x @ np.nan_to_num(params) + (level if is_known else np.nan)
+    return means, np.nan, np.nan, np.inf
+
+
+def _connected(predict: RowFunction, rule: Within, is_lazy: bool, block: Block) -> Vector:
+    """Predict the rows that the fit determines, and give NaN for the others."""
+    solution, determined = rule.solution, rule.effects.determined(block)
+    if len(solution.basis.aliased):
+        x = rule.effects.sweep(block).x
+        z = solution.basis.rows(x)
+        reach = column_norms(solution.orthonormal(z).T) + solution.nobs**-0.5
+        determined &= solution.basis.determined(x, z, reach)
+    if not is_lazy and not determined.all():
+        warn(
+            "The fitted rows do not determine the prediction for "
+            f"{plural(int(np.sum(~determined)), 'new row')}, so it is NaN: no chain of rows "
+            "connects its levels, or it changes a column that the effects swallowed.",
+            RankWarning,
+        )
+    return np.where(determined, predict(block), np.nan)
+
+
+@stored("absorbed_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class AbsorbedResults(AbsorbingResults, LeastSquaresResults):
+    """Least squares with absorbed effects: the regression with dummies, less their coefficients.
+
+    `fvalue` tests the coefficients shown, and not the effects.
+
+    Examples
+    --------
+    >>> from linstat import datasets, ols
+    >>> fit = ols("invest ~ value + capital | firm + year", datasets.load("grunfeld")).fit()
+    >>> round(fit.rsquared, 3), round(fit.rsquared_within, 3)
+    (0.953, 0.725)
+    >>> float(fit.absorbed_effects["firm"]["IBM"].round(1))
+    11.6
+    """
+
+    @property
+    def rsquared_within(self) -> float:
+        """The share that the predictors explain of what the effects leave unexplained."""
+        ess = super().ess
+        return ess / (ess + self.ssr) if ess + self.ssr else np.nan
+
+    @kept
+    def ess(self) -> float:
+        """The sum of squares that the predictors and the effects explain, about the mean."""
+        return max(float(np.sum(self._sample.factor().centred[:, -1] ** 2)) - self.ssr, 0.0)
+
+    def get_prediction(
+        self, exog: Any = None, transform: bool = True, weights: Any = None, row_labels: Any = None
+    ) -> Prediction:
+        """Return predictions with their intervals, as the regression with dummies would.
+
+        The arguments are those of other least-squares fits. The covariance must be the classical.
+        """
+        if self._covariance.meat is not None:
+            refuse_absorbed(self._design, f"get_prediction with {self.cov_type} errors")
+        dummies = exact_dummies(self._sample, "get_prediction", self.nobs * (exog is None))
+        moments = partial(_moments, self._estimates, self._within, dummies, self._predictor(exog))
+        return predict_with_intervals(
+            self._sample, moments, exog, transform=transform, weights=weights, row_labels=row_labels
+        )
+
+    def _facts(self, yname: str | None) -> Facts:
+        *facts, _ = super()._facts(yname)
+        at = [name for name, _ in facts].index("F-statistic")
+        return [*facts[:at], ("Within R-squared", self.rsquared_within), *facts[at:]]
+
+    def _digest_residuals(self) -> ResidualRows:
+        try:
+            rows = with_leverage(WorkingSample(self._sample, partial(_with_level, self._within)))
+        except LimitError:
+            return standardised_rows(self._sample, self._rule)
+        return studentised_rows(rows, self._solution)
+
+
+def _with_level(rule: Within, block: Block) -> Block:
+    return replace(
+        rule.working(block), extras={**block.extras, "absorbed_level": rule.effects.level(block)}
+    )
+
+
+def _moments(
+    estimates: Estimates, rule: Within, dummies: Dummies, predict: RowFunction, block: Block
+) -> tuple[Vector, Vector, float, Vector]:
+    means = estimates.at(predict(block), rule.solution.unwhitened(rule.working(block)))
+    scale = estimates.covariance.scale
+    return means.value, means.se**2 + scale * dummies.variances(groups_of(block)), scale, means.df

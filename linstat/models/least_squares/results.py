@@ -1,0 +1,653 @@
+"""The results of ols, wls and gls, and the analysis of variance within and between them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from linstat.arguments import check_choice, check_positive, check_probability, random_generator
+from linstat.data.frames import is_dask
+from linstat.derived import derived, kept
+from linstat.exceptions import ArgumentError
+from linstat.inference.absorbed import refuse_absorbed
+from linstat.inference.covariance.sandwich import classical, estimate_covariance, with_uncertainty
+from linstat.inference.diagnostics.assumptions import Shape, assumptions_table
+from linstat.inference.diagnostics.auxiliary import checked_lags
+from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates, Wald
+from linstat.inference.hypotheses.anova import anova_table, check_type
+from linstat.inference.hypotheses.comparison import (
+    Compared,
+    FComparison,
+    LRComparison,
+    compare_f,
+    compare_lm,
+    compare_lr,
+    nested_table,
+)
+from linstat.inference.resampling.wild import WildBootstrap, wild_bootstrap
+from linstat.inference.satterthwaite import Satterthwaite
+from linstat.linalg.block import Block
+from linstat.linalg.solution import Solution
+from linstat.linalg.types import Matrix, Vector
+from linstat.models.least_squares.box_cox import BoxCox, box_cox
+from linstat.report.summary import Facts, summarise, with_frames
+from linstat.report.tables import Summary, facts_table
+from linstat.results.base import family_name, sample_of
+from linstat.results.linear import swept_of
+from linstat.results.normal import NormalResults, correlation_of
+from linstat.results.wald import compare_nested, estimates_of
+from linstat.stored import stored
+
+
+@stored("least_squares_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class LeastSquaresResults(NormalResults):
+    """A least-squares fit: ``params = (X'S^-1 X)^-1 X'S^-1 y``, where Cov(e) is ``scale * S``.
+
+    Examples
+    --------
+    >>> from linstat import datasets, ols
+    >>> fit = ols("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
+    >>> fit.coef_table()[["coef", "se"]].round(2)
+                          coef      se
+    Intercept         -5780.83  305.81
+    flipper_length_mm    49.69    1.52
+    """
+
+    # "reml" or "ml" if a correlation was estimated, its value and its uncertainty.
+    _method: str | None = None
+    _rho: float | None = None
+    _uncertainty: Satterthwaite | None = None
+
+    @property
+    def rho(self) -> float:
+        """The estimated correlation of a ``gls`` fit with ``correlation=``."""
+        if self._rho is None:
+            raise AttributeError("Only a gls fit with correlation= has rho.")
+        return self._rho
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood; the restricted one if a correlation was estimated by REML."""
+        if self._method != "reml":
+            return super().llf
+        df, basis = self.df_resid, self._solution.basis
+        determined = np.delete(self._estimates.coefficient_rows, basis.aliased + basis.intercept, 0)
+        fit = -df / 2 * (np.log(2 * np.pi * (self.ssr or np.nan) / df) + 1)
+        return float(fit - self._log_det / 2 + np.linalg.slogdet(determined)[1])
+
+    @property
+    def ess(self) -> float:
+        """The explained sum of squares; centred if the design has a constant."""
+        return 0.0 if self._solution.is_flat else self._solution.ess
+
+    @kept
+    def centered_tss(self) -> float:
+        """The sum of squares of the response about its mean."""
+        if self.k_constant:
+            return self.ssr + self.ess
+        return float(np.sum(self._sample.factor().centred[:, -1] ** 2))
+
+    @kept
+    def uncentered_tss(self) -> float:
+        """The sum of squares of the response about zero."""
+        return float(np.sum(self._sample.factor().uncentred[:, -1] ** 2))
+
+    @property
+    def rsquared(self) -> float:
+        """The share of the total sum of squares that is explained; uncentred with no constant."""
+        return _ratio(self.ess, self.ess + self.ssr)
+
+    @property
+    def rsquared_adj(self) -> float:
+        """``1 - mse_resid / mse_total``."""
+        return 1 - _ratio(self.mse_resid, self.mse_total)
+
+    @property
+    def mse_model(self) -> float:
+        """``ess / df_model``."""
+        return _ratio(self.ess, self.df_model)
+
+    @property
+    def mse_resid(self) -> float:
+        """``ssr / df_resid``."""
+        return _ratio(self.ssr, self.df_resid)
+
+    @property
+    def mse_total(self) -> float:
+        """The total sum of squares over its degrees of freedom."""
+        return _ratio(self.ess + self.ssr, self.df_model + self.df_resid)
+
+    @property
+    def fvalue(self) -> float:
+        """The F statistic of all coefficients but the constant, under the fit's covariance."""
+        return self._overall.fvalue
+
+    @property
+    def f_pvalue(self) -> float:
+        """The p-value of `fvalue`."""
+        return self._overall.f_pvalue
+
+    @kept
+    def condition_number(self) -> float:
+        """The ratio of the whitened design's extreme singular values. It depends on the units."""
+        if self.aliased:
+            return np.inf
+        if not (inverse := self._estimates.coefficient_rows).size:
+            return np.nan
+        return float(np.linalg.norm(self._design_triangle(), 2) * np.linalg.norm(inverse, 2))
+
+    @derived
+    def eigenvals(self) -> Vector:
+        """The eigenvalues of ``X'S^-1 X``, largest first."""
+        roots = np.linalg.svd(self._design_triangle(), compute_uv=False)[: self._solution.rank]
+        return np.pad(roots**2, (0, len(self._design.names) - len(roots)))
+
+    @derived
+    def normalized_cov_params(self) -> Any:
+        """``(X'S^-1 X)^-1``."""
+        rows = self._estimates.coefficient_rows
+        return self._design.label(self._by_coefficient(rows @ rows.T))
+
+    @derived
+    def wresid(self) -> Any:
+        """The whitened residuals, whose squares sum to `ssr`."""
+        return self._working.per_row(partial(_whitened_residuals, self._solution))
+
+    @property
+    def resid_pearson(self) -> Any:
+        """`wresid` over the square root of `scale`."""
+        return self.wresid / np.sqrt(self.scale or np.nan)
+
+    @derived
+    def HC0_se(self) -> Any:
+        """White's standard errors, whatever the fit's own covariance is."""
+        return self._robust_errors("HC0")
+
+    @derived
+    def HC1_se(self) -> Any:
+        """`HC0_se` times ``sqrt(n / (n - rank))``."""
+        return self._robust_errors("HC1")
+
+    @derived
+    def HC2_se(self) -> Any:
+        """Robust standard errors with each squared residual divided by ``1 - h``."""
+        return self._robust_errors("HC2")
+
+    @derived
+    def HC3_se(self) -> Any:
+        """Robust standard errors with each squared residual divided by ``(1 - h)**2``."""
+        return self._robust_errors("HC3")
+
+    @derived
+    def cov_HC0(self) -> Matrix:
+        """The covariance behind `HC0_se`, as an array."""
+        return self._robust_matrix("HC0")
+
+    @derived
+    def cov_HC1(self) -> Matrix:
+        """The covariance behind `HC1_se`, as an array."""
+        return self._robust_matrix("HC1")
+
+    @derived
+    def cov_HC2(self) -> Matrix:
+        """The covariance behind `HC2_se`, as an array."""
+        return self._robust_matrix("HC2")
+
+    @derived
+    def cov_HC3(self) -> Matrix:
+        """The covariance behind `HC3_se`, as an array."""
+        return self._robust_matrix("HC3")
+
+    def summary(  # type: ignore[override]
+        self,
+        yname: str | None = None,
+        xname: Sequence[str] | None = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+        slim: bool = False,
+    ) -> Summary:
+        """Return the tables of the fit, the coefficients and the residuals, with notes.
+
+        Parameters
+        ----------
+        yname, xname, title : optional
+            Other names for the response, the coefficients and the whole.
+        alpha : float
+            The intervals have level ``1 - alpha``.
+        slim : bool
+            Leave out the table of the residuals.
+
+        Returns
+        -------
+        Summary
+            Text in a terminal and HTML in a notebook; see ``as_latex`` and ``as_markdown`` too.
+        """
+        table, notes = self.coef_table(alpha), self._notes
+        if xname is not None:
+            if isinstance(xname, str) or len(xname) != len(table):
+                raise ArgumentError(
+                    f"xname must list {len(table)} names, one for each coefficient."
+                )
+            table.index = pd.Index(xname)
+        if (
+            (count := self._overall.df_num)
+            and np.isnan(self.fvalue)
+            and not self._solution.is_perfect
+        ):
+            notes.append(
+                f"The {self.cov_type} covariance cannot test all {count:,} coefficients "
+                "together, so there is no F-statistic."
+            )
+        if self._method == "reml":
+            notes.append(
+                "The likelihood, AIC and BIC are restricted (REML). They compare only fits with "
+                "the same formula; to compare formulas, fit with method='ml'."
+            )
+        title = title or f"{family_name(self.model)} Regression Results"
+        after = [] if slim else [facts_table(self._residual_facts())]
+        facts = self._facts(yname)
+        return summarise(
+            title, facts, table, notes, alpha=alpha, statistic=self._statistic, after=after
+        )
+
+    def summary2(
+        self,
+        yname: str | None = None,
+        xname: Sequence[str] | None = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+        float_format: str | None = None,
+    ) -> Summary:
+        """Return `summary` with frames as its ``tables``, under summary2's headings.
+
+        `float_format`, such as ``"%.2f"``, is how the table of coefficients is printed.
+        """
+        return with_frames(self.summary(yname, xname, title, alpha), float_format)
+
+    def anova(self, typ: int | str = 1, *, effect_sizes: bool = False) -> pd.DataFrame:
+        """Return the analysis of variance of type 1, 2 or 3. See `linstat.anova_lm`.
+
+        `effect_sizes` adds ``partial_eta_sq = SS / (SS + RSS)``, ``omega_sq = E / (TSS + MSE)`` and
+        ``partial_omega_sq = E / (E + n MSE)``, where ``E = SS - df MSE`` may be negative.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("body_mass_g ~ species * sex", datasets.load("penguins")).fit()
+        >>> fit.anova(3)["df"].tolist()
+        [1.0, 2.0, 1.0, 2.0, 327.0]
+        """
+        table = anova_lm(self, typ=typ)
+        if not effect_sizes:
+            return table
+        squares, df = table["sum_sq"][:-1].drop("Intercept", errors="ignore"), table["df"][:-1]
+        excess = squares - df[squares.index] * self.mse_resid
+        return table.assign(
+            partial_eta_sq=squares / (squares + self.ssr),
+            omega_sq=excess / (self.ess + self.ssr + self.mse_resid),
+            partial_omega_sq=excess / (excess + self.nobs * self.mse_resid),
+        )
+
+    def compare_f_test(self, restricted: NormalResults) -> FComparison:
+        """Return F, its p-value and the number of restrictions, against a nested smaller fit.
+
+        ``F = (restricted.ssr - ssr) / (df_diff * scale)``, or the Wald test of the same
+        restrictions if this fit's covariance is robust.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> firms = datasets.load("grunfeld")
+        >>> small, large = (ols(f"invest ~ {x}", firms).fit() for x in ("value", "value + firm"))
+        >>> large.compare_f_test(small).df_diff
+        10
+        """
+        return compare_f(
+            _compared(self), _compared(check_fit(restricted, "compare_f_test", absorbed=True))
+        )
+
+    def compare_lr_test(
+        self, restricted: NormalResults, large_sample: bool = False
+    ) -> LRComparison:
+        """Return ``2 (llf - restricted.llf)``, its chi-squared p-value and its degrees of freedom.
+
+        A ``gls`` fit with a correlation needs ``method="ml"``. Against ``ols`` this tests rho = 0.
+
+        Examples
+        --------
+        >>> from linstat import datasets, gls, ols
+        >>> firms = datasets.load("grunfeld")
+        >>> fit = gls("invest ~ value", firms, correlation="ar1", groups="firm").fit("ml")
+        >>> fit.compare_lr_test(ols("invest ~ value", firms).fit()).df_diff
+        1
+        """
+        if large_sample:
+            raise ArgumentError(
+                "large_sample=True is not offered. For a comparison that allows for unequal "
+                "variances, fit with cov_type='HC3' and use compare_f_test."
+            )
+        other = check_fit(restricted, "compare_lr_test", absorbed=True)
+        if "reml" in (getattr(fit, "_method", None) for fit in (self, other)):
+            raise ArgumentError(
+                "A restricted (REML) likelihood changes its meaning with the formula, so it gives "
+                "no likelihood-ratio test. Fit with method='ml'."
+            )
+        full, part = _compared(self), _compared(other)
+        df = (
+            other.df_resid
+            - self.df_resid
+            + (self._rho is not None)
+            - (part.correlation is not None)
+        )
+        return compare_lr(full, part, self.llf - other.llf, df)
+
+    def compare_lm_test(
+        self, restricted: NormalResults, demean: bool = True, use_lr: bool = False
+    ) -> LRComparison:
+        """Return the score statistic ``n R^2`` against a nested fit, its p-value and its df.
+
+        Under an HC covariance it is Wooldridge's robust form, whose scores are centred with
+        `demean`. With `use_lr` their variance is from this fit's residuals instead.
+        """
+        other = check_fit(restricted, "compare_lm_test")
+        return compare_lm(_compared(self), _compared(other), demean=demean, own_residuals=use_lr)
+
+    def wild_bootstrap(
+        self,
+        name: Any,
+        null: float = 0.0,
+        *,
+        cluster: Any = None,
+        draws: int = 9999,
+        random_state: Any = 0,
+    ) -> WildBootstrap:
+        """Test a coefficient by the wild cluster bootstrap, which holds its size in few clusters.
+
+        Each draw multiplies the residuals of the fit under the null by one random weight for each
+        cluster: a sign, or with up to 12 clusters one of Webb's six values.
+
+        Parameters
+        ----------
+        name : str
+            The coefficient.
+        null : float
+            Its value under the hypothesis.
+        cluster : column name, Series or array, optional
+            By default, the clusters of the fit.
+        draws, random_state
+            The number of draws, and their seed or generator.
+
+        Returns
+        -------
+        WildBootstrap
+            With ``pvalue`` and ``conf_int(alpha)``.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> model = ols("invest ~ value + capital | firm", datasets.load("grunfeld"))
+        >>> round(model.fit(cluster="firm").wild_bootstrap("capital").pvalue, 2)
+        0.06
+        """
+        generator = random_generator(random_state)
+        return wild_bootstrap(self._working, self._estimates, name, null, cluster, draws, generator)
+
+    def box_cox(self, alpha: float = 0.05) -> BoxCox:
+        """Return the power for which ``(y**power - 1) / power`` best suits this design.
+
+        A power of 1 leaves the response as it is, and 0 is its logarithm.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> ols("STACKLOSS ~ .", datasets.load("stackloss")).fit().box_cox()
+        Box-Cox power 0.297, with 95% interval -0.187 to 0.738
+        """
+        refuse_absorbed(self._design, "box_cox")
+        return box_cox(self._sample, self._solution, alpha)
+
+    def scheffe_band(self, exog: Any = None, alpha: float = 0.05) -> Any:
+        """Return ``mean +- sqrt(k F(k, df)) se``, which holds at all values of X at once.
+
+        k is the rank of the design. The rows are those of `get_prediction`, and the columns
+        ``mean``, ``mean_se``, ``lower`` and ``upper``.
+        """
+        refuse_absorbed(self._design, "scheffe_band")
+        if self._covariance.adjusts_df:
+            raise ArgumentError("scheffe_band needs one number of degrees of freedom for all rows.")
+        k, df = self._solution.rank, self.df_resid_inference
+        alpha = check_probability("alpha", alpha)
+        square = k * special.fdtri(k, df, 1 - alpha) if self.use_t else special.chdtri(k, alpha)
+        weights = 1.0 if self._sample.weighted and not (exog is None or is_dask(exog)) else None
+        band = self.get_prediction(exog, weights=weights).summary_frame()[["mean", "mean_se"]]
+        reach = square**0.5 * band["mean_se"]
+        return band.assign(lower=band["mean"] - reach, upper=band["mean"] + reach)
+
+    def check_assumptions(self, alpha: float = 0.05, nlags: int | None = None) -> pd.DataFrame:
+        """Test linearity, constant variance, independence, normality and collinearity.
+
+        The tests are the classical ones, on the whitened residuals in the order of the rows.
+        Where a test's chi-squared law does not suit the design, as in a small factorial, its
+        p-value is simulated on that design.
+
+        Parameters
+        ----------
+        alpha : float
+            An assumption is "doubtful" if its test has a p-value below this.
+        nlags : int, optional
+            Lags in the Breusch-Godfrey test; by default a fifth of the rows, up to 10.
+
+        Returns
+        -------
+        DataFrame
+            A row for each test: ``assumption``, ``statistic``, ``pvalue``, ``verdict``, ``advice``.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("invest ~ value + capital", datasets.load("grunfeld")).fit()
+        >>> fit.check_assumptions().loc["Breusch-Pagan", ["verdict", "advice"]].tolist()
+        ['doubtful', "use cov_type='HC3', or wls"]
+        """
+        refuse_absorbed(self._design, "check_assumptions")
+        alpha, lags = check_probability("alpha", alpha), checked_lags(nlags, self.nobs)
+        return assumptions_table(
+            self._sample, self._solution, self._shape, self.cov_type, alpha, lags
+        )
+
+    @property
+    def _parameter_count(self) -> int:
+        return super()._parameter_count + (self._rho is not None)
+
+    @property
+    def _overall(self) -> Wald:
+        return Wald(*self._overall_parts)
+
+    @kept
+    def _overall_parts(self) -> tuple[float, float, int, float]:
+        solution, covariance = self._solution, self._covariance
+        count = solution.rank - solution.basis.constant
+        if covariance.meat is None and not covariance.adjusts_df:
+            chi2 = _ratio(solution.ess * (not solution.is_flat), self.scale) if count else np.nan
+            return chi2, _ratio(chi2, count), count, covariance.df
+        tested = np.eye(solution.rank)[solution.basis.constant :]
+        return (*self._estimates.wald(tested @ self._estimates.effects, tested),)
+
+    @kept
+    def _shape(self) -> dict[str, float]:
+        """Skewness, kurtosis, Durbin-Watson and normality tests of the whitened residuals."""
+        if self._solution.is_perfect:
+            return Shape.of(np.empty(0)).statistics()
+        shape = self._working.reduce_blocks(
+            partial(Shape.of_residuals, self._solution), Shape.merge
+        )
+        return shape.statistics()
+
+    def _design_triangle(self) -> Matrix:
+        """Return a small matrix with the cross-products of the whitened design."""
+        factor = self._working.factor()
+        return factor.about(0 * factor.shift)[:, 1 - self._design.intercept : -1]
+
+    def _robust(self, kind: str) -> Estimates:
+        covariance = estimate_covariance(
+            self._working, self._solution, CovarianceRequest(kind, False)
+        )
+        return Estimates(self._solution, covariance)
+
+    def _robust_errors(self, kind: str) -> Any:
+        return self._design.label(self._robust(kind).coefficients().se)
+
+    def _robust_matrix(self, kind: str) -> Matrix:
+        estimates = self._robust(kind)
+        return self._by_coefficient(estimates.between(estimates.coefficient_rows))
+
+    def _facts(self, yname: str | None) -> Facts:
+        centring = "" if self.k_constant else " (uncentered)"
+        left: list[tuple[str, object]] = [
+            ("Dep. Variable", yname or self.model.endog_names),
+            ("Model", family_name(self.model)),
+            ("Method", "Least Squares" if self._method is None else self._method.upper()),
+            ("No. Observations", self.nobs),
+            ("Df Residuals", self.df_resid),
+            ("Df Model", self.df_model),
+            ("Covariance Type", self.cov_type),
+            ("Residual Std. Error", self.scale**0.5),
+        ]
+        right: list[tuple[str, object]] = [
+            (f"R-squared{centring}", self.rsquared),
+            (f"Adj. R-squared{centring}", self.rsquared_adj),
+            ("F-statistic", self.fvalue),
+            ("Prob (F-statistic)", self.f_pvalue),
+            ("Log-Likelihood", self.llf),
+            ("AIC", self.aic),
+            ("BIC", self.bic),
+            ("", "") if self._rho is None else ("Correlation (rho)", self._rho),
+        ]
+        return left + right
+
+    def _residual_facts(self) -> Facts:
+        shape = self._shape
+        return [
+            ("Omnibus", shape["omnibus"]),
+            ("Prob(Omnibus)", shape["omnibus_pvalue"]),
+            ("Skew", shape["skew"]),
+            ("Kurtosis", shape["kurtosis"]),
+            ("Durbin-Watson", shape["durbin_watson"]),
+            ("Jarque-Bera (JB)", shape["jarque_bera"]),
+            ("Prob(JB)", shape["jarque_bera_pvalue"]),
+            ("Cond. No.", self.condition_number),
+        ]
+
+    def _other_covariance(
+        self, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
+    ) -> Covariance:
+        other = super()._other_covariance(cov_type, cov_kwds, use_t)
+        return with_uncertainty(other, self._uncertainty)
+
+
+def anova_lm(
+    *fits: Any,
+    typ: int | str = 1,
+    test: str | None = None,
+    scale: float | None = None,
+    robust: str | None = None,
+) -> pd.DataFrame:
+    """Return the analysis of variance of one fit, or compare nested fits.
+
+    A term's sum of squares is the fall in RSS when it is added to a smaller model. Its F is that
+    over ``df * scale``, or under a robust covariance the Wald test of the same hypothesis.
+
+    Parameters
+    ----------
+    *fits : results of ols, wls or gls
+        One fit, or several from the smallest to the largest, on the same rows.
+    typ : {1, 2, 3, "I", "II", "III"}
+        Type I adds terms in written order, with interactions last. Type II adds each after all
+        that do not contain it. Type III tests each averaged with equal weights over the other
+        factors, whatever their coding.
+    test : {"F", "Chisq"}
+        The reference law.
+    scale : float, optional
+        The error variance; by default that of the largest fit.
+    robust : {"hc0", "hc1", "hc2", "hc3"}, optional
+        A covariance to use in place of the fit's own.
+
+    Returns
+    -------
+    DataFrame
+        With statsmodels' columns, and ``df_denom`` if the errors are clustered.
+
+    Examples
+    --------
+    >>> from linstat import anova_lm, datasets, ols
+    >>> fit = ols("body_mass_g ~ species * sex", datasets.load("penguins")).fit()
+    >>> anova_lm(fit, typ=2)[["df", "F"]].round(1)
+                    df      F
+    species        2.0  749.0
+    sex            1.0  387.5
+    species:sex    2.0    8.8
+    Residual     327.0    NaN
+    """
+    number = check_type(typ)
+    if not fits:
+        raise ArgumentError("anova_lm needs a fit, or several nested ones.")
+    if len(fits) > 1 and number != 1:
+        raise ArgumentError(f"typ={typ!r} is for one fit. Several are compared in turn, as type I.")
+    if hasattr(type(fits[-1]), "anova") and not isinstance(fits[-1], NormalResults):
+        if scale is not None or robust is not None:
+            raise ArgumentError("scale and robust are for least squares. Give them to fit().")
+        chosen = {} if test is None else {"test": test}
+        return compare_nested(fits, test) if len(fits) > 1 else fits[0].anova(typ, **chosen)
+    test = check_choice("test", test or "F", ("F", "Chisq"))
+    for fit in fits:
+        check_fit(fit, "anova_lm", absorbed=True)
+    estimates = _tested_estimates(fits[-1], scale, robust)
+    if len(fits) == 1:
+        return anova_table(sample_of(fits[0]).design, estimates, number, test)
+    return nested_table([_compared(fit) for fit in fits], estimates, test)
+
+
+def check_fit(fit: object, caller: str, *, absorbed: bool = False) -> NormalResults:
+    """Return `fit` if it is the results of least squares, by default without absorbed effects."""
+    if not isinstance(fit, NormalResults):
+        advice = " Call .fit() first." if hasattr(fit, "fit") else ""
+        advice = " Give an option by its name, as typ=2." if isinstance(fit, int | str) else advice
+        raise ArgumentError(
+            f"{caller} takes fits of ols, wls or gls, not {type(fit).__name__}.{advice}"
+        )
+    if not absorbed:
+        refuse_absorbed(sample_of(fit).design, caller)
+    return fit
+
+
+def _compared(fit: NormalResults) -> Compared:
+    return Compared(swept_of(fit), estimates_of(fit), *correlation_of(fit.model))
+
+
+def _tested_estimates(fit: NormalResults, scale: float | None, robust: str | None) -> Estimates:
+    sample, solution = swept_of(fit), estimates_of(fit).solution
+    covariance = estimates_of(fit).covariance
+    if robust is not None:
+        kind = check_choice("robust", str(robust).lower(), ("hc0", "hc1", "hc2", "hc3"))
+        covariance = estimate_covariance(sample, solution, CovarianceRequest(kind.upper(), True))
+    elif covariance.kind == "nonrobust":
+        # An F test needs the unbiased variance, where mle reports RSS / n.
+        covariance = replace(classical(solution), adjustment=covariance.adjustment)
+    if scale is not None:
+        if covariance.meat is not None:
+            raise ArgumentError("scale has no part in a test under a robust covariance.")
+        covariance = replace(covariance, scale=check_positive("scale", scale))
+    return Estimates(solution, covariance)
+
+
+def _whitened_residuals(solution: Solution, block: Block) -> Vector:
+    return block.whitener.whiten(solution.residuals(block))
+
+
+def _ratio(numerator: float, denominator: float) -> float:
+    return numerator / denominator if denominator else np.nan

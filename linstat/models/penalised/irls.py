@@ -1,0 +1,180 @@
+"""Penalised generalised linear fits: Newton's method, with an elastic net for each step.
+
+The objective is ``deviance / (2 sum(weights)) + alpha * penalty``. A search is a generator that
+asks for sums over its rows, so that one pass over a lazy frame can serve those of many folds.
+"""
+
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from linstat.likelihood.families import TINY, Likelihood
+from linstat.linalg.block import Block
+from linstat.linalg.factor import Factor, factorise_arrays
+from linstat.linalg.penalty import Problem
+from linstat.linalg.rule import LinearRule
+from linstat.linalg.types import Indices, Vector
+from linstat.models.penalised.active_set import lasso_path
+from linstat.tuning.factors import reflect
+
+T = TypeVar("T")
+
+# Bounds on the root mean square of the last change in eta. What remains is about its square.
+EXACT, ROUGH = 1e-7, 1e-3
+_MOST_STEPS, _MOST_HALVINGS = 100, 30
+_LONGEST_JUMP = 0.3
+# A penalty that leaves only the unpenalised columns.
+_INFINITE = 1e100
+
+
+class Sums(NamedTuple):
+    """The factor of the working rows at some rule, and their deviance."""
+
+    factor: Factor
+    deviance: float
+
+    def merge(self, other: "Sums") -> "Sums":
+        """Return the sums over the rows of both."""
+        return Sums(self.factor.merge(other.factor), self.deviance + other.deviance)
+
+
+Search: TypeAlias = Generator[LinearRule | None, Sums, T]
+
+
+def working_sums(law: Likelihood, rule: LinearRule | None, whole: bool, block: Block) -> Sums:
+    """Sum a block; if it is the `whole` of the rows, the factor is not to be merged.
+
+    Without a rule the factor is of the offset at the prior weights, and the response is summed in
+    place of the deviance.
+    """
+    y, weights = law.observed(block)
+    offset = np.zeros(len(y)) if block.offset is None else block.offset
+    if rule is None:
+        total, response = float(weights @ y), offset
+    else:
+        own = rule.fitted(block)
+        deviance, score, information = law.terms(y, own + offset)
+        if not np.isfinite(total := float(weights @ deviance)):
+            return Sums(Factor.empty(block.x.shape[1] + 1), np.inf)
+        # The curvature only steers, so it may be raised where the step would be wild.
+        if not law.is_canonical:
+            information = np.fmax(law.curvature(y, own + offset, score), information / 10)
+        least = 0.0 if law.link.has_units else 1e-6 * np.abs(score)
+        information = np.maximum(information, least + TINY)
+        response, weights = own + score / information, weights * information
+    if whole and len(y) <= block.x.shape[1] + 1:
+        return Sums(reflect(Block(block.x, response, weights)), total)
+    return Sums(factorise_arrays(block.x, response, weights), total)
+
+
+class Step(NamedTuple):
+    """A fit, the `deviance` near it, and the least-squares problem that gave it.
+
+    A fit that `drifts` has a deviance that has converged, and coefficients that have not.
+    """
+
+    rule: LinearRule
+    deviance: float
+    problem: Problem
+    converged: bool
+    drifts: bool
+    aliased: Indices
+
+
+class NoStartError(ArithmeticError):
+    """No constant gives every row a possible mean."""
+
+
+@dataclass
+class Descent:
+    """The state carried along a path: the last `rule` that was summed, and what came of it."""
+
+    law: Likelihood
+    prior: Problem
+    rule: LinearRule
+    deviance: float = np.inf
+    alpha: float = _INFINITE
+    first_weight: float = 0.0
+
+    @classmethod
+    def start(
+        cls, law: Likelihood, factors: Vector, *, intercept: bool, standardize: bool
+    ) -> "Search[tuple[Descent, Step]]":
+        """Learn the columns' scales, and fit those that have no penalty."""
+        factor, total = yield None
+        prior = Problem.of(factor, factors, intercept=intercept, standardize=standardize)
+        with np.errstate(all="ignore"):
+            level = law.link.link(np.array([total / factor.weight]))[0] - factor.mean[-1]
+        if not np.isfinite(level := level if intercept else 0.0):
+            raise NoStartError
+        rule = LinearRule(prior.centring.means, level, np.zeros(len(factors)), intercept)
+        self, sums = cls(law, prior, rule), (yield rule)
+        if not np.isfinite(sums.deviance):
+            raise NoStartError
+        self._move(rule, sums)
+        return self, (yield from self._solve(_INFINITE, 1.0, EXACT))
+
+    def to(self, alpha: float, l1_ratio: float, tolerance: float) -> Search[Step]:
+        """Go down to a penalty. Stops on the way keep each step's columns few."""
+        if l1_ratio > 0 and alpha > 0:
+            resid = self.problem.y - self.problem.x @ (self.rule.slopes * self.prior.scale)
+            pull = np.abs(resid @ self.problem.x) / self.problem.nobs / l1_ratio
+            shares = self.prior.factors
+            stop = min(self.alpha, (pull[shares > 0] / shares[shares > 0]).max(initial=0.0))
+            for _ in range(12):
+                if (stop := stop * _LONGEST_JUMP) > alpha:
+                    yield from self._solve(stop, l1_ratio, 0.1)
+        self.alpha = alpha
+        return (yield from self._solve(alpha, l1_ratio, tolerance))
+
+    def _move(self, rule: LinearRule, sums: Sums) -> None:
+        prior = self.prior
+        own = Problem.of(sums.factor, prior.factors, intercept=rule.intercept, standardize=False)
+        gain = np.sqrt(own.mean_weight / prior.mean_weight)
+        x = own.x * np.where(prior.constant, 0.0, gain / prior.scale)
+        self.problem = replace(own, x=x, y=gain * own.y, scale=prior.scale, constant=prior.constant)
+        self.rule, self.deviance = rule, sums.deviance
+        self.first_weight = self.first_weight or own.mean_weight
+
+    def _objective(self, rule: LinearRule, deviance: float, alpha: float, l1_ratio: float) -> float:
+        prior, coef = self.prior, rule.slopes * self.prior.scale
+        penalty = prior.factors @ (l1_ratio * np.abs(coef) + (1 - l1_ratio) / 2 * coef**2)
+        return float(deviance / (2 * prior.nobs * prior.mean_weight) + alpha * penalty)
+
+    def _size(self, problem: Problem, level: float, slopes: Vector) -> float:
+        """Return the root mean square of a linear predictor, at the weights of `problem`."""
+        middle = level + (problem.centring.means - self.rule.centre) @ slopes
+        spread = np.sum((problem.x @ (slopes * problem.scale)) ** 2) / problem.nobs
+        return float(np.sqrt(spread + middle**2 * problem.mean_weight / self.prior.mean_weight))
+
+    def _solve(self, alpha: float, l1_ratio: float, tolerance: float) -> Search[Step]:
+        for _ in range(_MOST_STEPS):
+            problem, old = self.problem, self.rule
+            alphas, start = np.array([problem.nobs * alpha]), old.slopes * problem.scale
+            path = lasso_path(problem.x, problem.y, alphas, l1_ratio, problem.factors, start=start)
+            new = problem.centring.rule(path.coef[0] / problem.scale)
+            level = float(new.level + (old.centre - new.centre) @ new.slopes)
+            rise, change = level - float(old.level), new.slopes - old.slopes
+            has_units = self.law.link.has_units
+            unit = (self._size(self.prior, level, new.slopes) if has_units else 0.0) or 1.0
+            typical = unit * np.sqrt(self.first_weight / self.prior.mean_weight)
+            move = self._size(problem, rise, change) / typical
+            if move <= tolerance:
+                drifts = self._size(self.prior, rise, change) > 1e-3 * unit
+                return Step(new, self.deviance, problem, True, drifts, path.aliased)
+            objective = self._objective(old, self.deviance, alpha, l1_ratio)
+            for halving in range(_MOST_HALVINGS):
+                share = 0.5**halving
+                slopes = old.slopes + share * change if halving else new.slopes
+                rule = replace(old, level=old.level + share * rise, slopes=slopes)
+                sums = yield rule
+                # Rounding can hide the gain of a short step.
+                is_short = move < 1e-5 and np.isfinite(sums.deviance)
+                if is_short or self._objective(rule, sums.deviance, alpha, l1_ratio) <= objective:
+                    break
+            else:
+                break
+            self._move(rule, sums)
+        return Step(self.rule, self.deviance, self.problem, False, False, path.aliased)

@@ -1,0 +1,373 @@
+"""Quantile regression."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Real
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from linstat.arguments import check_choice, check_each, check_probability
+from linstat.data import prepare
+from linstat.data.frames import listing
+from linstat.data.new_data import map_new
+from linstat.data.sample import Sample
+from linstat.derived import kept
+from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
+from linstat.inference.covariance.sandwich import covariance_of_fit
+from linstat.inference.covariance.scores import ScoreRule, bare_scores, sandwich
+from linstat.inference.estimates import Covariance
+from linstat.inference.terms import as_list, check_panels, design_column
+from linstat.inference.working import solve_sample, warn_of_degeneracy
+from linstat.linalg.block import gathered
+from linstat.linalg.solution import Solution
+from linstat.linalg.types import Vector
+from linstat.models.quantile.simplex import fit_quantile
+from linstat.models.robust.m_estimation import settled
+from linstat.report.tables import Summary
+from linstat.results.base import (
+    FromFormula,
+    Model,
+    Scope,
+    build,
+    described,
+    predictor_of,
+    sample_of,
+)
+from linstat.results.lacking import ExplainsLacking
+from linstat.results.normal import data_options
+from linstat.results.several import side_by_side
+from linstat.results.wald import WaldResults
+from linstat.storage import archive
+from linstat.stored import stored
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def quantreg(
+    formula: str, data: Any, subset: Any = None, *, missing: str = "drop", eval_env: Scope = None
+) -> "QuantReg":
+    """Make a quantile regression, whose ``fit(q)`` minimises ``sum(e * (q - (e < 0)))`` exactly.
+
+    Here ``e = y - X b``. The arguments are those of `linstat.ols`.
+
+    Examples
+    --------
+    >>> from linstat import datasets, quantreg
+    >>> fit = quantreg("invest ~ value", datasets.load("grunfeld")).fit([0.1, 0.5, 0.9])
+    >>> fit.params.loc["value"].round(3).tolist()
+    [0.054, 0.123, 0.207]
+    """
+    sample = prepare.from_formula(formula, data, data_options(missing, subset), eval_env=eval_env)
+    return build(QuantReg, sample)
+
+
+@stored("quantreg_model")
+class QuantReg(Model):
+    """Quantile regression from arrays. See `linstat.quantreg`. No constant is added to `exog`."""
+
+    def __init__(self, endog: Any, exog: Any, missing: str = "drop", *, subset: Any = None) -> None:
+        self._hold(prepare.from_arrays(endog, exog, data_options(missing, subset), intercept=False))
+
+    from_formula = FromFormula(quantreg)
+
+    def fit(
+        self,
+        q: float | Iterable[float] = 0.5,
+        vcov: str = "sandwich",
+        *,
+        cluster: Any = None,
+        kernel: str = "epa",
+        bandwidth: str = "hsheather",
+        max_iter: int | None = None,
+        p_tol: float | None = None,
+    ) -> "QuantileResults | SeveralQuantileResults":
+        """Fit one quantile, or each of a list.
+
+        Parameters
+        ----------
+        q : float or list of float
+            Strictly between 0 and 1.
+        vcov : {"sandwich", "iid", "robust"}
+            Powell's sandwich allows the spread to change with the predictors. The others are
+            statsmodels', and both take the density at the quantile to be the same in every row.
+            All use Epanechnikov's kernel with Hall and Sheather's bandwidth.
+        cluster : column name, Series, array or list, optional
+            Groups within which the sandwich allows any correlation.
+        kernel, bandwidth, max_iter, p_tol
+            Accepted for statsmodels' sake. The first two must keep their defaults, and the fit is
+            exact.
+        """
+        check_choice("kernel", kernel, ["epa"])
+        check_choice("bandwidth", bandwidth, ["hsheather"])
+        levels = list(dict.fromkeys(check_each("q", q, check_probability)))
+        if (
+            check_choice("vcov", vcov, ("sandwich", "iid", "robust")) != "sandwich"
+            and cluster is not None
+        ):
+            raise ArgumentError("Clusters need vcov='sandwich'.")
+        plain = solve_sample(self._sample)
+        warnings = warn_of_degeneracy(self._sample, plain)
+        fits = [self._fit(plain, level, warnings, vcov, cluster) for level in levels]
+        return SeveralQuantileResults(self, fits, plain) if isinstance(q, Iterable) else fits[0]
+
+    def _fit(
+        self, plain: Solution, level: float, warnings: list[str], vcov: str, cluster: Any
+    ) -> "QuantileResults":
+        sample = self._sample
+        solution, is_unique = _solved(sample, plain, level)
+        residuals = gathered(sample.reduce_blocks, solution.residuals)
+        residuals[np.abs(residuals) <= solution.noise] = 0.0
+        loss = float(np.sum(residuals * (level - (residuals < 0))))
+        spread = np.sqrt((plain.rss + plain.ess) / sample.nobs)
+        rule = QuantileRule(solution, level, _bandwidth(residuals, level, spread), loss)
+        if not is_unique:
+            warnings = [*warnings, warn(_NOT_UNIQUE.format(level), RankWarning)]
+        covariance = Covariance(vcov, np.nan, np.nan, True)
+        if rule.bandwidth <= 0:
+            warnings = (
+                warnings
+                if plain.is_perfect
+                else [*warnings, warn(_NO_DENSITY.format(level), RankWarning)]
+            )
+        elif vcov == "iid":
+            scale = level * (1 - level) / rule.kernel(residuals).mean() ** 2
+            covariance = Covariance(vcov, float(scale), plain.df_resid, True)
+        elif vcov == "robust":
+            meat = covariance_of_fit(sample, bare_scores(sample, rule), "HC0").meat
+            meat = meat / rule.kernel(residuals).mean() ** 2
+            covariance = Covariance(
+                vcov, float(np.trace(meat)) / len(meat), plain.df_resid, True, meat
+            )
+        elif cluster is None:
+            covariance = replace(
+                sandwich(sample, rule, "HC0", None, True, None), kind=vcov, notes=[]
+            )
+        else:
+            covariance = sandwich(sample, rule, "nonrobust", None, None, cluster)
+        beyond = sample.nobs * min(level, 1 - level)
+        if rule.bandwidth > 0 and beyond < 5 * plain.rank and abs(level - 0.5) > 0.3:
+            note = _FEW.format(beyond, level)
+            # With no row beyond the fit, the bandwidth and the errors shrink towards zero.
+            warnings = [*warnings, warn(note) if beyond < 1 else note]
+        return QuantileResults(self, rule, warnings, covariance)
+
+
+_NOT_UNIQUE = (
+    "At q={:g} the solution is not unique: other coefficients have the same least loss, as any "
+    "number between the middle two is a median of an even count. These are one corner of that set."
+)
+_NO_DENSITY = (
+    "At q={:g} so many residuals are tied that they have no density, so errors and tests are NaN. "
+    "Use bootstrap(), or a glm for a discrete response."
+)
+_FEW = "The rows beyond q={1:g}, about {0:.2g}, are too few to trust these errors."
+
+
+def _solved(sample: Sample, plain: Solution, level: float) -> tuple[Solution, bool]:
+    if plain.is_perfect or not plain.rank:
+        return plain, True
+
+    def search(start: Solution) -> tuple[Vector, bool]:
+        found = fit_quantile(partial(sample.reduce_blocks, ordered=True), start, level)
+        if found is None:
+            raise DataError(
+                f"The search at q={level:g} failed. The columns may be too nearly collinear."
+            )
+        return found
+
+    return settled(sample.reduce_blocks, plain, search)
+
+
+def _bandwidth(residuals: Vector, level: float, spread: float) -> float:
+    """Return that of Hall and Sheather (1988), in the units of the response."""
+    z = special.ndtri(level)
+    shape = 1.5 * np.exp(-(z**2)) / (2 * np.pi) / (2 * z**2 + 1)
+    reach = (special.ndtri(0.975) ** 2 * shape / len(residuals)) ** (1 / 3)
+    while reach >= min(level, 1 - level):
+        reach /= 2
+    spread = min(spread, np.diff(np.quantile(residuals, [0.25, 0.75]))[0] / 1.34)
+    return float(spread * (special.ndtri(level + reach) - special.ndtri(level - reach)))
+
+
+@stored("quantile_rule")
+@dataclass(frozen=True, eq=False)
+class QuantileRule(ScoreRule):
+    """The fit at a quantile `level`, with its `loss` and the `bandwidth` for its density."""
+
+    level: float
+    bandwidth: float
+    loss: float
+
+    def scores(self, residuals: Vector) -> Vector:
+        """Return the slope of the check loss; for a row on the fit, its root mean square."""
+        return np.where(
+            np.abs(residuals) <= self.solution.noise,
+            np.sqrt(self.level * (1 - self.level)),
+            self.level - (residuals < 0),
+        )
+
+    def kernel(self, residuals: Vector) -> Vector:
+        """Return each residual's part in the density at zero."""
+        distances = np.minimum(np.abs(residuals / self.bandwidth), 1)
+        return np.asarray(0.75 / self.bandwidth * (1 - distances**2))
+
+    def slopes(self, residuals: Vector) -> Vector:
+        """Return the `kernel`, with little weight on the rows that the fit was made to meet."""
+        is_met = np.abs(residuals) <= self.solution.noise
+        return np.asarray(self.kernel(residuals) * np.where(is_met, 0.25, 1.0))
+
+
+@stored("quantile_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class QuantileResults(WaldResults):
+    """The fit at one quantile, which passes through as many rows as it has coefficients."""
+
+    _rule: QuantileRule
+
+    @property
+    def q(self) -> float:
+        """The quantile."""
+        return self._rule.level
+
+    @property
+    def loss(self) -> float:
+        """The least check loss, ``sum(resid * (q - (resid < 0)))``."""
+        return self._rule.loss
+
+    @kept
+    def prsquared(self) -> float:
+        """``1 - loss / loss of a constant alone`` (Koenker and Machado, 1999)."""
+        y = gathered(self._sample.reduce_blocks, attrgetter("y"))
+        gaps = y - np.quantile(y, self.q, method="inverted_cdf")
+        return 1 - self.loss / (float(np.sum(gaps * (self.q - (gaps < 0)))) or np.nan)
+
+    @property
+    def rsquared(self) -> float:
+        """Not defined for this family: see `prsquared`."""
+        raise AttributeError("A quantile fit has no R-squared. See prsquared.")
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the facts of the fit, the coefficients with ``1 - alpha`` intervals, and notes."""
+        facts = [
+            ("Quantile", f"{self.q:g}"),
+            ("Pseudo R-squared", self.prsquared),
+            ("Covariance Type", self.cov_type),
+        ]
+        return self._summary(
+            "Quantile Regression Results", facts, self.coef_table(alpha), alpha=alpha
+        )
+
+    def _refitter(self) -> Callable[[Sample], Vector]:
+        return lambda sample: _solved(sample, solve_sample(sample), self.q)[0].params()
+
+
+@stored("several_quantile_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class SeveralQuantileResults(ExplainsLacking, archive.Saveable):
+    """The fits at several quantiles. ``fit[0.5]`` is that at one, with its tests and plots."""
+
+    model: QuantReg
+    _fits: list[QuantileResults]
+    _plain: Solution
+
+    @property
+    def q(self) -> list[float]:
+        """The quantiles."""
+        return [fit.q for fit in self._fits]
+
+    @property
+    def params(self) -> pd.DataFrame:
+        """The coefficients, with a column for each quantile."""
+        return self._by_quantile("coef")
+
+    @property
+    def bse(self) -> pd.DataFrame:
+        """Their standard errors."""
+        return self._by_quantile("se")
+
+    @property
+    def pvalues(self) -> pd.DataFrame:
+        """Their two-sided p-values."""
+        return self._by_quantile("pvalue")
+
+    @property
+    def fittedvalues(self) -> Any:
+        """The predictions for the rows used."""
+        return self.predict()
+
+    def predict(self, exog: Any = None, transform: bool = True) -> Any:
+        """Return a column of predictions for each quantile. Straight lines may cross."""
+        sample, each = (
+            sample_of(self.model),
+            partial(side_by_side, [predictor_of(fit, exog) for fit in self._fits]),
+        )
+        return (
+            sample.per_row(each, self.q)
+            if exog is None
+            else map_new(sample.design, exog, each, self.q, transform=transform)
+        )
+
+    def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return each quantile's ``coef_table``, under that quantile."""
+        return pd.concat(
+            [fit.coef_table(alpha) for fit in self._fits], keys=self.q, names=["q", None]
+        )
+
+    def plot_coefficients(
+        self, alpha: float = 0.05, *, terms: Any = None, fig: "Figure | None" = None
+    ) -> "Figure":
+        """Plot each coefficient across the quantiles, beside that of least squares.
+
+        `terms` names the coefficients to draw. Each interval has level ``1 - alpha``.
+        """
+        from linstat.report.plots import margins
+
+        design = sample_of(self.model).design
+        least_squares = pd.Series(self._plain.params(), design.index)
+        if terms is None:
+            check_panels(len(least_squares := least_squares.dropna()))
+        else:
+            least_squares = least_squares.iloc[
+                [design_column(design, name) for name in as_list(terms)]
+            ]
+        return margins.across_quantiles(fig, self.coef_table(alpha), least_squares, alpha)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the summary of each quantile."""
+        each = [fit.summary(alpha) for fit in self._fits]
+        notes = dict.fromkeys(note for summary in each for note in summary.notes)
+        return Summary(
+            each[0].title, [table for summary in each for table in summary.tables], notes
+        )
+
+    def __getitem__(self, q: float) -> QuantileResults:
+        for fit in self._fits:
+            if isinstance(q, Real) and math.isclose(fit.q, q):
+                return fit
+        raise ArgumentError(f"The quantiles are {listing(f'{q:g}' for q in self.q)}, not {q!r}.")
+
+    def __iter__(self) -> Iterator[float]:
+        return iter(self.q)
+
+    def _lacking(self, name: str) -> AttributeError:
+        return AttributeError(
+            f"A fit at several quantiles has no {name!r}. fit[{self.q[0]:g}] is the fit at one."
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"<QuantReg fit of {described(self.model)} at {len(self.q)} quantiles; see .summary()>"
+        )
+
+    def __has_rows__(self) -> bool:
+        return sample_of(self.model).in_memory
+
+    def _by_quantile(self, column: str) -> pd.DataFrame:
+        return pd.DataFrame({fit.q: fit.coef_table()[column] for fit in self._fits})

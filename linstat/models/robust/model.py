@@ -1,0 +1,323 @@
+"""Robust regression: M-estimates and MM-estimates."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from linstat.arguments import check_choice, check_count, check_positive, random_generator
+from linstat.data import prepare
+from linstat.data.frames import listing
+from linstat.data.sample import Sample
+from linstat.derived import derived, kept
+from linstat.exceptions import ConvergenceWarning, RankWarning, warn
+from linstat.inference.covariance.scores import ScoreRule, inverse_curvature, sandwich
+from linstat.inference.digest import digest_sample
+from linstat.inference.estimates import Covariance
+from linstat.inference.plotting.residuals import ResidualRows
+from linstat.inference.working import solve_sample, warn_of_degeneracy
+from linstat.linalg.block import Block
+from linstat.linalg.solution import Solution
+from linstat.linalg.types import Matrix, Vector
+from linstat.models.robust.m_estimation import (
+    MEstimate,
+    Norm,
+    m_estimate,
+    median_scale,
+    s_estimate,
+    settled,
+    swamped_columns,
+)
+from linstat.report.tables import Summary
+from linstat.results.base import FromFormula, Model, Scope, build
+from linstat.results.normal import data_options
+from linstat.results.wald import WaldResults
+from linstat.stored import stored
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Each is 95% efficient for normal errors.
+_TUNINGS = {"huber": 1.345, "bisquare": 4.685, "mm": 4.685}
+# statsmodels' classes, and their names for the constant.
+_PORTED = {"HuberT": ("huber", "t"), "TukeyBiweight": ("bisquare", "c")}
+
+
+def rlm(
+    formula: str,
+    data: Any,
+    subset: Any = None,
+    *,
+    M: Any = None,
+    missing: str = "drop",
+    eval_env: Scope = None,
+) -> "RLM":
+    """Make a robust regression, whose ``fit()`` minimises ``sum(rho((y - X b) / scale))``.
+
+    The arguments are those of `linstat.ols`. `M` is statsmodels' way to give the ``norm`` of `fit`.
+
+    Examples
+    --------
+    >>> from linstat import datasets, rlm
+    >>> fit = rlm("STACKLOSS ~ AIRFLOW + WATERTEMP + ACIDCONC", datasets.load("stackloss")).fit()
+    >>> fit.weights.nsmallest(2).round(2).to_dict()
+    {20: 0.37, 3: 0.5}
+    """
+    sample = prepare.from_formula(formula, data, data_options(missing, subset), eval_env=eval_env)
+    return build(RLM, sample, M)
+
+
+@stored("rlm_model")
+class RLM(Model):
+    """Robust regression from arrays. See `linstat.rlm`. No constant is added to `exog`."""
+
+    _norm: Norm
+
+    def __init__(
+        self, endog: Any, exog: Any, M: Any = None, missing: str = "drop", *, subset: Any = None
+    ) -> None:
+        self._hold(
+            prepare.from_arrays(endog, exog, data_options(missing, subset), intercept=False), M
+        )
+
+    from_formula = FromFormula(rlm)
+
+    def fit(
+        self,
+        norm: Any = None,
+        *,
+        tuning: float | None = None,
+        maxiter: int = 500,
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
+        cluster: Any = None,
+        random_state: Any = 0,
+        tol: float | None = None,
+        conv: str | None = None,
+        scale_est: str = "mad",
+        cov: str = "H1",
+    ) -> "RobustResults":
+        """Reweight the rows until the estimate settles.
+
+        Parameters
+        ----------
+        norm : {"huber", "bisquare", "mm"}, optional
+            Huber's loss, the default, is quadratic and then linear. The bisquare gives far rows no
+            weight. Both start from least squares, with the scale ``median|resid| / 0.6745``, and
+            resist only outlying responses. "mm" starts the bisquare from an S-estimate, and keeps
+            its scale, so it also resists bad leverage points.
+        tuning : float, optional
+            Where the loss bends, in scales: by default 1.345 for Huber's and else 4.685.
+        maxiter : int
+            The most steps to take.
+        cov_type, cov_kwds, cluster
+            By default Huber's covariance, for errors of one spread, in which "mm" counts each row
+            by its weight; else as in `linstat.OLS.fit`.
+        random_state : int, Generator or None
+            The source of the subsets from which the S-estimate is sought.
+        tol, conv, scale_est, cov
+            Accepted for statsmodels' sake. The fit always runs until the coefficients settle, and
+            the last two must keep their defaults.
+        """
+        check_choice("scale_est", str(scale_est).lower(), ["mad"])
+        check_choice("cov", str(cov).upper(), ["H1"])
+        asked = self._norm if norm is None else _read_norm(norm)
+        asked = asked if tuning is None else replace(asked, tuning=check_positive("tuning", tuning))
+        sample, plain = self._sample, solve_sample(self._sample)
+        loss = replace(asked, name="bisquare") if asked.name == "mm" else asked
+        warnings, is_mm = warn_of_degeneracy(sample, plain), asked.name == "mm"
+        read, generator = (
+            partial(sample.reduce_blocks, ordered=True),
+            random_generator(random_state),
+        )
+        check_count("maxiter", maxiter)
+
+        def search(origin: Solution) -> tuple[Vector, MEstimate]:
+            start = MEstimate(np.zeros(plain.rank), 0.0, True)
+            if is_mm and not plain.is_perfect:
+                start = s_estimate(read, origin, generator)
+            rescale = (lambda _: start.scale) if is_mm else median_scale
+            found = m_estimate(sample.reduce_blocks, origin, loss, start.shift, rescale, maxiter)
+            return found.shift, found._replace(converged=found.converged and start.converged)
+
+        if is_mm and len(swamped := swamped_columns(read, plain)):
+            names = listing(repr(sample.design.predictors[column]) for column in swamped)
+            warnings.append(warn(_SWAMPED.format(names)))
+        solution, found = settled(sample.reduce_blocks, plain, search)
+        rule = RobustRule(solution, loss, found.scale)
+        covariance = Covariance("nonrobust", np.nan, np.nan, False)
+        if not found.converged:
+            warnings.append(warn(_UNSETTLED, ConvergenceWarning))
+        elif not found.scale:
+            warnings += [] if plain.is_perfect else [warn(_EXACT, RankWarning)]
+        elif cov_type == "nonrobust" and cluster is None:
+            covariance = _huber_covariance(sample, rule, is_mm)
+        else:
+            covariance = sandwich(sample, rule, cov_type, cov_kwds, None, cluster)
+        return RobustResults(self, rule, warnings, covariance, asked, found.converged)
+
+    def _hold(self, sample: Sample, *settings: Any) -> None:
+        self._sample, self._norm = sample, _read_norm(settings[0] or "huber")
+
+
+_UNSETTLED = (
+    "The robust fit did not converge, so its coefficients are not the estimates, and its errors "
+    "and tests are NaN. Raise maxiter, or use norm='mm', whose scale stays fixed."
+)
+_SWAMPED = (
+    "Some values of {} are so far from the rest that rounding error may keep the fit from "
+    "resisting them. If they stand for missing values, make them NaN."
+)
+_UNWEIGHTED = (
+    "Rows of high leverage lost their weight, but Huber's errors still count them, so some are "
+    "less than half of what they should be. Use norm='mm', or cov_type='HC1'."
+)
+_EXACT = (
+    "Half of the rows or more lie exactly on the fit, so its scale is 0, and its errors and tests "
+    "are NaN. A response with few distinct values is better served by a glm."
+)
+
+
+def _read_norm(given: object) -> Norm:
+    if (ported := _PORTED.get(type(given).__name__)) is not None:
+        return Norm(ported[0], check_positive("tuning", getattr(given, ported[1])))
+    name = check_choice(
+        "norm", given.lower() if isinstance(given, str) else type(given).__name__, _TUNINGS
+    )
+    return Norm(name, _TUNINGS[name])
+
+
+@stored("robust_rule")
+@dataclass(frozen=True, eq=False)
+class RobustRule(ScoreRule):
+    """An M-estimate, at the `scale` of its residuals."""
+
+    norm: Norm
+    scale: float
+
+    def weights(self, block: Block) -> Vector:
+        """Return the weight of each row."""
+        return self.norm.weights(
+            self.residuals(block) / max(self.scale, self.solution.noise, 1e-150)
+        )
+
+    def scores(self, residuals: Vector) -> Vector:
+        """Return the residuals times their weights."""
+        return residuals * self.norm.weights(residuals / self.scale)
+
+    def slopes(self, residuals: Vector) -> Vector:
+        """Return the derivative of the scores."""
+        return self.norm.slopes(residuals / self.scale)
+
+
+def _huber_covariance(sample: Sample, rule: RobustRule, weighted: bool) -> Covariance:
+    """Return Huber's (1981, section 7.6) multiple of ``(X'X)^-1``.
+
+    If `weighted`, the rows enter by their relative weights (Yohai, Stahel and Zamar, 1991), so
+    that a rejected leverage point lends no precision.
+    """
+    squares, slope, slope_squares = sample.sum_blocks(partial(_moments, rule)) / sample.nobs
+    solution = rule.solution
+    correction = 1 + solution.rank / sample.nobs * (slope_squares / slope**2 - 1)
+    scale = squares * sample.nobs / solution.df_resid * (correction / slope) ** 2
+    covariance = Covariance("nonrobust", float(scale), solution.df_resid, False)
+    if rule.norm.name == "huber" or not solution.rank:
+        return covariance
+    sums = sample.sum_blocks(partial(_weighted_products, rule))
+    products = sums[1:, 1:] * sample.nobs / sums[0, 0]
+    if weighted:
+        inverse, blind, notes = inverse_curvature(products)
+        return replace(covariance, meat=scale * inverse, blind=blind, notes=notes)
+    if np.linalg.eigvalsh(products)[0] < 0.25:
+        return replace(covariance, notes=[warn(_UNWEIGHTED)])
+    return covariance
+
+
+def _weighted_products(rule: RobustRule, block: Block) -> Matrix:
+    rows = np.column_stack([np.ones(len(block)), rule.solution.unwhitened(block)])
+    return np.asarray((rows.T * rule.weights(block)) @ rows)
+
+
+def _moments(rule: RobustRule, block: Block) -> Vector:
+    residuals = rule.residuals(block)
+    scores, slopes = rule.scores(residuals), rule.slopes(residuals)
+    return np.array([scores @ scores, slopes.sum(), slopes @ slopes])
+
+
+@stored("robust_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class RobustResults(WaldResults):
+    """A robust fit: least squares with the `weights` that its own residuals give."""
+
+    _rule: RobustRule
+    _norm: Norm
+    _converged: bool
+
+    @property
+    def converged(self) -> bool:
+        """Whether the estimate settled. If not, every error and test is NaN."""
+        return self._converged
+
+    @property
+    def scale(self) -> float:
+        """The robust standard deviation of the residuals."""
+        return self._rule.scale
+
+    @derived
+    def weights(self) -> Any:
+        """The weight of each row, from 1 down to 0."""
+        return self._sample.per_row(self._rule.weights)
+
+    @property
+    def sresid(self) -> Any:
+        """`resid` over `scale`."""
+        return self.resid / (self.scale or np.nan)
+
+    def plot_weights(self, *, labels: int = 5, ax: "Axes | None" = None) -> "Figure":
+        """Plot the weight of each row in turn. The `labels` that lost most are named."""
+        from linstat.report.plots import residuals as residual_plots
+
+        digest = digest_sample(
+            self._sample, partial(_weight_columns, self._rule), [("order", "weight")]
+        )
+        return residual_plots.weights(ax, digest, check_count("labels", labels, 0))
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the facts of the fit, the coefficients with ``1 - alpha`` intervals, and notes."""
+        facts = [
+            ("Norm", f"{self._norm.name} ({self._norm.tuning:g})"),
+            ("Scale", self.scale),
+            ("Rows Below Half Weight", self._doubted),
+            ("Covariance Type", self.cov_type),
+        ]
+        title = "Robust Regression Results" + ("" if self.converged else " (NOT CONVERGED)")
+        return self._summary(
+            title, facts, self.coef_table(alpha), alpha=alpha, statistic=self._statistic
+        )
+
+    @kept
+    def _doubted(self) -> int:
+        return self._sample.reduce_blocks(partial(_count_doubted, self._rule), int.__add__)
+
+    @property
+    def _fit_settings(self) -> Mapping[str, object]:
+        return {"norm": self._norm.name, "tuning": self._norm.tuning}
+
+    def _digest_residuals(self) -> ResidualRows:
+        rows = super()._digest_residuals()
+        return replace(rows, scale=self.scale or rows.scale)
+
+
+def _weight_columns(rule: RobustRule, block: Block) -> dict[str, Vector]:
+    return {
+        "order": block.start + np.arange(len(block), dtype=np.float64),
+        "weight": rule.weights(block),
+        "resid": rule.residuals(block),
+    }
+
+
+def _count_doubted(rule: RobustRule, block: Block) -> int:
+    return int(np.sum(rule.weights(block) < 0.5))

@@ -1,0 +1,660 @@
+"""What every regression model, and every regression's results, have in common.
+
+Whatever a model or a fit has without an underscore is public for good. So other modules reach what
+is inside one through the functions here, such as `sample_of`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from linstat.arguments import check_choice, check_count, check_probability, listed
+from linstat.data.design import Design
+from linstat.data.formula.lexing import shorten
+from linstat.data.frames import plural
+from linstat.data.new_data import Wanted, map_new, reduce_new
+from linstat.data.responses import with_all_responses
+from linstat.data.sample import Sample
+from linstat.derived import CACHE, derived, kept
+from linstat.exceptions import ArgumentError, DataError, LimitError, warn
+from linstat.inference.covariance.request import BY_PERIOD, CLUSTERED
+from linstat.inference.digest import require_rows
+from linstat.inference.effects.evaluation import (
+    Errors,
+    Predictor,
+    Scoring,
+    errors_and_digest,
+    merge_both,
+    sum_errors,
+)
+from linstat.inference.plotting.coefficients import chosen_coefficients, time_course
+from linstat.inference.plotting.effects import Effect, Moments, effects
+from linstat.inference.plotting.residuals import ResidualRows, standardised_rows
+from linstat.inference.resampling.bootstrap import Bootstrap, resample
+from linstat.linalg.block import Block
+from linstat.linalg.factor import Factor, factorise_arrays
+from linstat.linalg.rule import Rule
+from linstat.linalg.solution import Solution
+from linstat.linalg.types import Indices, Matrix, Vector
+from linstat.report.summary import Facts, summarise
+from linstat.report.tables import Summary
+from linstat.results.lacking import ExplainsLacking, lacking
+from linstat.storage import archive
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_HAT_ROWS = 2000
+
+M = TypeVar("M")
+P = ParamSpec("P")
+
+Scope = int | Mapping[str, object] | None
+
+
+class FromFormula(Generic[P]):
+    """A class's ``from_formula``, which is its family's lower-case function."""
+
+    def __init__(self, function: Callable[P, object]) -> None:
+        self._function = function
+
+    def __get__(self, instance: object, owner: type[M]) -> Callable[P, M]:
+        @wraps(self._function, assigned=())
+        def from_formula(*args: P.args, **kwargs: P.kwargs) -> M:
+            # The owner may be a user's subclass.
+            model = object.__new__(owner)
+            vars(model).update(vars(self._function(*args, **kwargs)))
+            return model
+
+        name, from_formula.__qualname__ = self._function.__name__, "from_formula"
+        from_formula.__doc__ = f"Make the model from a formula, as `linstat.{name}` does."
+        return from_formula
+
+
+class Model(archive.Picklable):
+    """Data and what they mean. Fitting never changes a model."""
+
+    _sample: Sample
+
+    # For summaries, where it is not the name of the class.
+    _name: ClassVar[str] = ""
+
+    def __init__(self, sample: Sample) -> None:
+        self._hold(sample)
+
+    @property
+    def formula(self) -> str | None:
+        """The formula, or None if the model was made from arrays."""
+        return self._sample.design.formula
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self._sample.nobs
+
+    @property
+    def exog(self) -> Matrix:
+        """The design matrix of the rows used, built anew each time it is asked for."""
+        return self._sample.design.with_intercept(self._sample.rows("exog").block().x)
+
+    @property
+    def endog(self) -> Vector:
+        """The response in the rows used."""
+        return self._sample.rows("endog").y.copy()
+
+    @property
+    def exog_names(self) -> list[Any]:
+        """The names of the design's columns."""
+        return self._sample.design.names
+
+    @property
+    def endog_names(self) -> str:
+        """The name of the response, or those of several as in a formula."""
+        return " + ".join(response.name for response in self._sample.design.responses)
+
+    def __repr__(self) -> str:
+        return f"<{family_name(self)} model of {described(self)}; call .fit()>"
+
+    def _hold(self, sample: Sample, *settings: Any) -> None:
+        """Check and keep the data and the settings, whether they came by formula or as arrays."""
+        self._sample = sample
+
+    def __has_rows__(self) -> bool:
+        return self._sample.in_memory
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RegressionResults(ExplainsLacking, archive.Saveable):
+    """A fitted regression. Values by row are on the frame's index, and lazy for a Dask frame."""
+
+    model: Model
+    _rule: Rule
+    # The warnings that fitting gave. Those about the data are the sample's.
+    _warnings: list[str]
+
+    @derived
+    def params(self) -> Any:
+        """The coefficients, in the data's own units."""
+        return self._design.label(self._rule.params())
+
+    @derived
+    def fittedvalues(self) -> Any:
+        """The prediction for each row used."""
+        return self._sample.per_row(self._rule.fitted)
+
+    @derived
+    def resid(self) -> Any:
+        """The response less `fittedvalues`."""
+        return self._sample.per_row(self._rule.residuals)
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self._sample.nobs
+
+    @property
+    def rsquared(self) -> float:
+        """``1 - RSS / TSS``, weighted as the fit is, and uncentred if there is no constant."""
+        unexplained, total = self._sums_of_squares
+        return 1 - unexplained / total if total else np.nan
+
+    def predict(self, exog: Any = None, transform: bool = True, *, unseen: str = "error") -> Any:
+        """Return ``X @ params`` for new rows, or else the fitted values.
+
+        Parameters
+        ----------
+        exog : frame, dict or array, optional
+            New rows. Columns are matched by name where they have names.
+        transform : bool
+            Apply the formula. If False, `exog` holds the design's own columns.
+        unseen : {"error", "nan", "average"}
+            What a row gets for a level that the fitted rows do not have. "average" weights the
+            factor's levels by their counts in those rows.
+
+        Returns
+        -------
+        Series or array
+            One value for each row given, in order, and NaN where a row is incomplete.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
+        >>> fit.predict({"flipper_length_mm": [200, None]}).round(1).tolist()
+        [4156.3, nan]
+        """
+        if exog is None:
+            return self.fittedvalues
+        return self._predict(self._predictor(exog), exog, transform, unseen)
+
+    def evaluate(
+        self, data: object, endog: object = None, *, path: bool = False, unseen: str = "error"
+    ) -> pd.Series | pd.DataFrame:
+        """Score the predictions for rows that the fit has not seen.
+
+        With errors ``e = predicted - observed``, ``rmse`` is ``sqrt(mean(e^2))``, ``mae`` is
+        ``mean(|e|)``, ``r2`` is ``1 - mean(e^2) / var(observed)`` and ``bias`` is ``mean(e)``.
+        Every complete row counts once. A response such as ``log(y)`` is scored on that scale.
+
+        Parameters
+        ----------
+        data : frame, dict or array
+            New rows, with the response.
+        endog : Series or array, optional
+            The response, if it is not in `data`.
+        path : bool
+            Score each number of components, or each penalty, without refitting.
+        unseen : {"error", "nan", "average"}
+            As for `predict`; "nan" leaves such rows out.
+
+        Returns
+        -------
+        Series, or with `path` a DataFrame
+            Its ``attrs["nobs"]`` is the number of rows scored.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> penguins = datasets.load("penguins")
+        >>> fit = ols("body_mass_g ~ flipper_length_mm", penguins.query("year < 2009")).fit()
+        >>> fit.evaluate(penguins.query("year == 2009")).round(2).to_dict()
+        {'rmse': 398.92, 'mae': 325.75, 'r2': 0.76, 'bias': 127.29}
+        """
+        return self._evaluate(
+            data, replace(self._wanted, response=True, unseen=unseen, endog=endog), path
+        )
+
+    def coef_table(self) -> pd.DataFrame:
+        """Return a frame with a row for each coefficient."""
+        return pd.DataFrame({"coef": self._rule.params()}, index=self._design.index.view())
+
+    def bootstrap(
+        self,
+        draws: int = 1000,
+        *,
+        cluster: object = None,
+        random_state: object = 0,
+        progress: bool | None = None,
+    ) -> Bootstrap:
+        """Fit again to rows, or whole clusters, drawn with replacement.
+
+        A penalty or a count of components is held at this fit's. So the intervals of a fit that
+        shrinks are about its own biased target, and leave out the uncertainty of tuning.
+
+        Parameters
+        ----------
+        draws : int
+            How many times to draw.
+        cluster : column name, Series or array, optional
+            The groups to draw, where rows are not independent.
+        random_state : int, Generator or None
+            The source of the draws.
+        progress : bool, optional
+            Whether to show a bar. By default one appears after two seconds.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("invest ~ value", datasets.load("grunfeld")).fit()
+        >>> bool(fit.bootstrap(cluster="firm").bse["value"] > 2 * fit.bse["value"])
+        True
+        """
+        params, refit = self._rule.params(), self._refitter()
+        sample = (
+            self._sample if isinstance(refit, Solution) else with_all_responses(self._sample)[0]
+        )
+        if cluster is None and getattr(self, "cov_type", None) in (*CLUSTERED, *BY_PERIOD, "HAC"):
+            warn(
+                "This fit's errors allow for correlation between rows, but the bootstrap draws "
+                "single rows as if they were independent. Give it cluster= too."
+            )
+        settings = draws, cluster, random_state, progress
+        return resample(sample, params, refit, self._warnings, *settings)
+
+    def plot_predicted(
+        self,
+        data: object = None,
+        endog: object = None,
+        *,
+        unseen: str = "error",
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Plot predicted against observed values: of new rows, or else of the fitted ones.
+
+        The arguments are those of `evaluate`.
+        """
+        return self._plot_predicted(
+            data, replace(self._wanted, response=True, unseen=unseen, endog=endog), ax
+        )
+
+    def plot_coefficients(
+        self,
+        alpha: float = 0.05,
+        *,
+        terms: Any = None,
+        intercept: bool = False,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Plot each coefficient with its ``1 - alpha`` interval, if the fit has them.
+
+        `terms` chooses terms, coefficients or columns of the frame, by a name or a list of them.
+        One term whose levels are numbers is drawn along them, as an event study, with its
+        reference level at zero. The constant, which usually dwarfs the rest, is drawn only with
+        `intercept`, by name, or if alone.
+        """
+        from linstat.report.plots import effects as effect_plots
+
+        if not self._design.names:
+            raise DataError("The fit has only absorbed effects, and no coefficient to plot.")
+        design, values = self._design, self._rule.params()
+        ends = self._interval_ends(check_probability("alpha", alpha))
+        places: Indices = np.arange(len(design.names))
+        if terms is not None:
+            places = chosen_coefficients(design, listed(terms))
+            if (course := time_course(design, places)) is not None:
+                name, response = course.name, self.model.endog_names
+                drawn = np.vstack([np.column_stack([values, ends]), np.zeros(3)])[course.places]
+                is_fixed = course.places < 0
+                return effect_plots.event_study(
+                    ax, course.times, drawn, is_fixed, (name, response), alpha
+                )
+        elif not check_choice("intercept", intercept, (False, True)) and len(places) > 1:
+            places = np.setdiff1d(places, self._constant_columns)
+        return effect_plots.coefficients(
+            ax, design.index[places].tolist(), values[places], ends[places], alpha
+        )
+
+    def plot_fit(
+        self,
+        variable: Any = None,
+        *,
+        by: Any = None,
+        alpha: float = 0.05,
+        labels: int = 3,
+        ax: "Axes | None" = None,
+        fig: "Figure | None" = None,
+    ) -> "Figure":
+        """Plot the fitted mean along a column of the frame, with any bands that the fit has.
+
+        Along a number, other columns are held at their median or commonest level. A factor gets
+        its `adjusted_means`. Each point is the curve plus that row's residual, which is the
+        response itself if the model has no other column. Absorbed effects are held at their
+        average, and such a curve has no bands.
+
+        Parameters
+        ----------
+        variable : name, position or list of them, optional
+            A column of the frame, or a term or coefficient made from one. By default, a panel
+            for every column that the model uses.
+        by : name, optional
+            Another of those columns, to draw a curve for each of its (at most eight) values.
+        alpha : float
+            The bands have level ``1 - alpha`` at each point.
+        labels : int
+            How many of the largest residuals to name.
+        ax, fig : optional
+            Axes for one panel, or a figure for any number.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("body_mass_g ~ flipper_length_mm * species", datasets.load("penguins")).fit()
+        >>> fit.plot_fit("flipper_length_mm", by="species").axes[0].get_title()
+        'Fit along flipper_length_mm, by species'
+        """
+        from linstat.report.plots import effects as effect_plots
+
+        check_probability("alpha", alpha)
+        check_count("labels", labels, 0)
+        require_rows(self._sample)
+        draw = partial(effect_plots.fit, labels=labels, alpha=alpha)
+        return effect_plots.draw_each(draw, self._effects_along(variable, alpha, by), ax, fig)
+
+    def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
+        """Draw `plot_residuals`, `plot_qq`, `plot_scale_location` and a fourth panel.
+
+        For least squares the fourth is `plot_resid_leverage`. For other fits it is the response
+        against the fitted values, where shrinkage shows as a slope above one.
+
+        Parameters
+        ----------
+        labels : int
+            How many of the most extreme rows to label by their index, in each panel.
+        fig : Figure, optional
+            An empty figure, or one with four axes.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> fit = ols("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
+        >>> [ax.get_title() for ax in fit.plot_diagnostics().axes]
+        ['Residuals against fitted', 'Normal Q-Q', 'Scale-location', 'Residuals against leverage']
+        """
+        from linstat.report.plots import residuals as residual_plots
+
+        return residual_plots.diagnostics(fig, self._residual_rows(labels), labels)
+
+    def plot_residuals(self, *, labels: int = 3, ax: "Axes | None" = None) -> "Figure":
+        """Plot ``sqrt(weight) * resid`` against the fitted values, with a lowess smoother.
+
+        A bend in the smoother points to a missing term. The `labels` largest residuals are named.
+        """
+        from linstat.report.plots import residuals as residual_plots
+
+        return residual_plots.residuals(ax, self._residual_rows(labels), labels)
+
+    def plot_qq(self, *, labels: int = 3, ax: "Axes | None" = None) -> "Figure":
+        """Plot the ordered, scaled residuals against normal quantiles.
+
+        About 95% of normal samples lie wholly inside the envelope. Least squares studentises each
+        residual; other fits divide by the root mean square. The `labels` largest are named.
+        """
+        from linstat.report.plots import residuals as residual_plots
+
+        return residual_plots.qq(ax, self._residual_rows(labels), labels)
+
+    def plot_scale_location(self, *, labels: int = 3, ax: "Axes | None" = None) -> "Figure":
+        """Plot the square root of each scaled residual's size against the fitted values.
+
+        A trend means that the variance changes with the mean. The `labels` largest are named.
+        """
+        from linstat.report.plots import residuals as residual_plots
+
+        return residual_plots.scale_location(ax, self._residual_rows(labels), labels)
+
+    def _lacking(self, name: str) -> AttributeError:
+        return lacking(self, family_name(self.model), name)
+
+    def __repr__(self) -> str:
+        name, formula = family_name(self.model), described(self.model)
+        return f"<{name} fit of {formula}: {plural(self.nobs, 'row')}; see .summary()>"
+
+    @property
+    def _sample(self) -> Sample:
+        return sample_of(self.model)
+
+    @property
+    def _design(self) -> Design:
+        return self._sample.design
+
+    @property
+    def _notes(self) -> list[str]:
+        """What the summary must say about the data and the fitting."""
+        return [*self._sample.notes, *self._warnings]
+
+    @kept
+    def _sums_of_squares(self) -> tuple[float, float]:
+        """The residual and the total sum of squares."""
+        both = self._sample.reduce_blocks(
+            partial(_residuals_and_response, self._rule), Factor.merge
+        )
+        response = (both.centred if self._design.intercept else both.uncentred)[:, 1]
+        return float(np.sum(both.uncentred[:, 0] ** 2)), float(response @ response)
+
+    @property
+    def _fit_settings(self) -> Mapping[str, object]:
+        """The arguments of ``fit`` that make the same estimator on other rows."""
+        raise ArgumentError(f"This {family_name(self.model)} fit cannot be bootstrapped.")
+
+    def _refitter(self) -> Solution | Callable[[Sample], Vector]:
+        """Return what gives the coefficients for other rows: a solution, if it is least squares."""
+        # Components can depend on the other responses, so all are fitted again.
+        settings, response = self._fit_settings, with_all_responses(self._sample)[1]
+
+        def refit(sample: Sample) -> Vector:
+            model: Any = with_sample(self.model, sample)
+            fit = model.fit(**settings)
+            params = np.atleast_2d(np.asarray(fit.params).T)[response]
+            return np.where(getattr(fit, "converged", True), params, np.nan)
+
+        return refit
+
+    @property
+    def _wanted(self) -> Wanted:
+        """The parts of the formula that a prediction needs."""
+        return Wanted()
+
+    def _predictor(self, exog: Any) -> Callable[[Block], Vector]:
+        """Return the function that predicts blocks of `exog`."""
+        return self._rule.fitted
+
+    def _predict(self, predictor: Predictor, exog: object, transform: bool, unseen: str) -> Any:
+        if exog is None:
+            return self._sample.per_row(predictor)
+        return map_new(
+            self._design,
+            exog,
+            predictor,
+            transform=transform,
+            wanted=replace(self._wanted, unseen=unseen),
+        )
+
+    @property
+    def _is_centred(self) -> bool:
+        """Whether `rsquared` compares the fit with the mean, and not with zero."""
+        return bool(getattr(self, "k_constant", self._design.intercept))
+
+    @property
+    def _rsquared_fact(self) -> tuple[str, float]:
+        return "R-squared" if self._is_centred else "R-squared (uncentered)", self.rsquared
+
+    @property
+    def _scoring(self) -> Scoring:
+        return Scoring()
+
+    @property
+    def _path_scoring(self) -> Scoring:
+        return self._scoring
+
+    @property
+    def _cv_error(self) -> float:
+        """The cross-validated mean squared error, or NaN."""
+        return np.nan
+
+    def _path_predictor(self) -> tuple[pd.Index, Predictor]:
+        """Return the points of the fit's path, and the function that predicts at all of them."""
+        raise ArgumentError(
+            f"path=True is for fits with components or a penalty, and this "
+            f"{family_name(self.model)} fit has no such path."
+        )
+
+    def _evaluate(self, data: object, wanted: Wanted, path: bool) -> pd.Series | pd.DataFrame:
+        has_path = check_choice("path", path, (False, True))
+        index, predictor = self._path_predictor() if has_path else (None, self._predictor(data))
+        summed = partial(sum_errors, predictor, self._path_scoring if has_path else self._scoring)
+        return reduce_new(self._design, data, wanted, summed, Errors.merge).scores(index)
+
+    def _plot_predicted(self, data: object, wanted: Wanted, ax: "Axes | None") -> "Figure":
+        from linstat.report.plots.components import plot_predicted
+
+        both = partial(errors_and_digest, self._predictor(data), self._scoring)
+        if data is not None:
+            errors, digest = reduce_new(self._design, data, wanted, both, merge_both)
+        elif wanted.endog is None:
+            errors, digest = self._sample.reduce(both, merge_both, ordered=True)
+        else:
+            raise ArgumentError("endog is for new rows; the fitted rows have their own.")
+        title = f"{'Fitted' if data is None else 'New'} rows: RMSE {errors.scores()['rmse']:.3g}"
+        if not np.isnan(self._cv_error):
+            title += f", cross-validated {np.sqrt(self._cv_error):.3g}"
+        return plot_predicted(digest.rows, self.model.endog_names, title, ax)
+
+    def _summary(
+        self,
+        title: str,
+        facts: Facts,
+        table: pd.DataFrame,
+        notes: Sequence[str] = (),
+        **layout: Any,
+    ) -> Summary:
+        """Return the summary of a coefficient `table`, after the facts and notes of every fit."""
+        shared = [
+            ("Dep. Variable", self.model.endog_names),
+            ("No. Observations", self.nobs),
+            ("Predictors", len(self._design.predictors)),
+        ]
+        return summarise(title, [*shared, *facts], table, [*self._notes, *notes], **layout)
+
+    @property
+    def _constant_columns(self) -> list[int]:
+        return [0] * self._design.intercept
+
+    def _interval_ends(self, alpha: float) -> Matrix:
+        return np.full((len(self._design.names), 2), np.nan)
+
+    def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
+        moments = Moments.bare(self._rule)
+        return effects(self._sample, moments, variable, alpha, by=by, rule=self._rule)
+
+    def _residual_rows(self, labels: int) -> ResidualRows:
+        check_count("labels", labels, 0)
+        return self._digest_residuals()
+
+    def _digest_residuals(self) -> ResidualRows:
+        return standardised_rows(self._sample, self._rule)
+
+    def __has_rows__(self) -> bool:
+        return self._sample.in_memory
+
+
+class HatPlot:
+    """Draws the ``hat_matrix`` of a fit that has one."""
+
+    def plot_hat_matrix(self: Any, *, ax: "Axes | None" = None) -> "Figure":
+        """Draw `hat_matrix` as a heat map, for up to 2,000 rows.
+
+        Row i has the weight of each response in fitted value i. Sort the data by a predictor or a
+        group first, and the pattern shows.
+        """
+        from linstat.report.plots import teaching
+
+        if self.nobs > _MOST_HAT_ROWS:
+            raise LimitError(
+                f"A heat map can show {_MOST_HAT_ROWS:,} rows, and the fit has {self.nobs:,}. "
+                "Its diagonal is leverage."
+            )
+        return teaching.hat_matrix(ax, pd.DataFrame(self.hat_matrix))
+
+
+Built = TypeVar("Built", bound=Model)
+
+
+def build(cls: type[Built], sample: Sample, *settings: object) -> Built:
+    """Return the model of a prepared sample, without the constructor that reads arrays."""
+    model = object.__new__(cls)
+    model._hold(sample, *settings)
+    return model
+
+
+def sample_of(owner: Model | RegressionResults) -> Sample:
+    """Return the data of a model or a fit."""
+    return owner._sample  # noqa: SLF001
+
+
+def notes_of(fit: RegressionResults) -> list[str]:
+    """Return what a summary must say about the data and the fitting."""
+    return fit._notes  # noqa: SLF001
+
+
+def is_centred(fit: RegressionResults) -> bool:
+    """Tell whether a fit's R-squared is about the mean."""
+    return fit._is_centred  # noqa: SLF001
+
+
+def predictor_of(fit: RegressionResults, exog: object) -> Predictor:
+    """Return the function that predicts blocks of `exog`."""
+    return fit._predictor(exog)  # noqa: SLF001
+
+
+def family_name(model: Model) -> str:
+    """Return what summaries and errors call the model."""
+    return model._name or type(model).__name__  # noqa: SLF001
+
+
+def described(model: Model) -> str:
+    """Return the formula, or the size of the arrays, short enough for one line."""
+    columns = plural(len(model.exog_names), "column")
+    return shorten(model.formula or f"{model.endog_names} on {columns}")
+
+
+def _residuals_and_response(rule: Rule, block: Block) -> Factor:
+    return factorise_arrays(rule.residuals(block)[:, None], block.y, block.weights)
+
+
+def cv_error_of(fit: RegressionResults) -> float:
+    """Return a fit's cross-validated mean squared error, or NaN."""
+    return fit._cv_error  # noqa: SLF001
+
+
+def with_sample(model: Built, sample: Sample) -> Built:
+    """Return the model with its settings, on other rows or on one of its responses."""
+    if sample is sample_of(model):
+        return model
+    narrowed = object.__new__(type(model))
+    vars(narrowed).update(vars(model), _sample=sample, **{CACHE: {}})
+    return narrowed

@@ -1,0 +1,243 @@
+"""The normal linear model, which least squares and maximum likelihood share."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from linstat.arguments import check_choice, check_positive
+from linstat.data import prepare
+from linstat.data.formula.outline import Feature
+from linstat.data.rows import Rows
+from linstat.data.sample import Sample
+from linstat.derived import derived, kept
+from linstat.exceptions import ArgumentError, DataError
+from linstat.inference.absorbed import refuse_absorbed
+from linstat.inference.distributions import Laws, Normal, by_labels
+from linstat.inference.working import MAX_COLUMNS, solve_sample
+from linstat.linalg.solution import Solution
+from linstat.linalg.types import Indices, Matrix, Vector
+from linstat.results.base import Model
+from linstat.results.linear import LinearResults
+
+# statsmodels' choices of algorithm. linstat accepts both and picks its own.
+ALGORITHMS = ("pinv", "qr")
+
+
+def data_options(
+    missing: str, subset: Any, weights: Any = None, takes: Collection[Feature] = ()
+) -> prepare.Options:
+    """Return how least squares wants its data."""
+    return prepare.Options(prepare.check_missing(missing), "", subset, weights, MAX_COLUMNS, takes)
+
+
+class LinearModel(Model):
+    """A model whose coefficients are those of least squares."""
+
+    _takes: ClassVar[tuple[Feature, ...]] = ()
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        missing: str = "drop",
+        hasconst: bool | None = None,
+        *,
+        subset: Any = None,
+    ) -> None:
+        self._read_arrays(endog, exog, data_options(missing, subset, None, self._takes), hasconst)
+
+    @property
+    def wexog(self) -> Matrix:
+        """The whitened design matrix."""
+        return self._sample.rows("wexog").whitener.whiten(self.exog)
+
+    @property
+    def wendog(self) -> Vector:
+        """The whitened response."""
+        return self._sample.rows("wendog").whitener.whiten(self.endog)
+
+    @property
+    def rank(self) -> int:
+        """The rank of the design, with any absorbed effects."""
+        return self._solution.rank + self._solution.absorbed
+
+    @property
+    def k_constant(self) -> int:
+        """1 if the design spans a constant, else 0."""
+        return int(self._solution.basis.constant or self._solution.absorbed > 0)
+
+    @property
+    def df_model(self) -> int:
+        """The rank, not counting a constant."""
+        return self.rank - self.k_constant
+
+    @property
+    def df_resid(self) -> int:
+        """The number of rows less the rank."""
+        return self._solution.df_resid
+
+    @property
+    def data(self) -> SimpleNamespace:
+        """The rows used and their names, as statsmodels holds them.
+
+        It has ``endog``, ``exog``, ``orig_endog``, ``orig_exog``, ``row_labels``, ``ynames``,
+        ``xnames``, ``param_names`` and ``k_constant``.
+        """
+        index, is_labelled = self._sample.rows("data").index, self._sample.design.labelled
+        y, x, names = self.endog, self.exog, self.exog_names
+        responses = [each.name for each in self._sample.design.responses]
+        return SimpleNamespace(
+            endog=y,
+            exog=x,
+            orig_endog=pd.DataFrame(y, index, responses).squeeze(axis=1) if is_labelled else y,
+            orig_exog=pd.DataFrame(x, index, names) if is_labelled else x,
+            row_labels=index if is_labelled else None,
+            ynames=self.endog_names,
+            xnames=names,
+            param_names=names,
+            k_constant=self.k_constant,
+        )
+
+    def predict(self, params: Any, exog: Any = None) -> Vector:
+        """Return ``exog @ params``, by default for the model's own design. NaN counts as zero."""
+        design = self._sample.design
+        refuse_absorbed(design, "A prediction from params alone")
+        values = by_labels(params, design.index, "params")
+        x = self.exog if exog is None else by_labels(exog, design.index, "exog")
+        return np.asarray(x @ np.where(np.isnan(values), 0.0, values))
+
+    def whiten(self, x: Any) -> Matrix:
+        """Return ``L^-1 x``, where ``L L'`` is the errors' covariance at unit scale."""
+        values = np.array(x, dtype=np.float64)
+        if values.ndim not in (1, 2) or len(values) != self.nobs:
+            raise DataError(f"x has shape {values.shape}, and the model {self.nobs:,} rows.")
+        if self._correlation[0] and self._sample.rows("whiten").correlation is None:
+            raise ArgumentError("The correlation is not known before fitting. Use fit.model.")
+        return self._sample.rows("whiten").whitener.whiten(values)
+
+    def loglike(self, params: Any, scale: float | None = None) -> float:
+        """Return the normal log-likelihood, at the error variance `scale` or else at the best."""
+        rss = float(np.sum(self.whiten(self.endog - self.predict(params)) ** 2))
+        scale = rss / self.nobs if scale is None else check_positive("scale", scale)
+        misfit = self.nobs * np.log(2 * np.pi * (scale or np.nan)) + rss / (scale or np.nan)
+        return float(-(misfit + error_log_det(self._sample)) / 2)
+
+    @derived
+    def _solution(self) -> Solution:
+        return solve_sample(self._sample)
+
+    def _read_arrays(
+        self, endog: Any, exog: Any, wanted: prepare.Options, hasconst: bool | None
+    ) -> None:
+        self._sample = prepare.from_arrays(endog, exog, wanted, intercept=False)
+        if check_choice("hasconst", hasconst, (None, True, False)) is None:
+            return
+        if hasconst != self.k_constant:
+            raise DataError(
+                f"hasconst={hasconst}, but the columns span {'no' if hasconst else 'a'} constant. "
+                "Leave hasconst out: it is found from the data."
+            )
+
+    @property
+    def _correlation(self) -> tuple[str | None, Indices | None]:
+        return None, None
+
+
+def correlation_of(model: LinearModel) -> tuple[str | None, Indices | None]:
+    """Return the kind of correlation that a model estimates, if any, and its groups."""
+    return model._correlation  # noqa: SLF001
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NormalResults(LinearResults):
+    """A least-squares solution, with its likelihood and its sampling laws under normal errors."""
+
+    model: LinearModel
+
+    @property
+    def ssr(self) -> float:
+        """The weighted sum of squared residuals, RSS."""
+        return 0.0 if self._solution.is_perfect else self._solution.rss
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood, ``-n/2 (log(2 pi RSS / n) + 1) - log(det S) / 2``."""
+        n = self.nobs
+        return float(
+            -n / 2 * (np.log(2 * np.pi * (self.ssr or np.nan) / n) + 1) - self._log_det / 2
+        )
+
+    @property
+    def aic(self) -> float:
+        """``-2 llf + 2 k``. As in statsmodels, k does not count the error variance."""
+        return -2 * self.llf + 2 * self._parameter_count
+
+    @property
+    def bic(self) -> float:
+        """``-2 llf + k log(n)``, with the k of `aic`."""
+        return float(-2 * self.llf + np.log(self.nobs) * self._parameter_count)
+
+    def info_criteria(self, crit: str, dk_params: int = 0) -> float:
+        """Return "aic", "bic", "aicc" or "hqic", counting `dk_params` more parameters."""
+        n, k = self.nobs, self._parameter_count + dk_params
+        prices = {
+            "aic": 2,
+            "bic": np.log(n),
+            "aicc": 2 * n / (n - k - 1) if n > k + 1 else np.inf,
+            "hqic": 2 * np.log(np.log(n)),
+        }
+        return float(k * prices[check_choice("crit", str(crit).lower(), prices)] - 2 * self.llf)
+
+    def fitted_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
+        """Return the law of the fitted values, ``N(X beta, sigma2 HS)``.
+
+        The arguments are those of `coef_distribution`.
+        """
+        refuse_absorbed(self._design, "fitted_distribution")
+        return Laws(self._sample, self._estimates, beta, sigma2).fitted()
+
+    def resid_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
+        """Return the law of the residuals, ``N(0, sigma2 (I - H) S)``, whatever `beta` is."""
+        refuse_absorbed(self._design, "resid_distribution")
+        return Laws(self._sample, self._estimates, beta, sigma2).residuals()
+
+    def response_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
+        """Return the law of the response, ``N(X beta, sigma2 S)``."""
+        refuse_absorbed(self._design, "response_distribution")
+        return Laws(self._sample, self._estimates, beta, sigma2).response()
+
+    @property
+    def _notes(self) -> list[str]:
+        uncentred = (
+            "The model has no constant, so R-squared is uncentred: it compares the fit with "
+            "predicting zero, and not with predicting the mean."
+        )
+        return super()._notes + [uncentred] * (not self.k_constant)
+
+    @property
+    def _sums_of_squares(self) -> tuple[float, float]:
+        return self.ssr, self.ssr + (0.0 if self._solution.is_flat else self._solution.ess)
+
+    @property
+    def _parameter_count(self) -> int:
+        return self._solution.rank + self._solution.absorbed
+
+    def _refitter(self) -> Solution | Callable[[Sample], Vector]:
+        return self._solution
+
+    @kept
+    def _log_det(self) -> float:
+        return error_log_det(self._sample)
+
+
+def error_log_det(sample: Sample) -> float:
+    """Return the log determinant of the errors' covariance at unit scale."""
+    return sample.reduce(_log_det, float.__add__) if sample.weighted or sample.in_memory else 0.0
+
+
+def _log_det(rows: Rows) -> float:
+    return float(rows.whitener.log_det())

@@ -1,0 +1,448 @@
+"""Several fits in one table."""
+
+import itertools
+import math
+import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linstat.data.design import Design, Term
+from linstat.data.frames import listing, plural
+from linstat.exceptions import ArgumentError, warn
+from linstat.inference.terms import columns_of, named_terms
+from linstat.models.least_squares.selection import was_selected
+from linstat.models.penalised.debiased import DebiasedResults
+from linstat.models.penalised.generalised import PenalisedGLMResults, cv_deviance_of
+from linstat.models.quantile.model import SeveralQuantileResults
+from linstat.report.cells import format_label
+from linstat.report.labels import Labels
+from linstat.report.summary import Format, formatter
+from linstat.report.tables import SideBySide, Summary
+from linstat.results.base import RegressionResults, cv_error_of, family_name, is_centred, sample_of
+from linstat.results.several import SeveralResults
+from linstat.results.wald import WaldResults, estimates_of
+
+_SEVERAL: Any = (SeveralResults, SeveralQuantileResults)
+_STAR_LEVELS = (0.1, 0.05, 0.01)
+_TEST_SCORES = {
+    "rmse": "Test RMSE",
+    "r2": "Test R-squared",
+    "deviance": "Test deviance",
+    "auc": "Test AUC",
+}
+
+
+def summary_col(
+    results: Any,
+    float_format: str | None = None,
+    model_names: Sequence[str] = (),
+    stars: bool = False,
+    info_dict: Mapping[str, Any] | None = None,
+    regressor_order: Sequence[str] = (),
+    drop_omitted: bool = False,
+    include_r2: bool = True,
+    fixed_effects: Sequence[str] | None = None,
+    fe_present: str = "Yes",
+    fe_absent: str = "",
+    *,
+    include_cv: bool = False,
+    test: object = None,
+    unseen: str = "error",
+    labels: Mapping[Any, str] | None = None,
+    keep: Sequence[str] | None = None,
+    drop: Sequence[str] = (),
+    groups: Sequence[str] | None = None,
+    caption: str | None = None,
+    label: str | None = None,
+) -> Summary:
+    """Return fits side by side: coefficients over their standard errors, R-squared and N.
+
+    Parameters
+    ----------
+    results : fit, list of fits, or dict of them by name
+        Fits of any regression family. One of several responses gets a column for each.
+    float_format : str, optional
+        Such as ``"%.2f"``. By default four decimals, or scientific notation for a number that
+        those would show as zero.
+    model_names : list of str, optional
+        The headings; by default the responses, or numbers if a response is repeated.
+    stars : bool
+        Mark p-values below 0.1, 0.05 and 0.01, from each fit's own covariance.
+    info_dict : dict, optional
+        More rows, as ``{"AIC": lambda fit: f"{fit.aic:.0f}"}``. A dict under the name of a
+        model's class, such as ``"OLS"``, replaces the whole for fits of that class.
+    regressor_order : list of str, optional
+        Coefficients or whole terms to put first.
+    drop_omitted : bool
+        Show only those in `regressor_order`.
+    include_r2 : bool
+        Show R-squared, and the adjusted one where a fit has it.
+    fixed_effects : list of str, optional
+        Categorical columns whose coefficients give way to one row of `fe_present` or `fe_absent`.
+    fe_present, fe_absent : str
+        The words for that row.
+    include_cv : bool
+        Show the cross-validated RMSE, or deviance, of the fits that have one. Give them the same
+        folds.
+    test : frame, optional
+        Held-out rows with the response, on which to show each fit's RMSE and R-squared.
+    unseen : {"error", "nan", "average"}
+        What a row of `test` gets for a level that a fit's rows do not have.
+    labels : dict, optional
+        Words for columns, levels, whole coefficients and rows such as ``"N"``. Names that no fit
+        has are ignored, so one dict serves a whole paper.
+    keep, drop : list of str, optional
+        Coefficients or whole terms to show alone, in that order, or to leave out.
+    groups : list of str, optional
+        A heading above each column. Equal neighbours share one.
+    caption, label : str, optional
+        The title, and the key for LaTeX's ``ref``. With either, ``as_latex`` gives a float.
+
+    Returns
+    -------
+    Summary
+        With ``as_text``, ``as_html``, ``as_latex``, ``as_markdown`` and ``as_csv``. Its
+        ``tables[0]`` is a frame of the cells' text.
+
+    Examples
+    --------
+    >>> from linstat import datasets, ols, summary_col
+    >>> firms = datasets.load("grunfeld")
+    >>> fits = [ols(f"invest ~ value{more}", firms).fit() for more in ("", " + firm")]
+    >>> summary_col(fits, "%.2f", ["Pooled", "Within"], fixed_effects=["firm"]).tables[0]
+                    Pooled   Within
+    Intercept        -6.17    -4.08
+                    (9.09)  (18.45)
+    value             0.14     0.19
+                    (0.01)   (0.02)
+    firm FE                     Yes
+    R-squared         0.74     0.85
+    R-squared Adj.    0.74     0.85
+    N                  220      220
+    """
+    words, given = Labels(labels), _names("model_names", model_names)
+    columns = _columns(results, given, words)
+    if label is not None and not re.fullmatch(r"[\w:./+-]+", str(label), re.ASCII):
+        raise ArgumentError(f"label must be a LaTeX key, such as 'tab:main', not {label!r}.")
+    number, absorbed = formatter(float_format), _names("fixed_effects", fixed_effects)
+    if strays := [
+        name
+        for name in absorbed
+        if not any(name in each.effects or each.absorbs(name) for each in columns)
+    ]:
+        known = dict.fromkeys(
+            name for each in columns for name in each.design.columns if each.absorbs(name)
+        )
+        raise ArgumentError(
+            f"fixed_effects names {listing(map(repr, strays))}, which is a factor in none of the "
+            f"fits. Their factors are {listing(map(repr, known)) or 'none'}."
+        )
+    first = _chosen(columns, "regressor_order", regressor_order)
+    rest = [name for each in columns for name in each.table]
+    if keep is not None:
+        rest = _chosen(columns, "keep", keep)
+    elif drop_omitted and len(_names("regressor_order", regressor_order)):
+        rest = []
+    hidden = {name for each in columns for column in absorbed for name in each.absorbs(column)}
+    hidden.update(_chosen(columns, "drop", drop))
+    shown = [name for name in dict.fromkeys(first + rest) if name not in hidden]
+    rows: list[tuple[Hashable, Sequence[str]]] = []
+    for name in shown:
+        values, errors = zip(*(each.cells(name, number, stars) for each in columns), strict=True)
+        text = words.coefficient(name, next(e.design for e in columns if name in e.table))
+        rows += [(text, values), ("", errors)] if any(errors) else [(text, values)]
+    footer = {
+        f"{words.grouping(name)} FE": [
+            fe_present if name in each.effects or each.absorbs(name) else fe_absent
+            for each in columns
+        ]
+        for name in [*absorbed, *(name for each in columns for name in each.effects)]
+    }
+    footer |= _gathered([dict(_own_rows(each.fit, words, number)) for each in columns])
+    families = [family_name(each.fit.model).removesuffix(" Linear Model") for each in columns]
+    if len(set(families)) > 1:
+        footer["Estimator"] = families
+    if include_r2:
+        footer |= _r_squared(columns, number)
+    if include_cv:
+        footer |= _gathered([_cv_loss(each, number) for each in columns])
+    if test is not None:
+        scores: list[Any] = [
+            each.fit.evaluate(test, unseen=unseen) if each.predicts else {} for each in columns
+        ]
+        for name, text in _TEST_SCORES.items():
+            if any(name in each for each in scores):
+                footer[text] = [number(each[name]) if name in each else "" for each in scores]
+        footer["Test N"] = [
+            str(each.attrs["nobs"]) if isinstance(each, pd.Series) else "" for each in scores
+        ]
+    extra, counts = _information(columns, info_dict), [str(each.fit.model.nobs) for each in columns]
+    if counts not in [[text.replace(",", "") for text in row] for row in extra.values()]:
+        footer["N"] = counts
+    footer |= extra
+    index, texts = zip(*rows, *((words(name), row) for name, row in footer.items()), strict=True)
+    headings = [each.name for each in columns]
+    frame = pd.DataFrame(list(texts), pd.Index(index, tupleize_cols=False), headings, dtype=object)
+    notes = _notes(columns, shown, stars, include_r2, words)
+    return SideBySide(frame, len(footer), notes, _spans(columns, groups, words), caption, label)
+
+
+@dataclass(frozen=True)
+class _Column:
+    """One fit, and those of its coefficients that depend on which columns are aliased."""
+
+    name: str
+    fit: Any
+    table: dict[Hashable, dict[str, float]]
+    arbitrary: list[Hashable]
+
+    @property
+    def design(self) -> Design:
+        return sample_of(self.fit.model).design
+
+    @property
+    def effects(self) -> list[str]:
+        return [part.name for part in self.design.parts_of("absorbed")]
+
+    @property
+    def predicts(self) -> bool:
+        return isinstance(self.fit, RegressionResults)
+
+    def cells(self, name: Hashable, number: Format, stars: bool) -> tuple[str, str]:
+        if (row := self.table.get(name)) is None:
+            return "", ""
+        if math.isnan(row["coef"]):
+            return "aliased", ""
+        if math.isinf(row["coef"]):
+            return str(row["coef"]), ""
+        stars = stars and name not in self.arbitrary
+        marks = "*" * sum(stars and row.get("pvalue", 1) < level for level in _STAR_LEVELS)
+        has_error = not math.isnan(row.get("se", math.nan))
+        return number(row["coef"]) + marks, f"({number(row['se'])})" if has_error else ""
+
+    def has(self, statistic: str) -> bool:
+        return statistic in next(iter(self.table.values()))
+
+    def coefficients(self, terms: Iterable[Term]) -> list[Hashable]:
+        return [name for term in terms for name in self.design.predictors[term.start : term.stop]]
+
+    def absorbs(self, column: str) -> list[Hashable]:
+        """Return the coefficients of the terms that code the levels of `column` alone."""
+        design = self.design
+        return self.coefficients(
+            term
+            for term in design.terms
+            if (term.name == column or columns_of(design, term) == [column])
+            and all(design.variables[number].levels is not None for number in term.variables)
+        )
+
+
+def _columns(results: Any, names: list[Any], words: Labels) -> list[_Column]:
+    if isinstance(results, Mapping):
+        results, names = list(results.values()), names or list(results)
+    is_list = pd.api.types.is_list_like(results) and not isinstance(results, _SEVERAL)
+    fits = [
+        fit
+        for each in (results if is_list else [results])
+        for fit in ([each[name] for name in each] if isinstance(each, _SEVERAL) else [each])
+    ]
+    strays = [
+        type(fit).__name__
+        for fit in fits
+        if not isinstance(fit, RegressionResults | DebiasedResults)
+    ]
+    if strays or not fits:
+        raise ArgumentError(
+            f"summary_col needs fitted linstat regressions, and got {listing(strays) or 'none'}. "
+            "Pass a list of what .fit() returns."
+        )
+    responses = [words(fit.model.endog_names) for fit in fits]
+    numbers = [f"({place})" for place in range(1, len(fits) + 1)]
+    names = list(map(format_label, names)) or (
+        responses if len(set(responses)) == len(fits) else numbers
+    )
+    if len(names) != len(fits):
+        raise ArgumentError(f"model_names has {len(names)} names for {len(fits)} fits.")
+    if len(set(names)) < len(names):
+        names = [f"{number} {name}" for number, name in zip(numbers, names, strict=True)]
+    return [
+        _Column(name, fit, fit.coef_table().to_dict("index"), _arbitrary(fit))
+        for name, fit in zip(names, fits, strict=True)
+    ]
+
+
+def _arbitrary(fit: object) -> list[Hashable]:
+    if not isinstance(fit, WaldResults) or not fit.aliased:
+        return []
+    names = fit.model.exog_names
+    determined = estimates_of(fit).determined(np.eye(len(names)))
+    return [name for name in itertools.compress(names, ~determined) if name not in fit.aliased]
+
+
+def _names(what: str, given: Any) -> list[Any]:
+    if given is None or pd.api.types.is_list_like(given):
+        return [] if given is None else list(given)
+    raise ArgumentError(f"{what} must be a list, such as [{given!r}].")
+
+
+def _chosen(columns: list[_Column], what: str, names: object) -> list[Hashable]:
+    """Return the coefficients that an argument names, singly or by their terms."""
+    chosen: list[Hashable] = []
+    for wanted in _names(what, names):
+        found = [wanted] if any(wanted in each.table for each in columns) else []
+        found = found or [
+            name for each in columns for name in each.coefficients(named_terms(each.design, wanted))
+        ]
+        if not found:
+            warn(f"{what} names {wanted!r}, which is in none of the fits.")
+        chosen += found
+    return chosen
+
+
+def _spans(columns: list[_Column], groups: object, words: Labels) -> list[list[str]]:
+    """Return the rows above the headings: any groups, and the responses unless they head."""
+    spans = []
+    if groups is not None:
+        spans.append(["", *map(format_label, _names("groups", groups))])
+        if len(spans[0]) != len(columns) + 1:
+            raise ArgumentError(f"groups needs a heading for each of the {len(columns)} columns.")
+    responses = [words(each.fit.model.endog_names) for each in columns]
+    return spans + [["", *responses]] * (responses != [each.name for each in columns])
+
+
+def _own_rows(fit: Any, words: Labels, number: Format) -> Iterable[tuple[str, str]]:
+    """Yield the rows that only some families have."""
+    design = sample_of(fit.model).design
+    if hasattr(type(fit), "q"):
+        yield "Quantile", f"{fit.q:g}"
+    if design.endogenous:
+        for name, value in fit.first_stage()["F"].items():
+            yield f"First-stage F, {words.coefficient(name, design)}", f"{value:.1f}"
+    if parts := design.parts_of("random"):
+        for (group, term), row in fit.variance_components.iterrows():
+            by = words.grouping(group)
+            yield f"SD {words(term)} ({by})" if term else f"SD {by}", number(row["sd"])
+            for other, value in row.iloc[2:].dropna().items():
+                pair = f"{words(other.removeprefix('corr '))}, {words(term)}"
+                yield f"Corr. {pair} ({by})", number(value)
+        for part in parts:
+            assert part.grouping is not None
+            yield f"Groups ({words.grouping(part.grouping.name)})", str(len(part.levels))
+
+
+def _cv_loss(column: _Column, number: Format) -> dict[str, str]:
+    """Return the row of the loss that cross-validation minimised, if there was one."""
+    if isinstance(column.fit, PenalisedGLMResults):
+        name, loss = "CV deviance", cv_deviance_of(column.fit)
+    else:
+        name, loss = "CV RMSE", cv_error_of(column.fit) ** 0.5 if column.predicts else np.nan
+    return {} if np.isnan(loss) else {name: number(loss)}
+
+
+def _gathered(facts: list[dict[str, str]]) -> dict[str, list[str]]:
+    """Return rows from each column's facts, with those that begin alike together."""
+    names = [name for each in facts for name in each]
+    kinds = [name.split()[0] for name in names]
+    names.sort(key=lambda name: (kinds.index(name.split()[0]), name == "SD Residual"))
+    return {name: [each.get(name, "") for each in facts] for name in names}
+
+
+def _r_squared(columns: list[_Column], number: Format) -> dict[str, list[str]]:
+    rows = {}
+    for label, member in (
+        ("R-squared", "rsquared"),
+        ("R-squared Adj.", "rsquared_adj"),
+        ("Within R-squared", "rsquared_within"),
+        ("Pseudo R-squared", "prsquared"),
+        ("Marginal R-squared", "rsquared_marginal"),
+        ("Conditional R-squared", "rsquared_conditional"),
+    ):
+        values = [
+            getattr(each.fit, member, None) if each.effects or "within" not in member else None
+            for each in columns
+        ]
+        rows[label] = [
+            "" if value is None or math.isnan(value) else number(value) for value in values
+        ]
+    return {label: texts for label, texts in rows.items() if any(texts)}
+
+
+def _information(columns: list[_Column], info_dict: object) -> dict[str, list[str]]:
+    if not isinstance(info_dict, Mapping | None):
+        raise ArgumentError("info_dict must be a dict, such as {'AIC': lambda fit: fit.aic}.")
+    rows: dict[str, list[str]] = {}
+    for place, each in enumerate(columns):
+        own = (info_dict or {}).get(type(each.fit.model).__name__)
+        for label, compute in (own if isinstance(own, Mapping) else info_dict or {}).items():
+            if isinstance(compute, Mapping):
+                continue
+            if not callable(compute):
+                raise ArgumentError(f"info_dict[{label!r}] must be a function of a fit.")
+            try:
+                text = format_label(compute(each.fit))
+            except AttributeError:
+                text = ""  # Not every family has every measure.
+            rows.setdefault(label, [""] * len(columns))[place] = text
+    return rows
+
+
+def _notes(
+    columns: list[_Column], shown: list[Hashable], stars: bool, include_r2: bool, words: Labels
+) -> list[str]:
+    notes = ["Standard errors in parentheses."] * any(each.has("se") for each in columns)
+    if stars:
+        notes.append("* p<.1, ** p<.05, *** p<.01")
+    sharing: dict[str, list[str]] = {}
+    for each in columns:
+        for caveat in _caveats(each, shown, stars, include_r2, words):
+            sharing.setdefault(caveat, []).append(each.name)
+    for caveat, names in sharing.items():
+        which = "All fits" if len(names) == len(columns) > 1 else listing(names, len(names))
+        notes.append(f"{which}: {caveat}.")
+    return notes
+
+
+def _caveats(
+    column: _Column, shown: list[Hashable], stars: bool, include_r2: bool, words: Labels
+) -> Iterable[str]:
+    """Yield what sets a fit's numbers apart from those of ordinary least squares."""
+    fit, family = column.fit, family_name(column.fit.model)
+    if isinstance(fit, DebiasedResults):
+        yield f"debiased {family}"
+    elif not column.has("se"):
+        yield f"{family}, which has no standard errors"
+    elif hasattr(type(fit), "posterior"):
+        yield "posterior means and standard deviations"
+    elif not column.has("pvalue"):
+        yield f"{family}, whose errors leave out its bias" + "; no tests, so no stars" * stars
+    if (kind := getattr(fit, "cov_type", "nonrobust")) != "nonrobust":
+        yield _errors(kind, getattr(fit, "cov_kwds", {}), words)
+    if column.predicts and was_selected(fit):
+        yield "terms chosen on these same rows, so the errors and p-values are too small"
+    if not getattr(fit, "converged", True):
+        yield "did not converge"
+    if any(math.isinf(row["coef"]) for row in column.table.values()):
+        yield "an infinite coefficient has no standard error; its column separates the responses"
+    if arbitrary := [str(name) for name in column.arbitrary if name in shown]:
+        yield (
+            f"not identified, since the value depends on which aliased column is left out: "
+            f"{listing(arbitrary)}"
+        )
+    if include_r2 and isinstance(fit, RegressionResults) and not is_centred(fit):
+        yield "no constant, so R-squared is uncentred"
+
+
+def _errors(kind: str, settings: Mapping[str, Any], words: Labels) -> str:
+    """Describe a robust covariance, with what it clusters by and its lags."""
+    by = listing(map(words.grouping, settings.get("cluster", ())))
+    text = f"{kind} standard errors" + f" clustered by {by}" * bool(by)
+    text = text.removeprefix("cluster ") if by else text
+    if counts := listing(f"{count:,}" for count in settings.get("n_groups", ())):
+        text += f", {counts} clusters"
+    if "maxlags" in settings:
+        text += f", {settings['kernel'].title()} kernel with {plural(settings['maxlags'], 'lag')}"
+    return text
