@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 C = TypeVar("C", bound=type)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 CLASSES: dict[str, type] = {}
 TAGS: dict[type, str] = {}

@@ -15,6 +15,7 @@ from linstat.stored import FORMAT_VERSION, TAGS, field_names
 
 STEPS: dict[int, list[Callable[[Tree], None]]] = {
     1: [designs.from_format_1, regressions.from_format_1, tuned.from_format_1],
+    2: [designs.from_format_2, regressions.from_format_2, tuned.from_format_2],
 }
 
 

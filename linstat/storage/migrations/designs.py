@@ -23,3 +23,7 @@ def from_format_1(tree: Tree) -> None:
         places = enumerate(sorted(fields["states"], key=int))
         fields["states"] = {f"transform {number}": fields["states"][at] for number, at in places}
         fields["row_wise"] = fields["row_wise"] and not _OF_ALL_ROWS.search(fields["text"])
+
+
+def from_format_2(tree: Tree) -> None:
+    """Bring the records of format 2 to format 3."""

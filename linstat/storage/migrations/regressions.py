@@ -20,3 +20,7 @@ def from_format_1(tree: Tree) -> None:
     tree.add_kept(fits, "_coefficients", lambda fit: fit.fields["_coefficients"])
     tree.drop_field(fits, "_coefficients")
     tree.add_kept("mle_results", "_typical_values", UNAVAILABLE)
+
+
+def from_format_2(tree: Tree) -> None:
+    """Bring the records of format 2 to format 3."""

@@ -48,3 +48,7 @@ def from_format_1(tree: Tree) -> None:
     tree.add_field("ppca_model", "_standardize", False)
     tree.add_field("ppca_parameters", "scale", 1.0)
     tree.add_kept(["gpca", "epca"], "_imputation_error", UNAVAILABLE)
+
+
+def from_format_2(tree: Tree) -> None:
+    """Bring the records of format 2 to format 3."""
