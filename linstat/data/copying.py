@@ -17,6 +17,8 @@ from linstat.linalg.types import Indices, Mask, Matrix, Vector
 _PIECE_CELLS = 2**18
 # Rows turned from row-major at a time; more would leave the cache before their last column.
 _TURNED_ROWS = 600
+# A column this long repays a call of its own.
+_LONG = 1000
 # The squares of larger values, and of values below its inverse, do not fit in float64.
 LARGEST = 1e150
 
@@ -49,8 +51,8 @@ class Copier:
                 self._own[:, source.slots] = source.values
         elif any(abs(source.values.strides[0]) > 8 for source in sources):
             self._own = self._turned(_rejoined(sources))
-        elif len(sources) * 1000 < self._cells and not any(
-            _has_flaws(values[:999]).any() for _, values in sources
+        elif len(sources) * _LONG < self._cells and not any(
+            _has_flaws(values[: _LONG - 1]).any() for _, values in sources
         ):
             # Rows are unlikely to be dropped, so they can be checked as they are copied.
             self._own = self._copied(self._cut(sources))
@@ -137,7 +139,7 @@ class Copier:
 
 def _has_flaws(values: Matrix) -> Mask:
     with np.errstate(all="ignore"):
-        if values.strides[0] == 8 and len(values) > 1000:
+        if values.strides[0] == 8 and len(values) > _LONG:
             squares = np.array([np.dot(column, column) for column in values.T])
         else:
             squares = np.einsum("ij,ij->j", values, values)

@@ -225,13 +225,18 @@ class Rows:
         """Return the factor of ``[1 X y]``, with every response but no offset or part."""
         responses = len(self.design.responses) * self.has_response
         blocks = self.blocks if responses < 2 else self._joined_blocks
-        dense, faster = without_terms(self.design, dummy_terms(self.design)), None
-        is_narrow = len(dense.predictors) + responses <= NARROW or dense is not self.design
-        if is_narrow and len(self) > _MANY_ROWS and self.correlation is None:
-            block = replace(self, design=dense, extras={}, parts=()).block
-            faster = partial(products, self.design, block, self.codes, self.weights, len(self))
-        factor = factorise(blocks, len(self.design.predictors) + responses, len(self), faster)
+        width = len(self.design.predictors) + responses
+        factor = factorise(blocks, width, len(self), self._fast_products(responses))
         return check_squares(self.design, factor)
+
+    def _fast_products(self, responses: int) -> Callable[[], tuple[Matrix, Vector]] | None:
+        """Return a way to the cross-products that does not go through `blocks`, if one pays."""
+        dense = without_terms(self.design, dummy_terms(self.design))
+        is_narrow = len(dense.predictors) + responses <= NARROW or dense is not self.design
+        if not is_narrow or len(self) <= _MANY_ROWS or self.correlation is not None:
+            return None
+        block = replace(self, design=dense, extras={}, parts=()).block
+        return partial(products, self.design, block, self.codes, self.weights, len(self))
 
     def _joined_blocks(self) -> Iterator[Block]:
         for block in self.blocks():

@@ -30,6 +30,7 @@ from linstat.stored import stored
 _MOST_LEVELS, _MOST_WORK = 5_000, 1e10
 # CR2 and the jackknife hold a column for each level that is not nested in the clusters.
 _MOST_CELLS = 50_000_000
+_FIRST_ROWS = 1000
 
 
 @stored("within_rule")
@@ -160,7 +161,7 @@ def absorb(sample: Sample) -> Absorption:
 
 
 def _first_rows(rows: Rows) -> Matrix:
-    return np.hstack(columns_of(rows.block(0, 1000)))
+    return np.hstack(columns_of(rows.block(0, _FIRST_ROWS)))
 
 
 def _level_sums(effects: Effects | None, shift: Vector, rows: Rows) -> list[Matrix]:
@@ -224,7 +225,7 @@ def _owners(names: list[str], rows: Rows) -> _Owners:
         for at, groups in enumerate(rows.groups("absorbed")):
             each = owners[at, name] = np.full(level_counts(rows.design)[at], np.nan)
             # The first rows mostly settle it for a factor that is not nested.
-            for some in (slice(20_000), slice(None)):
+            for some in (slice(20 * _FIRST_ROWS), slice(None)):
                 each[groups[some]] = marks[some]
                 if (each[groups[some]] != marks[some]).any():
                     owners[at, name] = None

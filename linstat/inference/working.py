@@ -97,6 +97,9 @@ class _WorkingRows(Rows):
     def block(self, start: int = 0, stop: int | None = None) -> Block:
         return self.step(super().block(start, stop))
 
+    def _fast_products(self, responses: int) -> None:
+        """Return none: that way reads dummies and weights as they were before the step."""
+
 
 def _stepped(step: Step, rows: Rows) -> Rows:
     held = {each.name: getattr(rows, each.name) for each in fields(Rows)}

@@ -29,6 +29,7 @@ TOLERANCE = 1e-11
 # Well-connected factors need about ten steps.
 _PATIENCE, _MOST_STEPS = 20, 20_000
 _MOST_CELLS, _MOST_FLOPS = 50_000_000, 1e11
+_STRIP_LEVELS, _BATCH_CELLS = 10_000, 2_000_000
 
 
 def groups_of(block: Block) -> list[Indices]:
@@ -234,7 +235,7 @@ class Dummies:
     def variances(self, groups: list[Indices]) -> Vector:
         """Return ``d'(D'WD)^-1 d`` for each row, which times its weight is its leverage."""
         variances = 1 / self.totals[groups[self.first]]
-        step = 1 + 2_000_000 // max(self.width, 1)
+        step = 1 + _BATCH_CELLS // max(self.width, 1)
         for start in range(0, len(variances) * bool(self.rest), step):
             u = self.coordinates([each[start : start + step] for each in groups])
             variances[start : start + step] += np.einsum("ij,ij->i", u, u)
@@ -268,7 +269,7 @@ class Dummies:
     @cached_property
     def _strips(self) -> list[tuple[Sparse, Matrix]]:
         """Runs of the rows of B, with their totals: short enough to stay in cache, for threads."""
-        step = max(10_000, len(self.totals) // 8 + 1)
+        step = max(_STRIP_LEVELS, len(self.totals) // 8 + 1)
         runs = (slice(start, start + step) for start in range(0, len(self.totals), step))
         return [(self._b[run], self.totals[run, None]) for run in runs]
 

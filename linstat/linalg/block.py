@@ -10,6 +10,9 @@ import numpy as np
 from linstat.linalg.types import Indices, Matrix, Vector
 from linstat.linalg.whitening import Weights, Whitener
 
+# The rows in a block. Columns a power of two apart would compete for the same lines of the cache.
+_SHORTEST, _LONGEST = 2056, 6000
+
 
 class PartBlock(NamedTuple):
     """A part of the formula in a block's rows.
@@ -94,5 +97,4 @@ def _in_list(function: Callable[[Block], Matrix], block: Block) -> list[Matrix]:
 
 def block_length(width: int) -> int:
     """Return a row count that keeps a block in cache, yet long enough for BLAS."""
-    # Columns a power of two apart would compete for the same lines of the cache.
-    return max(2056, min(6000, 1_000_000 // max(width, 1)))
+    return max(_SHORTEST, min(_LONGEST, 1_000_000 // max(width, 1)))

@@ -17,6 +17,7 @@ from linstat.stored import stored
 _SAFE_INFLATION = 1e4
 # Up to this width, keeping the cross-products costs less than finding them again from R.
 _KEPT_PRODUCTS_WIDTH = 2000
+_ESTIMATED_WIDTH = 200
 
 
 @stored("factor")
@@ -198,7 +199,7 @@ def _trusted_root(gram: Matrix, blocks: Blocks, shift: Vector) -> Matrix | None:
 
 def _is_well_conditioned(scaled: Matrix) -> bool:
     # On a large matrix LAPACK's estimate of the inverse's norm is much cheaper than the inverse.
-    if len(scaled) > 200 and lapack.dpocon(scaled, 1.0)[0] > 10 / _SAFE_INFLATION:
+    if len(scaled) > _ESTIMATED_WIDTH and lapack.dpocon(scaled, 1.0)[0] > 10 / _SAFE_INFLATION:
         return True
     inverse = invert(scaled)
     return bool(np.einsum("ij,ij->", inverse, inverse) < _SAFE_INFLATION + 4 * len(scaled))

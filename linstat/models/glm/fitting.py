@@ -33,7 +33,7 @@ from linstat.linalg.types import EPS, Vector
 from linstat.models.glm.response import ResponseTotals
 
 # A fit to about this many rows starts a much larger one near its end.
-_PILOT_ROWS = 30_000
+_PILOT_ROWS, _PILOT_ROWS_PER_COLUMN = 30_000, 200
 _NEAR_EDGE = 1e-8
 
 
@@ -76,7 +76,7 @@ def climb(
 
 
 def _pilot(sample: Sample, problem: GLMProblem) -> Vector | None:
-    step = sample.nobs // max(_PILOT_ROWS, 200 * problem.basis.rank)
+    step = sample.nobs // max(_PILOT_ROWS, _PILOT_ROWS_PER_COLUMN * problem.basis.rank)
     if step < 4 or not isinstance(sample, MemorySample):
         return None
     # A stride could fall in with the period of a designed experiment.

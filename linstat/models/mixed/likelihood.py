@@ -27,6 +27,8 @@ from linstat.stored import stored
 AnyMatrix: TypeAlias = Any
 _DENSE_CELLS, _DENSE_SHARE = 20_000, 0.1
 
+_COSTLY_CELLS = 10_000
+
 
 class Direction(NamedTuple):
     """The change ``w w'`` in the Psi of one factor. It keeps Psi positive, as differences need."""
@@ -157,7 +159,7 @@ class MixedProducts:
     @property
     def is_costly(self) -> bool:
         """Whether an evaluation takes long enough to be worth saving."""
-        return self.roots.size + self.dense_cells / 4 > 10_000
+        return self.roots.size + self.dense_cells / 4 > _COSTLY_CELLS
 
     def split(self, rest: Matrix) -> list[Matrix]:
         """Cut rows for the effects of the other factors into an array (q, G, c) for each."""

@@ -19,6 +19,7 @@ from linstat.linalg.types import Indices, Mask, Matrix, Vector
 
 # The responses are jittered by this share of their spread, so that ties cannot stall the search.
 _JITTER = 1e-11
+_PILOT_ROWS, _LEAST_THINNING = 3000, 4
 
 
 class Vertex(NamedTuple):
@@ -41,8 +42,8 @@ class _Part(NamedTuple):
 def fit_quantile(read: Reducer, plain: Solution, level: float) -> Vertex | None:
     """Minimise the check loss, or return None if that fails. `read` must keep the rows' order."""
     n, p = plain.nobs, plain.rank
-    size, noise = max((n * p) ** (2 / 3), 3000), _JITTER * np.sqrt(plain.rss / n)
-    share = 1.0 if n < 4 * size else size / n
+    size, noise = max((n * p) ** (2 / 3), _PILOT_ROWS), _JITTER * np.sqrt(plain.rss / n)
+    share = 1.0 if n < _LEAST_THINNING * size else size / n
     pilot = np.vstack(read(partial(_sampled, plain, share), _Part.merge).rows)
     found = _simplex(pilot, np.zeros(p), level, np.zeros(p), noise)
     if share == 1:

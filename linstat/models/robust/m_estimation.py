@@ -30,6 +30,7 @@ _TOLERANCE = 1e-10
 _S_TUNING = 1.548
 _SUBSETS, _CANDIDATES, _SEARCH_ROWS = 500, 5, 2000
 _BATCH_CELLS = 500_000
+_ROWS_PER_COLUMN = 2000
 
 
 @stored("norm")
@@ -132,7 +133,7 @@ def m_estimate(
     """Reweight from `start`, taking the scale anew from the residuals at each step."""
     shift, last, scale = start, np.inf, 0.0
     # With many rows the curvature is nearly a multiple of the identity, and need not be summed.
-    is_round = plain.nobs > 2000 * plain.rank
+    is_round = plain.nobs > _ROWS_PER_COLUMN * plain.rank
     for _ in range(max_steps):
         solution = shifted(plain, shift)
         residuals = gathered(read, solution.residuals)
