@@ -278,3 +278,21 @@ def test_a_robust_f_test_allows_for_an_implicit_constant():
     ours, theirs = (m.OLS(D.y, dummies).fit(cov_type="HC1") for m in (sm, their))
     assert ours.fvalue == pytest.approx(smf.ols("y ~ g", D).fit(cov_type="HC1").fvalue)
     assert np.isnan(theirs.fvalue)
+
+
+def test_a_correction_of_true_is_the_usual_one():
+    ours, theirs = sm.stats.sandwich_covariance, their.stats.sandwich_covariance
+    rng = np.random.default_rng(0)
+    y, x = rng.normal(size=40), np.c_[np.ones(40), rng.normal(size=40)]
+    fit, other = linstat.OLS(y, x).fit(), their.OLS(y, x).fit()
+    for name, units, usual in [
+        ("cov_nw_panel", [(at, at + 8) for at in range(0, 40, 8)], "hac"),
+        ("cov_nw_groupsum", np.arange(40) % 8, "cluster"),
+    ]:
+        mine, peer = getattr(ours, name), getattr(theirs, name)
+        assert_allclose(
+            mine(fit, 2, units, use_correction=True), peer(other, 2, units, use_correction=usual)
+        )
+        assert_allclose(
+            mine(fit, 2, units, use_correction=False), peer(other, 2, units, use_correction=True)
+        )

@@ -85,6 +85,6 @@ def term_holding(design: Design, predictor: int) -> Term:
 
 
 def response_name(sample: Sample) -> str:
-    """Return the name of a regression's response."""
-    assert sample.design.response is not None
-    return sample.design.response.name
+    """Return the name of a regression's response, which for two columns is as in a formula."""
+    names = [response.name for response in sample.design.responses]
+    return names[0] if len(names) == 1 else f"cbind({', '.join(names)})"

@@ -1,6 +1,8 @@
 """Generalised linear models against R (tests/reference/glm.R) and statsmodels."""
 
 import json
+import re
+import warnings
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -52,6 +54,8 @@ def test_estimates_match_r(name):
     for member in ("deviance", "null_deviance", "llf", "aic", "scale", "alpha", "alpha_se"):
         if expected[member] is not None:
             value = np.nan if expected[member] == "NA" else expected[member]
+            if member == "aic" and fit.use_t:
+                value -= 2  # R counts the dispersion.
             assert_allclose(getattr(fit, member), value, rtol=1e-6, err_msg=member)
     for kind in ("HC0", "HC1", "HC3"):
         assert_allclose(in_order(fit.get_robustcov_results(kind).bse), expected[kind], rtol=1e-6)
@@ -85,7 +89,8 @@ def test_likelihood_ratios_match_r(name):
     assert_allclose(fit.conf_int(method="profile").loc["x"], expected["profile"], rtol=1e-6)
     if expected["anova1"] is not None:
         assert_allclose(fit.anova(1)["deviance"], expected["anova1"], rtol=1e-6)
-        assert_allclose(np.sort(fit.anova(2)["statistic"]), np.sort(expected["anova2"]), rtol=1e-6)
+        table = fit.anova(2, test="Chisq")
+        assert_allclose(np.sort(table["statistic"]), np.sort(expected["anova2"]), rtol=1e-6)
 
 
 def test_type_three_matches_car():
@@ -119,8 +124,12 @@ def test_statsmodels_calls(response, family, link, more):
         given = {"alpha": 0.6} if family == "NegativeBinomial" else {}
         law = getattr(api.families, family)(getattr(api.families.links, link)(), **given)
         model = api.GLM(DATA[response], api.add_constant(DATA[["x", "z"]]), law, **more)
-        fits.append(model.fit(tol=1e-15, **({"tol_criterion": "params"} if api is sm else {})))
-    members = "params bse pvalues llf aic deviance null_deviance pearson_chi2 scale df_resid mu"
+        options = {"tol_criterion": "params"} if api is sm else {"use_t": False}
+        fits.append(model.fit(tol=1e-15, **options))
+    at_pearson = family in ("Gamma", "InverseGaussian")
+    same = fits[0].model.fit(scale=fits[0].scale) if at_pearson else fits[0]
+    assert_allclose([same.llf, same.aic], [fits[1].llf, fits[1].aic], rtol=1e-6)
+    members = "params bse pvalues deviance null_deviance pearson_chi2 scale df_resid mu"
     for member in [*members.split(), "resid_pearson", "resid_deviance", "resid_anscombe"]:
         assert_allclose(*(getattr(fit, member) for fit in fits), rtol=1e-6, err_msg=member)
     new = {key: more[key].to_numpy() for key in more.keys() & {"offset", "exposure"}}
@@ -376,3 +385,122 @@ def test_a_fit_gives_its_family_as_an_object(family, link):
     assert_allclose(own.variance(mean), theirs.variance(mean))
     assert_allclose(glm("y ~ x", data, family=fit.model.family).fit().bse, fit.bse)
     assert ours.families.Binomial().link.inverse(0) == 0.5
+
+
+def test_a_negative_binomial_object_estimates_alpha_unless_it_is_given():
+    model = glm("clumped ~ x + g", DATA, family=ours.families.NegativeBinomial())
+    expected = negativebinomial("clumped ~ x + g", DATA).fit()
+    for fit in (model.fit(), glm("clumped ~ x + g", DATA, family=model.family).fit()):
+        assert_allclose(
+            [fit.alpha, fit.aic, *fit.bse], [expected.alpha, expected.aic, *expected.bse]
+        )
+    assert glm("clumped ~ x", DATA, family=ours.families.NegativeBinomial(alpha=1)).fit().alpha == 1
+    with pytest.raises(ArgumentError, match="cannot estimate"):
+        linstat.ridge("clumped ~ x", DATA, family=ours.families.NegativeBinomial())
+
+
+@pytest.mark.parametrize(
+    "family", [None, "gaussian", ours.families.Gaussian(), sm.families.Gaussian()]
+)
+def test_a_gaussian_glm_is_least_squares(family):
+    fit = glm("size ~ x + g", DATA, family=family, weights="t").fit()
+    expected = linstat.wls("size ~ x + g", DATA, weights="t").fit()
+    assert_allclose(fit.coef_table(), expected.coef_table())
+    assert_allclose([fit.llf, fit.aic, fit.bic], [expected.llf, expected.aic, expected.bic])
+    assert_allclose(fit.anova(2)["pvalue"], expected.anova(2)["PR(>F)"][:-1])
+    assert_allclose(fit.get_prediction().conf_int(), expected.get_prediction().conf_int())
+
+
+@pytest.mark.parametrize(
+    ("family", "scale", "use_t"),
+    [
+        (ours.families.Gamma(), None, True),
+        (ours.families.Gamma(), 0.5, False),
+        (ours.families.Poisson(), None, False),
+        (ours.families.Poisson(), "X2", True),
+        (ours.families.Poisson(), "dev", True),
+    ],
+)
+def test_an_estimated_dispersion_gives_t_tests(family, scale, use_t):
+    fit = glm("I(count + 1) ~ x", DATA, family=family).fit(scale=scale)
+    reference = stats.t(fit.df_resid) if use_t else stats.norm
+    assert_allclose(fit.pvalues, 2 * reference.sf(abs(fit.tvalues)))
+
+
+def test_successes_and_failures_are_named_as_written():
+    formula, name = "cbind(hits, trials - hits) ~ x", "cbind(hits, trials - hits)"
+    for fit in (
+        logit(formula, DATA).fit(),
+        linstat.ridge(formula, DATA, family="binomial").fit(0.1),
+    ):
+        assert fit.model.endog_names == name
+        assert name in str(fit.summary())
+
+
+@pytest.mark.parametrize("formula", ["flag ~ x", "cbind(hits, trials - hits) ~ x"])
+def test_fractional_weights_are_not_blamed_on_the_response(formula):
+    with pytest.warns(DataWarning, match="The weights times .* sampling weights"):
+        logit(formula, DATA, weights="t").fit()
+    # The advice gives errors that do not depend on the weights' unit.
+    fits = [logit(formula, DATA, weights=unit * DATA.t).fit(cov_type="HC1") for unit in (1, 900)]
+    assert_allclose(fits[0].bse, fits[1].bse)
+
+
+@pytest.mark.parametrize(
+    ("formula", "method"),
+    [("clumped ~ x", "irls"), ("clumped ~ x", "firth"), ("clumped ~ x | g", "irls")],
+)
+def test_advice_on_overdispersion_can_be_followed(formula, method):
+    fit = poisson(formula, DATA).fit(method=method)
+    (note,) = (note for note in fit.summary().notes if "overdispersed" in note)
+    families = re.findall(r"'(\w+)'", note.partition("family=")[2])
+    assert families
+    for family in families:
+        assert glm(formula, DATA, family=family).fit(method=method).bse["x"] > fit.bse["x"]
+
+
+def test_atexog_counts_the_constant():
+    fit, at = logit("flag ~ x + z", DATA).fit(), {0: 1.0, 1: 0.5}
+    theirs = smf.logit("flag ~ x + z", DATA).fit(disp=0)
+    for given in (at, np.array([[1, 0.5, 2]])):
+        found, expected = (each.get_margeff("mean", atexog=given) for each in (fit, theirs))
+        assert_allclose(found.summary_frame(), expected.summary_frame(), rtol=1e-5)
+    for given, cause in [
+        ({0: 0.5}, "constant"),
+        ([1, 2], "3 columns"),
+        ({1: [1, 2]}, "one finite"),
+    ]:
+        with pytest.raises(ArgumentError, match=cause):
+            fit.get_margeff(atexog=given)
+
+
+def test_an_exposure_is_not_taken_for_transform():
+    fit = poisson("count ~ x", DATA, exposure="t").fit()
+    for method in (fit.predict, fit.get_prediction):
+        with pytest.raises(ArgumentError, match="exposure= and offset= by name"):
+            method(DATA, 2.0)
+
+
+@pytest.mark.parametrize("api", [ours, sm])
+@pytest.mark.parametrize("name", ["Poisson", "NegativeBinomial"])
+def test_a_replaced_variance_function_is_refused(api, name):
+    with warnings.catch_warnings(action="ignore"):
+        family = getattr(api.families, name)()
+    family.variance = sm.families.varfuncs.mu_squared
+    with pytest.raises(ArgumentError, match="variance function"):
+        glm("count ~ x", DATA, family=family)
+
+
+def test_a_link_object_is_known_by_its_values():
+    links = sm.families.links
+    for family, response in [
+        (sm.families.Binomial(links.Probit(dbn=stats.logistic)), "flag"),
+        (sm.families.Poisson(links.Power(0.5), check_link=False), "count"),
+    ]:
+        with warnings.catch_warnings(action="ignore"):
+            theirs = smf.glm(f"{response} ~ x", DATA, family=family).fit(tol=1e-14)
+        assert_allclose(
+            glm(f"{response} ~ x", DATA, family=family).fit().params, theirs.params, 1e-5
+        )
+    with pytest.raises(ArgumentError, match="computes none"):
+        glm("flag ~ x", DATA, family="binomial", link=links.Probit(dbn=stats.t(3)))

@@ -46,7 +46,7 @@ def test_estimates_match_lme4(name):
     assert_allclose(
         [fit.llf, fit.model.fit("ml").llf], [expected["llf"], expected["ml"]], atol=1e-6
     )
-    assert_allclose(fit.aic, expected["aic"])
+    assert_allclose(fit.aic + 2, expected["aic"])  # R counts the scale.
     assert fit.singular == expected["singular"]
     assert_allclose(table_of(fit), expected["table"], rtol=1e-4)
     assert_allclose(np.sort(fit.variance_components["variance"]), expected["variances"], 1e-4, 1e-9)

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice
+from linstat.data.design import Design
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, warn
 from linstat.inference.effects.margins import MeanFunction
@@ -75,7 +77,7 @@ def column_effects(
     mean: MeanFunction,
     at: str,
     method: str,
-    atexog: Mapping[Any, float] | None,
+    atexog: Any,
     dummy: bool,
 ) -> ColumnEffects:
     """Return the effects, averaged "overall" or at the columns' "mean", "median" or zero."""
@@ -90,7 +92,7 @@ def column_effects(
             "marginal_effects() moves them together, which is nearly always what is meant."
         )
     places = np.setdiff1d(np.arange(design.intercept, len(design.names)), constant_columns(basis))
-    fixed = {design_column(design, key) - design.intercept: x for key, x in (atexog or {}).items()}
+    fixed = _fixed_columns(design, places, atexog)
     is_dummy = (
         sample.sum_blocks(_other_values)[places - design.intercept] == 0 if dummy else places < 0
     )
@@ -109,6 +111,31 @@ def column_effects(
     found = estimates.at(values, estimates.solution.orthonormal(means[:, 1:]))
     facts = [("Dep. Variable", response_name(sample)), ("Method", method), ("At", at)]
     return ColumnEffects(explained(estimates, found, names.tolist()), names, method, facts)
+
+
+def _fixed_columns(design: Design, places: Indices, atexog: Any) -> dict[int, float]:
+    """Return the value that `atexog` gives each predictor, by its place among the predictors."""
+    if atexog is None:
+        return {}
+    if not isinstance(atexog, Mapping | pd.Series):
+        if np.size(atexog) != len(design.names):
+            raise ArgumentError(
+                f"atexog must be a dict, or one value for each of the {len(design.names)} columns."
+            )
+        atexog = dict(enumerate(np.ravel(atexog)))
+    fixed = {}
+    for key, value in atexog.items():
+        column = design_column(design, key)
+        if not isinstance(value, Real) or not np.isfinite(float(value)):
+            raise ArgumentError(f"atexog must give {design.names[column]!r} one finite number.")
+        if column in places:
+            fixed[column - design.intercept] = float(value)
+        elif value != 1:
+            raise ArgumentError(
+                f"atexog sets the constant, {design.names[column]!r}, to {value}. Positions count "
+                "from 0 and include the constant; names are safer."
+            )
+    return fixed
 
 
 def _other_values(block: Block) -> Vector:

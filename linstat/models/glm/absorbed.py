@@ -164,9 +164,7 @@ def fit_absorbed(
             f"The fit did not converge in {plural(steps, 'step')}, so its errors and tests are NaN."
         )
         notes.append(warn(f"{message} Raise maxiter.", ConvergenceWarning))
-    outcome = GLMOutcome(
-        float(found), float(found), not (moved or halvings), steps, False, None, False
-    )
+    outcome = GLMOutcome(float(found), float(found), not (moved or halvings), steps, False, None)
     return sample, AbsorbedMeanRule(solution, law, effects=absorption.effects), outcome, notes
 
 

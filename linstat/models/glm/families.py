@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from linstat.exceptions import ArgumentError
 from linstat.likelihood.families import Likelihood
 from linstat.models.glm.links import BY_NAME, elementwise
-from linstat.models.glm.response import read_family
+from linstat.models.glm.response import named_likelihood
 
 
 class Family:
@@ -16,7 +17,7 @@ class Family:
     @property
     def link(self) -> Any:
         """The link: ``link(mean)`` is the linear predictor, and ``link.inverse`` goes back."""
-        return BY_NAME[read_family(self).link_name]()
+        return BY_NAME[named_likelihood(self).link_name]()
 
     @link.setter
     def link(self, link: object) -> None:
@@ -24,7 +25,10 @@ class Family:
 
     def variance(self, mu: Any) -> Any:
         """Return the variance at the mean `mu`, for a dispersion of 1."""
-        return elementwise(read_family(self).variance, mu)
+        law = named_likelihood(self)
+        if law.family == "negative_binomial" and not law.alpha:
+            raise ArgumentError("Alpha is yet to be estimated. Use the family of the fit.")
+        return elementwise(law.variance, mu)
 
     def __repr__(self) -> str:
         alpha = f", alpha={self.alpha!r}" if isinstance(self, NegativeBinomial) else ""
@@ -52,9 +56,9 @@ class InverseGaussian(Family):
 
 
 class NegativeBinomial(Family):
-    """``V = mean + alpha mean^2`` with a given `alpha`. `linstat.negativebinomial` estimates it."""
+    """``V = mean + alpha mean^2`` with a given `alpha`, or else an estimated one."""
 
-    def __init__(self, link: object = None, alpha: float = 1.0) -> None:
+    def __init__(self, link: object = None, alpha: float | None = None) -> None:
         super().__init__(link)
         self.alpha = alpha
 

@@ -15,10 +15,12 @@ from linstat.exceptions import ArgumentError, warn
 from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.distributions import by_labels
 from linstat.inference.mean_rule import MeanRule
+from linstat.inference.terms import response_name
 from linstat.inference.working import warn_of_degeneracy
 from linstat.likelihood.families import Likelihood
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Vector
+from linstat.models.glm import families
 from linstat.models.glm.absorbed import AbsorbedGLMResults, drop_uninformative, fit_absorbed
 from linstat.models.glm.families import Family, family_of
 from linstat.models.glm.fitting import (
@@ -60,8 +62,8 @@ class _Asked:
     var_weights: Any = None
     freq_weights: Any = None
 
-    def read(self, reader: Callable[[prepare.Options], Sample]) -> tuple[Sample, Likelihood, bool]:
-        """Return the sample, its law, and whether the call is one that statsmodels has."""
+    def read(self, reader: Callable[[prepare.Options], Sample]) -> tuple[Sample, Likelihood]:
+        """Return the sample and its likelihood."""
         law = replace(read_family(self.family, self.link), counted=self.freq_weights is not None)
         if self.weights is not None and self.var_weights is not None:
             raise ArgumentError("weights and var_weights mean the same. Give one of them.")
@@ -85,7 +87,7 @@ class _Asked:
             )
         if law.counted and precisions is not None:
             sample = sample.attach(var_weights=precisions)
-        return sample, law, not isinstance(self.family, str)
+        return sample, law
 
 
 def glm(
@@ -113,8 +115,8 @@ def glm(
         ``cbind(successes, failures)``.
     family : str or an object of ``linstat.api.families``
         "gaussian", "binomial", "poisson", "negative_binomial", "gamma", "inverse_gaussian",
-        "quasibinomial" or "quasipoisson". A name follows R's conventions and an object those of
-        statsmodels; they differ only where a dispersion is estimated.
+        "quasibinomial" or "quasipoisson". The negative binomial's alpha is estimated, unless it
+        is given as in ``NegativeBinomial(alpha=0.5)``.
     link : str, optional
         "identity", "log", "logit", "probit", "cloglog", "loglog", "cauchit", "inverse",
         "inverse_squared" or "sqrt". The default is R's.
@@ -170,7 +172,6 @@ class GLM(Model):
     """
 
     _law: Likelihood
-    _is_ported: bool
 
     def __init__(
         self,
@@ -197,8 +198,13 @@ class GLM(Model):
     def family(self) -> Family:
         """The family as an object; ``family.link.inverse`` turns a linear predictor into a mean."""
         if self._law.family == "negative_binomial" and not self._law.alpha:
-            raise AttributeError("Alpha is yet to be estimated, so only the fit has a family.")
+            return families.NegativeBinomial(family_of(self._law).link)
         return family_of(self._law)
+
+    @property
+    def endog_names(self) -> str:
+        """The name of the response."""
+        return response_name(self._sample)
 
     @property
     def endog(self) -> Vector:
@@ -236,7 +242,8 @@ class GLM(Model):
             ``df_resid``. By default it is 1 in the binomial, Poisson and negative binomial
             families, and else "X2".
         cov_type, cov_kwds, use_t, cluster
-            As in `linstat.OLS.fit`.
+            As in `linstat.OLS.fit`. Tests are t and F where the dispersion is estimated, and z
+            and chi-squared where it is known.
         tol, disp
             Accepted for statsmodels' sake. A fit is silent, and runs to the limit of float64.
         """
@@ -275,15 +282,15 @@ class GLM(Model):
                 point.steps,
                 is_firth,
                 alpha_se if has_alpha else None,
-                self._is_ported,
             )
         totals = model._totals  # noqa: SLF001
         is_plain = cov_type == "nonrobust" and cluster is None
         if self._law.is_discrete and rule.solution.known_scale and is_plain and not totals.events:
-            warnings.append(warn(_NOT_COUNTS.format(self.endog_names, self._law.family)))
+            has_weights = totals.whole or (sample.weighted and not self._law.counted)
+            message = _WEIGHTED_NOT_COUNTS if has_weights else _NOT_COUNTS
+            warnings.append(warn(message.format(self.endog_names, self._law.family)))
         if use_t is None and (is_plain or cluster is not None):
-            is_estimated = self._law.has_dispersion and not self._is_ported
-            use_t = is_estimated and rule.solution.known_scale is None
+            use_t = self._law.has_dispersion if scale is None else isinstance(scale, str)
         covariance = glm_covariance(
             sample, rule, outcome.converged, cov_type, cov_kwds, use_t, cluster
         )
@@ -291,10 +298,7 @@ class GLM(Model):
         return results(model, rule, warnings, covariance, plain, totals, outcome)
 
     def _hold(self, sample: Sample, *settings: Any) -> None:
-        self._sample, (self._law, self._is_ported) = (
-            drop_uninformative(with_trials(sample)),
-            settings,
-        )
+        self._sample, (self._law,) = drop_uninformative(with_trials(sample)), settings
         self._law = replace(self._law, whole=self._totals.whole)
 
     @derived
@@ -328,6 +332,11 @@ _NOT_COUNTS = (
     "{!r} does not hold whole counts, so the {} variance, on which these errors rest, is unlikely "
     "to hold. Give the trials as weights or the exposure as exposure; or use a quasi family, or "
     "cov_type='HC1'."
+)
+_WEIGHTED_NOT_COUNTS = (
+    "The weights times {!r} are not whole counts, so the {} variance, on which these errors rest, "
+    "is unlikely to hold. Weights are numbers of trials or of observations. For sampling weights, "
+    "or any others, use cov_type='HC1'."
 )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from linstat.arguments import check_choice, check_positive
 from linstat.data.formula.outline import Feature
-from linstat.data.frames import name_rows, plural
+from linstat.data.frames import listing, name_rows, plural
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError
@@ -19,12 +19,15 @@ from linstat.inference.effects.evaluation import Scoring
 from linstat.inference.mean_rule import Means
 from linstat.inference.terms import response_name
 from linstat.likelihood.families import FAMILY_LINKS, Likelihood
+from linstat.likelihood.links import LINKS, Function
 from linstat.linalg.block import Block
 from linstat.linalg.types import Mask, Matrix, Vector
 from linstat.stored import stored
 
 # Other spellings, as they are without case or underscores.
 _SPELLINGS = {"inversepower": "inverse", "1/mu^2": "inverse_squared", "cauchy": "cauchit"}
+# Means that every family allows, at which a user's functions are compared with ours.
+_MEANS = np.array([0.01, 0.2, 0.45, 0.7, 0.99])
 _RANGES = {
     "binomial": "between 0 and 1. Write cbind(successes, failures) for counts out of trials",
     "poisson": "zero or more",
@@ -35,18 +38,55 @@ _RANGES = {
 
 
 def read_family(family: object, link: object = None) -> Likelihood:
-    """Return the law that a name, or an object of `linstat.api.families`, stands for."""
+    """Return the likelihood that a name, or an object of `linstat.api.families`, stands for."""
+    law = named_likelihood(family, link)
+    variance = getattr(family, "variance", None)
+    awaits_alpha = law.family == "negative_binomial" and not law.alpha
+    # An alpha that is yet to be estimated leaves nothing to compare a variance function with.
+    is_replaced = variance is not None and (
+        "variance" in vars(family) if awaits_alpha else not _agree(variance, law.variance, _MEANS)
+    )
+    if is_replaced:
+        raise ArgumentError(
+            f"The variance function of this {type(family).__name__} object is not that of the "
+            f"{law.family} family, and linstat cannot fit another. Choose the family that has "
+            "the variance; cov_type='HC1' gives errors that hold whatever the variance is."
+        )
+    return law
+
+
+def named_likelihood(family: object, link: object = None) -> Likelihood:
+    """Return the likelihood with the name, link and alpha of `family`."""
     name = _named("family", "gaussian" if family is None else family, FAMILY_LINKS)
     # Only statsmodels' own objects cannot tell a link that was given from their default.
     own = family.given_link if hasattr(family, "given_link") else getattr(family, "link", None)
     if link is not None and own is not None:
         raise ArgumentError("The family has a link already. Give the link in one place.")
-    link = own if link is None else link
-    links = FAMILY_LINKS[name]
-    link_name = links[0] if link is None else _named(f"The link of a {name} model", link, links)
-    is_fixed = name == "negative_binomial" and not isinstance(family, str)
-    alpha = check_positive("alpha", getattr(family, "alpha", 1.0)) if is_fixed else 0.0
-    return Likelihood(name, link_name, alpha)
+    alpha = getattr(family, "alpha", None) if name == "negative_binomial" else None
+    link_name = _link_name(name, own if link is None else link)
+    return Likelihood(name, link_name, 0.0 if alpha is None else check_positive("alpha", alpha))
+
+
+def _link_name(family: str, link: Any) -> str:
+    """Name a link. An object is known by its values, since its arguments can change them."""
+    names = FAMILY_LINKS[family]
+    if link is None:
+        return names[0]
+    if isinstance(link, type) or not callable(link):
+        return _named(f"The link of a {family} model", link, names)
+    for name in names:
+        known = LINKS[name]
+        inverse = getattr(link, "inverse", known.mean)
+        if _agree(link, known.link, _MEANS) and _agree(inverse, known.mean, known.link(_MEANS)):
+            return name
+    raise ArgumentError(
+        f"The link of a {family} model must be {listing(map(repr, names), 9, 'or')}, and this "
+        f"{type(link).__name__} object computes none of them."
+    )
+
+
+def _agree(given: Function, known: Function, values: Vector) -> bool:
+    return bool(np.allclose(given(values.copy()), known(values), rtol=1e-9, atol=0))
 
 
 def _named(what: str, given: object, names: Collection[str]) -> str:

@@ -57,8 +57,7 @@ _EXCESS_SCORE, _EXCESS_RATIO = 3.09, 1.1
 class GLMOutcome:
     """How the search ended. `objective` is the deviance less any penalty of Firth's.
 
-    `alpha_se` is None unless the negative binomial's alpha was estimated. A fit that `is_ported`
-    has statsmodels' log-likelihood, and any other has R's.
+    `alpha_se` is None unless the negative binomial's alpha was estimated.
     """
 
     deviance: float
@@ -67,7 +66,6 @@ class GLMOutcome:
     steps: int
     is_firth: bool
     alpha_se: float | None
-    is_ported: bool
 
 
 @stored("glm_results")
@@ -129,7 +127,10 @@ class GLMResults(MeanViews, LinearResults):
 
     @kept
     def llf(self) -> float:
-        """The log-likelihood; NaN in a quasi family, which has none."""
+        """The log-likelihood; NaN in a quasi family, which has none.
+
+        As in R and in `linstat.ols`, an estimated dispersion enters as the deviance over n.
+        """
         return self._log_likelihood(self._law, self.deviance)
 
     @kept
@@ -151,7 +152,7 @@ class GLMResults(MeanViews, LinearResults):
 
     @property
     def aic(self) -> float:
-        """``-2 llf + 2 k``. As in R, k counts an estimated dispersion or alpha."""
+        """``-2 llf + 2 k``. k counts the coefficients and an estimated alpha, but no dispersion."""
         return -2 * self.llf + 2 * self._parameter_count
 
     @property
@@ -240,6 +241,7 @@ class GLMResults(MeanViews, LinearResults):
         as ``exposure=1``, holds for every row. ``unseen="average"`` averages a factor's levels on
         the scale of the link.
         """
+        _check_transform(transform)
         wanted = replace(self._asked(exog, which, offset, exposure), unseen=unseen)
         function = self._predictor(exog, self._rule.linear if which == "linear" else None)
         if exog is None:
@@ -257,6 +259,7 @@ class GLMResults(MeanViews, LinearResults):
     ) -> MeanPrediction:
         """Return what `predict` does, with standard errors and confidence intervals."""
         refuse_absorbed(self._design, "get_prediction")
+        _check_transform(transform)
         wanted = self._asked(exog, which, offset, exposure)
         moments = partial(moments_of, self._estimates, self._predictor(exog, self._rule.linear))
         link = self._law.link_name if which == "mean" else "identity"
@@ -298,14 +301,15 @@ class GLMResults(MeanViews, LinearResults):
             )
         return table.assign(se=table["se"] * table["coef"])
 
-    def anova(self, typ: int | str = 1, *, test: str = "Chisq") -> pd.DataFrame:
+    def anova(self, typ: int | str = 1, *, test: str | None = None) -> pd.DataFrame:
         """Return the analysis of deviance: a likelihood-ratio test of each term.
 
         `typ` is as in `linstat.anova_lm`. The ``statistic`` is the rise in ``deviance`` without
-        the term, over `scale`; with ``test="F"`` it is also divided by ``df``. Under a robust
+        the term, over `scale`; with ``test="F"`` it is also divided by ``df``. The test is "F"
+        if the dispersion is estimated and the fit has t tests, and else "Chisq". Under a robust
         covariance the tests are Wald's, and there is no ``deviance``.
         """
-        number, test = check_type(typ), check_choice("test", test, ("Chisq", "F"))
+        number, test = check_type(typ), self._test(test)
         if self._covariance.meat is None:
             return deviance_table(self._surface(), self._design, self._estimates, number, test)
         sources = term_sources(self._design, self._estimates, number)
@@ -336,13 +340,14 @@ class GLMResults(MeanViews, LinearResults):
         self,
         at: str = "overall",
         method: str = "dydx",
-        atexog: Mapping[Any, float] | None = None,
+        atexog: Any = None,
         dummy: bool = False,
     ) -> ColumnEffects:
         """Return statsmodels' effect of each column. New code should use `marginal_effects`.
 
         `at` is "overall", "mean", "median" or "zero"; `method` is "dydx", "eyex", "dyex" or "eydx";
-        `atexog` fixes columns by name or position; and `dummy` asks for changes from 0 to 1.
+        `atexog` is a dict that fixes columns by name or position, or a value for every column; and
+        `dummy` asks for changes from 0 to 1.
         """
         refuse_absorbed(self._design, "get_margeff")
         return column_effects(self._sample, self._estimates, self._mean, at, method, atexog, dummy)
@@ -401,9 +406,7 @@ class GLMResults(MeanViews, LinearResults):
 
     @property
     def _parameter_count(self) -> int:
-        is_free = self._solution.known_scale is None and not self._outcome.is_ported
-        counts_scale = is_free and not self._law.is_discrete
-        return self._solution.rank + counts_scale + (self._outcome.alpha_se is not None)
+        return self._solution.rank + (self._outcome.alpha_se is not None)
 
     @property
     def _problem(self) -> GLMProblem:
@@ -430,11 +433,15 @@ class GLMResults(MeanViews, LinearResults):
             )
         ratio = self.pearson_chi2 / (self.df_resid or np.nan)
         if self.cov_type == "nonrobust" and ratio > _EXCESS_RATIO and self._excess > _EXCESS_SCORE:
-            other = "negativebinomial, " * (self._law.kind == "poisson")
+            is_absorbed = bool(self._design.parts_of("absorbed"))
+            others = f"'quasi{self._law.family}'"
+            if self._law.kind == "poisson" and not (is_absorbed or outcome.is_firth):
+                others += " or 'negative_binomial'"
             notes.append(
                 f"The response is overdispersed: it varies {ratio:.3g} times as much as the "
-                f"{self._law.family} law allows, so these errors are too small. Use {other}"
-                f"family='quasi{self._law.family}', or cov_type='HC3'."
+                f"{self._law.family} law allows, so these errors are too small. Fit with "
+                + ("cluster=" if is_absorbed else "cov_type='HC3'")
+                + f", or use glm with family={others}."
             )
         return notes
 
@@ -455,10 +462,7 @@ class GLMResults(MeanViews, LinearResults):
         if law.is_discrete:
             scale = 1.0
         elif self._solution.known_scale is None and scale:
-            is_pearson = self._outcome.is_ported and not (
-                law.kind == "gaussian" and law.is_canonical
-            )
-            scale = scale if is_pearson else deviance / self._totals.count
+            scale = deviance / self._totals.count
         return log_likelihood(self._sample, law, deviance, scale)
 
     @property
@@ -478,6 +482,10 @@ class GLMResults(MeanViews, LinearResults):
             self._sample.rows("A likelihood-ratio test or a profile interval")
         problem = replace(self._problem, firth=self._outcome.is_firth)
         return Surface(problem, self._plain, self._rule, self._outcome.objective)
+
+    def _test(self, test: str | None) -> str:
+        usual = "F" if self.use_t and self._solution.known_scale is None else "Chisq"
+        return check_choice("test", test or usual, ("Chisq", "F"))
 
     def _require_convergence(self) -> None:
         if not self.converged:
@@ -523,7 +531,7 @@ class GLMResults(MeanViews, LinearResults):
         return float(np.maximum(rise, 0.0))
 
     def _compare(self, fits: Sequence[Any], test: str | None) -> pd.DataFrame:
-        test = check_choice("test", test or "Chisq", ("Chisq", "F"))
+        test = self._test(test)
         removed = [self._removed(fit) for fit in fits]
         if any(fit._law.family != self._law.family for fit in fits):
             raise DataError(
@@ -554,3 +562,12 @@ class GLMResults(MeanViews, LinearResults):
         is_rate = self._law.link_name == "log" and bool(self._design.parts_of("offset"))
         name = self._response + " per exposure" * is_rate
         return replace(effect.through(self._law.link), response=name)
+
+
+def _check_transform(transform: object) -> None:
+    """Refuse an exposure in the place that statsmodels' ``GLM`` has for it."""
+    if not isinstance(transform, bool | np.bool_):
+        raise ArgumentError(
+            "The second argument is transform, which is True or False. Give exposure= and offset= "
+            "by name."
+        )

@@ -11,8 +11,20 @@ import pandas as pd
 
 from linstat.arguments import check_choice, listed
 from linstat.data import prepare
+from linstat.data.columns import plain as plain_column
+from linstat.data.dask.partitions import columns_of
 from linstat.data.formula.lexing import quoted
-from linstat.data.frames import align, as_frame, is_dask, listing, uncovered_error
+from linstat.data.frames import (
+    Columns,
+    align,
+    as_array,
+    as_frame,
+    as_pandas_series,
+    is_dask,
+    is_labelled,
+    listing,
+    uncovered_error,
+)
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, RankWarning, warn
@@ -21,6 +33,7 @@ from linstat.inference.working import solve_sample, warn_of_degeneracy
 from linstat.linalg.solution import Solution
 from linstat.linalg.threads import serial_scipy
 from linstat.models.mixed.likelihood import MixedProducts
+from linstat.models.mixed.mixedlm import MixedLMResults
 from linstat.models.mixed.random_effects import (
     RandomFactor,
     blocks_of,
@@ -28,7 +41,7 @@ from linstat.models.mixed.random_effects import (
     mixed_rule,
     random_factors,
 )
-from linstat.models.mixed.results import MixedLMResults, MixedResults
+from linstat.models.mixed.results import MixedResults
 from linstat.models.mixed.variances import Chart, estimate_variances, kenward_roger, satterthwaite
 from linstat.results.base import FromFormula, Model, Scope, build, sample_of
 from linstat.results.normal import data_options
@@ -68,7 +81,7 @@ def lmer(
     [5.7, 45.5]
     """
     options = replace(data_options(missing, subset, weights), takes=["random", "offset"])
-    return build(MixedLM, prepare.from_formula(formula, data, options, eval_env=eval_env), False)
+    return build(MixedLM, prepare.from_formula(formula, data, options, eval_env=eval_env), None)
 
 
 def mixedlm(
@@ -84,8 +97,10 @@ def mixedlm(
 ) -> "MixedLM":
     """Make a mixed model from statsmodels' arguments. New code should use `lmer`.
 
-    It is ``lmer(f"{formula} + ({re_formula} | groups)", data)``. Each entry of `vc_formula` must be
-    ``"0 + C(column)"``, for a factor nested in the groups, or ``"0 + column"``, for a slope.
+    It is ``lmer(f"{formula} + ({re_formula} | groups)", data)``. Each entry of `vc_formula` has one
+    variance, and must be one term: ``"0 + C(a)"`` for a factor nested in the groups, ``"0 + x"``
+    for a slope, or a product such as ``"0 + C(a):x"``. Beside it, the groups have no effects of
+    their own unless `re_formula` gives them some.
 
     Examples
     --------
@@ -96,24 +111,44 @@ def mixedlm(
     """
     if not isinstance(groups, str):
         data, groups = _with_column(data, "Group", groups, "groups", whole=subset is None)
-    group = quoted(groups)
-    terms = (
-        []
-        if vc_formula and re_formula is None
-        else [f"{(re_formula or '1').lstrip('~ ')} | {group}"]
-    )
-    # The double bars change nothing in the fit, and mark these terms for `vcomp`.
-    for _, text in sorted((vc_formula or {}).items()):
-        if not (found := re.fullmatch(r"~?\s*0\s*\+\s*(?:C\((\w+)\)|(\w+))\s*", text)):
-            raise ArgumentError(f"vc_formula cannot have {text!r}. Write the random terms in lmer.")
-        is_slope = found[2] and pd.api.types.is_numeric_dtype(data[found[2]])
-        terms.append(
-            f"0 + {found[2]} || {group}" if is_slope else f"1 || {group}:{found[1] or found[2]}"
-        )
+    group, own = quoted(groups), (re_formula or "1").strip("~ ")
+    has_own = own.replace(" ", "") not in ("0", "-1") and not (vc_formula and re_formula is None)
+    terms = [f"{own} | {group}"] if has_own else []
+    components = {name: _pieces(text) for name, text in sorted((vc_formula or {}).items())}
+    terms += [_component_term(pieces, group, data) for pieces in components.values()]
+    if not terms:
+        raise ArgumentError(f"re_formula={re_formula!r} leaves no random effects. Use ols.")
     whole = " + ".join([formula, *(f"({term})" for term in terms)])
-    return build(
-        MixedLM, sample_of(lmer(whole, data, subset, missing=missing, eval_env=eval_env)), True
-    )
+    model = lmer(whole, data, subset, missing=missing, eval_env=eval_env)
+    return build(MixedLM, sample_of(model), components)
+
+
+def _pieces(text: str) -> list[str]:
+    """Return the variables whose product is an entry of ``vc_formula``; none for an intercept."""
+    if (bare := re.sub(r"[\s~]", "", text)) == "1":
+        return []
+    found = re.fullmatch(r"(?:0|-1)\+(.+)|(.+)(?:-1|\+0)", bare)
+    pieces = (found[1] or found[2]).split(":") if found else [""]
+    if not all(re.fullmatch(r"C\(\w+\)|\w+", piece) for piece in pieces):
+        raise ArgumentError(
+            f"vc_formula cannot have {text!r}: each entry must be one term, such as '0 + C(a)', "
+            "'0 + x' or '0 + C(a):x'. Write other random terms in lmer."
+        )
+    return pieces
+
+
+def _component_term(pieces: list[str], group: str, data: Any) -> str:
+    """Return the random term of an entry of ``vc_formula``. Its ``||`` marks it for `vcomp`."""
+    slopes, factors = [], [group]
+    columns = columns_of(data) if is_dask(data) else Columns(data)
+    for piece in pieces:
+        name = piece[2:-1] if piece.startswith("C(") else piece
+        # As in a formula, a boolean is a factor.
+        if name == piece and plain_column(columns[name]).dtype.kind in "fiu":
+            slopes.append(name)
+        else:
+            factors.append(name)
+    return f"{'0 + ' + ':'.join(slopes) if slopes else '1'} || {':'.join(factors)}"
 
 
 def _with_column(
@@ -128,6 +163,28 @@ def _with_column(
     while name in data.columns:
         name += "_"
     return data.assign(**{name: values}), name
+
+
+def _with_effect_columns(
+    frame: pd.DataFrame, exog_re: Any, *, by_label: bool
+) -> tuple[pd.DataFrame, list[str]]:
+    """Return a frame that has the columns of `exog_re`, and their names."""
+    exog_re = as_pandas_series(exog_re)
+    if isinstance(exog_re, pd.Series):
+        given = [(exog_re.name or "x_re1", exog_re)]
+    elif is_labelled(exog_re):
+        given = list(as_frame(exog_re).items())
+    else:
+        columns = np.atleast_2d(as_array(exog_re, "exog_re").T)
+        given = [(f"x_re{at}", column) for at, column in enumerate(columns, 1)]
+    names = []
+    for label, values in given:
+        wider, name = _with_column(frame, str(label), values, "exog_re", by_label=by_label)
+        if name != str(label) and plain_column(wider[name]).equals(plain_column(frame[str(label)])):
+            wider, name = frame, str(label)
+        frame = wider
+        names.append(name)
+    return frame, names
 
 
 @stored("mixed_model")
@@ -146,7 +203,8 @@ class MixedLM(Model):
     """
 
     _name = "Mixed Linear Model"
-    _is_ported: bool
+    # The variables of each entry of vc_formula; None for a model from lmer.
+    _components: dict[str, list[str]] | None
 
     def __init__(
         self, endog: Any, exog: Any, groups: Any, exog_re: Any = None, missing: str = "drop"
@@ -158,16 +216,15 @@ class MixedLM(Model):
         if isinstance(endog, pd.Series) and not by_label and len(endog) == len(frame):
             frame, by_label = frame.set_axis(endog.index), True
         if exog_re is not None:
-            columns = pd.DataFrame(np.asarray(exog_re), frame.index)
-            columns = columns.rename(columns=lambda at: f"x_re{at + 1}")
-            frame, random = pd.concat([frame, columns], axis=1), " + ".join(["0", *columns.columns])
+            frame, names = _with_effect_columns(frame, exog_re, by_label=by_label)
+            random = " + ".join(["0", *map(quoted, names)])
         name = str(getattr(endog, "name", None) or "y")
         frame, name = _with_column(frame, name, endog, "endog", by_label=by_label)
         frame, group = _with_column(frame, "Group", groups, "groups", by_label=by_label)
         model = mixedlm(
             f"{quoted(name)} ~ 0 + {fixed}", frame, random, groups=group, missing=missing
         )
-        self._hold(sample_of(model), True)
+        self._hold(sample_of(model), {})
 
     from_formula = FromFormula(mixedlm)
 
@@ -220,11 +277,13 @@ class MixedLM(Model):
             warnings += _warn_of_trouble(chart, factors, converged)
             covariance = _covariance(chart, df_method, converged)
         ranks = [int(np.count_nonzero(diagonal)) for _, diagonal in chart.axes]
-        results = MixedLMResults if self._is_ported else MixedResults
-        return results(self, rule, warnings, covariance, plain, ranks, converged)
+        fields = self, rule, warnings, covariance, plain, ranks, converged
+        if self._components is None:
+            return MixedResults(*fields)
+        return MixedLMResults(*fields, self._components)
 
     def _hold(self, sample: Sample, *settings: Any) -> None:
-        self._sample, (self._is_ported,) = sample, settings
+        self._sample, (self._components,) = sample, settings
         _ = self._factors
 
     @derived

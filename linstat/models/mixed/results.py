@@ -64,6 +64,8 @@ class MixedResults(WaldResults, HatPlot):
     _ranks: list[int]
     _converged: bool
 
+    _predicts_groups = True
+
     @property
     def converged(self) -> bool:
         """Whether the maximum was found. If not, every error and test is NaN."""
@@ -93,7 +95,7 @@ class MixedResults(WaldResults, HatPlot):
 
     @property
     def aic(self) -> float:
-        """``-2 llf + 2 k``, where k counts coefficients, variances and correlations."""
+        """``-2 llf + 2 k``, where k counts coefficients, variances and correlations, not scale."""
         return -2 * self.llf + 2 * self._parameter_count
 
     @property
@@ -186,13 +188,14 @@ class MixedResults(WaldResults, HatPlot):
         exog: Any = None,
         transform: bool = True,
         *,
-        unseen: str = "error",
+        unseen: str | None = None,
         random_effects: bool | None = None,
     ) -> Any:
         """Return ``X b + Z u``, or without `random_effects` the population's ``X b``.
 
-        A group that the fit has not seen gets the population's prediction. The random effects are
-        included by default, except in a fit by ``mixedlm``. `unseen` is for fixed factors.
+        The random effects are included by default, except in a fit by ``mixedlm``. By default a
+        new group gets the population's prediction, and a new level of a fixed factor is an error.
+        `unseen` treats both alike: as an "error", as "nan", or by the "average".
         """
         predictor, wanted = self._asked(exog, random_effects)
         if exog is None:
@@ -205,8 +208,18 @@ class MixedResults(WaldResults, HatPlot):
             exog,
             predictor,
             transform=transform,
-            wanted=replace(wanted, unseen=unseen),
+            wanted=_with_unseen(wanted, unseen),
         )
+
+    def evaluate(
+        self, data: object, endog: object = None, *, path: bool = False, unseen: str | None = None
+    ) -> pd.Series | pd.DataFrame:
+        """Score the predictions, with their random effects, for rows that the fit has not seen.
+
+        The scores are those of a least-squares fit, and `unseen` is as for `predict`.
+        """
+        wanted = replace(_with_unseen(_ALL, unseen), response=True, endog=endog)
+        return self._evaluate(data, wanted, path)
 
     def get_prediction(
         self, exog: Any = None, *, weights: Any = None, random_effects: bool | None = None
@@ -327,13 +340,14 @@ class MixedResults(WaldResults, HatPlot):
             if not rank:
                 notes.append(
                     f"The fit is singular: the variance of {names} by {factor.name!r} is 0. "
-                    "Dropping that term gives the same estimates."
+                    "The other estimates are those of the model without it, and need no change."
                 )
             elif rank < len(places):
                 notes.append(
                     f"The fit is singular: the effects of {names} by {factor.name!r} are perfectly "
-                    f"correlated. Drop {factor.names[places[-1]]!r} from that term, or write || to "
-                    "drop its correlations."
+                    "correlated. It is still the best fit of this model. Before keeping a simpler "
+                    "term, such as lmer's || with no correlations, test it by compare_lr_test: "
+                    "leaving out an effect that varies makes errors too small."
                 )
         return notes
 
@@ -351,7 +365,7 @@ class MixedResults(WaldResults, HatPlot):
 
     @property
     def _parameter_count(self) -> int:
-        return self._plain.rank + len(self._rule.covariance_names) + 1
+        return self._plain.rank + len(self._rule.covariance_names)
 
     @property
     def _variances(self) -> tuple[float, float, float]:
@@ -392,7 +406,7 @@ class MixedResults(WaldResults, HatPlot):
 
     def _asked(self, exog: Any, random_effects: bool | None) -> tuple[RowFunction, Wanted]:
         if check_choice("random_effects", random_effects, (None, True, False)) is None:
-            random_effects = exog is None or not isinstance(self, MixedLMResults)
+            random_effects = self._predicts_groups
         if random_effects:
             return self._predictor(exog), _ALL
         return self._predictor(exog, self._rule.population), Wanted(["offset"])
@@ -441,7 +455,7 @@ class MixedResults(WaldResults, HatPlot):
             else _plain_deviance(plain, reml)
             for rule, plain in zip(rules, plains, strict=True)
         ]
-        counts = np.add([plain.rank + 1.0 for plain in plains], list(map(len, random)))
+        counts = np.add([float(plain.rank) for plain in plains], list(map(len, random)))
         top = self.llf + self._rule.state.deviance / 2 if reml else -self._log_det / 2
         llf = top - np.array(deviances) / 2
         df, statistic = (
@@ -457,55 +471,13 @@ class MixedResults(WaldResults, HatPlot):
         return mixed_residual_rows(self._sample, self._rule)
 
 
-@stored("mixedlm_results")
-@dataclass(frozen=True, eq=False, repr=False)
-class MixedLMResults(MixedResults):
-    """A fit by ``mixedlm``, which has statsmodels' names and shapes too."""
-
-    @property
-    def fe_params(self) -> Any:
-        """`params`."""
-        return self.params
-
-    @property
-    def bse_fe(self) -> Any:
-        """`bse`."""
-        return self.bse
-
-    @property
-    def cov_re(self) -> pd.DataFrame:
-        """The covariance of the effects of the groups."""
-        at, names = self._outermost
-        first = self._design.parts_of("random")[0]
-        count = len(first.design.names) * first.correlated
-        return pd.DataFrame(self._rule.covariances()[at], names, names).iloc[:count, :count]
-
-    @property
-    def vcomp(self) -> Vector:
-        """The variance of each entry of ``vc_formula``, in the order of their names."""
-        variances, parts = self.variance_components["variance"], self._design.parts_of("random")
-        return np.array(
-            [
-                variances[part.grouping.name, part.design.names[0]]
-                for part in parts
-                if part.grouping and not part.correlated
-            ]
-        )
-
-    @property
-    def random_effects(self) -> dict[Any, Any]:
-        """By group, a Series of its predicted effects."""
-        at, names = self._outermost
-        frame = pd.DataFrame(self._rule.predicted_effects(at), self._rule.factors[at].levels, names)
-        return dict(frame.iterrows())
-
-    @property
-    def _outermost(self) -> tuple[int, list[str]]:
-        at, factor = min(enumerate(self._rule.factors), key=lambda pair: pair[1].parts[0])
-        return at, [factor.name if name == "Intercept" else name for name in factor.names]
-
-
 _ALL = Wanted(("offset", "random"), new_groups=True)
+
+
+def _with_unseen(wanted: Wanted, unseen: str | None) -> Wanted:
+    if unseen is None:
+        return wanted
+    return replace(wanted, unseen=unseen, new_groups=unseen != "error")
 
 
 def _check_same_groups(fits: Sequence[MixedResults]) -> None:

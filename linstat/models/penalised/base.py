@@ -18,6 +18,7 @@ from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
 from linstat.inference.effects.evaluation import Predictor
+from linstat.inference.terms import response_name
 from linstat.likelihood.families import Likelihood
 from linstat.linalg.factor import Factor
 from linstat.linalg.penalty import Centring, Problem
@@ -113,6 +114,11 @@ class PenalisedModel(Model):
         """The response in the rows used; for successes and failures, the proportion."""
         y = super().endog
         return y if self._law is None or y.ndim == 1 else y[:, 0] / y.sum(axis=1)
+
+    @property
+    def endog_names(self) -> str:
+        """The name of the response, or those of several as in a formula."""
+        return super().endog_names if self._law is None else response_name(self._sample)
 
     @property
     def penalty_factor(self) -> Vector:

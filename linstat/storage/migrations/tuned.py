@@ -6,6 +6,9 @@ from linstat.derived import UNAVAILABLE
 from linstat.storage.records import Record, Tree
 
 _COMPONENTS = ("pcr_results", "pls_results", "continuum_results")
+_GLM_MODELS = [
+    f"{name}_model" for name in ("glm", "logit", "probit", "poisson", "negative_binomial")
+]
 
 
 def from_format_1(tree: Tree) -> None:
@@ -52,3 +55,9 @@ def from_format_1(tree: Tree) -> None:
 
 def from_format_2(tree: Tree) -> None:
     """Bring the records of format 2 to format 3."""
+    tree.drop_field("glm_outcome", "is_ported")
+    tree.drop_field(_GLM_MODELS, "_is_ported")
+    for record in tree.records("mixed_model"):
+        # The names in vc_formula were not kept, so its effects go by those of their terms.
+        record.fields["_components"] = {} if record.fields.pop("_is_ported") else None
+    tree.add_field("mixedlm_results", "_components", lambda _: {})
