@@ -62,13 +62,17 @@ def collecting_warnings(messages: list[LinstatWarning]) -> Iterator[None]:
 
 
 @contextmanager
-def each_warning_once() -> Iterator[None]:
-    """Hold back what this thread would `warn` of, and then give each distinct warning once."""
+def each_warning_once() -> Iterator[list[str]]:
+    """Hold back what this thread would `warn` of, and then give each distinct warning once.
+
+    The list that it yields then has their messages.
+    """
     held: list[LinstatWarning] = []
+    messages: list[str] = []
     with collecting_warnings(held):
-        yield
+        yield messages
     for message, category in dict.fromkeys((str(each), type(each)) for each in held):
-        warn(message, category)
+        messages.append(warn(message, category))
 
 
 def warn(message: str, category: type[LinstatWarning] = DataWarning) -> str:

@@ -194,10 +194,19 @@ def _refuse_other_type(name: str, new: pd.Index, fitted: pd.Index) -> None:
 
 
 def look_alike_groups(name: str, levels: pd.Index) -> list[str]:
-    """Return warnings about labels of text. Among very many, codes differ in case by chance."""
+    """Return warnings about labels of text."""
     ways = [levels.unique(level=way) for way in range(levels.nlevels)]
-    few = [way for way in ways if way.dtype.kind == "O" and len(way) <= MAX_LEVELS]
-    return [note for way in few for note in _look_alikes(name, _python(way))]
+    texts = [_suspects(way) for way in ways if way.dtype.kind in "OU"]
+    return [note for way in texts for note in _look_alikes(name, _sorted(_python(way)))]
+
+
+def _suspects(labels: pd.Index) -> pd.Index:
+    """Return the labels to compare. Among very many, codes differ in case by chance."""
+    if len(labels) <= MAX_LEVELS:
+        return labels
+    stripped = labels.astype(str).str.strip()
+    padded = stripped[stripped != labels.astype(str)]
+    return labels[stripped.isin(padded[:MAX_LEVELS])]
 
 
 def merge_levels(left: pd.Index, right: pd.Index) -> pd.Index:

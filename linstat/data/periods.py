@@ -6,37 +6,107 @@ import numpy as np
 import pandas as pd
 
 from linstat.exceptions import DataError
-from linstat.linalg.types import Indices
+from linstat.linalg.types import Indices, Vector
+
+# A mean month, a week and a day, in days.
+_CALENDAR = (365.2425 / 12, 7.0, 1.0)
+# The share of a step by which a gap may be off: months differ, clocks change, holidays intervene.
+_SLACK = 0.3
+# Times have no regular step if most gaps are longer than so many of the longest that fits them.
+_SPARSEST = 4
 
 
-def periods(times: Any) -> Indices:
-    """Return each time as a count of steps from the first.
+def periods(times: Any, units: Indices | None = None) -> Indices:
+    """Return each time as a count of steps. With `units`, only counts of one unit compare.
 
-    The step is the longest that reaches every time, in months if all dates fall on the same day of
-    theirs. The step of an ordered Categorical is one category.
+    The step of numbers is the longest that reaches them all, and that of an ordered Categorical is
+    one category. Dates follow their calendar.
     """
     column = pd.Series(times, copy=False)
     if isinstance(column.array, pd.Categorical) and column.array.ordered:
         return column.array.codes.astype(np.intp)
     codes, found = pd.factorize(column)
-    distinct = pd.Index(found.tolist())
-    if distinct.inferred_type == "date":
-        distinct = pd.DatetimeIndex(distinct)
+    distinct = found if found.dtype.kind in "mM" else pd.Index(found.tolist())
+    if distinct.inferred_type in ("date", "datetime"):
+        # Offsets from UTC that differ, as across daylight saving, leave a column of objects.
+        distinct = pd.to_datetime(distinct, utc=True)
+    if isinstance(distinct, pd.DatetimeIndex | pd.TimedeltaIndex):
+        if units is not None:
+            return _calendar_counts(distinct[codes], units)
+        return _calendar_counts(distinct, np.zeros(len(distinct), np.intp))[codes]
     counts = _counts(distinct)
-    counts = counts - counts.min()
-    return np.asarray(counts // max(np.gcd.reduce(counts), 1))[codes]
+    return _reduced(counts - counts.min())[codes]
+
+
+def _reduced(counts: Indices) -> Indices:
+    return np.asarray(counts // max(np.gcd.reduce(counts), 1))
+
+
+def _calendar_counts(times: pd.DatetimeIndex | pd.TimedeltaIndex, units: Indices) -> Indices:
+    """Count the steps between each unit's neighbouring times, and add them up."""
+    day = int(np.timedelta64(1, "D") // np.timedelta64(1, times.unit))
+    local = times.tz_localize(None) if isinstance(times, pd.DatetimeIndex) else times
+    ticks = times.astype(np.int64).to_numpy()
+    order = np.lexsort((ticks, units))
+    ticks, clock = ticks[order], local.astype(np.int64).to_numpy()[order]
+    is_first = np.r_[True, np.diff(units[order]) != 0]
+    later = np.flatnonzero(~is_first[1:] & (np.diff(ticks) > 0)) + 1
+    steps = np.zeros(len(order), np.intp)
+    if len(later):
+        elapsed, by_clock, dates = (a[later] - a[later - 1] for a in (ticks, clock, clock // day))
+        steps[later] = _steps(elapsed, by_clock, dates, day)
+        is_daily = (np.abs(by_clock / day - steps[later]) < 1).all() and np.median(dates) > 0
+        if is_daily and isinstance(times, pd.DatetimeIndex):
+            firsts = np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
+            days = np.cumsum(steps)
+            days = _working_days(days - days[firsts] + clock[firsts] // day)
+            steps[later] = days[later] - days[later - 1]
+    counts = np.empty_like(steps)
+    counts[order] = np.cumsum(_reduced(steps))
+    return counts
+
+
+def _steps(elapsed: Indices, by_clock: Indices, dates: Indices, day: int) -> Indices:
+    """Return gaps in steps, given in ticks that elapsed, in ticks on the clock, and in dates."""
+    exact = [_reduced(gaps) for gaps in (elapsed, by_clock) if gaps.min() > 0]
+    for steps in exact:
+        if np.median(steps) == 1:
+            return steps
+    days = elapsed / day
+    usual = days[days < (1 + _SLACK) * np.quantile(days, 0.25, method="lower")].mean()
+    for length in (*_CALENDAR, usual):
+        whole = np.rint(days / length)
+        # Twice a month is a whole number of days too, but is not meant so.
+        is_too_fine = length == 1 and usual > 10 and _fits(days / usual)
+        if _fits(days / length) and not is_too_fine:
+            return np.asarray(whole, dtype=np.intp)
+    if dates.min() > 0:
+        return dates
+    if np.median(steps := min(exact, key=np.sum)) > _SPARSEST:
+        raise DataError(
+            "The times have no regular step, so a lag has no length. Round them to the step that "
+            "is meant, as with time.dt.floor('h'), or number the periods."
+        )
+    return steps
+
+
+def _fits(steps: Vector) -> bool:
+    return bool((np.abs(steps - np.maximum(np.rint(steps), 1)) < _SLACK).all())
+
+
+def _working_days(days: Indices) -> Indices:
+    """Count days since 1970 without the one or two days of the week that never occur."""
+    is_open = np.bincount(days % 7, minlength=7) > 0
+    # 1970 began on a Thursday. Days other than the weekend need some weeks to show a rule.
+    is_rule = np.flatnonzero(~is_open).tolist() == [2, 3] or np.ptp(days) >= 28
+    if is_open.sum() < 5 or not is_rule:
+        return days
+    return np.asarray(days // 7 * is_open.sum() + np.cumsum(is_open)[days % 7])
 
 
 def _counts(times: pd.Index) -> Indices:
-    if isinstance(times, pd.PeriodIndex | pd.TimedeltaIndex):
+    if isinstance(times, pd.PeriodIndex):
         return times.astype(np.int64).to_numpy()
-    if isinstance(times, pd.DatetimeIndex):
-        local = times.tz_localize(None)
-        if (local != local.normalize()).any():
-            return times.astype(np.int64).to_numpy()
-        if local.is_month_end.all() or (local.day == local.day[0]).all():
-            return (12 * local.year + local.month).to_numpy(np.intp)
-        return local.astype(np.int64).to_numpy()
     if times.dtype.kind in "iu":
         return times.to_numpy(np.intp)
     if times.dtype.kind != "f":
@@ -64,6 +134,13 @@ def series_positions(units: Indices, steps: Indices, reach: int) -> Indices:
         raise DataError(
             "Several rows of one series have the same time. If they belong to different units, "
             "give the column of the units as groups; otherwise remove the repeats."
+        )
+    within = np.diff(steps[order])[np.diff(units[order]) == 0]
+    if reach and len(within) and within.min() > reach:
+        raise DataError(
+            f"The nearest rows of a series are {within.min():,} steps apart, so maxlags={reach} "
+            "reaches none. The times may have no regular step: number the periods, or raise "
+            "maxlags."
         )
     positions = np.empty_like(order)
     positions[order] = np.r_[0, np.cumsum(np.minimum(gaps, reach + 1))]

@@ -4,6 +4,7 @@ import copy
 import functools
 import operator
 from collections.abc import Callable, Container, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -14,6 +15,7 @@ from linstat.data.copying import LARGEST
 from linstat.data.design import Design
 from linstat.data.formula.lexing import quoted
 from linstat.data.frames import Columns, align, as_pandas_series, name_rows, plural, uncovered_error
+from linstat.data.levels import look_alike_groups
 from linstat.data.rows import Narrowing, Rows, check_squares
 from linstat.derived import derived
 from linstat.exceptions import DataError, warn
@@ -165,6 +167,10 @@ class Sample:
         self.rows()
         return self
 
+    def warn_of_look_alikes(self, name: str, labels: pd.Index) -> list[str]:
+        """Warn of distinct `labels` that read alike, unless reading the formula's columns did."""
+        return [warn(note) for note in look_alike_groups(name, labels) if note not in self.notes]
+
     def __without_rows__(self) -> "Sample":
         removed = Sample()
         for name in ("design", "nobs", "notes", "weighted", "weight_column"):
@@ -226,6 +232,7 @@ class MemorySample(Sample):
     def values(self, values: Any, what: str, *, allow_missing: bool = False) -> pd.Series:
         """Return a column name, a Series or an array as a Series over the rows used."""
         frame = getattr(self, "_frame", None)
+        name = values if isinstance(values, str) else getattr(values, "name", None) or what
         if not allow_missing:
             warn_if_dotted(self.design, values, what, frame)
         if isinstance(values, str):
@@ -249,13 +256,30 @@ class MemorySample(Sample):
             raise uncovered_error(what, aligned.index[uncovered])
         if not allow_missing:
             refuse_gaps(aligned, what)
+            if aligned.dtype.kind in "OU" and what.startswith(("cluster", "groups", "cv")):
+                self.warn_of_look_alikes(str(name), pd.Index(aligned.unique()))
         return aligned
 
-    def has_gaps_within(self, groups: Indices) -> bool:
-        """Tell whether a row was left out between neighbouring rows of one group."""
-        if self.positions is None:
-            return False
-        return bool(((np.diff(self.positions) > 1) & (np.diff(groups) == 0)).any())
+    def places_within(self, groups: Any, codes: Indices) -> Indices:
+        """Return each row's place among its group's rows in the frame, dropped ones included.
+
+        `codes` number the `groups` of the rows used. A dropped row whose group is not known counts
+        for the group that has the rows on both sides of it.
+        """
+        used = np.arange(self.nobs) if self.positions is None else self.positions
+        owners = np.full(used[-1] + 1, np.nan)
+        if groups is not None and self.positions is not None:
+            # An array or a Series may cover only the rows used.
+            with suppress(DataError):
+                labels = self._replace(positions=None).values(groups, "groups", allow_missing=True)
+                every = pd.factorize(labels)[0]
+                known = np.arange(every.max() + 1.0) + len(codes)
+                known[every[used]] = codes
+                owners = np.where(every < 0, np.nan, known[every])
+        owners[used] = codes
+        before, after = pd.Series(owners).ffill(), pd.Series(owners).bfill()
+        series = before.where(before == after, -1)
+        return np.asarray(series.groupby(series).cumcount().to_numpy(np.intp)[used])
 
     def attach(self, *, allow_missing: bool = False, **values: Any) -> "MemorySample":
         """Return a sample whose blocks carry `values` in their `extras`."""

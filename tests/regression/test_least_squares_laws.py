@@ -204,9 +204,3 @@ def test_gls_refuses(data, options, message):
 def test_a_correlation_that_the_formula_absorbs_is_refused(data):
     with pytest.raises(linstat.DataError, match="same at every correlation"):
         gls("y ~ x + C(g)", data, correlation="exchangeable", groups="g").fit()
-
-
-def test_a_gap_in_a_series_warns(data):
-    data.loc["r5", "x"] = np.nan
-    with pytest.warns(linstat.DataWarning, match="one step apart"):
-        gls("y ~ x", data, correlation="ar1").fit()

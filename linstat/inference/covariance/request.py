@@ -87,10 +87,10 @@ def read_request(
     names = [v if isinstance(v, str) else getattr(v, "name", None) for v in given.values()]
     if sample.in_memory:
         found = sample.attach(**given).rows().extras
-        given = {
-            what: Aligned(periods(found[what]) if what == "time" else number([found[what]])[0])
-            for what in given
-        }
+        codes = {what: number([found[what]])[0] for what in given if what != "time"}
+        if "time" in given:
+            codes["time"] = periods(found["time"], codes.get("groups"))
+        given = {what: Aligned(codes[what]) for what in given}
     named = {what: name for what, name in zip(given, names, strict=True) if isinstance(name, str)}
     return CovarianceRequest(kind, use_t, options, given, named)
 

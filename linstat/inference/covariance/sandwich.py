@@ -18,7 +18,7 @@ from linstat.data.frames import listing, name_rows, plural
 from linstat.data.periods import periods, series_positions
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
-from linstat.exceptions import DataError, RankWarning, warn
+from linstat.exceptions import DataError, RankWarning, each_warning_once, warn
 from linstat.inference.absorbed import clustered_df, dummy_columns, with_leverage
 from linstat.inference.covariance.clusters import cluster_spans, cluster_sums, scores
 from linstat.inference.covariance.request import BY_PERIOD, CLUSTERED, JACKKNIVES, read_request
@@ -62,8 +62,10 @@ def covariance_of_fit(
     `cluster` asks for fixest's conventions, and the ``groups`` of `cov_kwds` for statsmodels'.
     """
     working, solution = working_rows(sample, rule)
-    request = read_request(sample, cov_type, cov_kwds, use_t, cluster)
+    with each_warning_once() as slips:
+        request = read_request(sample, cov_type, cov_kwds, use_t, cluster)
     covariance = estimate_covariance(working, solution, request)
+    covariance = replace(covariance, notes=[*covariance.notes, *slips]) if slips else covariance
     if covariance.meat is None or np.isnan(covariance.df):
         return covariance
     if covariance.blind is not None and request.kind in _LEVERAGE_POWERS:
@@ -207,13 +209,14 @@ def _clustered(
         factor = factor if options.get("use_correction", True) else 1.0
         meat -= (-1) ** len(crossing) * factor * (sums[:, :rank].T @ sums[:, :rank])
     notes = _carrier_notes(sample.design, totals[int(np.argmin(counts)),][:, rank:])
+    slips = _label_notes(sample, request, cells.labels)
     if min(counts) == solution.nobs:
         notes.append(_SINGLE_ROWS.format("HC1" if options.get("use_correction", True) else "HC0"))
     elif min(counts) < FEW_CLUSTERS:
         way = " on one way of clustering" * (len(ways) > 1)
         advice = "" if notes else f"{USE_CR2}{way}, which corrects for that."
         notes.insert(0, f"With only {min(counts)} clusters these tests reject too often.{advice}")
-    return _with_clusters(replace(base, meat=meat, notes=notes), request, counts, "")
+    return _with_clusters(replace(base, meat=meat, notes=notes + slips), request, counts, "")
 
 
 def _by_deletion(
@@ -242,7 +245,15 @@ def _by_deletion(
     shares = (spans.rows[:, -1 - width :][:, :rank] @ solution.coefficient_rows().T) ** 2
     notes = [_SINGLE_ROWS.format("HC2" if is_cr2 else "HC3")] * (count == solution.nobs)
     notes += _carrier_notes(sample.design, group_sums(shares, clusters, count))
+    notes += _label_notes(sample, request, spans.labels)
     return _with_clusters(replace(base, notes=notes), request, [count], f" ({method})")
+
+
+def _label_notes(sample: Sample, request: CovarianceRequest, labels: list[pd.Index]) -> list[str]:
+    """Warn of a Dask frame's labels, which are first seen here. Those in memory are codes."""
+    names = [request.columns.get(way, way) for way in request.labels]
+    pairs = zip(names, labels, strict=True)
+    return [note for pair in pairs for note in sample.warn_of_look_alikes(*pair)]
 
 
 def _has_weights(rows: Rows) -> bool:

@@ -13,13 +13,13 @@ from linstat.data.frames import is_dask
 from linstat.data.periods import periods, series_positions
 from linstat.data.sample import MemorySample, Sample
 from linstat.derived import CACHE
-from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
+from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, each_warning_once, warn
 from linstat.inference.covariance.sandwich import classical, covariance_of_fit, with_uncertainty
 from linstat.inference.estimates import Estimates, critical, two_sided
 from linstat.inference.working import solve_sample, warn_of_degeneracy
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Indices
-from linstat.linalg.whitening import Autoregressive, Exchangeable
+from linstat.linalg.whitening import Autoregressive, Exchangeable, in_sequence
 from linstat.models.gls import correlation as profiles
 from linstat.models.gls.correlation import Correlation
 from linstat.models.gls.sigma import as_weights, is_matrix, with_dense
@@ -62,7 +62,7 @@ def gls(
         Rows of different groups are uncorrelated.
     time : column name, Series or array, optional
         For "ar1", numbers or dates that set the order and the gaps. Without it, each row of a
-        group is one step after the one before.
+        group is one step after the one before in `data`, so a row that is left out is a gap.
 
     Returns
     -------
@@ -184,15 +184,19 @@ class GLS(LinearModel):
             self._sample = with_dense(sample, sigma)
             vars(self).pop(CACHE, None)
         elif groups is not None:
-            self._groups = pd.factorize(sample.values(groups, "groups"))[0]
+            with each_warning_once() as slips:
+                self._groups = pd.factorize(sample.values(groups, "groups"))[0]
+            sample.notes = sample.notes + slips
         elif correlation is not None:
             self._groups = np.zeros(sample.nobs, dtype=np.intp)
         self._periods = None
         if time is not None:
             if correlation != "ar1" or self._groups is None:
                 raise ArgumentError("time needs correlation='ar1'.")
-            self._periods = periods(sample.values(time, "time"))
+            self._periods = periods(sample.values(time, "time"), self._groups)
             series_positions(self._groups, self._periods, 0)
+        elif correlation == "ar1" and self._groups is not None and sample.positions is not None:
+            self._periods = _periods_by_place(sample, groups, self._groups)
 
     def _estimate(self, method: str) -> tuple[Self, Correlation, list[str]]:
         """Return the model at the best rho, that rho, and the notes about it."""
@@ -227,12 +231,6 @@ class GLS(LinearModel):
                 "the allowed range. The errors are unreliable; try another correlation or formula."
             )
             notes.append(warn(message, ConvergenceWarning))
-        if self._structure == "ar1" and self._periods is None and sample.has_gaps_within(groups):
-            message = (
-                "Rows were left out inside a series, and AR(1) takes the rows on either side of "
-                "such a gap as one step apart. Give time= to allow for the gaps."
-            )
-            notes.append(warn(message))
         return self._at(sample.with_rows(correlation=whitener(found.rho, *layout))), found, notes
 
     def _rests_on_groups(self, found: Correlation, solution: Solution) -> bool:
@@ -255,6 +253,21 @@ class GLS(LinearModel):
         model = copy.copy(self)
         vars(model).update(_groups=None, _periods=None)
         return model
+
+
+def _periods_by_place(sample: MemorySample, groups: Any, codes: Indices) -> Indices | None:
+    """Return the periods that rows have by their order in the frame; None if there is no gap."""
+    places = sample.places_within(groups, codes)
+    gaps = in_sequence(codes, places)[1]
+    step = max(int(np.gcd.reduce(gaps)), 1)
+    if gaps.max(initial=0) <= step:
+        return None
+    if step not in gaps:
+        raise DataError(
+            "No two rows used are neighbours in the frame, so their order does not show how far "
+            "apart they are. Give time=, or groups= if the frame holds several series."
+        )
+    return places // step
 
 
 def _weights(data: Any, sigma: Any, correlation: str | None, groups: Any) -> Any:
