@@ -12,11 +12,16 @@ from sklearn.utils import multiclass, validation
 import linstat
 from linstat.arguments import check_choice
 from linstat.data.formula.lexing import quoted
-from linstat.data.frames import as_frame, is_labelled
+from linstat.data.frames import Columns, align, as_frame, is_labelled, uncovered_error
 from linstat.exceptions import ArgumentError, DataError
-from linstat.linalg.types import Matrix
+from linstat.linalg.types import Indices, Matrix, Vector
 
 __all__ = ["Classifier", "Regressor", "Transformer"]
+
+_TAKE_GAPS = ("ppca", "epca", "gpca")
+_TAKE_RESPONSES = ("ols", "wls", "ridge", "pcr", "pls")
+_NEED_A_RESPONSE = ("pcr", "pls", "continuum")
+_NEVER_NEGATIVE = ("poisson", "quasipoisson", "negativebinomial", "gamma", "inversegaussian")
 
 _PARAMETERS = """
 
@@ -60,6 +65,20 @@ class _Adapter(base.BaseEstimator):  # type: ignore[misc]
             setattr(self, options, {**(getattr(self, options) or {}), name: params[key]})
         return self
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._takes_gaps
+        tags.input_tags.string = tags.input_tags.categorical = self.formula is not None
+        return tags
+
+    @property
+    def _name(self) -> object:
+        return getattr(self.model, "__name__", self.model)
+
+    @property
+    def _takes_gaps(self) -> bool:
+        return self.formula is not None or self._name in _TAKE_GAPS
+
     @property
     def _function(self) -> Any:
         if not isinstance(self.model, str):
@@ -75,11 +94,7 @@ class _Adapter(base.BaseEstimator):  # type: ignore[misc]
         if self.formula is not None and is_labelled(X):
             validation.validate_data(self, X, reset=reset, skip_check_array=True)
             return as_frame(X)
-        checks = {
-            "ensure_min_samples": 1 + reset,
-            "ensure_all_finite": self.formula is None
-            and self._function not in (linstat.ppca, linstat.epca, linstat.gpca),
-        }
+        checks = {"ensure_min_samples": 1 + reset, "ensure_all_finite": not self._takes_gaps}
         values = validation.validate_data(self, X, reset=reset, dtype=np.float64, **checks)
         names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(values.shape[1])])
         return pd.DataFrame(values, X.index if isinstance(X, pd.DataFrame) else None, list(names))
@@ -87,12 +102,19 @@ class _Adapter(base.BaseEstimator):  # type: ignore[misc]
     def _fit(self, frame: pd.DataFrame, y: Any, sample_weight: Any = None, usual: Any = ()) -> Self:
         function, options = self._function, dict(usual, **self.model_options or {})
         validation.check_consistent_length(frame, y, sample_weight)
-        if sample_weight is not None:
-            function = linstat.wls if function is linstat.ols else function
-            if "weights" not in inspect.signature(function).parameters:
-                raise ArgumentError(f"{function.__name__} takes no weights.")
-            options["weights"] = validation.check_array(sample_weight, ensure_2d=False)
         left, _, right = self._sides
+        if sample_weight is not None:
+            weights = validation.check_array(sample_weight, ensure_2d=False, dtype=np.float64)
+            function = linstat.wls if function is linstat.ols else function
+            if "weights" in inspect.signature(function).parameters:
+                key = "weights" if options.get("var_weights") is None else "var_weights"
+                own = options.get(key)
+                options[key] = weights if own is None else weights * _values(own, frame, key)
+                if isinstance(own, str) and own not in right:
+                    frame = frame.drop(columns=own)  # A dot does not stand for the weights.
+            else:
+                rows = _repeated(weights, self._name)
+                frame, y = frame.iloc[rows], y[rows]
         if y is not None:
             columns = np.reshape(y, (len(frame), -1)).T
             name = left.strip() if left.strip().isidentifier() else "y"
@@ -103,7 +125,8 @@ class _Adapter(base.BaseEstimator):  # type: ignore[misc]
             while any(str(each).startswith(name) for each in frame.columns):
                 name = f"_{name}"
             named = {name + str(at + 1) * (len(columns) > 1): c for at, c in enumerate(columns)}
-            frame, left = frame.assign(**named), " + ".join(map(quoted, named))
+            frame = pd.concat([frame, pd.DataFrame(named, frame.index)], axis=1)
+            left = " + ".join(map(quoted, named))
         self.results_ = function(f"{left} ~ {right}", frame, **options).fit(
             **self.fit_options or {}
         )
@@ -115,6 +138,27 @@ class _Adapter(base.BaseEstimator):  # type: ignore[misc]
         # The first ~ may be that of instruments, in a formula that has no left side.
         left, tilde, right = formula.partition("~")
         return (left, tilde, right) if tilde and not {"[", "|"} & set(left) else ("", "", formula)
+
+
+def _values(weights: Any, frame: pd.DataFrame, what: str) -> Vector:
+    """Return a model's own weights for each row of `frame`."""
+    if isinstance(weights, str):
+        weights = Columns(frame)[weights]
+    elif np.isscalar(weights):
+        weights = np.full(len(frame), weights)
+    values, uncovered = align(weights, frame.index, None, what, by_label=True)
+    if uncovered is not None and uncovered.any():
+        raise uncovered_error(what, frame.index[uncovered])
+    return np.asarray(values, dtype=np.float64)
+
+
+def _repeated(weights: Vector, model: object) -> Indices:
+    """Return each row as often as its weight, which is what scikit-learn means by a whole one."""
+    if (weights < 0).any() or (weights % 1).any():
+        raise ArgumentError(
+            f"{model} takes no weights, so sample_weight must hold whole numbers, to repeat rows."
+        )
+    return np.repeat(np.arange(len(weights)), weights.astype(np.intp))
 
 
 class Regressor(base.RegressorMixin, _Adapter):  # type: ignore[misc]
@@ -135,7 +179,11 @@ class Regressor(base.RegressorMixin, _Adapter):  # type: ignore[misc]
     )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model. With `sample_weight`, "ols" is ``wls``."""
+        """Fit the model. With `sample_weight`, "ols" is ``wls``.
+
+        It multiplies any weights of the model. For a model that takes none, it must hold whole
+        numbers, which repeat rows.
+        """
         frame = self._frame(X, reset=True)
         if y is None:
             raise DataError("A regressor requires y to be passed, but the target y is None.")
@@ -152,7 +200,11 @@ class Regressor(base.RegressorMixin, _Adapter):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
+        family = (self.model_options or {}).get("family")
+        name = family if isinstance(family, str) else type(family).__name__
+        kind = str(self._name if family is None else name).lower().replace("_", "")
+        tags.target_tags.multi_output = self._name in _TAKE_RESPONSES and family is None
+        tags.target_tags.positive_only = kind in _NEVER_NEGATIVE
         return tags
 
 
@@ -223,6 +275,8 @@ class Transformer(base.TransformerMixin, _Adapter):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components. `y` is used only by pcr, pls and continuum."""
         is_supervised = "formula" in inspect.signature(self._function).parameters
+        if is_supervised and y is None:
+            raise DataError(f"{self._name} requires y to be passed, but the target y is None.")
         return self._fit(self._frame(X, reset=True), y if is_supervised else None)
 
     def transform(self, X: Any) -> Matrix:
@@ -231,6 +285,21 @@ class Transformer(base.TransformerMixin, _Adapter):  # type: ignore[misc]
         return np.array(self.results_.transform(frame))
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
-        """Return the names of the components."""
+        """Return the names of the components. `input_features` must be those of the fit."""
         validation.check_is_fitted(self)
+        if input_features is not None:
+            if not np.array_equal(
+                getattr(self, "feature_names_in_", input_features), input_features
+            ):
+                raise ArgumentError("input_features is not equal to feature_names_in_.")
+            if len(input_features) != self.n_features_in_:
+                raise ArgumentError(
+                    "input_features should have length equal to the number of features, "
+                    f"{self.n_features_in_}, not {len(input_features)}."
+                )
         return np.array(list(map(str, self.results_.loadings.columns)), dtype=object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = self._name in _NEED_A_RESPONSE
+        return tags

@@ -435,7 +435,8 @@ def _from_formula(
     for piece, default in ((endog, "endog"), (exog_i, "exog_i")):
         if not isinstance(piece, str):
             name = str(getattr(piece, "name", None) or default)
-            frame = frame.assign(**{name: piece})
+            frame = frame.copy(deep=False)
+            frame[name] = piece
             piece = name if name.isidentifier() else quoted(name)
         pieces.append(piece)
     response, focus = pieces

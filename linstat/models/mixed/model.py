@@ -162,7 +162,9 @@ def _with_column(
             raise uncovered_error(what, data.index[uncovered])
     while name in data.columns:
         name += "_"
-    return data.assign(**{name: values}), name
+    data = data.copy(deep=False)
+    data[name] = values
+    return data, name
 
 
 def _with_effect_columns(

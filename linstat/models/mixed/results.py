@@ -420,7 +420,11 @@ class MixedResults(WaldResults, HatPlot):
             for each in groupings
             for at, v in enumerate(each.variables)
         }
-        return frame.assign(**{name: x for name, x in first.items() if name and name not in frame})
+        frame = frame.copy(deep=False)
+        for name, level in first.items():
+            if name and name not in frame:
+                frame[name] = level
+        return frame
 
     def _by_group(self, values: Callable[[int], Matrix]) -> dict[str, pd.DataFrame]:
         return {
