@@ -3,13 +3,16 @@
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from linstat.arguments import check_choice, check_probability
 from linstat.data.design import Design, Term
 from linstat.data.frames import listing, plural
 from linstat.exceptions import ArgumentError, warn
@@ -19,7 +22,8 @@ from linstat.models.penalised.debiased import DebiasedResults
 from linstat.models.penalised.generalised import PenalisedGLMResults, cv_deviance_of
 from linstat.models.quantile.model import SeveralQuantileResults
 from linstat.report.cells import format_label
-from linstat.report.labels import Labels
+from linstat.report.labels import Labels, factors_of
+from linstat.report.row_names import Row, shared_rows
 from linstat.report.summary import Format, formatter
 from linstat.report.tables import SideBySide, Summary
 from linstat.results.base import RegressionResults, cv_error_of, family_name, is_centred, sample_of
@@ -27,7 +31,9 @@ from linstat.results.several import SeveralResults
 from linstat.results.wald import WaldResults, estimates_of
 
 _SEVERAL: Any = (SeveralResults, SeveralQuantileResults)
-_STAR_LEVELS = (0.1, 0.05, 0.01)
+_STARS = {"*": 0.1, "**": 0.05, "***": 0.01}
+# Methods that go without saying, unless a fit beside them has another.
+_USUAL_METHODS = ("", "ML", "2SLS")
 _TEST_SCORES = {
     "rmse": "Test RMSE",
     "r2": "Test R-squared",
@@ -40,7 +46,7 @@ def summary_col(
     results: Any,
     float_format: str | None = None,
     model_names: Sequence[str] = (),
-    stars: bool = False,
+    stars: bool | Mapping[str, float] | Sequence[float] = False,
     info_dict: Mapping[str, Any] | None = None,
     regressor_order: Sequence[str] = (),
     drop_omitted: bool = False,
@@ -70,8 +76,9 @@ def summary_col(
         those would show as zero.
     model_names : list of str, optional
         The headings; by default the responses, or numbers if a response is repeated.
-    stars : bool
-        Mark p-values below 0.1, 0.05 and 0.01, from each fit's own covariance.
+    stars : bool, dict or list
+        Mark p-values below 0.1, 0.05 and 0.01, from each fit's own covariance. Give other levels
+        as ``{"*": 0.05, "**": 0.01}``, or as ``[0.05, 0.01]``.
     info_dict : dict, optional
         More rows, as ``{"AIC": lambda fit: f"{fit.aic:.0f}"}``. A dict under the name of a
         model's class, such as ``"OLS"``, replaces the whole for fits of that class.
@@ -125,15 +132,11 @@ def summary_col(
     N                  220      220
     """
     words, given = Labels(labels), _names("model_names", model_names)
-    columns = _columns(results, given, words)
+    columns, marks = _columns(results, given, words), _marks(stars)
     if label is not None and not re.fullmatch(r"[\w:./+-]+", str(label), re.ASCII):
         raise ArgumentError(f"label must be a LaTeX key, such as 'tab:main', not {label!r}.")
     number, absorbed = formatter(float_format), _names("fixed_effects", fixed_effects)
-    if strays := [
-        name
-        for name in absorbed
-        if not any(name in each.effects or each.absorbs(name) for each in columns)
-    ]:
+    if strays := [name for name in absorbed if not any(each.has_effect(name) for each in columns)]:
         known = dict.fromkeys(
             name for each in columns for name in each.design.columns if each.absorbs(name)
         )
@@ -151,21 +154,17 @@ def summary_col(
     hidden.update(_chosen(columns, "drop", drop))
     shown = [name for name in dict.fromkeys(first + rest) if name not in hidden]
     rows: list[tuple[Hashable, Sequence[str]]] = []
-    for name in shown:
-        values, errors = zip(*(each.cells(name, number, stars) for each in columns), strict=True)
-        text = words.coefficient(name, next(e.design for e in columns if name in e.table))
+    for row, text in zip(shown, _row_labels(columns, shown, words), strict=True):
+        values, errors = zip(*(each.cells(row, number, marks) for each in columns), strict=True)
         rows += [(text, values), ("", errors)] if any(errors) else [(text, values)]
     footer = {
         f"{words.grouping(name)} FE": [
-            fe_present if name in each.effects or each.absorbs(name) else fe_absent
-            for each in columns
+            fe_present if each.has_effect(name) else fe_absent for each in columns
         ]
         for name in [*absorbed, *(name for each in columns for name in each.effects)]
     }
     footer |= _gathered([dict(_own_rows(each.fit, words, number)) for each in columns])
-    families = [family_name(each.fit.model).removesuffix(" Linear Model") for each in columns]
-    if len(set(families)) > 1:
-        footer["Estimator"] = families
+    footer |= _estimators(columns, words)
     if include_r2:
         footer |= _r_squared(columns, number)
     if include_cv:
@@ -187,18 +186,37 @@ def summary_col(
     index, texts = zip(*rows, *((words(name), row) for name, row in footer.items()), strict=True)
     headings = [each.name for each in columns]
     frame = pd.DataFrame(list(texts), pd.Index(index, tupleize_cols=False), headings, dtype=object)
-    notes = _notes(columns, shown, stars, include_r2, words)
+    notes = _notes(columns, shown, marks, include_r2, words)
     return SideBySide(frame, len(footer), notes, _spans(columns, groups, words), caption, label)
 
 
 @dataclass(frozen=True)
 class _Column:
-    """One fit, and those of its coefficients that depend on which columns are aliased."""
+    """One fit, with the `rows` that it shares with others, by the names of its coefficients."""
 
     name: str
     fit: Any
-    table: dict[Hashable, dict[str, float]]
-    arbitrary: list[Hashable]
+    rows: dict[Hashable, Row]
+
+    def row(self, name: Hashable) -> Row:
+        return self.rows.get(name) or Row(name)
+
+    @cached_property
+    def names(self) -> dict[Row, Hashable]:
+        return dict(zip(self.table, self._coefficients, strict=True))
+
+    @cached_property
+    def table(self) -> dict[Row, dict[str, float]]:
+        return {self.row(name): values for name, values in self._coefficients.items()}
+
+    @cached_property
+    def arbitrary(self) -> list[Row]:
+        """The coefficients that depend on which columns are aliased."""
+        return list(map(self.row, _arbitrary(self.fit)))
+
+    @cached_property
+    def _coefficients(self) -> dict[Hashable, dict[str, float]]:
+        return dict(self.fit.coef_table().to_dict("index"))
 
     @property
     def design(self) -> Design:
@@ -212,31 +230,36 @@ class _Column:
     def predicts(self) -> bool:
         return isinstance(self.fit, RegressionResults)
 
-    def cells(self, name: Hashable, number: Format, stars: bool) -> tuple[str, str]:
+    def cells(self, name: Row, number: Format, marks: Mapping[str, float]) -> tuple[str, str]:
         if (row := self.table.get(name)) is None:
             return "", ""
         if math.isnan(row["coef"]):
             return "aliased", ""
         if math.isinf(row["coef"]):
             return str(row["coef"]), ""
-        stars = stars and name not in self.arbitrary
-        marks = "*" * sum(stars and row.get("pvalue", 1) < level for level in _STAR_LEVELS)
+        pvalue = 1.0 if name in self.arbitrary else row.get("pvalue", 1.0)
+        mark = next((mark for mark, level in reversed([*marks.items()]) if pvalue < level), "")
         has_error = not math.isnan(row.get("se", math.nan))
-        return number(row["coef"]) + marks, f"({number(row['se'])})" if has_error else ""
+        return number(row["coef"]) + mark, f"({number(row['se'])})" if has_error else ""
 
     def has(self, statistic: str) -> bool:
         return statistic in next(iter(self.table.values()))
 
-    def coefficients(self, terms: Iterable[Term]) -> list[Hashable]:
-        return [name for term in terms for name in self.design.predictors[term.start : term.stop]]
+    def coefficients(self, terms: Iterable[Term]) -> list[Row]:
+        predictors = self.design.predictors
+        return [self.row(name) for term in terms for name in predictors[term.start : term.stop]]
 
-    def absorbs(self, column: str) -> list[Hashable]:
+    def has_effect(self, grouping: str) -> bool:
+        """Tell whether the fit has an effect for each group, absorbed or as coefficients."""
+        return factors_of(grouping) in map(factors_of, self.effects) or bool(self.absorbs(grouping))
+
+    def absorbs(self, column: str) -> list[Row]:
         """Return the coefficients of the terms that code the levels of `column` alone."""
         design = self.design
         return self.coefficients(
             term
             for term in design.terms
-            if (term.name == column or columns_of(design, term) == [column])
+            if (term.name == column or set(columns_of(design, term)) == factors_of(column))
             and all(design.variables[number].levels is not None for number in term.variables)
         )
 
@@ -269,10 +292,65 @@ def _columns(results: Any, names: list[Any], words: Labels) -> list[_Column]:
         raise ArgumentError(f"model_names has {len(names)} names for {len(fits)} fits.")
     if len(set(names)) < len(names):
         names = [f"{number} {name}" for number, name in zip(numbers, names, strict=True)]
+    rows = shared_rows([sample_of(fit.model).design for fit in fits])
+    return list(map(_Column, names, fits, rows))
+
+
+def _marks(stars: Any) -> dict[str, float]:
+    """Return the level of each mark, the largest first."""
+    if not pd.api.types.is_list_like(stars):
+        return _STARS if check_choice("stars", stars, (False, True, None)) else {}
+    given = stars.values() if isinstance(stars, Mapping) else stars
+    levels = [check_probability("Each level of stars", level) for level in given]
+    if len(set(levels)) < len(levels):
+        raise ArgumentError("stars gives one level twice.")
+    if not isinstance(stars, Mapping):
+        return {"*" * count: level for count, level in enumerate(sorted(levels, reverse=True), 1)}
+    return dict(sorted(zip(map(format_label, stars), levels, strict=True), key=lambda p: -p[1]))
+
+
+def _row_labels(columns: list[_Column], shown: list[Row], words: Labels) -> list[Hashable]:
+    """Return each row's label, with what it compares with if another row would read the same."""
+    labels: list[Hashable] = []
+    for row in shown:
+        spellings = [(each.names[row], each.design) for each in columns if row in each.table]
+        labels.append(words.coefficient(*max(spellings, key=lambda pair: pair[0] in words)))
+    kinds = Counter(
+        label for label, _ in {(x, r.against) for x, r in zip(labels, shown, strict=True)}
+    )
     return [
-        _Column(name, fit, fit.coef_table().to_dict("index"), _arbitrary(fit))
-        for name, fit in zip(names, fits, strict=True)
+        f"{label} (vs {', '.join(map(words, row.against))})"
+        if kinds[label] > 1 and row.against
+        else label
+        for label, row in zip(labels, shown, strict=True)
     ]
+
+
+def _estimators(columns: list[_Column], words: Labels) -> dict[str, list[str]]:
+    """Return the rows that tell apart fits which were estimated in different ways."""
+    models = [family_name(each.fit.model).removesuffix(" Linear Model") for each in columns]
+    rows = {"Estimator": models} if len(set(models)) > 1 else {}
+    for name, values in _gathered([_settings(each.fit, words) for each in columns]).items():
+        within_a_model = len(set(zip(models, values, strict=True))) > len(set(models))
+        is_unusual = name == "Method" and not set(values) <= set(_USUAL_METHODS)
+        if within_a_model or (is_unusual and len(set(values)) > 1):
+            rows[name] = values
+    return rows
+
+
+def _settings(fit: Any, words: Labels) -> dict[str, str]:
+    """Return the choices that change the estimates of a model."""
+    sample, law = sample_of(fit.model), getattr(fit, "_law", None)
+    method = getattr(fit, "method", None) or getattr(fit, "_method", None) or ""
+    settings = {
+        "Method": method.upper() if method.islower() else method,
+        "Family": law.family.replace("_", " ") if law else "",
+        "Link": law.link_name.replace("_", " ") if law else "",
+        "Norm": getattr(getattr(fit, "_norm", None), "name", ""),
+        "Correlation": getattr(fit.model, "_structure", None) or "",
+        "Weights": words(sample.weight_column or "Yes") if sample.weighted else "",
+    }
+    return {name: value for name, value in settings.items() if value}
 
 
 def _arbitrary(fit: object) -> list[Hashable]:
@@ -289,11 +367,11 @@ def _names(what: str, given: Any) -> list[Any]:
     raise ArgumentError(f"{what} must be a list, such as [{given!r}].")
 
 
-def _chosen(columns: list[_Column], what: str, names: object) -> list[Hashable]:
+def _chosen(columns: list[_Column], what: str, names: object) -> list[Row]:
     """Return the coefficients that an argument names, singly or by their terms."""
-    chosen: list[Hashable] = []
+    chosen: list[Row] = []
     for wanted in _names(what, names):
-        found = [wanted] if any(wanted in each.table for each in columns) else []
+        found = [each.row(wanted) for each in columns if each.row(wanted) in each.table]
         found = found or [
             name for each in columns for name in each.coefficients(named_terms(each.design, wanted))
         ]
@@ -391,14 +469,19 @@ def _information(columns: list[_Column], info_dict: object) -> dict[str, list[st
 
 
 def _notes(
-    columns: list[_Column], shown: list[Hashable], stars: bool, include_r2: bool, words: Labels
+    columns: list[_Column],
+    shown: list[Row],
+    marks: Mapping[str, float],
+    include_r2: bool,
+    words: Labels,
 ) -> list[str]:
     notes = ["Standard errors in parentheses."] * any(each.has("se") for each in columns)
-    if stars:
-        notes.append("* p<.1, ** p<.05, *** p<.01")
+    if marks:
+        levels = (np.format_float_positional(level).lstrip("0") for level in marks.values())
+        notes.append(", ".join(map("{} p<{}".format, marks, levels)))
     sharing: dict[str, list[str]] = {}
     for each in columns:
-        for caveat in _caveats(each, shown, stars, include_r2, words):
+        for caveat in _caveats(each, shown, bool(marks), include_r2, words):
             sharing.setdefault(caveat, []).append(each.name)
     for caveat, names in sharing.items():
         which = "All fits" if len(names) == len(columns) > 1 else listing(names, len(names))
@@ -407,7 +490,7 @@ def _notes(
 
 
 def _caveats(
-    column: _Column, shown: list[Hashable], stars: bool, include_r2: bool, words: Labels
+    column: _Column, shown: list[Row], stars: bool, include_r2: bool, words: Labels
 ) -> Iterable[str]:
     """Yield what sets a fit's numbers apart from those of ordinary least squares."""
     fit, family = column.fit, family_name(column.fit.model)
@@ -427,7 +510,7 @@ def _caveats(
         yield "did not converge"
     if any(math.isinf(row["coef"]) for row in column.table.values()):
         yield "an infinite coefficient has no standard error; its column separates the responses"
-    if arbitrary := [str(name) for name in column.arbitrary if name in shown]:
+    if arbitrary := [str(row.name) for row in column.arbitrary if row in shown]:
         yield (
             f"not identified, since the value depends on which aliased column is left out: "
             f"{listing(arbitrary)}"

@@ -10,6 +10,12 @@ from linstat.report.cells import format_label
 _TIMES = " \N{MULTIPLICATION SIGN} "
 
 
+def factors_of(grouping: object) -> frozenset[str]:
+    """Return the factors of ``a^b`` or ``b:C(a)``, which are one grouping."""
+    parts = (part.strip() for part in re.split("[:^]", str(grouping)))
+    return frozenset(re.sub(r"^C\((\w+)\)$", r"\1", part) for part in parts)
+
+
 class Labels:
     """The user's words for names. With none at all, every name stays as the formula made it."""
 
@@ -18,13 +24,22 @@ class Labels:
             raise ArgumentError("labels must be a dict, such as {'invest': 'Investment'}.")
         self._rewrites = given is not None
         self._words = {str(name): format_label(text) for name, text in (given or {}).items()}
+        self._spellings: dict[frozenset[str], str] = {}
+
+    def __contains__(self, name: object) -> bool:
+        return str(name) in self._words
 
     def __call__(self, name: object) -> str:
         """Return the label of a whole name."""
         return self._words.get(str(name), format_label(name))
 
     def grouping(self, name: str) -> str:
-        """Return the label of a factor, or of a combination such as ``a^b``."""
+        """Return the label of a factor, or of a combination such as ``a^b``.
+
+        Every spelling of a combination gets the label of the first.
+        """
+        labelled = (each for each in self._words if factors_of(each) == factors_of(name))
+        name = self._spellings.setdefault(factors_of(name), next(labelled, name))
         if not self._rewrites or name in self._words:
             return self(name)
         return _TIMES.join(self(part.strip()) for part in re.split("[:^]", name))
@@ -39,7 +54,8 @@ class Labels:
         term = next(term for term in design.terms if term.start <= at < term.stop)
         variables = [design.variables[number] for number in term.variables]
         variables.sort(key=lambda variable: f":{name}".find(f":{variable.name}"))
-        found = re.fullmatch(":".join(f"{re.escape(v.name)}(.*?)" for v in variables), str(name))
+        pattern = ":".join(f"{re.escape(v.name)}(.*?)" for v in variables)
+        found = re.fullmatch(pattern, str(name), re.DOTALL)
         return _TIMES.join(map(self._piece, variables, found.groups())) if found else name
 
     def _piece(self, variable: Variable, suffix: str) -> str:

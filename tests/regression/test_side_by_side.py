@@ -215,3 +215,100 @@ def test_a_summary_fits_the_width_of_an_article(tmp_path):
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t.tex"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace", check=True)
     assert "Overfull" not in run.stdout
+
+
+_RNG = np.random.default_rng(1)
+TRIAL = pd.DataFrame(_RNG.normal(size=(90, 4)), columns=list("xzuy")).assign(
+    arm=list("abc") * 30, site=np.arange(90) // 15, half=np.arange(90) % 2, w=_RNG.uniform(1, 2, 90)
+)
+TRIAL["p"] = TRIAL.x + TRIAL.z + TRIAL.u
+
+
+def frame_of(*formulas, **options):
+    return summary_col([ols(formula, TRIAL).fit() for formula in formulas], **options).tables[0]
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("y ~ x * z", "y ~ z * x"),
+        ("y ~ arm * C(site) * x", "y ~ x * C(site) * arm"),
+        ("y ~ C(arm, Sum) * poly(x, 2)", "y ~ poly(x, 2) * C(arm, Sum)"),
+        ("y ~ x | site^arm", "y ~ x | arm^site"),
+    ],
+)
+@pytest.mark.parametrize("labels", [None, {"z:x": "Both", "arm^site": "Cell", "arm": "Arm"}])
+def test_one_model_spelt_in_two_ways_has_one_set_of_rows(pair, labels):
+    table = frame_of(*pair, labels=labels, fe_absent="No")
+    assert table["(1)"].tolist() == table["(2)"].tolist()
+    assert len(table) == len(frame_of(pair[0]))
+
+
+def test_either_spelling_chooses_and_labels_a_row():
+    table = frame_of("y ~ x * z", "y ~ z * x", keep=["z:x"], labels={"z:x": "Both"})
+    assert table.index[:3].tolist() == ["Both", "", "R-squared"]
+    table = frame_of("y ~ x | site^arm", "y ~ x + C(site):arm", fixed_effects=["arm^site"])
+    assert table.loc["arm^site FE"].tolist() == ["Yes", "Yes"]
+
+
+def test_contrasts_with_different_references_have_a_row_each():
+    for term, name in [("arm", "arm[T.c]"), ("C(arm, Poly)", "C(arm, Poly).Linear")]:
+        fits = [ols(f"y ~ {term}", rows).fit() for rows in (TRIAL, TRIAL[TRIAL.arm != "a"])]
+        table = summary_col(fits).tables[0]
+        assert (table[table.index.str.startswith(name)] != "").values.tolist() == [[1, 0], [0, 1]]
+    table = frame_of("y ~ arm", "y ~ C(arm, Treatment('b'))", labels={"arm": "Arm"})
+    assert {"Arm = b", "Arm = c (vs a)", "Arm = c (vs b)"} < set(table.index)
+
+
+@pytest.mark.parametrize(
+    ("make", "row", "expected"),
+    [
+        (lambda m: linstat.iv("y ~ [p ~ x + z]", TRIAL).fit(m), "Method", ["2SLS", "LIML"]),
+        (lambda m: linstat.lmer("y ~ x + (1 | site)", TRIAL).fit(m), "Method", ["REML", "ML"]),
+        (lambda m: linstat.gls("y ~ x", TRIAL, correlation="ar1").fit(m), "Method", ["REML", "ML"]),
+        (lambda w: linstat.iv("y ~ [p ~ x]", TRIAL, weights=w or None).fit(), "Weights", ["", "w"]),
+        (lambda f: linstat.glm("w ~ x", TRIAL, family=f).fit(), "Family", ["gamma", "gaussian"]),
+        (lambda g: linstat.glm("w ~ x", TRIAL, link=g).fit(), "Link", ["log", "identity"]),
+        (lambda n: linstat.rlm("y ~ x", TRIAL).fit(n), "Norm", ["huber", "mm"]),
+        (
+            lambda c: linstat.gls("y ~ x", TRIAL, correlation=c, groups="site").fit(),
+            "Correlation",
+            ["ar1", "exchangeable"],
+        ),
+        (
+            lambda m: linstat.logit("half ~ x", TRIAL).fit(method="irls" if m == "ml" else m),
+            "Method",
+            ["ML", "Firth"],
+        ),
+    ],
+)
+def test_fits_that_were_estimated_differently_are_told_apart(make, row, expected):
+    fits = [make(each.lower()) for each in expected]
+    assert summary_col(fits).tables[0].loc[row].tolist() == expected
+    assert row not in summary_col([fits[0], fits[0]]).tables[0].index
+
+
+def test_reml_is_named_beside_least_squares():
+    fits = [ols("y ~ x", TRIAL).fit(), linstat.lmer("y ~ x + (1 | site)", TRIAL).fit()]
+    assert summary_col(fits).tables[0].loc["Method"].tolist() == ["", "REML"]
+
+
+def test_levels_of_stars():
+    fit = ols("y ~ x + z + u", TRIAL).fit()
+    low, middle, high = fit.pvalues[1:].sort_values().items()
+    levels = [(middle[1] + high[1]) / 2, (low[1] + middle[1]) / 2]
+    for stars, marks in [({"b": levels[1], "+": levels[0]}, ["b", "+"]), (levels, ["**", "*"])]:
+        cells = summary_col(fit, stars=stars).tables[0]["y"]
+        assert [cells[name].lstrip("-.0123456789") for name, _ in (low, middle, high)] == [
+            *marks,
+            "",
+        ]
+    assert "* p<.05, ** p<.001" in summary_col(fit, stars={"*": 0.05, "**": 0.001}).notes
+    for stars in (0.05, "yes", {"*": 5}, {0.05: "*"}, [0.05, 0.05]):
+        with pytest.raises(ArgumentError, match="stars"):
+            summary_col(fit, stars=stars)
+
+
+def test_a_level_with_a_newline_gets_its_label():
+    fit = ols("y ~ arm", TRIAL.replace({"arm": {"c": "c\nd"}})).fit()
+    assert r"Arm = c\nd" in summary_col(fit, labels={"arm": "Arm"}).tables[0].index

@@ -361,7 +361,7 @@ class GLMResults(MeanViews, LinearResults):
             ("Dep. Variable", self._response),
             ("Family", law.family.replace("_", " ")),
             ("Link", law.link_name.replace("_", " ")),
-            ("Method", "Firth" if outcome.is_firth else "ML" if self._has_likelihood else "Quasi"),
+            ("Method", self._method if self._has_likelihood or outcome.is_firth else "Quasi"),
             ("No. Observations", self.nobs),
             ("Df Residuals", self.df_resid),
             ("Df Model", self.df_model),
@@ -393,6 +393,10 @@ class GLMResults(MeanViews, LinearResults):
         # An estimated scale keeps a draw from warning about errors that nobody reads.
         method = "firth" if self._outcome.is_firth else "irls"
         return {"method": method, "scale": "X2", "start_params": self._solution.params()}
+
+    @property
+    def _method(self) -> str:
+        return "Firth" if self._outcome.is_firth else "ML"
 
     @property
     def _has_likelihood(self) -> bool:
