@@ -56,7 +56,6 @@ if _typing.TYPE_CHECKING:
 __version__ = "0.2.0"
 
 _moved.stand_in_for_moved_modules()
-_ported.register()
 
 __all__ = [
     "EPCA",

@@ -1,34 +1,14 @@
-"""statsmodels' submodules, so that its imports work after a rename.
-
-Each is an empty stand-in, which loads the module that has a name when the name is asked for.
-"""
+"""What ``sm.name`` gives beyond a module's own names: a submodule, or why there is none."""
 
 import importlib
-import sys
-from functools import partial
+import importlib.util
 from types import ModuleType
 
-# The linstat modules whose ``__all__`` each group of submodules offers.
-_HOMES = {
-    "api": "regression regression.linear_model regression.mixed_linear_model "
-    "regression.quantile_regression discrete discrete.discrete_model genmod genmod.api "
-    "genmod.generalized_linear_model robust.robust_linear_model multivariate "
-    "multivariate.manova",
-    "api.robust": "robust",
-    "api.families": "genmod.families genmod.families.family",
-    "api.links": "genmod.families.links",
-    "api.norms": "robust.norms",
-    "api.stats": "stats stats.api stats.anova stats.diagnostic stats.stattools stats.multicomp "
-    "stats.multitest stats.outliers_influence stats.sandwich_covariance sandbox sandbox.stats "
-    "sandbox.stats.multicomp sandbox.regression sandbox.regression.predstd",
-    "api.graphics": "graphics graphics.api graphics.factorplots graphics.gofplots "
-    "graphics.regressionplots",
-    "api.tools": "tools tools.tools tools.eval_measures",
-    "api.nonparametric": "nonparametric nonparametric.api nonparametric.smoothers_lowess",
-    "exceptions": "tools.sm_exceptions",
-    "side_by_side": "iolib iolib.summary2",
-}
-SUBMODULES = {path: home for home, paths in _HOMES.items() for path in paths.split()}
+# The packages that exist only as statsmodels' import paths.
+PACKAGES = (
+    "discrete genmod graphics iolib multivariate nonparametric regression robust sandbox "
+    "stats tools"
+).split()
 
 _OUT_OF_SCOPE = {
     "time-series models": "tsa tsaplots acorr_ljungbox acorr_lm het_arch yule_walker",
@@ -55,52 +35,11 @@ _ADVICE = {
 } | {name: f"Use {way}." for name, way in _INSTEAD.items()}
 
 
-class _Explainer:
-    """The last finder of modules, which finds none and says why.
-
-    ``from module import name`` discards the text of an AttributeError, but first looks for a
-    submodule of that name.
-    """
-
-    @staticmethod
-    def find_spec(fullname: str, path: object, target: object = None) -> None:
-        parent, _, name = fullname.rpartition(".")
-        if parent.partition(".")[0] == "linstat" and name in _ADVICE:
-            raise ImportError(f"{parent} has no {name!r}. {_ADVICE[name]}", name=fullname)
-
-
-def register() -> None:
-    """Make every submodule importable."""
-    sys.meta_path.append(_Explainer())
-    for path in SUBMODULES:
-        module = sys.modules[f"linstat.{path}"] = ModuleType(f"linstat.{path}")
-        vars(module).update(
-            __getattr__=partial(_offered, path), __dir__=partial(_names, path), __path__=[]
-        )
-
-
 def find(parent: str, name: str, asked: str) -> ModuleType:
-    """Return a submodule of `parent`, or say why the module `asked` lacks the name."""
-    if (path := f"{parent}.{name}".lstrip(".")) in SUBMODULES:
-        return sys.modules[f"linstat.{path}"]
+    """Return a submodule of the package `parent`, or say why the module `asked` lacks the name."""
+    path = ".".join(filter(None, ["linstat", parent, name]))
+    is_possible = name.isidentifier() and name[0] != "_" if parent else name in PACKAGES
+    if is_possible and importlib.util.find_spec(path):
+        return importlib.import_module(path)
     message = f"module {asked!r} has no attribute {name!r}"
     raise AttributeError(f"{message}. {_ADVICE[name]}" if name in _ADVICE else message)
-
-
-def _home(path: str) -> ModuleType:
-    return importlib.import_module(f"linstat.{SUBMODULES[path]}")
-
-
-def _names(path: str) -> list[str]:
-    home = _home(path)
-    own = [n for n, v in vars(home).items() if getattr(v, "__module__", "") == home.__name__]
-    return list(getattr(home, "__all__", own))
-
-
-def _offered(path: str, name: str) -> object:
-    if name == "__all__":
-        return _names(path)
-    is_own = not name.startswith("_") and f"{path}.{name}" not in SUBMODULES
-    if is_own and name in vars(_home(path)):
-        return getattr(_home(path), name)
-    return find(path, name, f"linstat.{path}")

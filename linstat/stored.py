@@ -8,7 +8,6 @@ what to store in its place when they are removed.
 
 import importlib
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any, TypeVar
 
 C = TypeVar("C", bound=type)
@@ -30,19 +29,9 @@ def stored(tag: str) -> Callable[[C], C]:
         state = vars(cls).get("__getstate__", object.__getstate__)
         setattr(cls, "__getstate__", lambda self: (FORMAT_VERSION, state(self)))  # noqa: B010
         setattr(cls, "__setstate__", _restore)  # noqa: B010
-        _hide_bases(cls)
         return cls
 
     return register
-
-
-def _hide_bases(cls: type) -> None:
-    """Keep inner classes out of the TypeError for a wrong argument, which quotes __qualname__."""
-    for base in cls.__mro__[1:]:
-        if base not in TAGS and base.__module__.startswith("linstat."):
-            for name, member in vars(base).items():
-                if isinstance(member, FunctionType) and (name[0] != "_" or name == "__init__"):
-                    member.__qualname__ = name
 
 
 def _restore(instance: object, state: Any) -> None:

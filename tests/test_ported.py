@@ -1,7 +1,7 @@
 """Code written for statsmodels, after the rename."""
 
 import importlib
-import inspect
+import pkgutil
 import subprocess
 import sys
 
@@ -18,7 +18,6 @@ import linstat
 import linstat.api as sm
 from linstat import ArgumentError, DataError, ols, ported
 from tests.storage.fits import fit_of
-from tests.test_public_names import documented
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 RNG = np.random.default_rng(5)
@@ -60,22 +59,31 @@ assert sm.graphics.plot_ccpr is plot_ccpr and families.links.Log is links.Log
 
 
 def test_every_submodule_is_one_of_statsmodels_and_offers_some_of_its_names():
-    for path in ported.SUBMODULES:
+    found = [each.name for each in pkgutil.walk_packages(linstat.__path__, "linstat.")]
+    paths = [
+        name.removeprefix("linstat.") for name in found if name.split(".")[1] in ported.PACKAGES
+    ]
+    assert "genmod.families.links" in paths
+    for path in paths:
         ours, theirs = (importlib.import_module(f"{p}.{path}") for p in ("linstat", "statsmodels"))
-        assert hasattr(theirs, "__path__") or set(dir(ours)) & set(dir(theirs)), path
+        shared = [name for name in dir(ours) if name[0] != "_" and hasattr(theirs, name)]
+        assert hasattr(theirs, "__path__") or shared, path
+
+
+def test_importing_linstat_is_lazy_and_leaves_the_import_system_alone():
+    script = """
+import sys
+finders = list(sys.meta_path)
+import linstat
+assert sys.meta_path == finders and not {"numpy", "linstat.stats"} & set(sys.modules)
+assert linstat.stats.anova.anova_lm is linstat.anova_lm
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_what_is_out_of_scope_says_so():
-    with pytest.raises(ImportError, match="scope: time-series"):
-        importlib.import_module("linstat.tsa.stattools")
-    for line, advice in [
-        ("from linstat.stats.weightstats import ttest_ind", "scope: tests that involve no model"),
-        ("from linstat.stats.diagnostic import acorr_ljungbox", "scope: time-series"),
-        ("from linstat import duration", "scope: survival"),
-        ("from linstat.stats.anova import AnovaRM", "Use lmer"),
-    ]:
-        with pytest.raises(ImportError, match=advice):
-            exec(line, {})
+    with pytest.raises(AttributeError, match="Use lmer"):
+        _ = sm.stats.AnovaRM
     for module, name in (sm, "tsa"), (sm.graphics, "tsaplots"), (sm.formula, "phreg"):
         with pytest.raises(AttributeError, match="scope"):
             getattr(module, name)
@@ -201,16 +209,6 @@ def test_remove_data_leaves_the_model_whole():
     assert_allclose(fit.predict(D), model.fit().fittedvalues)
     with pytest.raises(DataError):
         _ = fit.resid
-
-
-@pytest.mark.parametrize("name", ["ols", "ridge", "pls", "pca", "logit", "lmer"])
-def test_a_wrong_argument_names_no_inner_class(name):
-    fit, public = fit_of(name), [each.__name__ for each in documented()]
-    for owner in (fit, getattr(fit, "model", fit)):
-        for key, member in inspect.getmembers(type(owner), inspect.isfunction):
-            assert key.startswith("_") or member.__qualname__.split(".")[0] in {key, *public}
-    with pytest.raises(TypeError, match=r"^fit\(\) got"):
-        ols("y ~ x", D).fit(robust=True)
 
 
 def test_a_family_says_what_it_lacks():

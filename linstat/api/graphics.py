@@ -25,7 +25,6 @@ from linstat.inference.plotting.added_variables import added_variables, adjusted
 from linstat.inference.plotting.residuals import (
     ResidualRows,
     resid_name,
-    response_name,
     studentised_columns,
     studentised_rows,
     visible_residuals,
@@ -37,6 +36,7 @@ from linstat.inference.terms import (
     constant_columns,
     design_column,
     named_terms,
+    response_name,
 )
 from linstat.linalg.block import Block
 from linstat.linalg.solution import Solution

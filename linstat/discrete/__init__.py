@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.discrete``."""
+
+from linstat.discrete import discrete_model

@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.genmod``."""
+
+from linstat.genmod import families, generalized_linear_model

@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.genmod.families``."""
+
+from linstat.api.families import *

@@ -1,0 +1,4 @@
+"""The import path ``statsmodels.graphics``."""
+
+from linstat.api.graphics import *
+from linstat.graphics import api, factorplots, gofplots, regressionplots

@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.graphics.api``."""
+
+from linstat.api.graphics import *

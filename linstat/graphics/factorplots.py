@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.graphics.factorplots``."""
+
+from linstat.api.graphics import *

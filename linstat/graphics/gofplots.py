@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.graphics.gofplots``."""
+
+from linstat.api.graphics import *

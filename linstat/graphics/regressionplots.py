@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.graphics.regressionplots``."""
+
+from linstat.api.graphics import *

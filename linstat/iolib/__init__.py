@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.iolib``."""
+
+from linstat.iolib import summary2

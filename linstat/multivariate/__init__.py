@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.multivariate``."""
+
+from linstat.multivariate import manova

@@ -1,0 +1,5 @@
+"""The import path ``statsmodels.multivariate.manova``."""
+
+from linstat.api import MANOVA
+
+__all__ = ["MANOVA"]

@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.nonparametric.smoothers_lowess``."""
+
+from linstat.api.nonparametric import *

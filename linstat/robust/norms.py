@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.robust.norms``."""
+
+from linstat.api.norms import *

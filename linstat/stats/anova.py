@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.stats.anova``."""
+
+from linstat.api.stats import *

@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.stats.api``."""
+
+from linstat.api.stats import *

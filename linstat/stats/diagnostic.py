@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.stats.diagnostic``."""
+
+from linstat.api.stats import *

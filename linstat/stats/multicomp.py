@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.stats.multicomp``."""
+
+from linstat.api.stats import *

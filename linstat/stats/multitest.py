@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.stats.multitest``."""
+
+from linstat.api.stats import *

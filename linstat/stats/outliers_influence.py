@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.stats.outliers_influence``."""
+
+from linstat.api.stats import *

@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.stats.sandwich_covariance``."""
+
+from linstat.api.stats import *

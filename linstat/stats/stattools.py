@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.stats.stattools``."""
+
+from linstat.api.stats import *

@@ -1,0 +1,3 @@
+"""The import path ``statsmodels.tools.tools``."""
+
+from linstat.api.tools import *
