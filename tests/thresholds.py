@@ -54,6 +54,7 @@ SAMPLING = {
     "models.decomposition.cells": {"_SMALL_SIDE": 2},
     "models.decomposition.deviance": {"_MANY_CELLS": 0},
     "models.robust.m_estimation": {"_SEARCH_ROWS": 50},
+    "models.robust.far_rows": {"_SAMPLED_ROWS": 50},
     "report.plots.clouds": {"_CROWD": 20},
     "tuning.folds": {"_SHUFFLED_TOGETHER": 20},
 }

@@ -1,6 +1,6 @@
 """Least squares from a factor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -109,6 +109,10 @@ class Solution:
             params += level * basis.unit
         params[basis.aliased + basis.intercept] = np.nan
         return params
+
+    def shifted(self, shift: Vector) -> "Solution":
+        """Return the solution whose orthonormal effects are `shift` further."""
+        return replace(self, coefficients=self.coefficients + self.root @ shift)
 
     def coefficient_rows(self) -> Matrix:
         """Return the row q of each of the design's coefficients; zero for an aliased one."""

@@ -128,7 +128,9 @@ def test_labels_that_read_alike_warn_once_and_stay_in_the_notes(make):
 
 def test_labels_of_folds_and_of_very_many_clusters_warn():
     with pytest.warns(DataWarning, match="outer spaces"):
-        ridge("y ~ I(x + t) + t", DATA.assign(y=DATA.y + DATA.x)).fit(cv=DATA.unit.mask(DATA.index >= 100, "A"))
+        ridge("y ~ I(x + t) + t", DATA.assign(y=DATA.y + DATA.x)).fit(
+            cv=DATA.unit.mask(DATA.index >= 100, "A")
+        )
     many = {"y": RNG.normal(size=6001), "id": [*(f"n{k}" for k in range(6000)), "n7 "]}
     with pytest.warns(DataWarning, match="'n7' / 'n7 '"):
         ols("y ~ 1", many).fit(cluster="id")

@@ -170,15 +170,66 @@ def test_rejected_leverage_points_lend_no_precision():
     assert_allclose(fit.bse.iloc[[0, 3, 4, 1, 2]], R["rlm"]["mm"]["weighted_se"], rtol=3e-4)
     data = DATA.assign(y=DATA.x + DATA.z, x=DATA.x.where(DATA.index > 0, 99_999))
     assert_allclose(rlm("y ~ x", data).fit("mm").bse, rlm("y ~ x", data[1:]).fit().bse, rtol=0.1)
-    with pytest.warns(DataWarning, match="'x' are so far"):
-        rlm("y ~ x", data.replace(99_999, 1e30)).fit("mm")
 
 
-def test_the_bisquare_says_when_its_errors_count_rejected_rows():
+def test_the_errors_of_the_bisquare_leave_out_rejected_leverage():
     data = DATA.assign(y=DATA.z, x=DATA.x.where(DATA.index > 1, 30))
     data.loc[:1, "y"] = [-9, 9]
-    with pytest.warns(DataWarning, match="still count them"):
-        rlm("y ~ x", data).fit("bisquare")
+    fit = rlm("y ~ x", data).fit("bisquare")
+    assert_allclose(fit.bse, rlm("y ~ x", data[2:]).fit("bisquare").bse, rtol=0.1)
+    theirs = smf.rlm("y ~ x", data, M=sm.robust.norms.TukeyBiweight()).fit(tol=1e-13, conv="coefs")
+    assert_allclose(rlm("y ~ x", data).fit("bisquare", cov="H1").bse, theirs.bse, rtol=1e-6)
+
+
+def lines(seed, n=120):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(rng.normal(size=(n, 3)), columns=["x", "z", "y"])
+    data["g"] = rng.choice(list("abc"), n)
+    return data.assign(y=data.y + 2 * data.x - 2 * data.z, k=np.arange(n) // 2)
+
+
+@pytest.mark.parametrize("far", [1e6, -1e9, 1e15, 9.97e36])
+@pytest.mark.parametrize("columns", ["y", "x", "xz", "xzy"])
+def test_mm_does_not_care_how_far_a_rejected_row_is(columns, far):
+    for seed, options in enumerate([{}, {"cluster": "k"}]):
+        data, tables = lines(seed), []
+        for size in (60, far):
+            data.loc[:3, list(columns)] = size * np.array([1, 1.5, -3])[: len(columns)]
+            fit = rlm("y ~ x + z + g", data).fit("mm", **options)
+            tables.append(fit.coef_table()[["coef", "se"]])
+        assert_allclose(*tables, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("make", "setting"), [(rlm, "huber"), (rlm, "bisquare"), (quantreg, 0.413)]
+)
+def test_a_fill_value_in_the_response_is_one_more_outlier(make, setting):
+    for data in map(lines, range(8)):
+        fits = (
+            make("y ~ x + z + g", data.assign(y=data.y.mask(data.index == 0, size))).fit(setting)
+            for size in (100, 9.97e36)
+        )
+        assert_allclose(*(fit.coef_table()[["coef", "se"]] for fit in fits), atol=1e-6)
+
+
+def test_far_rows_on_the_line_keep_their_weight():
+    data = lines(0)
+    data.loc[:2, ["x", "y"]] += np.outer([1, 2, 3], [1e9, 2e9])
+    for norm in ("mm", "huber"):
+        with pytest.warns(DataWarning, match="'x' are so far"):
+            fit = rlm("y ~ x + z", data).fit(norm)
+        assert_allclose(fit.params["x"], 2, atol=1e-8)
+        assert_allclose(fit.bse, smf.ols("y ~ x + z", data).fit().bse, rtol=0.25)
+
+
+@pytest.mark.parametrize("norm", ["huber", "bisquare", "mm"])
+@pytest.mark.parametrize("level", [0, 3.7])
+@pytest.mark.parametrize("others", [1, 12, 30])
+def test_a_mostly_constant_response_has_no_scale(norm, level, others):
+    data = lines(0).assign(y=level + (np.arange(120) < others) * np.arange(1, 121))
+    with pytest.warns((RankWarning, ConvergenceWarning)):
+        fit = rlm("y ~ x", data).fit(norm, cov_type="HC1")
+    assert fit.pvalues.isna().all()
 
 
 @pytest.mark.parametrize(
@@ -218,3 +269,14 @@ def test_quantiles_of_single_clusters_have_no_clustered_error():
         fit = fit.fit(cluster="k")
     assert fit.pvalues.isna().all()
     assert "CR2" not in str(fit.summary())
+
+
+@pytest.mark.parametrize("norm", ["huber", "bisquare", "mm"])
+@pytest.mark.parametrize("outlier", [50, 1e20])
+def test_a_huge_effect_is_no_outlier(norm, outlier):
+    data = lines(0).assign(rare=np.arange(120) >= 105)
+    data.loc[0, "y"] = outlier
+    small = rlm("y ~ x + z + rare", data).fit(norm)
+    huge = rlm("I(y + 1e5 * rare) ~ x + z + rare", data).fit(norm)
+    assert_allclose(huge.params - [0, 1e5, 0, 0], small.params, atol=1e-6)
+    assert_allclose(huge.bse, small.bse, rtol=1e-6)

@@ -53,7 +53,9 @@ class _BareScores(WorkingRule):
     rule: ScoreRule
 
     def working(self, block: Block) -> Block:
-        return replace(block, y=self.rule.scores(self.rule.residuals(block)))
+        scores = self.rule.scores(self.rule.residuals(block))
+        # A rejected row has no part in the errors, however far out its predictors are.
+        return replace(block, y=scores, weights=None if scores.all() else 1.0 * (scores != 0))
 
 
 def bare_scores(sample: Sample, rule: ScoreRule) -> WorkingRule:

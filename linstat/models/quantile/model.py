@@ -27,8 +27,8 @@ from linstat.inference.working import solve_sample, warn_of_degeneracy
 from linstat.linalg.block import gathered
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Vector
+from linstat.models.quantile.restarts import settled
 from linstat.models.quantile.simplex import fit_quantile
-from linstat.models.robust.m_estimation import settled
 from linstat.report.tables import Summary
 from linstat.results.base import (
     FromFormula,

@@ -3,9 +3,8 @@
 Both move the orthonormal effects of least squares by a `shift`.
 """
 
-import operator
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
@@ -14,18 +13,19 @@ import numpy as np
 from scipy import special
 
 from linstat.linalg.block import Block, Reducer, gathered
-from linstat.linalg.extended import two_sum
 from linstat.linalg.rank import independent_rows
 from linstat.linalg.scramble import uniforms
 from linstat.linalg.solution import Solution
-from linstat.linalg.triangular import column_norms
-from linstat.linalg.types import EPS, Indices, Matrix, Vector
+from linstat.linalg.triangular import cholesky, column_norms
+from linstat.linalg.types import Indices, Matrix, Vector
 from linstat.stored import stored
 
 T = TypeVar("T")
 
 _MAD_TO_SD = float(special.ndtri(0.75))
-_TOLERANCE = 1e-10
+# The S-estimate is a minimum of its scale, which therefore has twice as many digits.
+_TOLERANCE, _S_TOLERANCE = 1e-10, 1e-7
+_NEAR, _MOST_HURRIED = 3e-3, 20
 # With this constant the S-estimate resists half of the rows, and is consistent for normal errors.
 _S_TUNING = 1.548
 _SUBSETS, _CANDIDATES, _SEARCH_ROWS = 500, 5, 2000
@@ -61,46 +61,6 @@ class MEstimate(NamedTuple):
     converged: bool
 
 
-def shifted(plain: Solution, shift: Vector) -> Solution:
-    """Return the solution whose orthonormal effects are `shift` further."""
-    return replace(plain, coefficients=plain.coefficients + plain.root @ shift)
-
-
-def settled(
-    read: Reducer, plain: Solution, search: Callable[[Solution], tuple[Vector, T]]
-) -> tuple[Solution, T]:
-    """Return the solution at the shift that `search` finds, and what else it returns.
-
-    One gross response swamps the digits of all residuals of least squares. The search is then
-    repeated from its own answer, with the rounding error and the spread that are typical there.
-    """
-    start = plain
-    while True:
-        shift, found = search(start)
-        solution = shifted(start, shift)
-        nearer = _restarted(solution)
-        sizes = np.abs(gathered(read, nearer.residuals))
-        sizes = sizes[sizes > nearer.noise]
-        rss = plain.nobs * np.median(sizes, overwrite_input=True) ** 2 if len(sizes) else np.inf
-        if not rss < 1e-8 * start.rss:
-            return replace(solution, rss=plain.rss, noise=max(start.noise, nearer.noise)), found
-        start = replace(nearer, rss=float(rss))
-
-
-def _restarted(solution: Solution) -> Solution:
-    coefficients, level = solution.coefficients.copy(), solution.y_shift
-    if solution.basis.constant:
-        (level,), coefficients[:1] = two_sum(coefficients[:1], level)
-    terms = column_norms(solution.r) @ np.abs(coefficients)
-    return replace(
-        solution,
-        y_shift=float(level),
-        coefficients=coefficients,
-        remainder=np.zeros(solution.rank),
-        noise=float(EPS * (8 * terms + np.sqrt(solution.nobs) * abs(level))),
-    )
-
-
 def median_scale(residuals: Vector) -> float:
     """Return the median absolute residual, as an estimate of a normal standard deviation."""
     return float(np.median(np.abs(residuals), overwrite_input=True)) / _MAD_TO_SD
@@ -127,43 +87,66 @@ def m_estimate(
     plain: Solution,
     norm: Norm,
     start: Vector,
-    rescale: Callable[[Vector], float],
+    rescale: Callable[[Vector], float] | float,
     max_steps: int,
+    tolerance: float = _TOLERANCE,
 ) -> MEstimate:
-    """Reweight from `start`, taking the scale anew from the residuals at each step."""
-    shift, last, scale = start, np.inf, 0.0
+    """Reweight from `start`, at a fixed scale or at one that is taken anew from the residuals."""
+    shift, last, scale, size = start, np.inf, 0.0, np.sqrt(plain.nobs)
     # With many rows the curvature is nearly a multiple of the identity, and need not be summed.
     is_round = plain.nobs > _ROWS_PER_COLUMN * plain.rank
+    # Reweighting the bisquare is slow to finish. Newton's steps take over near the end.
+    hurried = 0 if norm.name == "bisquare" and rescale is not median_scale else _MOST_HURRIED
     for _ in range(max_steps):
-        solution = shifted(plain, shift)
-        residuals = gathered(read, solution.residuals)
-        scale = rescale(residuals)
-        if scale * np.sqrt(plain.nobs) <= 8 * plain.noise:
+        solution, before = plain.shifted(shift), scale
+        scale = rescale(gathered(read, solution.residuals)) if callable(rescale) else rescale
+        if scale * size <= 8 * plain.noise:
             return MEstimate(shift, 0.0, True)
-        sums = read(partial(_sums, solution, norm, scale, is_round), operator.add)
+        is_near = hurried < _MOST_HURRIED and not is_round and last < _NEAR * size
+        curvature = None if is_round else norm.slopes if is_near else norm.weights
+        score, products = read(partial(_sums, solution, norm, scale, curvature), _add_each)
+        is_whole = True
         if is_round:
-            step = sums[0] @ plain.root / max(float(norm.slopes(residuals / scale).mean()), 0.3)
+            step = score @ plain.root / max(float(products) / plain.nobs, 0.3)
             length = np.linalg.norm(step)
         else:
-            step = np.linalg.lstsq(sums[1:], sums[0], rcond=1e-13)[0]
+            step, _, rank, _ = np.linalg.lstsq(products, score, rcond=1e-13)
             # Rows without weight must not count, however far the step moves their predictions.
-            length = np.sqrt(abs(step @ sums[0]))
-        shift, move = shift + step, float(length) / scale
-        if move < _TOLERANCE * np.sqrt(plain.nobs) + plain.noise / scale:
-            return MEstimate(shift, scale, True)
+            length, is_whole = np.sqrt(abs(step @ score)), rank == len(step)
+        move = float(length) / scale
+        if is_near and (cholesky(products) is None or move > 5 * _NEAR * size):
+            hurried = _MOST_HURRIED
+            continue
+        shift = shift + step
+        # A scale that still falls is on its way to zero.
+        if move < tolerance * size + plain.noise / scale and scale > 0.99 * before:
+            # Huber's loss leaves no direction without weight, unless rounding has lost it.
+            return MEstimate(shift, scale, bool(is_whole) or norm.name != "huber")
+        hurried += is_near
         is_round, last = is_round and move < last / 2, move
     return MEstimate(shift, scale, False)
 
 
-def _sums(solution: Solution, norm: Norm, scale: float, only_score: bool, block: Block) -> Matrix:
-    """Return the score in Z; or else the score in q, over the weighted products of q."""
+def _sums(
+    solution: Solution,
+    norm: Norm,
+    scale: float,
+    curvature: Callable[[Vector], Vector] | None,
+    block: Block,
+) -> list[Matrix]:
+    """Return the score in q and the products of q by `curvature`; or that in Z, and the slope."""
     z = solution.basis.rows(block.x)
     residuals = solution.residuals(block, z)
-    weights = norm.weights(residuals / scale)
-    if only_score:
-        return np.asarray((weights * residuals) @ z)[None]
+    scaled = residuals / scale
+    scores = norm.weights(scaled) * residuals
+    if curvature is None:
+        return [scores @ z, np.asarray(norm.slopes(scaled).sum())]
     q = solution.orthonormal(z)
-    return np.vstack([(weights * residuals) @ q, (q.T * weights) @ q])
+    return [scores @ q, (q.T * curvature(scaled)) @ q]
+
+
+def _add_each(left: list[Matrix], right: list[Matrix]) -> list[Matrix]:
+    return list(map(np.add, left, right))
 
 
 def s_estimate(read: Reducer, plain: Solution, generator: np.random.Generator) -> MEstimate:
@@ -172,8 +155,9 @@ def s_estimate(read: Reducer, plain: Solution, generator: np.random.Generator) -
     The search is that of Salibian-Barrera and Yohai (2006). `read` must keep the rows' order.
     """
     share = max(_SEARCH_ROWS, 10 * plain.rank) / plain.nobs
-    rows = gathered(read, partial(_sampled, plain, share, int(generator.integers(2**62))))
-    q, y, norm = rows[:, :-1], rows[:, -1], Norm("bisquare", _S_TUNING)
+    rows = sampled_rows(read, share, int(generator.integers(2**62)))
+    block, norm = Block(rows[:, :-1], rows[:, -1]), Norm("bisquare", _S_TUNING)
+    q, y = plain.whitened(block)
     orders = (generator.permutation(len(q)) / (4 * plain.rank) for _ in range(_SUBSETS))
     subsets = np.array([independent_rows(q, np.exp(-20 * np.minimum(o, 1))) for o in orders])
     batches = np.array_split(subsets, min(1 + _SUBSETS * q.size // _BATCH_CELLS, _SUBSETS))
@@ -182,41 +166,44 @@ def s_estimate(read: Reducer, plain: Solution, generator: np.random.Generator) -
     shifts = list(starts[np.argsort(scales, kind="stable")[: 10 * _CANDIDATES]])
     shifts.sort(key=lambda shift: s_scale(y - q @ shift, len(q) - plain.rank))
     rescale = partial(s_scale, df=plain.df_resid)
-    best = shifts[: _CANDIDATES if share >= 1 else 1]
+    best, source = (
+        (shifts[:_CANDIDATES], partial(_only, block)) if share >= 1 else (shifts[:1], read)
+    )
     return min(
-        (m_estimate(read, plain, norm, each, rescale, 500) for each in best),
+        (m_estimate(source, plain, norm, each, rescale, 500, _S_TOLERANCE) for each in best),
         key=attrgetter("scale"),
     )
 
 
+def _only(block: Block, function: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+    return function(block)
+
+
 def _improved(q: Matrix, y: Vector, norm: Norm, subsets: Indices) -> tuple[Matrix, Vector]:
     """Return each subset's exact fit after three reweightings, and its median absolute residual."""
-    shifts = np.einsum("sij,sj->si", np.linalg.pinv(q[subsets], 1e-10), y[subsets])
+    lengths = np.maximum(column_norms(q.T), 1e-300)[subsets, None]
+    shifts = _solved((q[subsets] / lengths).transpose(0, 2, 1), y[subsets, None] / lengths)
     for _ in range(3):
         residuals = y - shifts @ q.T
         scales = np.median(np.abs(residuals), axis=1, keepdims=True) / _MAD_TO_SD
-        weights = norm.weights(residuals / np.where(scales > 0, 1.5 * scales, np.inf)) * (
-            scales > 0
-        )
-        inverses = np.linalg.pinv((q.T * weights[:, None]) @ q, 1e-10, hermitian=True)
-        shifts += np.einsum("sij,sj->si", inverses, (weights * residuals) @ q)
+        weights = norm.weights(residuals / np.where(scales > 0, 1.5 * scales, np.inf))
+        roots = np.sqrt(weights * (scales > 0))
+        shifts += _solved(q.T * roots[:, None], (roots * residuals)[..., None])
     return shifts, np.median(np.abs(y - shifts @ q.T), axis=1)
 
 
-def swamped_columns(read: Reducer, plain: Solution) -> Indices:
-    """Return the columns with values so far out that the search cannot tell the others apart."""
-    x = gathered(read, partial(_sampled_columns, plain, _SEARCH_ROWS / plain.nobs))
-    spreads = column_norms(plain.r[plain.basis.constant :, plain.basis.constant :])
-    gaps = np.abs(x - np.median(x, axis=0) * plain.basis.constant).T
-    typical = np.array([np.median(each[each > 0]) if each.any() else np.inf for each in gaps])
-    return np.asarray(plain.basis.columns[spreads > 1e5 * np.sqrt(plain.nobs) * typical])
+def _solved(columns: Matrix, y: Matrix) -> Matrix:
+    """Return least squares for each of a stack. A slight ridge settles any that is singular."""
+    products, at = columns @ columns.transpose(0, 2, 1), np.arange(columns.shape[1])
+    products[:, at, at] += 1e-13 * products[:, at, at].sum(axis=1, keepdims=True) + 1e-300
+    return np.asarray(np.linalg.solve(products, columns @ y)[..., 0])
 
 
-def _sampled_columns(plain: Solution, share: float, block: Block) -> Matrix:
-    return plain.basis.kept(block.x)[uniforms(block.start + np.arange(len(block))) < share]
+def sampled_rows(read: Reducer, share: float, seed: int) -> Matrix:
+    """Return ``[X y]`` of about a `share` of the rows, which `read` must keep in order."""
+    return gathered(read, partial(_sampled, share, seed))
 
 
-def _sampled(plain: Solution, share: float, seed: int, block: Block) -> Matrix:
-    return np.column_stack(plain.whitened(block))[
-        uniforms(block.start + np.arange(len(block)), seed) < share
-    ]
+def _sampled(share: float, seed: int, block: Block) -> Matrix:
+    chosen = uniforms(block.start + np.arange(len(block)), seed) < share
+    return np.column_stack([block.x[chosen], block.y[chosen]])

@@ -17,18 +17,17 @@ from linstat.inference.covariance.scores import ScoreRule, inverse_curvature, sa
 from linstat.inference.digest import digest_sample
 from linstat.inference.estimates import Covariance
 from linstat.inference.plotting.residuals import ResidualRows
-from linstat.inference.working import solve_sample, warn_of_degeneracy
+from linstat.inference.working import warn_of_degeneracy
 from linstat.linalg.block import Block
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Matrix, Vector
+from linstat.models.robust.far_rows import FarRows
 from linstat.models.robust.m_estimation import (
     MEstimate,
     Norm,
     m_estimate,
     median_scale,
     s_estimate,
-    settled,
-    swamped_columns,
 )
 from linstat.report.tables import Summary
 from linstat.results.base import FromFormula, Model, Scope, build
@@ -42,6 +41,8 @@ if TYPE_CHECKING:
 
 # Each is 95% efficient for normal errors.
 _TUNINGS = {"huber": 1.345, "bisquare": 4.685, "mm": 4.685}
+# Huber's errors stand while the weights leave every direction this share of its information.
+_ALIKE = 0.7
 # statsmodels' classes, and their names for the constant.
 _PORTED = {"HuberT": ("huber", "t"), "TukeyBiweight": ("bisquare", "c")}
 
@@ -98,7 +99,7 @@ class RLM(Model):
         tol: float | None = None,
         conv: str | None = None,
         scale_est: str = "mad",
-        cov: str = "H1",
+        cov: str | None = None,
     ) -> "RobustResults":
         """Reweight the rows until the estimate settles.
 
@@ -115,49 +116,61 @@ class RLM(Model):
             The most steps to take.
         cov_type, cov_kwds, cluster
             By default Huber's covariance, for errors of one spread, in which "mm" counts each row
-            by its weight; else as in `linstat.OLS.fit`.
+            by its weight, as the bisquare does if it rejects leverage. Else as in
+            `linstat.OLS.fit`.
         random_state : int, Generator or None
             The source of the subsets from which the S-estimate is sought.
-        tol, conv, scale_est, cov
+        cov : {"H1"}, optional
+            Count all rows alike in the bisquare's covariance, as statsmodels does.
+        tol, conv, scale_est
             Accepted for statsmodels' sake. The fit always runs until the coefficients settle, and
-            the last two must keep their defaults.
+            the last must keep its default.
         """
         check_choice("scale_est", str(scale_est).lower(), ["mad"])
-        check_choice("cov", str(cov).upper(), ["H1"])
+        check_choice("cov", str(cov or "H1").upper(), ["H1"])
         asked = self._norm if norm is None else _read_norm(norm)
         asked = asked if tuning is None else replace(asked, tuning=check_positive("tuning", tuning))
-        sample, plain = self._sample, solve_sample(self._sample)
-        loss = replace(asked, name="bisquare") if asked.name == "mm" else asked
-        warnings, is_mm = warn_of_degeneracy(sample, plain), asked.name == "mm"
-        read, generator = (
-            partial(sample.reduce_blocks, ordered=True),
-            random_generator(random_state),
-        )
-        check_count("maxiter", maxiter)
+        sample, is_mm = self._sample, asked.name == "mm"
+        loss = replace(asked, name="bisquare") if is_mm else asked
+        generator, maxiter = random_generator(random_state), check_count("maxiter", maxiter)
 
-        def search(origin: Solution) -> tuple[Vector, MEstimate]:
+        far, warnings = FarRows.of(sample), []
+
+        def search(plain: Solution) -> tuple[Solution, RobustRule, bool]:
             start = MEstimate(np.zeros(plain.rank), 0.0, True)
             if is_mm and not plain.is_perfect:
-                start = s_estimate(read, origin, generator)
-            rescale = (lambda _: start.scale) if is_mm else median_scale
-            found = m_estimate(sample.reduce_blocks, origin, loss, start.shift, rescale, maxiter)
-            return found.shift, found._replace(converged=found.converged and start.converged)
+                start = s_estimate(partial(sample.reduce_blocks, ordered=True), plain, generator)
+            elif loss.name == "bisquare" and len(far.columns) > len(far.predictors):
+                # The far responses that are genuine would be rejected with the others.
+                huber, zeros = _read_norm("huber"), start.shift
+                start = m_estimate(sample.reduce_blocks, plain, huber, zeros, median_scale, maxiter)
+            rescale = start.scale if is_mm else median_scale
+            found = m_estimate(sample.reduce_blocks, plain, loss, start.shift, rescale, maxiter)
+            rule = RobustRule(plain.shifted(found.shift), loss, found.scale)
+            return plain, rule, found.converged and start.converged
 
-        if is_mm and len(swamped := swamped_columns(read, plain)):
-            names = listing(repr(sample.design.predictors[column]) for column in swamped)
-            warnings.append(warn(_SWAMPED.format(names)))
-        solution, found = settled(sample.reduce_blocks, plain, search)
-        rule = RobustRule(solution, loss, found.scale)
+        plain, rule, converged = search(far.start(sample, None if is_mm else _full_weights))
+        if len(far.predictors):
+            kept_far, absurd = sample.sum_blocks(partial(far.counted, rule.weights))
+            if is_mm and kept_far.any():
+                # Far rows that agree with the others do set the scale of the coordinates.
+                plain, rule, converged = search(far.start(sample, rule.weights))
+            if absurd.any():
+                names = listing(
+                    repr(sample.design.predictors[c]) for c in far.predictors[absurd > 0]
+                )
+                warnings.append(warn(_DECISIVE.format(names) + ("" if is_mm else _USE_MM)))
+        warnings += warn_of_degeneracy(sample, plain)
         covariance = Covariance("nonrobust", np.nan, np.nan, False)
-        if not found.converged:
+        if not converged:
             warnings.append(warn(_UNSETTLED, ConvergenceWarning))
-        elif not found.scale:
+        elif not rule.scale:
             warnings += [] if plain.is_perfect else [warn(_EXACT, RankWarning)]
         elif cov_type == "nonrobust" and cluster is None:
-            covariance = _huber_covariance(sample, rule, is_mm)
+            covariance = _huber_covariance(sample, rule, np.inf if is_mm else 0 if cov else _ALIKE)
         else:
             covariance = sandwich(sample, rule, cov_type, cov_kwds, None, cluster)
-        return RobustResults(self, rule, warnings, covariance, asked, found.converged)
+        return RobustResults(self, rule, warnings, covariance, asked, converged)
 
     def _hold(self, sample: Sample, *settings: Any) -> None:
         self._sample, self._norm = sample, _read_norm(settings[0] or "huber")
@@ -167,13 +180,14 @@ _UNSETTLED = (
     "The robust fit did not converge, so its coefficients are not the estimates, and its errors "
     "and tests are NaN. Raise maxiter, or use norm='mm', whose scale stays fixed."
 )
-_SWAMPED = (
-    "Some values of {} are so far from the rest that rounding error may keep the fit from "
-    "resisting them. If they stand for missing values, make them NaN."
+_DECISIVE = (
+    "Some values of {} are so far from the rest that they alone decide a coefficient. If they "
+    "stand for missing values, make them NaN."
 )
-_UNWEIGHTED = (
-    "Rows of high leverage lost their weight, but Huber's errors still count them, so some are "
-    "less than half of what they should be. Use norm='mm', or cov_type='HC1'."
+_USE_MM = " Only norm='mm' can resist them."
+_WEIGHTED = (
+    "Rows of high leverage lost their weight, so the errors count each row by its weight. "
+    "cov='H1' gives Huber's, which count all rows alike and are too small here."
 )
 _EXACT = (
     "Half of the rows or more lie exactly on the fit, so its scale is 0, and its errors and tests "
@@ -213,11 +227,11 @@ class RobustRule(ScoreRule):
         return self.norm.slopes(residuals / self.scale)
 
 
-def _huber_covariance(sample: Sample, rule: RobustRule, weighted: bool) -> Covariance:
+def _huber_covariance(sample: Sample, rule: RobustRule, least: float) -> Covariance:
     """Return Huber's (1981, section 7.6) multiple of ``(X'X)^-1``.
 
-    If `weighted`, the rows enter by their relative weights (Yohai, Stahel and Zamar, 1991), so
-    that a rejected leverage point lends no precision.
+    If the weights leave some direction under the `least` share of its information, the rows enter
+    by their relative weights (Yohai, Stahel and Zamar, 1991): a rejected row lends no precision.
     """
     squares, slope, slope_squares = sample.sum_blocks(partial(_moments, rule)) / sample.nobs
     solution = rule.solution
@@ -228,12 +242,15 @@ def _huber_covariance(sample: Sample, rule: RobustRule, weighted: bool) -> Covar
         return covariance
     sums = sample.sum_blocks(partial(_weighted_products, rule))
     products = sums[1:, 1:] * sample.nobs / sums[0, 0]
-    if weighted:
-        inverse, blind, notes = inverse_curvature(products)
-        return replace(covariance, meat=scale * inverse, blind=blind, notes=notes)
-    if np.linalg.eigvalsh(products)[0] < 0.25:
-        return replace(covariance, notes=[warn(_UNWEIGHTED)])
-    return covariance
+    if np.linalg.eigvalsh(products)[0] > least - 1e-9:
+        return covariance
+    inverse, blind, notes = inverse_curvature(products)
+    notes = notes if np.isinf(least) else [_WEIGHTED, *notes]
+    return replace(covariance, meat=scale * inverse, blind=blind, notes=notes)
+
+
+def _full_weights(block: Block) -> Vector:
+    return np.ones(len(block))
 
 
 def _weighted_products(rule: RobustRule, block: Block) -> Matrix:
