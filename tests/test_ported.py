@@ -294,3 +294,36 @@ def test_a_correction_of_true_is_the_usual_one():
         assert_allclose(
             mine(fit, 2, units, use_correction=False), peer(other, 2, units, use_correction=True)
         )
+
+
+def test_rainbow_by_distance_ignores_the_order_of_tied_rows():
+    grid = pd.DataFrame(np.indices((7, 7)).reshape(2, -1).T, columns=["a", "b"]).assign(y=D.y)
+    found = [
+        sm.stats.linear_rainbow(ols("y ~ a + b", rows).fit(), use_distance=True)
+        for rows in (grid, grid.sample(frac=1, random_state=0))
+    ]
+    assert_allclose(*found)
+
+
+def test_cov_cluster_names_a_wrong_kind():
+    with pytest.raises(ArgumentError, match="crv_type"):
+        sm.stats.cov_cluster(both("y ~ x")[0], D.g, crv_type="HC1")
+
+
+def test_names_and_arguments_that_are_absent():
+    fit = both("y ~ x")[0]
+    for owner, names in [
+        (fit.model, "score hessian hessian_factor"),
+        (fit, "diagn el_test conf_int_el"),
+        (fit.get_influence(), "d_params resid"),
+        (sm.stats, "MLEInfluence GLMInfluence compare_encompassing recursive_olsresiduals"),
+    ]:
+        assert not [name for name in names.split() if hasattr(owner, name)]
+    for call in (
+        lambda: sm.GLM(D.y, X).fit(attach_wls=True),
+        lambda: sm.OLS(D.y, X, offset=1),
+        lambda: fit.cov_params(cov_p=fit.cov_HC0),
+        lambda: fit.model.fit(cov_type="HC3", use_correction=False),
+    ):
+        with pytest.raises(TypeError):
+            call()

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from linstat.arguments import check_choice
 from linstat.exceptions import ArgumentError
+from linstat.inference.covariance.request import JACKKNIVES
 from linstat.linalg.types import Matrix, Vector
 from linstat.results.linear import LinearResults
 
@@ -44,6 +46,7 @@ def cov_cluster(
     >>> se_cov(cov_cluster(ols("invest ~ value", firms).fit(), firms["firm"])).round(3).tolist()
     [12.266, 0.014]
     """
+    check_choice("crv_type", crv_type, ("cluster", *JACKKNIVES))
     return _covariance(results, crv_type, groups=group, use_correction=use_correction)
 
 

@@ -52,7 +52,8 @@ def linear_rainbow(
     n, size = len(e), int(check_probability("frac", frac) * len(e))
     rows = int(np.ceil((1 - frac) * n / 2)) + np.arange(size)
     if use_distance:
-        rows = np.argsort(np.sum(q**2, axis=1).round(12), kind="stable")[:size]
+        # Ties go by the columns, so that the order of the rows does not matter.
+        rows = np.lexsort([*res.model.exog.T, np.sum(q**2, axis=1).round(12)])[:size]
     if size <= q.shape[1] or (middle := _regress(q[rows], e[rows])).is_perfect:
         raise DataError("The middle rows are fitted perfectly. Raise frac.")
     df = res.df_resid - middle.df_resid

@@ -504,3 +504,16 @@ def test_a_link_object_is_known_by_its_values():
         )
     with pytest.raises(ArgumentError, match="computes none"):
         glm("flag ~ x", DATA, family="binomial", link=links.Probit(dbn=stats.t(3)))
+
+
+@pytest.mark.parametrize("family", ["poisson", "quasipoisson", "negative_binomial"])
+def test_advice_on_separation_can_be_followed(family):
+    data = DATA.assign(y=DATA.clumped * (DATA.g != "c"))
+    with pytest.warns(RankWarning, match="method='firth'") as caught:
+        fit = glm("y ~ x + g", data, family=family).fit()
+    advised = re.search(r"on a (\w+) glm", str(caught[0].message))
+    finite = glm("y ~ x + g", data, family=advised[1] if advised else family).fit(method="firth")
+    assert np.isfinite(finite.coef_table()).all(axis=None)
+    assert finite.bse["x"] > 0.7 * fit.bse["x"]
+    assert fit.anova(2).loc["g", "pvalue"] < 0.01
+    assert np.isfinite(fit.conf_int(method="profile").loc["g[T.c]", 1])

@@ -124,21 +124,21 @@ def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point, mean: float) -
         bounded = rule.solution.is_bounded(rule.solution.coefficient_rows())
         names = sample.design.index[~bounded].tolist()
         extent = "Complete" if rule.separation.count == sample.nobs else "Partial"
+        where = " on a quasipoisson glm" if rule.law.family == "negative_binomial" else ""
         message = (
             f"{extent} separation: {listing(map(repr, names), 10)} can predict "
             f"{rule.separation.count:,} of {plural(sample.nobs, 'row')} perfectly. Such "
             "coefficients are infinite and have no standard errors, and any others are fitted to "
-            "the remaining rows. For finite estimates use fit(method='firth')"
-            f"{' on a Poisson model' * (rule.law.family == 'negative_binomial')}; anova() and "
-            "conf_int(method='profile') hold as they are."
+            f"the remaining rows. For finite estimates use fit(method='firth'){where}. Under the "
+            "classical covariance, anova() and conf_int(method='profile') hold as they are."
         )
         messages.append(warn(message, RankWarning))
     if point.converged and (count := _count_on_edge(sample, rule, mean)):
         message = (
             f"The best fit puts the mean of {plural(count, 'row')} on the edge of its range, where "
-            "the usual errors, tests and measures of influence do not hold. Use "
-            f"conf_int(method='profile') or bootstrap(), or the {FAMILY_LINKS[rule.law.kind][0]} "
-            "link."
+            "the usual errors, tests and measures of influence do not hold. Use the "
+            f"{FAMILY_LINKS[rule.law.kind][0]} link, or conf_int(method='profile') under the "
+            "classical covariance."
         )
         messages.append(warn(message, ConvergenceWarning))
     if not point.converged:

@@ -517,7 +517,7 @@ class GLMResults(MeanViews, LinearResults):
         if law != self._law or self._outcome.is_firth != other._outcome.is_firth:
             raise DataError(
                 "The fits differ in family, link or method, so one is no restriction of the other. "
-                "Compare them by aic or bic."
+                "Compare them by evaluate() on new rows, or by aic if neither is quasi or Firth's."
             )
         if not np.allclose(astuple(self._totals), astuple(other._totals), rtol=1e-9, atol=0):
             raise DataError("The fits differ in their response, weights or offset.")

@@ -95,7 +95,7 @@ def wls(
     return build(WLS, prepare.from_formula(formula, data, wanted, eval_env=eval_env))
 
 
-class _Independent(LinearModel):
+class IndependentModel(LinearModel):
     """What OLS and WLS share."""
 
     _takes = ("responses",)
@@ -202,7 +202,7 @@ class _Independent(LinearModel):
 
 
 @stored("ols_model")
-class OLS(_Independent):
+class OLS(IndependentModel):
     """Ordinary least squares from arrays: ``y = X b + e``, with independent errors of one variance.
 
     Parameters
@@ -229,7 +229,7 @@ class OLS(_Independent):
 
 
 @stored("wls_model")
-class WLS(_Independent):
+class WLS(IndependentModel):
     """Weighted least squares from arrays: the error of row i has variance ``scale / weights[i]``.
 
     Parameters

@@ -260,7 +260,9 @@ class MixedLM(Model):
         is_reml = "ml" not in names and check_choice("reml", reml, (None, True, False)) is not False
         df_method = check_choice("df_method", str(df_method).lower(), _DF_METHODS)
         if df_method == "kenward-roger" and not is_reml:
-            raise ArgumentError("Kenward and Roger's method is for REML. Leave out method='ml'.")
+            raise ArgumentError(
+                "Kenward and Roger's method is for REML. Fit without asking for ML."
+            )
         plain, factors, data = self._prepared
         if plain.is_perfect:
             raise DataError("The fixed effects fit the response exactly, so no variance is left.")

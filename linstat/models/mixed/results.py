@@ -446,7 +446,7 @@ class MixedResults(WaldResults, HatPlot):
         same_fixed = not any(map(len, successive(removed)))
         random = [rule.covariance_names if rule else set() for rule in rules]
         if not all(small <= large for small, large in pairwise(random)):
-            raise DataError("The random terms are not nested in this order. Compare them by aic.")
+            raise DataError(f"The random terms are not nested in this order. {_BY_AIC}")
         _check_same_groups([fit for fit in fits if isinstance(fit, MixedResults)])
         if not all(getattr(fit, "converged", True) for fit in fits):
             raise DataError("A fit did not converge, so it gives no test.")
@@ -475,6 +475,8 @@ class MixedResults(WaldResults, HatPlot):
         return mixed_residual_rows(self._sample, self._rule)
 
 
+# The criteria of REML fits do not compare if their fixed parts differ.
+_BY_AIC = "Fit each with method='ml', and compare them by aic."
 _ALL = Wanted(("offset", "random"), new_groups=True)
 
 
@@ -495,7 +497,7 @@ def _check_same_groups(fits: Sequence[MixedResults]) -> None:
                 if (seen.setdefault(frozenset(factor.name.split(":")), codes) != codes).any():
                     raise DataError(
                         f"{factor.name!r} groups the rows differently in these fits, so they are "
-                        "not nested. Compare them by aic."
+                        f"not nested. {_BY_AIC}"
                     )
 
 
