@@ -65,9 +65,15 @@ def _private_copy(value: Any) -> Any:
         view = value.view()
         view.flags.writeable = False
         return view
-    if isinstance(value, np.ndarray | list | dict):
+    if isinstance(value, np.ndarray | set):
         return value.copy()
-    return tuple(map(_private_copy, value)) if type(value) is tuple else value
+    if isinstance(value, dict):
+        copied = value.copy()
+        copied.update((key, _private_copy(each)) for key, each in value.items())
+        return copied
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return tuple.__new__(type(value), map(_private_copy, value))
+    return type(value)(map(_private_copy, value)) if type(value) in (tuple, list) else value
 
 
 __all__ = ["CACHE", "UNAVAILABLE", "derived", "is_available", "kept", "kept_names", "kept_values"]

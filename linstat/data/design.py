@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from linstat.data.formula.expressions import Expression
-from linstat.linalg.types import Indices, Matrix
+from linstat.linalg.basis import References
+from linstat.linalg.types import Indices, Mask, Matrix
 from linstat.stored import stored
 
 Role: TypeAlias = Literal["offset", "absorbed", "instruments", "random"]
@@ -53,13 +54,15 @@ class Coding:
     """How one variable enters a product of columns.
 
     A categorical one has either `dummies`, the column that each level sets to 1 (-1 for none), or
-    a contrast `matrix` with a row for each level. A numeric one has neither.
+    a contrast `matrix` with a row for each level. A numeric one has neither. If there is a dummy
+    for every level, `reference` is the one that would otherwise be left out.
     """
 
     variable: int
     width: int
     dummies: Indices | None = None
     matrix: Matrix | None = None
+    reference: int | None = None
 
 
 @stored("term")
@@ -118,6 +121,24 @@ class Part:
         return self.grouping.levels if self.grouping else pd.Index([])
 
 
+@stored("singletons")
+@dataclass(frozen=True, eq=False)
+class Singletons:
+    """Rows that were dropped for being alone in an absorbed level, and fix that level's effect.
+
+    `levels` has, for each factor, those that follow the fitted ones. `rows` and `alone` are as
+    `linstat.linalg.singletons.peel` gives them, and `values` is those rows' ``[X Z y]``.
+    """
+
+    levels: list[pd.Index]
+    rows: Indices
+    alone: Indices
+    values: Matrix
+
+    def __without_rows__(self) -> "Singletons":
+        return Singletons(self.levels, self.rows[:0], self.alone[:0], self.values[:0])
+
+
 @stored("design")
 @dataclass(eq=False)
 class Design:
@@ -143,6 +164,7 @@ class Design:
     endogenous: tuple[int, ...] = ()
     dotted: tuple[str, ...] = ()
     preprocessing: tuple[Indices, tuple[Callable[[Matrix], Matrix], ...]] | None = None
+    singletons: Singletons | None = None
 
     @property
     def responses(self) -> list[Variable]:
@@ -152,6 +174,26 @@ class Design:
     def parts_of(self, role: Role) -> list[Part]:
         """Return the parts that have one role, in the order in which blocks carry them."""
         return [part for part in self.parts if part.role == role]
+
+    def known_levels(self, part: Part) -> pd.Index:
+        """Return the groups that a part of new rows may have: the fitted ones, then singletons'."""
+        if self.singletons is None or part.role != "absorbed":
+            return part.levels
+        at = [each.name for each in self.parts_of("absorbed")].index(part.name)
+        levels: pd.Index = part.levels.append(self.singletons.levels[at])
+        return levels
+
+    @cached_property
+    def references(self) -> References:
+        """The span of each interaction that has columns for a reference level, and those."""
+        found = []
+        for term in self.coded_terms or ():
+            if len(term.variables) > 1:
+                marks = np.concatenate(
+                    [_at_reference(product) for product in term.products] or [[]]
+                )
+                found.append((term.start, term.stop, term.start + np.flatnonzero(marks)))
+        return tuple(each for each in found if len(each[2]))
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -268,6 +310,13 @@ class Design:
         else:
             rows = np.flatnonzero(lands)
             out[rows[:, None], landing[rows, None] + offsets] = dense[rows]
+
+
+def _at_reference(product: list[Coding]) -> Mask:
+    marks = np.zeros(1, dtype=bool)
+    for coding in product:
+        marks = np.logical_or.outer(np.arange(coding.width) == coding.reference, marks).ravel()
+    return marks
 
 
 # A loop of small fits would spend a tenth of its time in making the same index.

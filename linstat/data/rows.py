@@ -122,7 +122,9 @@ class Rows:
                 continue
             groups: Indices = np.empty(0, dtype=np.intp)
             if section.groups is not None:
-                groups = section.groups.recode(part.name, part.levels, allow_new=new_groups)
+                groups = section.groups.recode(
+                    part.name, design.known_levels(part), allow_new=new_groups
+                )
             parts.append(PartRows(part, section.numbers, _codes(part.design, section), groups))
         has_response = request.response and design.response is not None
         fields = design, main.numbers, codes, reading.index, has_response, reading.weights, sources

@@ -139,7 +139,7 @@ class Sample:
             if part.grouping is not None and mask is not None:
                 part = replace(part, grouping=replace(part.grouping, levels=part.levels[mask]))
             parts.append(part)
-        step = Narrowing(keep, replace(self.design, parts=tuple(parts)), present)
+        step = Narrowing(keep, replace(self.design, parts=tuple(parts), singletons=None), present)
         narrowed = self._narrowed(step, sums)
         note = f"{plural(dropped, 'row')} {'was' if dropped == 1 else 'were'} dropped {reason}."
         narrowed.design, narrowed.nobs, narrowed.notes = (

@@ -7,21 +7,30 @@ dummies. Leverage also needs the dummies' own hat matrix, which is found only wh
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
 
 from linstat.data.copying import LARGEST
-from linstat.data.design import Design
+from linstat.data.design import Design, Singletons
 from linstat.data.rows import Rows, check_squares
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, LimitError
 from linstat.inference.working import WorkingRule, WorkingSample
-from linstat.linalg.absorbing import TOLERANCE, Crossing, Dummies, Effects, columns_of, groups_of
-from linstat.linalg.block import Block
+from linstat.linalg.absorbing import (
+    TOLERANCE,
+    Crossing,
+    Dummies,
+    Effects,
+    columns_of,
+    groups_of,
+)
+from linstat.linalg.block import Block, RowFunction
 from linstat.linalg.factor import Factor, factorise
 from linstat.linalg.rank import rounding_noise
 from linstat.linalg.refinement import refine
+from linstat.linalg.singletons import fit_exactly, peel, tally
 from linstat.linalg.solution import Solution, solve
 from linstat.linalg.types import EPS, Indices, Mask, Matrix, Vector
 from linstat.stored import stored
@@ -67,14 +76,16 @@ class Absorption:
     rank: int = 0
     is_rank_exact: bool = True
 
-    def solve(self) -> Solution:
+    def solve(self, design: Design) -> Solution:
         """Regress the swept response on the other columns."""
-        return replace(solve(self.factor, False, self.noise), absorbed=self.rank)
+        return replace(solve(self.factor, False, self.noise, design.references), absorbed=self.rank)
 
     def rule(self, sample: Sample) -> Within:
         """Return the refined regression of the swept response on the swept predictors."""
         swept = WorkingSample(sample, self.effects.sweep)
-        solution = refine(self.solve(), swept.reduce_blocks, in_memory=sample.in_memory)
+        solution = refine(
+            self.solve(sample.design), swept.reduce_blocks, in_memory=sample.in_memory
+        )
         return Within(solution, self.effects)
 
     def notes(self) -> list[str]:
@@ -92,30 +103,96 @@ def level_counts(design: Design) -> list[int]:
 
 
 def drop_singletons(sample: Sample) -> Sample:
+    """Leave out the rows that are alone in a level, until none is. They can still be predicted."""
+    return with_singletons(sample, without_singletons(sample), attrgetter("y"))
+
+
+def without_singletons(sample: Sample) -> Sample:
     """Leave out the rows that are alone in a level, until none is."""
-    alive = [np.ones(size, dtype=bool) for size in level_counts(sample.design)]
-    while alive:
-        counts = sample.reduce(partial(_survivors, alive), _add_each)
-        alive = [each > 1 for each in counts]
-        if not any((each == 1).any() for each in counts):
-            break
-    if all(each.all() for each in alive):
+    if not (sizes := level_counts(sample.design)):
         return sample
-    return sample.narrow(
-        partial(in_levels, alive), "for being alone in an absorbed level (singletons)"
-    )
+    if all(each.min() > 1 for each in sample.reduce(_counts, _add_each)):
+        return sample
+    sums, starts = sample.reduce(_tally, np.add), _starts(sizes)
+    peel(sums, starts)
+    keep = partial(in_levels, np.split(sums[:, -1] > 0, starts[1:]))
+    return sample.narrow(keep, "for being alone in an absorbed level (singletons)")
+
+
+def with_singletons(whole: Sample, narrowed: Sample, response: RowFunction) -> Sample:
+    """Return `narrowed` with a design that has the singletons which it lost of the `whole`.
+
+    `response` gives what the linear predictor of a row is if that is fitted exactly, or else NaN.
+    """
+    if narrowed is whole:
+        return whole
+    pairs = zip(*(each.design.parts_of("absorbed") for each in (whole, narrowed)), strict=True)
+    known = [(old.levels, old.levels.isin(new.levels)) for old, new in pairs]
+    read = partial(_lost_rows, [is_fitted for _, is_fitted in known], response)
+    groups, values = map(np.concatenate, zip(*whole.reduce(read, list.__add__), strict=True))
+    if not len(values):
+        return narrowed
+    further, columns, are_fitted = [], [], []
+    for (levels, is_fitted), codes in zip(known, groups.T, strict=True):
+        is_new = ~is_fitted & (np.bincount(codes, minlength=len(levels)) > 0)
+        places = np.where(is_fitted, is_fitted.cumsum(), is_fitted.sum() + is_new.cumsum()) - 1
+        further.append(levels[is_new])
+        columns.append(places[codes])
+        are_fitted.append(np.arange(is_fitted.sum() + is_new.sum()) < is_fitted.sum())
+    starts = _starts(list(map(len, are_fitted)))
+    rows = np.column_stack(columns) + starts
+    sums = tally(rows, len(is_fitted := np.concatenate(are_fitted)))
+    sums[is_fitted, -1] += 2
+    peeled, alone = peel(sums, starts)
+    values[np.lexsort(peeled.T)] = values[np.lexsort(rows.T)]
+    singletons = Singletons(further, peeled, alone, values)
+    return narrowed.redesigned(replace(narrowed.design, singletons=singletons))
+
+
+def _lost_rows(
+    fitted: list[Mask], response: RowFunction, rows: Rows
+) -> list[tuple[Indices, Matrix]]:
+    block = rows.take(np.flatnonzero(~in_levels(fitted, rows))).block()
+    values = np.hstack(columns_of(replace(block, y=response(block))))
+    usable = np.isfinite(values[:, -1])
+    return [(np.column_stack(groups_of(block))[usable], values[usable])]
+
+
+def _extended(effects: Effects, singletons: Singletons | None) -> Effects:
+    """Add the levels of the singletons, with the effects that fit those rows exactly."""
+    if singletons is None:
+        return effects
+    random, tables = np.random.default_rng(2), []
+    for table, loose, levels in zip(effects.tables, effects.loose, singletons.levels, strict=True):
+        # Of the levels that only one row has, all but one stay free.
+        free = np.c_[np.zeros((len(levels), table.shape[1])), random.normal(size=len(levels))]
+        tables.append(np.vstack([np.c_[table, loose], free]))
+    joined = np.vstack(tables)
+    values = np.c_[singletons.values - effects.shift, np.zeros(len(singletons.values))]
+    fit_exactly(joined, singletons.rows, singletons.alone, values)
+    parts = np.split(joined, _starts(list(map(len, tables)))[1:])
+    tables = [np.asfortranarray(each[:, :-1]) for each in parts]
+    return Effects(effects.shift, tables, [each[:, -1].copy() for each in parts])
+
+
+def _starts(sizes: list[int]) -> Indices:
+    return np.cumsum([0, *sizes[:-1]])
+
+
+def _counts(rows: Rows) -> list[Vector]:
+    pairs = zip(rows.groups("absorbed"), level_counts(rows.design), strict=True)
+    return [np.bincount(groups, minlength=size) for groups, size in pairs]
+
+
+def _tally(rows: Rows) -> Indices:
+    sizes = level_counts(rows.design)
+    return tally(np.column_stack(rows.groups("absorbed")) + _starts(sizes), sum(sizes))
 
 
 def in_levels(chosen: list[Mask], rows: Rows) -> Mask:
     """Mark the rows whose levels are all chosen."""
     pairs = zip(chosen, rows.groups("absorbed"), strict=True)
     return np.asarray(np.all([each[groups] for each, groups in pairs], axis=0))
-
-
-def _survivors(alive: list[Mask], rows: Rows) -> list[Vector]:
-    kept = slice(None) if all(each.all() for each in alive) else in_levels(alive, rows)
-    pairs = zip(alive, rows.groups("absorbed"), strict=True)
-    return [np.bincount(groups[kept], minlength=len(each)) for each, groups in pairs]
 
 
 def _add_each(left: list[Matrix], right: list[Matrix]) -> list[Matrix]:
@@ -137,8 +214,11 @@ def _weights(block: Block) -> Vector:
     return np.zeros(len(block)) + block.whitener.precisions()
 
 
-def absorb(sample: Sample) -> Absorption:
-    """Regress the predictors, the instruments and the response on the dummies, if there are any."""
+def absorb(sample: Sample, like: Absorption | None = None) -> Absorption:
+    """Regress the predictors, the instruments and the response on the dummies, if there are any.
+
+    `like` is that of the same rows under other weights, which spares counting the dummies' rank.
+    """
     if not level_counts(sample.design):
         none = Effects(np.empty(0), [], [])
         factor = sample.reduce(partial(_swept_factor, none), Factor.merge)
@@ -147,7 +227,7 @@ def absorb(sample: Sample) -> Absorption:
     shift = sample.reduce(_first_rows, lambda a, b: a if len(a) else b).mean(axis=0)
     squares, *sums = sample.reduce(partial(_level_sums, None, shift), _add_each)
     spread = np.sqrt(squares)
-    effects = Effects(shift, dummies.solve(sums, TOLERANCE * spread), dummies.loose())
+    effects = Effects(shift, dummies.solve(sums, TOLERANCE * spread), [])
     factor = sample.reduce(partial(_swept_factor, effects), Factor.merge)
     left = factor.centred.diagonal()
     if len(left) < len(spread) or (left < 1e-3 * spread).any():
@@ -157,7 +237,13 @@ def absorb(sample: Sample) -> Absorption:
         effects = replace(effects, tables=_add_each(effects.tables, more))
         factor = sample.reduce(partial(_swept_factor, effects), Factor.merge)
     noise = TOLERANCE * spread + rounding_noise(spread, factor.r[0, 0] * shift)
-    return Absorption(effects, factor, noise, dummies.rank, dummies.is_rank_exact)
+    if like is None:
+        rank, is_exact, loose = dummies.redundancy(sample.nobs)
+    else:
+        rank, is_exact = like.rank, like.is_rank_exact
+        loose = [each[:n] for each, n in zip(like.effects.loose, dummies.sizes, strict=True)]
+    effects = _extended(replace(effects, loose=loose), sample.design.singletons)
+    return Absorption(effects, factor, noise, rank, is_exact)
 
 
 def _first_rows(rows: Rows) -> Matrix:
@@ -200,7 +286,7 @@ def effects_by_level(design: Design, rule: Within) -> dict[str, pd.Series]:
     found = {}
     for part, each in zip(design.parts_of("absorbed"), values, strict=True):
         index = part.levels.set_names([variable.name for variable in part.variables])
-        found[part.name] = pd.Series(each, index, name=part.name)
+        found[part.name] = pd.Series(each[: len(index)], index, name=part.name)
     return found
 
 

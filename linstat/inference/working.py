@@ -121,7 +121,7 @@ def working_rows(sample: Sample, rule: Solution | WorkingRule) -> tuple[Sample, 
 
 def solve_sample(sample: Sample) -> Solution:
     """Return the refined solution."""
-    solution = solve(sample.factor(), sample.design.intercept)
+    solution = solve(sample.factor(), sample.design.intercept, None, sample.design.references)
     return refine(solution, sample.reduce_blocks, in_memory=sample.in_memory)
 
 

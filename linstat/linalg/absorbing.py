@@ -9,10 +9,12 @@ if they are not. Both stop on the residual of the normal equations.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
-from typing import Any
+from itertools import combinations, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
+from scipy.linalg import lapack
 
 from linstat.exceptions import LimitError
 from linstat.linalg.block import Block, PartBlock
@@ -26,10 +28,17 @@ from linstat.stored import stored
 Sparse = Any
 
 TOLERANCE = 1e-11
-# Well-connected factors need about ten steps.
-_PATIENCE, _MOST_STEPS = 20, 20_000
+# Conjugate gradients have stalled if so many steps do not gain a digit.
+_PATIENCE, _MOST_STEPS = 20, 50_000
+# A step costs about this many of a factorisation's operations, for each cell and column.
+_STEP_FLOPS = 10
 _MOST_CELLS, _MOST_FLOPS = 50_000_000, 1e11
-_STRIP_LEVELS, _BATCH_CELLS = 10_000, 2_000_000
+_FEW_CELLS, _STRIP_LEVELS, _BATCH_CELLS = 300_000, 10_000, 2_000_000
+# A scaled pivot or a probe's square below this is rounding error.
+_DEPENDENT = 1e-10
+# Redundant levels are counted by a dense factorisation up to this width, and else by probes that
+# may touch so many cells in all, unless a few suffice.
+_DENSE_WIDTH, _PROBE_CELLS, _FEW_PROBES = 1200, 2e7, 4
 
 
 def groups_of(block: Block) -> list[Indices]:
@@ -124,6 +133,14 @@ class Crossing:
         return self.tables[across, down].T.tocsr()
 
 
+class Redundancy(NamedTuple):
+    """The dummies' `rank`, or an upper bound, and random effects that add up to 0 in every row."""
+
+    rank: int
+    is_exact: bool
+    loose: list[Vector]
+
+
 class Dummies:
     """The normal equations of the dummies. The factor `first` is eliminated, and the `rest` solved.
 
@@ -147,8 +164,7 @@ class Dummies:
         self.width = int(self._starts[-1])
         self._b: Sparse = sparse.csr_array((len(self.totals), 0))
         self._factorised: Callable[[Matrix], Matrix] | None = None
-        self._unforeseen = np.zeros((self.width, 0))
-        self.rank, self.is_rank_exact = len(self.totals), True
+        self._set_count = self._steps = 0
         if not self.rest:
             return
         tables = [crossing.table(self.first, at) for at in self.rest]
@@ -169,9 +185,8 @@ class Dummies:
         labels = [start + _components(t) for start, t in zip(self._starts, tables, strict=False)]
         self._sets = np.unique(np.concatenate(labels), return_inverse=True)[1]
         self._set_count = int(self._sets.max()) + 1
-        if len(self.rest) > 1:
-            self._find_redundancies()
-        self.rank += int(self.width - self._set_count - self._unforeseen.shape[1])
+        self._by_set = sparse.csr_array((np.ones(self.width), (self._sets, np.arange(self.width))))
+        self._set_scales = self._by_set @ self._scale
 
     def solve(self, sums: list[Matrix], allowed: Vector) -> list[Matrix]:
         """Return effects whose fitted values have these `sums`, to the `allowed` error's length."""
@@ -189,23 +204,35 @@ class Dummies:
     def solve_rest(self, right: Matrix, allowed: Vector) -> Matrix:
         """Solve ``S a = right``."""
         solution = np.zeros(right.shape)
-        if self._descend(solution, right, allowed, _PATIENCE):
+
+        def descend(steps: int, patience: int = _MOST_STEPS) -> bool:
+            residual = right - self._times(solution) if solution.any() else right
+            return self._descend(solution, residual, allowed, steps, patience)
+
+        if "_band" not in vars(self) and descend(_MOST_STEPS, _PATIENCE):
             return solution
-        if self._factorised is None and (factorised := self._factorise()) is not None:
-            self._factorised = factorised
-        if self._descend(solution, right - self._times(solution), allowed, _MOST_STEPS):
+        if self._factorised is None and self._band is not None:
+            # Factorising is put off until the steps have cost as much as it would.
+            s, order, flops = self._band
+            worth = flops / (_STEP_FLOPS * (self._b.nnz + self._c.nnz) * len(allowed))
+            if descend(min(int(worth), _MOST_STEPS)):
+                return solution
+            self._factorised = self._factorise(s, order)
+        if descend(_MOST_STEPS):
             return solution
         raise LimitError(
             f"The absorbed effects did not converge in {_MOST_STEPS:,} steps: their levels are "
             "barely connected, or the weights differ enormously. Absorb fewer or coarser factors."
         )
 
-    def loose(self) -> list[Vector]:
-        """Return random effects that add up to zero in every fitted row."""
-        random = np.random.default_rng(1)
+    def redundancy(self, nobs: int) -> Redundancy:
+        """Count the independent dummies, of so many rows."""
+        random, count, is_exact = np.random.default_rng(1), 0, True
         effects: list[Vector] = [np.zeros(size) for size in self.sizes]
         if self.rest:
-            extra = self._unforeseen @ random.normal(size=self._unforeseen.shape[1])
+            extra = np.zeros(self.width)
+            if len(self.rest) > 1:
+                extra, count, is_exact = self._find_redundancies(random)
             others = random.normal(size=self._set_count)[self._sets]
             others += extra / (np.abs(extra).max() or 1.0)
             effects[self.first] -= self._b @ others / self.totals
@@ -215,7 +242,8 @@ class Dummies:
             change = random.normal(size=self.sizes[coarse])
             effects[coarse] += change
             effects[fine] -= change[parents]
-        return effects
+        rank = len(self.totals) + self.width - self._set_count - count
+        return Redundancy(min(rank, nobs), is_exact, effects)
 
     def reduced(self, sums: list[Sparse]) -> Sparse:
         """Return sums of the dummies of the `rest`, less their means within the first factor."""
@@ -246,11 +274,24 @@ class Dummies:
         """A dense L for which LL' inverts S on its range."""
         if not self.rest:
             return np.zeros((0, 0))
-        sets = self._scale * (self._sets[:, None] == np.arange(self._set_count))
-        null = np.hstack([sets / np.sqrt(sets.sum(axis=0)), self._scale * self._unforeseen])
-        return np.ascontiguousarray(
-            invert(np.linalg.cholesky(self._schur().toarray() + null @ null.T).T)
+        triangle, order = self._pivoted()
+        root = np.zeros((self.width, len(order)))
+        root[order] = invert(triangle) / np.sqrt(self._scale[order])
+        return root
+
+    def _pivoted(self) -> tuple[Matrix, Indices]:
+        """Return the Cholesky factor of the scaled S for independent levels, and which they are."""
+        roots, levels = np.sqrt(self._scale), np.arange(self.width)
+        # The heaviest level of each connected set stands for it, so that its rank is not in doubt.
+        by_weight = np.argsort(-self._scale[:, 0])
+        levels = np.delete(
+            levels, by_weight[np.unique(self._sets[by_weight], return_index=True)[1]]
         )
+        if not len(levels):
+            return np.zeros((0, 0)), levels
+        scaled = (self._schur().toarray() / roots / roots.T)[np.ix_(levels, levels)]
+        r, order, rank, _ = lapack.dpstrf(scaled, tol=_DEPENDENT if len(self.rest) > 1 else 0.0)
+        return np.triu(r[:rank, :rank]), levels[order[:rank] - 1]
 
     def __getstate__(self) -> dict[str, object]:
         # A sparse factorisation cannot be sent to a worker.
@@ -262,9 +303,18 @@ class Dummies:
             means /= strip[1]
             return np.asarray(strip[0].T @ means)
 
+        if values.shape[1] <= 2 and self._b.nnz < _FEW_CELLS:
+            # scipy multiplies by one vector much faster than by two.
+            back = self._back
+            return np.array([self._c @ v - back @ (self._b @ v) for v in values.T]).T
         values = np.ascontiguousarray(values)
         parts = map_in_threads(through, self._strips, self._b.nnz * values.shape[1])
         return np.asarray(self._c @ values - sum(parts))
+
+    @cached_property
+    def _back(self) -> Sparse:
+        """B' N^-1."""
+        return self._b.multiply(1 / self.totals[:, None]).T
 
     @cached_property
     def _strips(self) -> list[tuple[Sparse, Matrix]]:
@@ -280,36 +330,51 @@ class Dummies:
 
     def _attainable(self, residual: Matrix) -> Matrix:
         """Take out what rounding has put in the directions where S is zero."""
-        sums = group_sums(np.hstack([self._scale, residual]), self._sets, self._set_count)
-        known = (sums[:, 1:] / sums[:, :1])[self._sets]
-        return np.asarray(
-            residual - self._scale * (known + self._unforeseen @ (self._unforeseen.T @ residual))
-        )
+        known = (self._by_set @ residual / self._set_scales).take(self._sets, axis=0)
+        return np.asarray(residual - self._scale * known)
 
-    def _descend(self, solution: Matrix, residual: Matrix, allowed: Vector, steps: int) -> bool:
+    def _descend(
+        self, solution: Matrix, residual: Matrix, allowed: Vector, steps: int, patience: int
+    ) -> bool:
         """Improve `solution` in place by conjugate gradients, and tell whether it has converged."""
-        active, before = np.arange(len(allowed)), np.ones(len(allowed))
-        direction = np.zeros(residual.shape)
-        for _ in range(steps):
-            residual = self._attainable(residual)
-            left = np.einsum("ij,ij->j", residual, residual / self._scale) > allowed[active] ** 2
-            if not left.any():
+        # A row for each right-hand side keeps the arithmetic on contiguous memory.
+        active, before, scale = np.arange(len(allowed)), np.ones(len(allowed)), self._scale.T
+        residual = np.array(residual.T, order="C")
+        direction, change = np.zeros(residual.shape), np.zeros(residual.shape)
+        earlier = np.full(len(allowed), np.inf)
+        for step in range(steps):
+            if self._factorised or step % 8 == 0:
+                residual = np.ascontiguousarray(self._attainable(residual.T).T)
+            steered = residual / scale
+            now = np.einsum("ij,ij->i", residual, steered)
+            if not (left := now > allowed[active] ** 2).all():
+                solution[:, active[~left]] += change[~left].T
+                state = active, before, now, residual, steered, direction, change
+                active, before, now, residual, steered, direction, change = (a[left] for a in state)
+            if not len(active):
                 return True
-            active, before = active[left], before[left]
-            residual, direction = residual[:, left], direction[:, left]
-            steered = self._factorised(residual) if self._factorised else residual / self._scale
-            now = np.einsum("ij,ij->j", residual, steered)
-            direction, before = steered + now / before * direction, now
-            moved = self._times(direction)
-            length = now / np.einsum("ij,ij->j", direction, moved)
-            solution[:, active] += length * direction
+            if step % patience == 0:
+                if (now > earlier[active] / 100).any():
+                    break
+                earlier[active] = now
+            if self._factorised:
+                steered = self._factorised(residual.T).T
+                now = np.einsum("ij,ij->i", residual, steered)
+            direction *= (now / before)[:, None]
+            direction += steered
+            moved, before = self._times(direction.T).T, now
+            length = (now / np.einsum("ij,ij->i", direction, moved))[:, None]
+            change += length * direction
             residual -= length * moved
-        return False
+            self._steps += 1
+        solution[:, active] += change.T
+        return not len(active)
 
-    def _factorise(self) -> Callable[[Matrix], Matrix] | None:
-        """Return a solver for nearly S, unless its factors would fill in too much."""
+    @cached_property
+    def _band(self) -> tuple[Sparse, Indices, float] | None:
+        """Nearly S in a banded order, that order, and the cost of factorising it, if bearable."""
         from scipy import sparse
-        from scipy.sparse import csgraph, linalg
+        from scipy.sparse import csgraph
 
         if min(np.sum(np.diff(self._b.indptr) ** 2.0), self.width**2) > 4 * _MOST_CELLS:
             return None
@@ -326,33 +391,73 @@ class Dummies:
         s = s[order][:, order]
         reach = np.arange(self.width) - np.minimum.reduceat(s.indices, s.indptr[:-1])
         heights = reach[: len(band)] + float(is_hub.sum())
-        if (
-            reach.sum() > _MOST_CELLS
-            or heights @ heights + float(is_hub.sum()) ** 3 / 3 > _MOST_FLOPS
-        ):
-            return None
-        factors, back = linalg.splu(s.tocsc(), "NATURAL", diag_pivot_thresh=0.0), np.argsort(order)
-        return lambda residual: factors.solve(residual[order])[back]
+        flops = float(heights @ heights + float(is_hub.sum()) ** 3 / 3)
+        return None if reach.sum() > _MOST_CELLS or flops > _MOST_FLOPS else (s, order, flops)
 
-    def _find_redundancies(self) -> None:
-        """Find the null vectors of S that the connected sets do not explain.
+    def _factorise(self, s: Sparse, order: Indices) -> Callable[[Matrix], Matrix]:
+        """Return a solver for nearly S."""
+        from scipy.sparse.linalg import splu
 
-        What solving ``S a = S v`` fails to recover of a random v is a random null vector.
+        factors, back = splu(s.tocsc(), "NATURAL", diag_pivot_thresh=0.0), np.argsort(order)
+
+        def solved(residual: Matrix) -> Matrix:
+            return np.asarray(factors.solve(residual[order])[back])
+
+        # Where S is singular in unknown directions, the ridge would magnify their rounding error.
+        return solved if len(self.rest) == 1 else lambda r: solved(self._times(solved(r)))
+
+    def _find_redundancies(self, random: np.random.Generator) -> tuple[Vector, int, bool]:
+        """Return a random null vector of S, and count those that the connected sets do not explain.
+
+        The last value tells whether the count is exact. If that is too costly it is a lower bound:
+        the squares of the probes are chi-squared, with that many degrees of freedom each.
         """
-        random, roots, count = np.random.default_rng(0), np.sqrt(self._scale), 1
+        before = self._steps
+        probes = self._probes(random, 1)
+        cost = (self._steps - before + 1) * (self._b.nnz + self._c.nnz)
+        null = probes[:, 0] / np.sqrt(self._scale[:, 0])
+        if probes[:, 0] @ probes[:, 0] < _DEPENDENT:
+            return 0 * null, 0, True
+        if self.width <= _DENSE_WIDTH:
+            return null, self.width - self._set_count - len(self._pivoted()[1]), True
+        foreseen = self._foreseen()
         while True:
-            probes = random.normal(size=(self.width, count)) / roots
-            probes -= self.solve_rest(self._times(probes), np.full(count, 1e-12 * self.width**0.5))
-            probes = self._attainable(probes * self._scale) / roots
-            vectors, values, _ = np.linalg.svd(probes, full_matrices=False)
-            found = vectors[:, values > 1e-5] / roots
-            self._unforeseen = np.hstack([self._unforeseen, found])
-            if found.shape[1] < count:
-                return
-            count = 4 * count
-            if count * self.width > _MOST_CELLS:
-                self.is_rank_exact = False
-                return
+            probes -= foreseen @ (foreseen.T @ probes)
+            values, made = np.linalg.svd(probes, compute_uv=False), probes.shape[1]
+            if (found := int(np.sum(values**2 > _DEPENDENT))) < made:
+                return null, foreseen.shape[1] + found, True
+            squares = float(values @ values)
+            more = max(int(squares / made) + 2 - made, made // 2, 1)
+            if made + more > _FEW_PROBES and (made + more) * cost > _PROBE_CELLS:
+                least = max(int(special.chdtriv(1 - 1e-4, squares) / made), found)
+                return null, foreseen.shape[1] + least, False
+            probes = np.hstack([probes, self._probes(random, more)])
+
+    def _probes(self, random: np.random.Generator, count: int) -> Matrix:
+        """Return standard normal null vectors of the scaled S: what ``S a = S v`` loses of v."""
+        roots = np.sqrt(self._scale)
+        probes = random.normal(size=(self.width, count)) / roots
+        probes -= self.solve_rest(self._times(probes), np.full(count, 1e-12 * self.width**0.5))
+        return np.asarray(self._attainable(probes * self._scale) / roots)
+
+    def _foreseen(self) -> Matrix:
+        """Return orthonormal null vectors of the scaled S, from connected sets within the `rest`.
+
+        Exporters by year and importers by year, for instance, can trade a constant in each year.
+        """
+        spans = [slice(a, b) for a, b in pairwise(self._starts)]
+        vectors = [np.zeros((self.width, 0))]
+        for one, other in combinations(spans, 2):
+            table = self._c[one, other]
+            across = _components(table)
+            if (count := int(across.max()) + 1) ** 2 * self.width <= 50 * _PROBE_CELLS:
+                vectors.append(sets := np.zeros((self.width, count)))
+                sets[other] = across[:, None] == np.arange(count)
+                sets[one] = -sets[other][table.indices[table.indptr[:-1]]]
+        scaled = np.hstack(vectors) * np.sqrt(self._scale)
+        scaled *= np.sqrt(self._scale) / np.linalg.norm(scaled, axis=0)
+        axes, values, _ = np.linalg.svd(self._attainable(scaled) / np.sqrt(self._scale), False)
+        return np.asarray(axes[:, values**2 > _DEPENDENT])
 
 
 def _components(table: Sparse) -> Indices:

@@ -5,15 +5,19 @@ dummies, the working columns are ``Z = [1, X - shift]``, so offsets cost no digi
 are the columns of X. Aliased columns are left out either way.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
 from linstat.linalg.factor import Factor
 from linstat.linalg.rank import Echelon, eliminate, rounding_noise
-from linstat.linalg.triangular import column_norms
+from linstat.linalg.triangular import column_norms, triangle
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.stored import stored
+
+# Spans of columns, as a start and a stop, each with those that stand for a reference level.
+References: TypeAlias = tuple[tuple[int, int, Indices], ...]
 
 
 @stored("basis")
@@ -113,14 +117,17 @@ class Basis:
 
 
 def choose_basis(
-    factor: Factor, intercept: bool, error: Vector | float = 0.0
+    factor: Factor, intercept: bool, error: Vector | float = 0.0, references: References = ()
 ) -> tuple[Basis, Echelon]:
-    """Find the working columns for a factor of ``[1 X y]``, deciding rank in column order."""
+    """Find the working columns for a factor of ``[1 X y]``, deciding rank in column order.
+
+    Within a span of the `references`, those columns are left out before any other.
+    """
     r, shift = factor.r[:, :-1], factor.shift[:-1]
     spread = column_norms(r)
     noise = rounding_noise(spread, r[0, 0] * np.concatenate([[0.0], shift]))
     noise[1:] += error
-    echelon = eliminate(r, noise)
+    echelon = _references_first(r, noise, eliminate(r, noise), references)
     columns, aliased = echelon.kept[1:] - 1, echelon.dropped - 1
     relations = echelon.relations
     tolerance = 1e-8 * spread[echelon.dropped] + 8 * echelon.slack
@@ -144,6 +151,24 @@ def choose_basis(
             )
             return basis, echelon
     return Basis(False, None, columns, aliased, 0 * shift, relations[1:], tolerance), echelon
+
+
+def _references_first(r: Matrix, noise: Vector, found: Echelon, references: References) -> Echelon:
+    """Scan again with the reference columns last in their span, if that has lost a column."""
+    plain = np.arange(len(noise))
+    order = plain.copy()
+    for start, stop, columns in references:
+        span = plain[start + 1 : stop + 1]
+        if np.isin(found.dropped, span).any():
+            order[span] = np.r_[np.setdiff1d(span, columns + 1), columns + 1]
+    if (order == plain).all():
+        return found
+    dropped = np.sort(order[eliminate(triangle(r[:, order]), noise[order]).dropped])
+    order = np.r_[np.setdiff1d(plain, dropped), dropped]
+    final = eliminate(triangle(r[:, order]), noise[order])
+    if not np.array_equal(order[final.dropped], dropped):
+        return found
+    return replace(final, kept=order[final.kept], dropped=dropped)
 
 
 def _negligible(echelon: Echelon, spread: Vector) -> Mask:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from linstat.linalg.basis import Basis, choose_basis
+from linstat.linalg.basis import Basis, References, choose_basis
 from linstat.linalg.block import Block
 from linstat.linalg.extended import Sliced, exact_dot, two_sum
 from linstat.linalg.factor import Factor
@@ -172,13 +172,15 @@ class Solution:
         return two_sum(residuals, error + (y_error - fitted_error))
 
 
-def solve(factor: Factor, intercept: bool, errors: Vector | None = None) -> Solution:
+def solve(
+    factor: Factor, intercept: bool, errors: Vector | None = None, references: References = ()
+) -> Solution:
     """Regress the factor's last column on the others, and on a constant if `intercept`.
 
     `errors` has the length of what each column may be off by, from the way that it was made.
     """
     errors = np.zeros(len(factor.shift)) if errors is None else errors
-    basis, echelon = choose_basis(factor, intercept, errors[:-1])
+    basis, echelon = choose_basis(factor, intercept, errors[:-1], references)
     rank = basis.rank
     if basis.constant and not len(echelon.dropped):
         reduced, root = factor.r, echelon.inverse

@@ -184,7 +184,9 @@ def _contrast(
     dummies = np.arange(len(levels))
     reference = _reference(levels, contrast.reference)
     if full:
-        return Coding(number, len(levels), dummies), [f"[{label}]" for label in labels]
+        return Coding(number, len(levels), dummies, None, reference), [
+            f"[{label}]" for label in labels
+        ]
     dummies[reference:] -= 1
     dummies[reference] = -1
     del labels[reference]

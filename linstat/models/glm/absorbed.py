@@ -16,9 +16,10 @@ from linstat.inference.absorbed import (
     Absorption,
     Within,
     absorb,
-    drop_singletons,
     in_levels,
     level_counts,
+    with_singletons,
+    without_singletons,
 )
 from linstat.inference.mean_rule import MeanRule
 from linstat.inference.plotting.effects import Effect
@@ -40,15 +41,20 @@ _MOST_HALVINGS = 30
 
 def drop_uninformative(sample: Sample) -> Sample:
     """Leave out singletons, and the levels whose counts are all zero, until there are none."""
+    whole = sample
     while level_counts(sample.design):
         before = sample.nobs
         totals = sample.reduce(_totals, lambda left, right: list(map(np.add, left, right)))
         if not all(each.all() for each in totals):
             keep = partial(in_levels, [each > 0 for each in totals])
             sample = sample.narrow(keep, "from absorbed levels whose responses are all zero")
-        if (sample := drop_singletons(sample)).nobs == before:
+        if (sample := without_singletons(sample)).nobs == before:
             break
-    return sample
+    return with_singletons(whole, sample, _exact_eta)
+
+
+def _exact_eta(block: Block) -> Vector:
+    return np.asarray(np.log(np.where(block.y > 0, block.y, np.nan)) - _offset(block))
 
 
 def _totals(rows: Rows) -> list[Vector]:
@@ -132,9 +138,11 @@ def fit_absorbed(
     that their means go to zero (Correia, Guimaraes and Zylkin, 2020).
     """
     eta, deviance, moved, given = None, np.inf, 1.0, sample.nobs
+    counted = None
     for steps in range(1, most_steps + 1):
-        absorption = absorb(WorkingSample(sample, partial(_reweighted, law, mean, eta)))
-        solution = absorption.solve()
+        rows = WorkingSample(sample, partial(_reweighted, law, mean, eta))
+        counted = absorption = absorb(rows, None if eta is None else counted)
+        solution = absorption.solve(sample.design)
         trial = _Eta.of(absorption, solution)
         for halvings in range(_MOST_HALVINGS):  # noqa: B007
             found, moved, unsettled, falling = sample.sum_blocks(partial(_measure, law, eta, trial))

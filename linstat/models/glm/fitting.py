@@ -41,7 +41,7 @@ def plain_solution(sample: Sample) -> Solution:
     """Return least squares for the first response, which decides the rank and the coordinates."""
     factor, width = sample.factor(), len(sample.design.predictors) + 1
     first = Factor(factor.r[: width + 1, : width + 1], factor.shift[:width], factor.nobs)
-    return solve(first, sample.design.intercept)
+    return solve(first, sample.design.intercept, None, sample.design.references)
 
 
 def pose(sample: Sample, law: Likelihood, plain: Solution, totals: ResponseTotals) -> GLMProblem:

@@ -11,7 +11,7 @@ import pandas as pd
 from linstat.data.frames import is_dask, listing, plural
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
-from linstat.exceptions import LimitError, RankWarning, warn
+from linstat.exceptions import DataError, LimitError, RankWarning, warn
 from linstat.inference.absorbed import (
     Within,
     drop_singletons,
@@ -203,6 +203,11 @@ def _with_level(rule: Within, block: Block) -> Block:
 def _moments(
     estimates: Estimates, rule: Within, dummies: Dummies, predict: RowFunction, block: Block
 ) -> tuple[Vector, Vector, float, Vector]:
+    if any((codes >= n).any() for codes, n in zip(groups_of(block), dummies.sizes, strict=True)):
+        raise DataError(
+            "Some new rows have a level that was dropped as a singleton, so its effect has no "
+            "error here. Use predict, or fit the factor as predictors, as in C(firm)."
+        )
     means = estimates.at(predict(block), rule.solution.unwhitened(rule.working(block)))
     scale = estimates.covariance.scale
     return means.value, means.se**2 + scale * dummies.variances(groups_of(block)), scale, means.df

@@ -57,7 +57,7 @@ class FarRows:
         if not len(self.columns):
             return solve_sample(sample)
         rows = WorkingSample(sample, partial(self._drawn_in, weights))
-        return solve(rows.factor(), sample.design.intercept)
+        return solve(rows.factor(), sample.design.intercept, None, sample.design.references)
 
     def counted(self, weights: RowFunction, block: Block) -> Matrix:
         """Count, by column, the far and the absurd values of x in rows that have weight."""
