@@ -1,6 +1,5 @@
 """Several fits in one table."""
 
-import itertools
 import math
 import re
 from collections import Counter
@@ -16,6 +15,7 @@ from linstat.arguments import check_choice, check_probability
 from linstat.data.design import Design, Term
 from linstat.data.frames import listing, plural
 from linstat.exceptions import ArgumentError, warn
+from linstat.inference.identified import unidentified
 from linstat.inference.terms import columns_of, named_terms
 from linstat.models.least_squares.selection import was_selected
 from linstat.models.penalised.debiased import DebiasedResults
@@ -356,9 +356,7 @@ def _settings(fit: Any, words: Labels) -> dict[str, str]:
 def _arbitrary(fit: object) -> list[Hashable]:
     if not isinstance(fit, WaldResults) or not fit.aliased:
         return []
-    names = fit.model.exog_names
-    determined = estimates_of(fit).determined(np.eye(len(names)))
-    return [name for name in itertools.compress(names, ~determined) if name not in fit.aliased]
+    return unidentified(sample_of(fit).design, estimates_of(fit).solution)
 
 
 def _names(what: str, given: Any) -> list[Any]:

@@ -195,6 +195,11 @@ class Design:
                 found.append((term.start, term.stop, term.start + np.flatnonzero(marks)))
         return tuple(each for each in found if len(each[2]))
 
+    @property
+    def reference_columns(self) -> list[int]:
+        """The predictors that stand for a reference level."""
+        return [at for _, _, columns in self.references for at in columns.tolist()]
+
     @cached_property
     def terms(self) -> list[Term]:
         """The terms. A wide table's are made only if something asks for them."""

@@ -142,6 +142,10 @@ def warn_of_degeneracy(sample: Sample, solution: Solution) -> list[str]:
             f"{names} {verb} of earlier columns in the rows used. Aliased columns are left out, "
             "and their coefficients are NaN."
         )
+    if len(aliased) and np.isin(aliased, sample.design.reference_columns).all():
+        messages[0] = messages[0].replace("earlier", "other") + (
+            " They stand for a reference level, so the rest of the term are differences from it."
+        )
     if solution.is_perfect:
         if not solution.df_resid:
             cause = f"With {plural(solution.nobs, 'row')} there are no residual degrees of freedom"

@@ -14,6 +14,7 @@ import numpy as np
 
 from linstat.linalg.block import Block, Reducer
 from linstat.linalg.rank import eliminate, rounding_noise
+from linstat.linalg.solvers import linear_programme
 from linstat.linalg.triangular import column_norms, merged_triangle, triangle
 from linstat.linalg.types import Matrix, Vector
 from linstat.stored import stored
@@ -108,21 +109,17 @@ def _stacked(first: Matrix, second: Matrix) -> Matrix:
 def _widest(margins: Matrix) -> Vector:
     """Return weights that make no margin negative, and as many as possible positive."""
     from scipy import sparse
-    from scipy.optimize import linprog
 
     count, width = margins.shape
     margins = margins / column_norms(margins.T)[:, None]
     # Each row has a slack between 0 and 1, which its margin must reach.
     limits: Any = sparse.hstack([sparse.csr_array(-margins), sparse.eye_array(count)])
-    answer = linprog(
-        np.r_[np.zeros(width), -np.ones(count)],
-        limits,
-        np.zeros(count),
-        bounds=[(None, None)] * width + [(0, 1)] * count,
-    )
-    if answer.x is None or not (apart := answer.x[width:] > 0.5).any():
+    costs = np.r_[np.zeros(width), -np.ones(count)]
+    bounds = [(None, None)] * width + [(0, 1)] * count
+    answer = linear_programme("whether the responses are separated", costs, limits, bounds)
+    if not (apart := answer[width:] > 0.5).any():
         return np.zeros(width)
     # The solver leaves ties to within its tolerance, and they must be exact.
-    weights, tied = answer.x[:width], margins[~apart]
+    weights, tied = answer[:width], margins[~apart]
     weights = weights - np.linalg.lstsq(tied, tied @ weights, rcond=1e-10)[0]
     return np.where(np.abs(weights) > _TIE * np.abs(weights).max(), weights, 0.0)

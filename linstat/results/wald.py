@@ -32,6 +32,7 @@ from linstat.inference.effects.means import BackTransform, Means
 from linstat.inference.estimates import Covariance, Estimates, Linear
 from linstat.inference.hypotheses import wald as hypotheses
 from linstat.inference.hypotheses.wald import PairwiseTests, TermTests, TTest, WaldTest
+from linstat.inference.identified import unidentified, unidentified_notes
 from linstat.inference.plotting.effects import Effect, effects
 from linstat.inference.terms import constant_columns
 from linstat.inference.working import WorkingRule
@@ -555,7 +556,7 @@ class WaldResults(RegressionResults):
         """Return the coefficients with their ``1 - alpha`` intervals, and notes on the fit."""
         title, facts = f"{family_name(self.model)} Results", [("Covariance Type", self.cov_type)]
         return self._summary(
-            title, facts, self.coef_table(alpha), alpha=alpha, statistic=self._statistic
+            title, facts, self._tested_table(alpha), alpha=alpha, statistic=self._statistic
         )
 
     @property
@@ -582,7 +583,15 @@ class WaldResults(RegressionResults):
     @property
     def _notes(self) -> list[str]:
         collinear = collinearity_notes(self._design, self._overlap)
-        return [*super()._notes, *self._covariance.notes, *collinear]
+        arbitrary = unidentified_notes(self._design, self._solution)
+        return [*super()._notes, *arbitrary, *self._covariance.notes, *collinear]
+
+    def _tested_table(self, alpha: float) -> pd.DataFrame:
+        """Return `coef_table` without the tests and intervals of what is not identified."""
+        table = self.coef_table(alpha)
+        arbitrary = table.index.isin(unidentified(self._design, self._solution))
+        table.loc[arbitrary, ["tvalue", "pvalue", "ci_lower", "ci_upper"]] = np.nan
+        return table
 
     @kept
     def _typical_values(self) -> Typical:

@@ -1,6 +1,8 @@
 """Absorbed effects, against fixest, clubSandwich and the regression with dummies."""
 
 import io
+import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,10 @@ from numpy.testing import assert_allclose
 
 import linstat
 from linstat import ArgumentError, DataError, LimitError, RankWarning, iv, ols, poisson, wls
+from linstat.data.sample import MemorySample
+from linstat.linalg import absorbing
 from tests.regression.panel_cases import KEPT, PANEL, R, errors, lazy
+from tests.thresholds import lowered
 
 TWO_WAY = "y ~ x + d | firm + year"
 DUMMIES = "y ~ x + d + C(firm) + C(year)"
@@ -286,3 +291,142 @@ def test_plot_fit_has_no_curve_for_a_column_that_the_effects_swallow():
         fit = ols("y ~ x + size | firm", data).fit()
     with pytest.raises(DataError, match="does not determine"):
         fit.plot_fit("size")
+
+
+def dummy_matrix(data, factors):
+    return pd.get_dummies(data[list(factors)].astype(str), dtype=float).to_numpy()
+
+
+def thin(seed, n, levels):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(rng.integers(levels, size=(n, 3)), columns=list("abc"))
+    return data.assign(x=rng.normal(size=n), y=rng.normal(size=n))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_three_way_gravity_is_as_with_dummies(seed):
+    rng = np.random.default_rng(seed)
+    cells = pd.MultiIndex.from_product([range(7), range(7), range(4)], names=list("odt"))
+    data = cells.to_frame(index=False).query("o != d")
+    data["x"] = rng.normal(size=len(data))
+    size = 9 + rng.normal(size=(7, 7))[data.o, data.d] * 2 + rng.normal(size=len(data)) / 3
+    data["y"] = np.ceil(np.exp(size + data.x / 4))
+    data = data.assign(a=data.o * 9 + data.t, b=data.d * 9 + data.t, c=data.o * 9 + data.d)
+    with warnings.catch_warnings(action="ignore"):
+        full = poisson("y ~ C(a) + C(b) + C(c) + x", data).fit(cov_type="HC0")
+    with lowered() if seed % 2 else nullcontext():
+        fit = poisson("y ~ x | o^t + d^t + o^d", data).fit(cov_type="HC0")
+    assert fit.df_resid == len(data) - np.linalg.matrix_rank(dummy_matrix(data, "abc")) - 1
+    assert_allclose(fit.coef_table(), full.coef_table().loc[["x"]], rtol=1e-7)
+
+
+@pytest.mark.parametrize("way", ["dense", "probes", "bound"])
+@pytest.mark.parametrize("levels", [60, 100, 115])
+def test_thin_designs_have_their_rank_or_a_close_bound(way, levels, monkeypatch):
+    data = thin(0, 300, levels)
+    data = pd.concat([data, data[:150].assign(x=data.y, y=data.x**2)], ignore_index=True)
+    if way != "dense":
+        monkeypatch.setattr(absorbing, "_DENSE_WIDTH", 0)
+    if way == "bound":
+        monkeypatch.setattr(absorbing, "_PROBE_CELLS", 0)
+    fit = ols("y ~ x | a + b + c", data).fit()
+    used = data.loc[fit.resid.index]
+    x = np.c_[dummy_matrix(used, "abc"), used.x]
+    hat, df = x @ np.linalg.pinv(x, rcond=1e-10), len(x) - np.linalg.matrix_rank(x)
+    assert_allclose(fit.fittedvalues, hat @ used.y, atol=1e-8)
+    assert_allclose(fit.leverage, hat.diagonal(), atol=1e-7)
+    is_bound = "lower bound" in " ".join(fit.summary().notes)
+    assert is_bound <= (way == "bound")
+    assert df - 40 * is_bound <= fit.df_resid <= df
+
+
+@pytest.mark.filterwarnings("ignore::linstat.RankWarning")
+@pytest.mark.parametrize("place", [lambda data: data, lazy], ids=["memory", "dask"])
+@pytest.mark.parametrize("seed", range(3))
+def test_singleton_levels_are_predicted_where_the_dummies_determine_them(seed, place):
+    data = pd.concat([thin(seed, 60, 5), thin(seed + 9, 70, 45)], ignore_index=True)
+    new = data.assign(x=1.0, b=np.roll(data.b, 1) if seed else data.b)
+    with lowered() if seed == 1 else nullcontext():
+        fit = ols("y ~ x | a + b + c", place(data)).fit()
+    fit.save(file := io.BytesIO(), remove_data=True)
+    both = pd.concat([data, new])
+    x, rows = np.split(np.c_[dummy_matrix(both, "abc"), both.x], 2)
+    inverse = np.linalg.pinv(x, rcond=1e-10)
+    known = np.abs(rows @ inverse @ x - rows).max(axis=1) < 1e-8
+    assert fit.nobs < 110
+    for each in (fit, linstat.load(io.BytesIO(file.getvalue()))):
+        expected = np.where(known, rows @ inverse @ data.y, np.nan)
+        assert_allclose(each.predict(new), expected, atol=1e-8)
+
+
+def test_poisson_and_iv_predict_singleton_levels():
+    data = KEPT[(KEPT.firm > 3) | ~KEPT.firm.duplicated()].eval("count = count + 1")
+    for make, terms, options in (
+        (poisson, "count ~ x", {"exposure": "w"}),
+        (iv, "y ~ x + [d ~ z1]", {}),
+    ):
+        fit = make(f"{terms} | firm + year", data, **options).fit()
+        full = make(f"{terms} + C(firm) + C(year)", data, **options).fit()
+        assert fit.nobs < full.nobs
+        assert_allclose(fit.predict(KEPT), full.predict(KEPT), rtol=1e-7)
+    with pytest.raises(DataError, match="dropped as a singleton"):
+        ols(TWO_WAY, data).fit().get_prediction(data)
+
+
+def test_a_chain_of_singletons_is_dropped_in_a_few_passes(monkeypatch):
+    rows, passes, reduce = np.arange(3000), [], MemorySample.reduce
+    chain = {"a": np.r_[0, 0, 0, (rows + 1) // 2], "b": np.r_[0, 0, 0, rows // 2 + 1]}
+    monkeypatch.setattr(MemorySample, "reduce", lambda *a: passes.append(1) or reduce(*a))
+    fit = ols("y ~ 1 | a + b", chain | {"y": np.sin(np.arange(3003.0))}).fit()
+    assert (fit.nobs, len(passes) < 20) == (3, True)
+    assert_allclose(fit.predict(chain)[3:], np.sin(rows + 3.0), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("make", "formula"),
+    [
+        (ols, "y ~ {} | firm + year"),
+        (ols, "y ~ C(firm) + C(year) + {}"),
+        (poisson, "I(count + 1) ~ {} | firm + year"),
+        (poisson, "I(count + 1) ~ C(firm) + C(year) + {}"),
+        (iv, "y ~ {} | firm + year | d ~ z1"),
+        (linstat.rlm, "y ~ C(firm) + C(year) + {}"),
+    ],
+)
+@pytest.mark.parametrize("kind", [float, bool])
+def test_a_redundant_interaction_loses_its_reference_level(make, formula, kind):
+    data = KEPT.assign(treat=(KEPT.sector == 0).astype(kind), era=(KEPT.year - 2001) // 3)
+    by_hand = data.eval("early = 1.0 * (era == 0) * treat").eval("late = 1.0 * (era == 2) * treat")
+    expected = make(formula.format("early + late"), by_hand).fit().coef_table()
+    with pytest.warns(RankWarning):
+        fit = make(formula.format("C(era, Treatment(1)):treat"), data).fit()
+    table = fit.coef_table().filter(like=":treat", axis=0)
+    lost = table.index[table.coef.isna()]
+    assert lost.str.contains(r"\[1\]" if kind is float else "False").all()
+    assert_allclose(table.dropna(), expected.loc[["early", "late"]], rtol=1e-6)
+    assert not any("not identified" in note and ":treat" in note for note in fit.summary().notes)
+
+
+@pytest.mark.parametrize("make", [ols, poisson, linstat.mle, linstat.rlm, linstat.quantreg])
+def test_a_summary_does_not_test_what_is_not_identified(make):
+    with warnings.catch_warnings(action="ignore"):
+        summary = make("count ~ x + d + z1 + I(d + z1)", KEPT).fit().summary()
+    table = summary.tables[1].frame
+    assert table.filter(like="P>").iloc[:, 0].notna().tolist() == [True, True, False, False, False]
+    assert table["coef"].notna().sum() == 4
+    assert any("not identified, and so are not tested: 'd'" in note for note in summary.notes)
+
+
+def test_editing_the_effects_leaves_the_fit_alone():
+    fit = ols("y ~ 1 | firm", KEPT).fit()
+    fit.absorbed_effects["firm"].iloc[:] = 0.0
+    assert_allclose(fit.absorbed_effects["firm"], KEPT.groupby("firm").y.mean())
+
+
+def test_ways_to_write_one_model_have_one_answer():
+    def table(effects):
+        return ols(f"y ~ x | {effects}", PANEL).fit(cluster="state").coef_table()
+
+    assert_allclose(table("sector:year"), table("sector^year"))
+    assert_allclose(table("sector/year"), table("sector^year"))
+    assert_allclose(table("firm + state + year"), table("firm + year"))

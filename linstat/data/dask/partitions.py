@@ -160,6 +160,10 @@ class LazySample(Sample):
 
     def redesigned(self, design: Design) -> Self:
         reader = replace(self.reader, design=design)
+        if steps := self.reader.narrowings:
+            # Partitions are read with every level, and the last step gives them their design.
+            last = replace(steps[-1], design=design)
+            reader = replace(self.reader, narrowings=(*steps[:-1], last))
         return replace(self, design=design, reader=reader, known_factor=None)
 
     def attach(self, *, allow_missing: bool = False, **values: Any) -> "LazySample":

@@ -146,7 +146,9 @@ def _by_secular_equation(poles: Vector, score: Vector) -> tuple[Vector, Matrix] 
     normal = _unit(poles * score)
     roots, gaps = np.empty(len(poles) - 1), np.empty((len(poles) - 1, len(poles)))
     for i, gap in enumerate(gaps):
-        differences, roots[i], sums, _ = lapack.dlasd4(i, poles, normal, 1e20)
+        differences, roots[i], sums, failed = lapack.dlasd4(i, poles, normal, 1e20)
+        if failed:
+            return None
         np.multiply(differences, sums, out=gap)
     # Each root is paired with a neighbouring pole, so that the product cannot overflow.
     between = np.subtract.outer(poles, poles) * np.add.outer(poles, poles)

@@ -378,7 +378,7 @@ class GLMResults(MeanViews, LinearResults):
             ),
         ]
         title += "" if self.converged else " (NOT CONVERGED)"
-        table = self.coef_table(alpha)
+        table = self._tested_table(alpha)
         return summarise(title, facts, table, self._notes, alpha=alpha, statistic=self._statistic)
 
     @property

@@ -11,6 +11,7 @@ import numpy as np
 
 from linstat.inference.satterthwaite import Satterthwaite
 from linstat.linalg.block import block_length
+from linstat.linalg.solvers import least_between
 from linstat.linalg.triangular import cholesky, invert
 from linstat.linalg.types import Indices, Matrix
 from linstat.linalg.whitening import group_sums, in_sequence, take_rows
@@ -89,7 +90,6 @@ class Correlation(NamedTuple):
 
 def estimate_rho(profile: Profile, nobs: int, *, restricted: bool) -> Correlation:
     """Maximise the likelihood, or the restricted likelihood, over the whole range of rho."""
-    from scipy.optimize import minimize_scalar
 
     def rho_at(logit: float) -> float:
         return float(profile.lowest + (1 - profile.lowest) / (1 + np.exp(-logit)))
@@ -112,14 +112,13 @@ def estimate_rho(profile: Profile, nobs: int, *, restricted: bool) -> Correlatio
     is_flat = bool(np.ptp(middle) < 1e-9 * nobs)
     if abs(_GRID[best]) >= 15:
         return Correlation(rho_at(_GRID[best]), True, is_flat, None)
-    bounds = _GRID[best - 1], _GRID[best + 1]
-    found = minimize_scalar(deviance, bounds=bounds, method="bounded", options={"xatol": 1e-10})
+    found = least_between(deviance, _GRID[best - 1], _GRID[best + 1], 1e-10)
     # A search on values stops at half the digits; one Newton step on differences adds a few.
     step = 1e-4
-    left, centre, right = (deviance(found.x + move) for move in (-step, 0, step))
+    left, centre, right = (deviance(found + move) for move in (-step, 0, step))
     bend = left - 2 * centre + right
     correction = step * (left - right) / (2 * bend) if bend > abs(left - right) else 0.0
-    logit, step = found.x + correction, 1e-3
+    logit, step = found + correction, 1e-3
     around = [logit - step, logit, logit + step]
     bend = np.dot([1, -2, 1], [deviance(each) for each in around])
     grams = [profile.at(rho_at(each))[0] for each in around]

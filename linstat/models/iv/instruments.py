@@ -95,7 +95,7 @@ class Stages:
         self._x, self._z, self._y = own[:, :width], own[:, width:-1], own[:, -1]
         spread = column_norms(factor.r[:, 1:])
         self._noise = absorption.noise + rounding_noise(spread, factor.r[0, 0] * factor.shift)
-        self._aliased = self._solve(self._x, self._y).basis.aliased
+        self._aliased = self._solve(self._x, self._y, by_predictor=True).basis.aliased
         self.endogenous = [at for at in design.endogenous if at not in self._aliased]
         self._controls = np.delete(self._x, design.endogenous, axis=1)
         self._all = np.hstack([self._controls, self._z])
@@ -131,7 +131,9 @@ class Stages:
                 f"There are too few instruments: {wanted} need {len(self.endogenous)} independent "
                 f"columns, and {given} can give only {self._count}."
             )
-        if len(self._solve(self._projected, self._y).basis.aliased) > len(self._aliased):
+        if len(self._solve(self._projected, self._y, by_predictor=True).basis.aliased) > len(
+            self._aliased
+        ):
             raise DataError(
                 f"The instruments {given} do not identify {wanted}: what they predict of those "
                 f"is a combination of {others}, or of each other."
@@ -144,7 +146,11 @@ class Stages:
 
     def rule(self, *, liml: bool) -> Instrumented:
         """Return the estimate ``(X'(I - kappa M)X)^-1 X'(I - kappa M)y``, where M leaves Z out."""
-        solution, kappa, inflation = self._solve(self._projected, self._y), 1.0, None
+        solution, kappa, inflation = (
+            self._solve(self._projected, self._y, by_predictor=True),
+            1.0,
+            None,
+        )
         # Without errors, in the equation or in all reduced forms, every kappa gives one estimate.
         unexplained = np.linalg.norm(self._short(self._errors(solution))) > solution.noise
         if (
@@ -256,11 +262,12 @@ class Stages:
         """Return a few rows that have the cross-products of the whitened columns."""
         return self._absorption.factor.r @ mixture
 
-    def _solve(self, x: Matrix, y: Vector) -> Solution:
+    def _solve(self, x: Matrix, y: Vector, *, by_predictor: bool = False) -> Solution:
         mixture, factor = np.column_stack([x, y]), self._absorption.factor
         r = triangle(np.column_stack([factor.r[:, 0], factor.r[:, 1:] @ mixture[1:]]))
         mixed, noise = Factor(r, mixture[0], factor.nobs), self._noise @ np.abs(mixture[1:])
-        found = solve(mixed, self._sample.design.intercept, noise)
+        design = self._sample.design
+        found = solve(mixed, design.intercept, noise, design.references if by_predictor else ())
         return replace(found, absorbed=self._absorption.rank)
 
     def _working(self, solution: Solution, x: Matrix) -> Matrix:

@@ -229,7 +229,7 @@ class IVResults(AbsorbingResults):
         return summarise(
             "IV Regression Results",
             facts,
-            self.coef_table(alpha),
+            self._tested_table(alpha),
             self._notes,
             alpha=alpha,
             statistic=self._statistic,

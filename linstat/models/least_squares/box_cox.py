@@ -12,6 +12,7 @@ from linstat.arguments import check_probability
 from linstat.data.sample import Sample
 from linstat.exceptions import DataError
 from linstat.linalg.solution import Solution
+from linstat.linalg.solvers import least_between
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,7 +46,7 @@ class BoxCox:
 
 def box_cox(sample: Sample, solution: Solution, alpha: float) -> BoxCox:
     """Maximise the likelihood of ``(y**power - 1) / power`` on the design."""
-    from scipy.optimize import brentq, minimize_scalar
+    from scipy.optimize import brentq
 
     drop = special.chdtri(1, check_probability("alpha", alpha)) / 2
     llf, grid = _likelihood(sample, solution), np.linspace(-_REACH, _REACH, 41)
@@ -55,8 +56,7 @@ def box_cox(sample: Sample, solution: Solution, alpha: float) -> BoxCox:
             f"The likelihood still rises at a power of {grid[top]:g}. Powers hardly bend a "
             "response that varies little beside its size."
         )
-    around = grid[top - 1], grid[top + 1]
-    best = minimize_scalar(lambda at: -llf(at), bounds=around, options={"xatol": 1e-9}).x
+    best = least_between(lambda at: -llf(at), grid[top - 1], grid[top + 1], 1e-9)
     floor, ends = llf(best) - drop, []
     for side in (-1, 1):
         beyond = grid[(heights < floor) & (side * (grid - best) > 0)][::side]

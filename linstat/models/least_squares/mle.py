@@ -95,7 +95,7 @@ class MLEResults(NormalResults):
             columns=["estimate", "se", "ci_lower", "ci_upper"],
         )
         after = [Table(variance.rename(columns=headings(alpha)))]
-        table, notes = self.coef_table(alpha), [method, *self._notes]
+        table, notes = self._tested_table(alpha), [method, *self._notes]
         return summarise(
             "MLE Regression Results", facts, table, notes, alpha=alpha, statistic="z", after=after
         )

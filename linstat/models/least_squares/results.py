@@ -227,7 +227,7 @@ class LeastSquaresResults(NormalResults):
         Summary
             Text in a terminal and HTML in a notebook; see ``as_latex`` and ``as_markdown`` too.
         """
-        table, notes = self.coef_table(alpha), self._notes
+        table, notes = self._tested_table(alpha), self._notes
         if xname is not None:
             if isinstance(xname, str) or len(xname) != len(table):
                 raise ArgumentError(

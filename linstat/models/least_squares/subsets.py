@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
+from linstat.linalg.solvers import checked
 from linstat.linalg.types import Indices, Matrix, Vector
 
 Chosen = frozenset[int]
@@ -104,10 +105,10 @@ def _losses(r: Matrix, widths: Indices) -> tuple[Vector, float]:
     """
     if not len(widths):
         return np.empty(0), 1.0
-    rows, starts = lapack.dtrtri(r[:-1, :-1])[0], np.cumsum(widths) - widths
+    rows, starts = checked(lapack.dtrtri(r[:-1, :-1])), np.cumsum(widths) - widths
     rows /= np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
     for at in np.flatnonzero(widths > 1):
         own = slice(starts[at], starts[at] + widths[at])
         rows[own] = np.linalg.qr(rows[own].T)[0].T
-    overlap = lapack.dsyev(rows @ rows.T, compute_v=0)[0][-1]
+    overlap = checked(lapack.dsyev(rows @ rows.T, compute_v=0))[-1]
     return np.add.reduceat((rows @ r[:-1, -1]) ** 2, starts), float(overlap)

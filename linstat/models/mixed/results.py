@@ -325,7 +325,9 @@ class MixedResults(WaldResults, HatPlot):
             "caption": "Fixed effects",
             "before": [Table(components, "Random effects")],
         }
-        return summarise(title, facts, self.coef_table(alpha), self._notes, alpha=alpha, **layout)
+        return summarise(
+            title, facts, self._tested_table(alpha), self._notes, alpha=alpha, **layout
+        )
 
     @property
     def _notes(self) -> list[str]:

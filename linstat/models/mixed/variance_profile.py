@@ -11,12 +11,13 @@ import numpy as np
 from scipy import special
 
 from linstat.arguments import check_probability
+from linstat.exceptions import LimitError
 from linstat.linalg.types import Matrix, Vector
 from linstat.models.mixed.likelihood import MixedState
 from linstat.models.mixed.random_effects import RandomFactor, blocks_of
 from linstat.models.mixed.variances import Correlated
 
-_MOST_DOUBLINGS = 14
+_MOST_DOUBLINGS, _MOST_RESTARTS = 14, 5
 
 
 class _Natural:
@@ -86,9 +87,20 @@ class _Natural:
                 return -float(np.sqrt(rise))
             bounds[place], start[place] = (value, value), value
             options: Any = {"ftol": 1e-13, "gtol": 1e-6}
-            least = minimize(
-                self.deviance, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-            ).fun
+            at, least = start, np.inf
+            for _ in range(_MOST_RESTARTS):
+                found = minimize(
+                    self.deviance, at, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+                )
+                # Rounding ends a line search at the least value too, and a restart then gains none.
+                at, least, gain = found.x, found.fun, least - found.fun
+                if np.isfinite(least) and (found.success or gain < 1e-8):
+                    break
+            else:
+                raise LimitError(
+                    "The profile likelihood of a variance could not be maximised, so it gives no "
+                    "interval. Simplify the random terms."
+                )
             return float(np.sqrt(max(least, 0.0)) - np.sqrt(rise))
 
         ends = []

@@ -22,6 +22,7 @@ import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 
 from linstat.linalg.ridge import Spectrum
+from linstat.linalg.solvers import checked
 from linstat.linalg.threads import serial_scipy
 from linstat.linalg.types import Indices, Matrix, Vector
 
@@ -378,7 +379,7 @@ class ColumnSystem:
 
     def _substitute(self, right: Matrix, transposed: bool) -> Matrix:
         # LAPACK reads only the leading upper triangle of the buffer, so nothing is copied.
-        solution: Matrix = lapack.dtrtrs(self._r[:, : self._size], right, trans=transposed)[0]
+        solution: Matrix = checked(lapack.dtrtrs(self._r[:, : self._size], right, trans=transposed))
         return solution
 
     def _reserve(self, size: int) -> None:
@@ -399,7 +400,11 @@ class RowSystem:
     def solve(self, slope: Vector) -> Vector:
         """Return the step for `slope`."""
         right = blas.dgemv(1.0, self.x, slope / self._ridge)
-        dual = lapack.dposv(self._kernel, right)[1]
+        _, dual, failed = lapack.dposv(self._kernel, right)
+        if failed:
+            # Rounding has lost the identity in the kernel. QR does not square the columns.
+            r = _triangle((self.x / np.sqrt(self._ridge)).T, np.ones(len(right)), by_qr=True)
+            dual = checked(lapack.dpotrs(r, right))
         step: Vector = (slope - blas.dgemv(1.0, self.x, dual, trans=1)) / self._ridge
         return step
 

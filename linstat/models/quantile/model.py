@@ -261,7 +261,7 @@ class QuantileResults(WaldResults):
             ("Covariance Type", self.cov_type),
         ]
         return self._summary(
-            "Quantile Regression Results", facts, self.coef_table(alpha), alpha=alpha
+            "Quantile Regression Results", facts, self._tested_table(alpha), alpha=alpha
         )
 
     def _refitter(self) -> Callable[[Sample], Vector]:

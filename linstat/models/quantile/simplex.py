@@ -14,6 +14,7 @@ from linstat.linalg.block import Block, Reducer
 from linstat.linalg.rank import independent_rows
 from linstat.linalg.scramble import uniforms
 from linstat.linalg.solution import Solution
+from linstat.linalg.solvers import linear_programme
 from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
 
@@ -154,8 +155,6 @@ def _is_open(blocking: Matrix) -> bool:
     """Tell whether some mix of the level edges, a column each, is blocked by no tied row."""
     if not blocking.size:
         return bool(blocking.shape[1])
-    from scipy.optimize import linprog
-
     limits = np.unique(np.round(blocking, 9), axis=0)
-    found = linprog(-np.ones(limits.shape[1]), limits, np.zeros(len(limits)), bounds=(0, 1))
-    return found.fun is not None and found.fun < -1e-6
+    mix = linear_programme("whether the fit is unique", -np.ones(limits.shape[1]), limits, (0, 1))
+    return bool(mix.sum() > 1e-6)

@@ -312,7 +312,7 @@ class RobustResults(WaldResults):
         ]
         title = "Robust Regression Results" + ("" if self.converged else " (NOT CONVERGED)")
         return self._summary(
-            title, facts, self.coef_table(alpha), alpha=alpha, statistic=self._statistic
+            title, facts, self._tested_table(alpha), alpha=alpha, statistic=self._statistic
         )
 
     @kept
