@@ -188,10 +188,8 @@ class Design:
         """The span of each interaction that has columns for a reference level, and those."""
         found = []
         for term in self.coded_terms or ():
-            if len(term.variables) > 1:
-                marks = np.concatenate(
-                    [_at_reference(product) for product in term.products] or [[]]
-                )
+            if len(term.variables) > 1 and term.products:
+                marks = np.concatenate([_at_reference(product) for product in term.products])
                 found.append((term.start, term.stop, term.start + np.flatnonzero(marks)))
         return tuple(each for each in found if len(each[2]))
 

@@ -58,7 +58,7 @@ def _calendar_counts(times: pd.DatetimeIndex | pd.TimedeltaIndex, units: Indices
         is_daily = (np.abs(by_clock / day - steps[later]) < 1).all() and np.median(dates) > 0
         if is_daily and isinstance(times, pd.DatetimeIndex):
             firsts = np.flatnonzero(is_first)[np.cumsum(is_first) - 1]
-            days = np.cumsum(steps)
+            days: Indices = np.cumsum(steps)
             days = _working_days(days - days[firsts] + clock[firsts] // day)
             steps[later] = days[later] - days[later - 1]
     counts = np.empty_like(steps)

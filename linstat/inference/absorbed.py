@@ -7,7 +7,7 @@ dummies. Leverage also needs the dummies' own hat matrix, which is found only wh
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
+from operator import add, attrgetter
 
 import numpy as np
 import pandas as pd
@@ -113,7 +113,7 @@ def without_singletons(sample: Sample) -> Sample:
         return sample
     if all(each.min() > 1 for each in sample.reduce(_counts, _add_each)):
         return sample
-    sums, starts = sample.reduce(_tally, np.add), _starts(sizes)
+    sums, starts = sample.reduce(_tally, add), _starts(sizes)
     peel(sums, starts)
     keep = partial(in_levels, np.split(sums[:, -1] > 0, starts[1:]))
     return sample.narrow(keep, "for being alone in an absorbed level (singletons)")

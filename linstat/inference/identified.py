@@ -20,7 +20,10 @@ def unidentified(design: Design, solution: Solution) -> list[Any]:
     chance = ~np.isin(basis.aliased, design.reference_columns)
     if not chance.any():
         return []
-    checks = {"relations": basis.relations[:, chance], "tolerance": basis.tolerance[chance]}
+    checks: dict[str, Any] = {
+        "relations": basis.relations[:, chance],
+        "tolerance": basis.tolerance[chance],
+    }
     rows = np.eye(len(design.names))
     z = basis.contrasts(rows)
     known = replace(basis, aliased=basis.aliased[chance], **checks).determined(
