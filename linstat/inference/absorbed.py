@@ -141,8 +141,8 @@ def with_singletons(whole: Sample, narrowed: Sample, response: RowFunction) -> S
         are_fitted.append(np.arange(is_fitted.sum() + is_new.sum()) < is_fitted.sum())
     starts = _starts(list(map(len, are_fitted)))
     rows = np.column_stack(columns) + starts
-    sums = tally(rows, len(is_fitted := np.concatenate(are_fitted)))
-    sums[is_fitted, -1] += 2
+    sums = tally(columns, list(map(len, are_fitted)))
+    sums[np.concatenate(are_fitted), -1] += 2
     peeled, alone = peel(sums, starts)
     values[np.lexsort(peeled.T)] = values[np.lexsort(rows.T)]
     singletons = Singletons(further, peeled, alone, values)
@@ -185,8 +185,7 @@ def _counts(rows: Rows) -> list[Vector]:
 
 
 def _tally(rows: Rows) -> Indices:
-    sizes = level_counts(rows.design)
-    return tally(np.column_stack(rows.groups("absorbed")) + _starts(sizes), sum(sizes))
+    return tally(rows.groups("absorbed"), level_counts(rows.design))
 
 
 def in_levels(chosen: list[Mask], rows: Rows) -> Mask:

@@ -11,11 +11,18 @@ from linstat.linalg.types import Indices, Matrix
 _FEW = 40
 
 
-def tally(rows: Indices, count: int) -> Indices:
-    """Return, for each of `count` levels, the sum of its `rows`, and then their number."""
-    levels = rows.ravel()
-    sums = [np.bincount(levels, each.repeat(rows.shape[1]), count) for each in rows.T]
-    return np.column_stack([*sums, np.bincount(levels, minlength=count)]).astype(np.intp)
+def tally(groups: list[Indices], sizes: list[int]) -> Indices:
+    """Return, for each level of some factors, the sum of its rows, and then their number."""
+    starts, weights, tables = np.cumsum([0, *sizes]), [g.astype(float) for g in groups], []
+    for own, size in zip(groups, sizes, strict=True):
+        counts = np.bincount(own, minlength=size)
+        sums = [
+            counts * start
+            + (counts * np.arange(size) if at == len(tables) else np.bincount(own, each, size))
+            for at, (start, each) in enumerate(zip(starts, weights, strict=False))
+        ]
+        tables.append(np.column_stack([*sums, counts]))
+    return np.vstack(tables).astype(np.intp)
 
 
 def peel(sums: Indices, starts: Indices) -> tuple[Indices, Indices]:
