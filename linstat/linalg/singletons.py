@@ -13,7 +13,8 @@ _FEW = 40
 
 def tally(groups: list[Indices], sizes: list[int]) -> Indices:
     """Return, for each level of some factors, the sum of its rows, and then their number."""
-    starts, weights, tables = np.cumsum([0, *sizes]), [g.astype(float) for g in groups], []
+    starts, weights = np.cumsum([0, *sizes]), [g.astype(float) for g in groups]
+    tables: list[Matrix] = []
     for own, size in zip(groups, sizes, strict=True):
         counts = np.bincount(own, minlength=size)
         sums = [
