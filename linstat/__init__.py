@@ -15,6 +15,7 @@ from linstat.exceptions import (
     LinstatWarning,
     RankWarning,
     StorageError,
+    UnavailableError,
 )
 from linstat.storage import moved as _moved
 
@@ -42,9 +43,9 @@ if _typing.TYPE_CHECKING:
     )
     from linstat.models.gls.model import GLS, gls
     from linstat.models.iv.model import iv
+    from linstat.models.least_squares.anova import anova_lm
     from linstat.models.least_squares.mle import MLE, mle
     from linstat.models.least_squares.model import OLS, WLS, ols, wls
-    from linstat.models.least_squares.results import anova_lm
     from linstat.models.least_squares.selection import best_subsets, stepwise
     from linstat.models.mixed.model import MixedLM, lmer, mixedlm
     from linstat.models.penalised.lasso import ElasticNet, Lasso, elastic_net, lasso
@@ -91,6 +92,7 @@ __all__ = [
     "RankWarning",
     "Ridge",
     "StorageError",
+    "UnavailableError",
     "add_constant",
     "anova_lm",
     "bayes",
@@ -155,7 +157,7 @@ _HOMES = {
     "models.least_squares.mle": ("MLE", "mle"),
     "models.penalised.ridge": ("Ridge", "ridge"),
     "models.penalised.lasso": ("ElasticNet", "Lasso", "elastic_net", "lasso"),
-    "models.least_squares.results": ("anova_lm",),
+    "models.least_squares.anova": ("anova_lm",),
     "models.least_squares.selection": ("best_subsets", "stepwise"),
     "side_by_side": ("summary_col",),
     "data.constant": ("add_constant",),

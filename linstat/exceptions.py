@@ -24,6 +24,10 @@ class ArgumentError(LinstatError, ValueError):
     """An argument has a value that linstat cannot use."""
 
 
+class UnavailableError(ArgumentError, AttributeError):
+    """A fit cannot give what was asked, for the reason that its ``capabilities()`` has."""
+
+
 class LimitError(LinstatError, ValueError):
     """The work would pass one of the documented size limits."""
 

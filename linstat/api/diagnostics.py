@@ -23,10 +23,9 @@ from linstat.linalg.factor import factorise_arrays
 from linstat.linalg.solution import solve
 from linstat.linalg.types import Matrix, Vector
 from linstat.models.least_squares.model import OLS
-from linstat.models.least_squares.results import check_fit
 from linstat.results.base import sample_of
 from linstat.results.linear import working_of
-from linstat.results.normal import NormalResults
+from linstat.results.normal import NormalResults, check_fit
 
 
 def het_breuschpagan(resid: Any, exog_het: Any, robust: bool = True) -> LMTest:

@@ -33,11 +33,11 @@ from linstat.inference.terms import (
     aliased_error,
     as_list,
     check_panels,
-    constant_columns,
     design_column,
     named_terms,
     response_name,
 )
+from linstat.inference.working import solution_of
 from linstat.linalg.block import Block
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Matrix
@@ -135,7 +135,7 @@ def abline_plot(
             raise ArgumentError(
                 "model_results must have just an intercept and a slope. Use fit.plot_fit() instead."
             )
-        constant = constant_columns(working_of(_least_squares(model_results))[1].basis)
+        constant = working_of(_least_squares(model_results))[1].constant_columns
         if not constant:
             raise ArgumentError("model_results has no constant, so its coefficients are no line.")
         intercept, slope = params[constant[0]], params[1 - constant[0]]
@@ -272,7 +272,7 @@ def plot_ccpr_grid(
 ) -> "Figure":
     """Draw `plot_ccpr` for each design column but the constant, in a `grid` of (rows, columns)."""
     fit = _least_squares(results)
-    columns = _columns(fit, exog_idx, constant_columns(working_of(fit)[1].basis))
+    columns = _columns(fit, exog_idx, working_of(fit)[1].constant_columns)
     for ax, column in zip(_panels(fig, len(columns), grid), columns, strict=True):
         figure = plot_ccpr(fit, column, ax)
     return figure
@@ -472,7 +472,7 @@ def _column_rows(sample: Sample, estimates: Estimates, column: int, *, limits: b
 def _along_column(
     estimates: Estimates, column: int, limits: bool, block: Block
 ) -> dict[str, Matrix]:
-    solution = estimates.solution
+    solution = solution_of(estimates)
     predictor = column - solution.basis.intercept
     x = block.x[:, predictor].copy() if predictor >= 0 else np.ones(len(block))
     fitted, resid = solution.fitted(block), visible_residuals(solution, block)

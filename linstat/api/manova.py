@@ -16,9 +16,10 @@ from linstat.inference.hypotheses.manova import (
     multivariate_test,
     residual_root,
 )
+from linstat.inference.working import solution_of
 from linstat.linalg.triangular import invert, triangle
 from linstat.linalg.types import Matrix, Vector
-from linstat.models.least_squares.model import OLS, ols
+from linstat.models.least_squares.model import OLS, WLS, ols
 from linstat.models.least_squares.multivariate import MultivariateResults
 from linstat.report.tables import Summary, Table
 from linstat.results.base import sample_of
@@ -60,7 +61,7 @@ class MANOVA:
             ]
             if design.intercept and not skip_intercept_test:
                 hypotheses.insert(0, ("Intercept", np.eye(1, len(design.names))))
-        root, results = residual_root(sample, each[0].solution.basis), {}
+        root, results = residual_root(sample, solution_of(each[0]).basis), {}
         for name, *given in hypotheses:
             left, right, constant = [*given, None, None][:3]
             left, right = _contrasts(left, design.index), _combinations(right, fit.responses)
@@ -115,7 +116,7 @@ def _combinations(given: Any, responses: list[str]) -> Matrix:
     return np.asarray(given, dtype=float)
 
 
-def _several(model: OLS) -> MultivariateResults:
+def _several(model: OLS | WLS) -> MultivariateResults:
     if not isinstance(fit := model.fit(), MultivariateResults):
         raise DataError("MANOVA needs several responses, as in 'a + b ~ g'. For one, use anova_lm.")
     return fit

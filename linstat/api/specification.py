@@ -16,10 +16,9 @@ from linstat.linalg.factor import factorise_arrays
 from linstat.linalg.solution import Solution, solve
 from linstat.linalg.triangular import triangle, with_positive_diagonal
 from linstat.linalg.types import Matrix, Vector
-from linstat.models.least_squares.results import check_fit
 from linstat.results.base import sample_of
 from linstat.results.linear import working_of
-from linstat.results.normal import NormalResults
+from linstat.results.normal import NormalResults, check_fit
 
 _SIMULATED_SIZE, _DRAWS = 100, 20_000
 

@@ -37,7 +37,7 @@ from linstat.api.specification import (
     linear_rainbow,
     wls_prediction_std,
 )
-from linstat.models.least_squares.results import anova_lm
+from linstat.models.least_squares.anova import anova_lm
 
 cov_hac_simple = cov_hac
 

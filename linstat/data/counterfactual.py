@@ -16,7 +16,7 @@ from linstat.data.frames import Columns, listing
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError
-from linstat.linalg.types import EPS, Matrix, Vector
+from linstat.linalg.types import EPS, Indices, Matrix, Vector
 
 # The step of a difference quotient, in quarters of its column's range.
 _STEP = 1e-5
@@ -102,20 +102,36 @@ def altered(rows: Rows, changes: Mapping[str, Any]) -> Rows:
     """Return the rows with each column of `changes` set to its value."""
     if not changes:
         return rows
-    numbers, codes = rows.numbers.copy(order="F"), list(rows.codes)
-    for variable in dict.fromkeys(v for name in changes for v in readers(rows.design, name)):
-        values = evaluated(variable, rows, changes)
-        if variable.levels is None:
-            numbers[:, variable.slot : variable.slot + variable.width] = values
-        else:
-            codes[variable.slot] = values
     sources = {
         c: pd.Series([changes[c]]).repeat(len(rows)).array for c in changes if c in rows.sources
     }
-    offset = offset_after(rows, changes)
-    return replace(
-        rows, numbers=numbers, codes=codes, sources=rows.sources | sources, offset=offset
+    return replace(_recomputed(rows, changes, factors=True), sources=rows.sources | sources)
+
+
+def moved(rows: Rows, name: str, values: Vector) -> Rows:
+    """Return the rows with other `values` in a numeric column. Factors made from it stay."""
+    return _recomputed(rows, {name: values}, factors=False)
+
+
+def _recomputed(rows: Rows, changes: Mapping[str, Any], *, factors: bool) -> Rows:
+    def table(design: Design, numbers: Matrix, codes: list[Indices]) -> dict[str, Any]:
+        numbers, codes = numbers.copy(order="F"), list(codes)
+        for variable in dict.fromkeys(v for name in changes for v in readers(design, name)):
+            if variable.levels is None:
+                columns = slice(variable.slot, variable.slot + variable.width)
+                numbers[:, columns] = evaluated(variable, rows, changes)
+            elif factors:
+                codes[variable.slot] = evaluated(variable, rows, changes)
+        return {"numbers": numbers, "codes": codes}
+
+    parts = tuple(
+        replace(each, **table(each.part.design, each.numbers, each.codes))
+        if each.part.role == "random"
+        else each
+        for each in rows.parts
     )
+    own = table(rows.design, rows.numbers, rows.codes)
+    return replace(rows, **own, parts=parts, offset=offset_after(rows, changes))
 
 
 def offset_columns(design: Design) -> list[str]:
@@ -192,22 +208,27 @@ class ColumnRange:
             slope, step = np.where(moving[:, None], finer, slope), np.where(moving, shorter, step)
         return np.where(grows, np.inf, slope)
 
+    def stencil(self, x: Vector, step: Vector) -> tuple[list[Vector], Vector]:
+        """Return three points in the range about each `x`, and its steps from the middle one."""
+        low, high = np.minimum(self.low, x), np.maximum(self.high, x)
+        middle = np.clip(x, low + step, high - step)
+        # Rounding must not take a point past the end of a spline.
+        points = [np.clip(middle + side * step, low, high) for side in (-1, 0, 1)]
+        return points, (x - middle) / step
+
     def _quotient(
         self, function: Callable[[Vector], Matrix], x: Vector, step: Vector
     ) -> tuple[Matrix, Vector]:
         """Return the slope of a parabola through three points in the range, and its height."""
-        low, high = np.minimum(self.low, x), np.maximum(self.high, x)
-        middle = np.clip(x, low + step, high - step)
-        # Rounding must not take a point past the end of a spline.
-        points = (np.clip(middle + side * step, low, high) for side in (-1, 0, 1))
+        points, lean = self.stencil(x, step)
         below, centre, above = map(function, points)
-        bend = ((x - middle) / step)[:, None] * (above - 2 * centre + below)
+        bend = lean[:, None] * (above - 2 * centre + below)
         return ((above - below) / 2 + bend) / step[:, None], np.abs(centre).max(axis=0)
 
 
 def spreads(sample: Sample, names: Collection[str]) -> dict[str, ColumnRange]:
     """Return the spread of those of the named columns that are numeric."""
-    return sample.reduce(partial(_spreads, list(names)), _merge_spreads) if names else {}
+    return sample.reduce(partial(spreads_in, list(names)), merge_spreads) if names else {}
 
 
 def numeric_column(rows: Rows, name: str) -> Vector | None:
@@ -219,7 +240,8 @@ def numeric_column(rows: Rows, name: str) -> Vector | None:
     return as_floats(column) if column.dtype.kind in "biuf" else None
 
 
-def _spreads(names: list[str], rows: Rows) -> dict[str, ColumnRange]:
+def spreads_in(names: list[str], rows: Rows) -> dict[str, ColumnRange]:
+    """Return the `spreads` of one partition."""
     found = {}
     for name in names if len(rows) else ():
         if (x := numeric_column(rows, name)) is not None:
@@ -229,7 +251,8 @@ def _spreads(names: list[str], rows: Rows) -> dict[str, ColumnRange]:
     return found
 
 
-def _merge_spreads(
+def merge_spreads(
     left: dict[str, ColumnRange], right: dict[str, ColumnRange]
 ) -> dict[str, ColumnRange]:
+    """Return the spreads of the rows of both."""
     return left | right | {name: left[name].merge(right[name]) for name in left.keys() & right}

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from linstat.data.copying import LARGEST
-from linstat.data.design import Design, Singletons
+from linstat.data.design import Design, Role, Singletons
 from linstat.data.rows import Rows, check_squares
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, LimitError
@@ -289,26 +289,26 @@ def effects_by_level(design: Design, rule: Within) -> dict[str, pd.Series]:
     return found
 
 
-def nested_factors(sample: Sample, names: list[str]) -> list[int]:
-    """Return the absorbed factors whose levels each lie in one cluster of some extra in `names`."""
-    if not level_counts(sample.design):
+def nested_factors(sample: Sample, names: list[str], role: Role = "absorbed") -> list[int]:
+    """Return the factors in `role` whose levels each lie in one cluster of some extra `names`."""
+    if not sample.design.parts_of(role):
         return []
-    owners = sample.reduce(partial(_owners, names), _merge_owners)
+    owners = sample.reduce(partial(_owners, names, role), _merge_owners)
     return sorted({factor for (factor, _), each in owners.items() if each is not None})
 
 
 _Owners = dict[tuple[int, str], Vector | None]
 
 
-def _owners(names: list[str], rows: Rows) -> _Owners:
+def _owners(names: list[str], role: Role, rows: Rows) -> _Owners:
     """Return a number for the cluster of each level that is present, or None if there are two."""
     owners: _Owners = {}
     for name in names:
         marks = rows.extras[name]
         if not isinstance(marks, np.ndarray):
             marks = pd.util.hash_pandas_object(pd.Series(marks), index=False).to_numpy() >> 11
-        for at, groups in enumerate(rows.groups("absorbed")):
-            each = owners[at, name] = np.full(level_counts(rows.design)[at], np.nan)
+        for at, groups in enumerate(rows.groups(role)):
+            each = owners[at, name] = np.full(len(rows.design.parts_of(role)[at].levels), np.nan)
             # The first rows mostly settle it for a factor that is not nested.
             for some in (slice(20 * _FIRST_ROWS), slice(None)):
                 each[groups[some]] = marks[some]

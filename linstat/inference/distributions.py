@@ -19,6 +19,7 @@ from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, DataError, LimitError
 from linstat.inference.estimates import Estimates
+from linstat.inference.working import solution_of
 from linstat.linalg.triangular import column_norms, triangle
 from linstat.linalg.types import EPS, Matrix, Vector
 from linstat.linalg.whitening import Whitener
@@ -364,7 +365,7 @@ class Laws:
     """The laws at a true `beta` and `sigma2`, each replaced by its estimate where it is None."""
 
     def __init__(self, sample: Sample, estimates: Estimates, beta: Any, sigma2: Any) -> None:
-        self._sample, self._estimates, self._solution = sample, estimates, estimates.solution
+        self._sample, self._estimates, self._solution = sample, estimates, solution_of(estimates)
         self._beta = None if beta is None else self._checked(beta)
         self._is_estimated = sigma2 is None
         scale = estimates.covariance.scale

@@ -1,10 +1,10 @@
-"""Estimates, standard errors and Wald tests of linear functions of least-squares coefficients.
+"""Estimates, standard errors and Wald tests of linear functions of the parameters.
 
-Everything happens in orthonormal coordinates. There the estimates are the `effects`, whose
-classical covariance is ``scale * I``, and a linear function is a row q with value ``q @ effects``.
-So no badly scaled matrix is ever inverted.
+Everything happens in orthonormal coordinates. There a linear function is a row q, and the classical
+covariance is ``scale * I``. So no badly scaled matrix is ever inverted.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,8 +17,8 @@ from scipy.linalg import solve_triangular
 from linstat.arguments import check_probability
 from linstat.data.design import Design
 from linstat.exceptions import DataError, RankWarning, warn
+from linstat.inference.protocols import Coordinates
 from linstat.inference.satterthwaite import Adjustment, Satterthwaite
-from linstat.linalg.solution import Solution
 from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.stored import stored
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 # A robust variance this far below the largest one is rounding error.
 _UNRESOLVED = 1e-13
 _PAIR_CELLS = 2**19
+_NAMELESS: pd.Index = pd.Index([])
 
 
 @stored("covariance_request")
@@ -96,6 +97,11 @@ class Covariance:
         return self.use_t and (is_cr2 or isinstance(self.adjustment, Satterthwaite))
 
     @property
+    def is_robust(self) -> bool:
+        """Whether it is a sandwich, which does not trust the model's variances."""
+        return self.meat is not None and self.kind not in ("nonrobust", "Kenward-Roger")
+
+    @property
     def floor(self) -> float:
         """The variance, of a function with a unit row q, that cannot be told from zero."""
         largest = 0.0 if self.meat is None else float(np.abs(self.meat).max(initial=0))
@@ -156,6 +162,8 @@ class Wald(NamedTuple):
     @property
     def f_pvalue(self) -> float:
         """The p-value of `fvalue`."""
+        if np.isinf(self.df_denom):
+            return self.chi2_pvalue
         return float(special.fdtrc(self.df_num, self.df_denom, self.fvalue))
 
     @property
@@ -165,48 +173,84 @@ class Wald(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class Equation:
+    """A design whose columns each have `width` coefficients, in turn, in some `coordinates`.
+
+    `columns` places them among the columns of the fit's whole design. The intercept of a latent
+    variable is a convention, and is not tested.
+    """
+
+    design: Design
+    coordinates: Coordinates
+    width: int = 1
+    columns: Indices | slice = field(default_factory=lambda: slice(None))
+    is_latent: bool = False
+
+    def contrasts(self, rows: Matrix) -> Matrix:
+        """Return `width` contrasts for each row of weights on the design's columns."""
+        return rows if self.width == 1 else np.kron(rows, np.eye(self.width))
+
+
+@dataclass(frozen=True, eq=False)
 class Estimates:
-    """A solution with a covariance. Results that the covariance cannot give are NaN."""
+    """Parameters with a covariance. Results that the covariance cannot give are NaN.
 
-    solution: Solution
+    `index` names the parameters, and the `equations` say which terms they belong to. An auxiliary
+    regression has neither.
+    """
+
+    coordinates: Coordinates
     covariance: Covariance
+    index: pd.Index = field(default_factory=lambda: _NAMELESS)
+    equations: Sequence[Equation] = ()
 
-    @cached_property
-    def effects(self) -> Vector:
-        """The estimates in orthonormal coordinates; the first is about the response's shift."""
-        return np.asarray(self.solution.r @ self.solution.coefficients)
+    @classmethod
+    def of(cls, design: Design, coordinates: Coordinates, covariance: Covariance) -> "Estimates":
+        """Return those of a fit with one coefficient for each column of its design."""
+        return cls(coordinates, covariance, design.index, [Equation(design, coordinates)])
+
+    def under(self, covariance: Covariance) -> "Estimates":
+        """Return the same parameters with another covariance."""
+        return replace(self, covariance=covariance)
 
     @cached_property
     def coefficient_rows(self) -> Matrix:
-        """The row q of each coefficient; zero for an aliased one."""
-        return self.solution.coefficient_rows()
+        """The row q of each parameter; zero for an aliased one."""
+        return self.coordinates.coefficient_rows()
 
     def coefficients(self) -> Linear:
-        """Return the coefficients with their errors."""
-        return self.at(self.solution.params(), self.coefficient_rows)
+        """Return the parameters with their errors."""
+        return self.at(self.coordinates.params(), self.coefficient_rows)
 
     def functions(self, contrasts: Matrix) -> tuple[Vector, Matrix]:
-        """Return ``contrasts @ params``, with aliased coefficients as zero, and the rows q."""
-        z = self.solution.basis.contrasts(contrasts)
-        return self.solution.value(z), self.solution.orthonormal(z)
+        """Return ``contrasts @ params``, with aliased parameters as zero, and the rows q."""
+        z = self.coordinates.working(contrasts)
+        return self.coordinates.value(z), self.coordinates.orthonormal(z)
 
     def determined(self, contrasts: Matrix) -> Mask:
-        """Tell which contrasts have the same value whichever columns are taken as aliased."""
-        basis = self.solution.basis
-        z = basis.contrasts(contrasts)
-        q = self.solution.orthonormal(z)
-        known = basis.determined(contrasts[:, basis.intercept :], z, column_norms(q.T))
-        return known & self.solution.is_bounded(q)
+        """Tell which contrasts have one finite value whichever columns are taken as aliased."""
+        return np.logical_and(*_estimability(self.coordinates, contrasts))
+
+    def determines_rows(self, rows: Matrix) -> tuple[Mask, Mask]:
+        """Tell at which rows of the design all linear predictors are determined, and finite."""
+        each = [
+            np.reshape(
+                _estimability(one.coordinates, one.contrasts(rows[:, one.columns])),
+                (2, len(rows), -1),
+            )
+            for one in self.equations
+        ]
+        both = np.asarray(np.concatenate(each, axis=2).all(axis=2))
+        return both[0], both[1]
 
     def answerable(self, contrasts: Matrix) -> Mask:
-        """Tell which contrasts are determined, or else leave the aliased coefficients alone.
+        """Tell which contrasts are determined, or else leave the aliased parameters alone.
 
         The latter are read in the model without those columns, as the summary's rows are.
         """
-        basis = self.solution.basis
-        touched = contrasts[:, basis.aliased + basis.intercept].any(axis=1)
-        bounded = self.solution.is_bounded(self.functions(contrasts)[1])
-        return np.asarray((~touched & bounded) | self.determined(contrasts))
+        estimable, bounded = _estimability(self.coordinates, contrasts)
+        touched = contrasts[:, self.coordinates.aliased].any(axis=1)
+        return np.asarray(bounded & (estimable | ~touched))
 
     def at(self, values: Vector, q: Matrix) -> Linear:
         """Return the functions with these values and rows, with their errors."""
@@ -229,17 +273,17 @@ class Estimates:
 
     def combinations(self, contrasts: Matrix, weights: "sparse.csr_array") -> Linear:
         """Return ``weights @ contrasts @ params``, a few at a time; NaN where not determined."""
-        basis, parts = self.solution.basis, []
-        z = basis.contrasts(contrasts)
-        q, step = self.solution.orthonormal(z), 1 + _PAIR_CELLS // contrasts.shape[1]
+        coordinates, parts = self.coordinates, []
+        z = coordinates.working(contrasts)
+        q, step = coordinates.orthonormal(z), 1 + _PAIR_CELLS // contrasts.shape[1]
         for start in range(0, weights.shape[0], step):
             some = weights[start : start + step]
             working, rows = np.asarray(some @ z), np.asarray(some @ q)
-            values = self.solution.value(working)
-            if len(basis.aliased):
-                x = np.asarray(some @ contrasts)[:, basis.intercept :]
-                values[~basis.determined(x, working, column_norms(rows.T))] = np.nan
-            values[~self.solution.is_bounded(rows)] = np.nan
+            values = coordinates.value(working)
+            if len(coordinates.aliased):
+                combined = np.asarray(some @ contrasts)
+                values[~coordinates.determined(combined, working, rows)] = np.nan
+            values[~coordinates.is_bounded(rows)] = np.nan
             found = self.at(values, rows)
             parts.append([found.value, found.se, np.where(np.isnan(values), np.nan, found.df)])
         return Linear(*np.concatenate(parts, axis=1))
@@ -275,6 +319,10 @@ class Estimates:
         shrink, df = self._adjustment.jointly(np.linalg.svd((r * lengths).T)[2] @ directions.T)
         return Wald(chi2, chi2 / count * shrink, count, df) if df > 0 else undefined
 
+    def test_zero(self, q: Matrix) -> Wald:
+        """Test that the functions with independent rows `q` are all zero."""
+        return self.wald(self.coordinates.along(q), q)
+
     @cached_property
     def _floor(self) -> float:
         return self.covariance.floor
@@ -289,10 +337,25 @@ class Estimates:
         return self.covariance.adjustment
 
     def _is_blind(self, q: Matrix) -> Mask:
-        blind, lost = self.covariance.blind, ~self.solution.is_bounded(q)
+        blind, lost = self.covariance.blind, ~self.coordinates.is_bounded(q)
         if blind is not None:
             lost |= np.abs(q @ blind.T).max(axis=1) > 1e-7 * column_norms(q.T)
         return lost
+
+
+def single_equation(estimates: Estimates) -> tuple[Estimates, Design]:
+    """Return the estimates of the first equation's coefficients, and its design."""
+    first = estimates.equations[0]
+    assert first.width == 1
+    if first.coordinates is not estimates.coordinates:
+        estimates = Estimates.of(first.design, first.coordinates, estimates.covariance)
+    return estimates, first.design
+
+
+def _estimability(coordinates: Coordinates, contrasts: Matrix) -> tuple[Mask, Mask]:
+    z = coordinates.working(contrasts)
+    q = coordinates.orthonormal(z)
+    return coordinates.determined(contrasts, z, q), coordinates.is_bounded(q)
 
 
 def two_sided(statistics: Vector, df: Vector | float) -> Vector:
@@ -322,12 +385,18 @@ def _student_quantile(df: Vector, tail: float) -> Vector:
 
 def warn_untestable(estimates: Estimates, what: str) -> None:
     """Say why a test is NaN, unless the fit is perfect and has said so already."""
-    if not np.isnan(estimates.covariance.df):
-        warn(
-            f"The {estimates.covariance.kind} covariance cannot test {what}, so the result is "
-            "NaN. There are too few clusters for that, or it rests on a single row or cluster.",
-            RankWarning,
+    if np.isnan(estimates.covariance.df):
+        return
+    message = (
+        f"The {estimates.covariance.kind} covariance cannot test {what}, so the result is "
+        "NaN. There are too few clusters for that, or it rests on a single row or cluster."
+    )
+    if not estimates.coordinates.is_bounded(estimates.coefficient_rows).all():
+        message = (
+            f"Separation makes some coefficients infinite, so {what} can have no standard error "
+            "or Wald test, and the result is NaN."
         )
+    warn(message, RankWarning)
 
 
 def _unit_rows(q: Matrix) -> tuple[Matrix, Vector]:

@@ -3,14 +3,12 @@
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from linstat.data.design import Design, Term
 from linstat.data.frames import listing
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, LimitError
-from linstat.linalg.basis import Basis
 
 MOST_PANELS = 24
 
@@ -43,12 +41,6 @@ def aliased_error(name: str) -> DataError:
         f"{name!r} is aliased: it is a combination of earlier columns, so it adds nothing to "
         "plot. Remove one of those columns and fit again."
     )
-
-
-def constant_columns(basis: Basis) -> list[int]:
-    """Return the place of the intercept, or of the one column that stands in for it, if any."""
-    places = [] if basis.unit is None else np.flatnonzero(basis.unit).tolist()
-    return places if len(places) == 1 else []
 
 
 def design_column(design: Design, chosen: Any) -> int:

@@ -18,7 +18,10 @@ from linstat.data.frames import listing, plural
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import RankWarning, warn
+from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates
+from linstat.inference.protocols import RowScores, Scores
 from linstat.linalg.block import Block
+from linstat.linalg.factor import Factor
 from linstat.linalg.refinement import refine
 from linstat.linalg.solution import Solution, solve
 from linstat.linalg.types import Matrix, Vector
@@ -117,6 +120,80 @@ def working_rows(sample: Sample, rule: Solution | WorkingRule) -> tuple[Sample, 
     if isinstance(rule, Solution):
         return sample, rule
     return WorkingSample(sample, rule.working), rule.solution
+
+
+def classical(solution: Solution) -> Covariance:
+    """Return ``RSS / (n - rank)`` times the identity."""
+    if solution.known_scale is not None:
+        return Covariance("nonrobust", solution.known_scale, solution.df_resid or np.inf, False)
+    if solution.is_perfect:
+        return Covariance("nonrobust", 0.0 if solution.df_resid else np.nan, np.nan, True)
+    return Covariance("nonrobust", solution.rss / solution.df_resid, solution.df_resid, True)
+
+
+@dataclass(frozen=True, eq=False)
+class WorkingScores(Scores):
+    """Each working row's q times its residual. A solution's working rows are the data."""
+
+    rule: Solution | WorkingRule
+    inverse: Matrix | None = None
+
+    @property
+    def coordinates(self) -> Solution:
+        """The solution of the working rows."""
+        return self.rule if isinstance(self.rule, Solution) else self.rule.solution
+
+    @property
+    def classical(self) -> Covariance:
+        """The covariance of least squares."""
+        return classical(self.coordinates)
+
+    @property
+    def nobs(self) -> int:
+        """The number of observations."""
+        return self.coordinates.nobs
+
+    @property
+    def df_resid(self) -> int:
+        """That, less the rank and any absorbed effects."""
+        return self.coordinates.df_resid
+
+    @property
+    def leverage_noise(self) -> float:
+        """How close to 1 a leverage must be to count as 1."""
+        return self.coordinates.leverage_noise
+
+    @property
+    def bread(self) -> Matrix | None:
+        """The `inverse` derivative of the equations, if that is not the identity."""
+        return self.inverse
+
+    def rows(self, sample: Sample, request: CovarianceRequest | None = None) -> Sample:
+        """Return the working rows."""
+        return working_rows(sample, self.rule)[0]
+
+    def whitened(self, block: Block) -> tuple[Matrix, Vector]:
+        """Return q, and what it is multiplied by."""
+        return self.coordinates.whitened(block)
+
+    def of(self, block: Block) -> RowScores:
+        """Return the scores of a block of working rows."""
+        q, residuals = self.whitened(block)
+        rows = q[:, None]
+        return RowScores(q * residuals[:, None], lambda: (rows, rows))
+
+
+def solution_of(estimates: Estimates) -> Solution:
+    """Return the coordinates of estimates that are known to be those of least squares."""
+    assert isinstance(estimates.coordinates, Solution)
+    return estimates.coordinates
+
+
+def plain_solution(sample: Sample) -> Solution:
+    """Return least squares for the first response, which decides the rank and the coordinates."""
+    factor, width = sample.factor(), len(sample.design.predictors) + 1
+    first = Factor(factor.r[: width + 1, : width + 1], factor.shift[:width], factor.nobs)
+    return solve(first, sample.design.intercept, None, sample.design.references)
 
 
 def solve_sample(sample: Sample) -> Solution:

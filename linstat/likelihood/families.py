@@ -101,6 +101,10 @@ class Likelihood:
         repeats = self.counted or (self.is_discrete and self.whole)
         return block.weights if repeats and block.weights is not None else np.ones(len(block))
 
+    def observations(self, block: Block) -> Vector:
+        """Return how much each row counts in an average: its trials, or else its `copies`."""
+        return self.observed(block)[1] if self.kind == "binomial" else self.copies(block)
+
     def sides(self, y: Vector) -> Vector:
         """Return -1 or 1 where only an infinite eta of that sign would give `y`, and else 0."""
         if self.link.has_units or not self.is_discrete:

@@ -57,6 +57,17 @@ class Basis:
         """The number of working columns."""
         return self.constant + len(self.columns)
 
+    @property
+    def width(self) -> int:
+        """The number of the design's columns, the intercept too."""
+        return self.intercept + len(self.shift)
+
+    @property
+    def constant_columns(self) -> list[int]:
+        """The place of the intercept, or of the one column that stands in for it, if any."""
+        places = [] if self.unit is None else np.flatnonzero(self.unit).tolist()
+        return places if len(places) == 1 else []
+
     def kept(self, x: Matrix) -> Matrix:
         """Return the columns of `x` that are in Z."""
         return x if len(self.columns) == x.shape[1] else x[:, self.columns]
@@ -68,6 +79,19 @@ class Basis:
     def contrasts(self, contrasts: Matrix) -> Matrix:
         """Return Z for rows that have an entry for every coefficient, the intercept too."""
         return self._working(contrasts[:, self.intercept :], self._level(contrasts))
+
+    def design_rows(self, z: Matrix) -> Matrix:
+        """Return the estimable contrasts whose working rows are `z`: the inverse of `contrasts`."""
+        level, rows = z[:, : self.constant].sum(axis=1), np.zeros((len(z), self.width))
+        rows[:, self.columns + self.intercept] = z[:, self.constant :]
+        rows[:, self.aliased + self.intercept] = z @ self.relations
+        rows[:, self.intercept :] += np.outer(level, self.shift)
+        if self.unit is not None:
+            others = np.r_[self.columns, self.aliased] + self.intercept
+            (last,) = np.setdiff1d(np.arange(self.width), others)
+            rows[:, last] = 0.0
+            rows[:, last] = (level - rows @ self.unit) / self.unit[last]
+        return rows
 
     @property
     def origin(self) -> Vector:
@@ -97,6 +121,19 @@ class Basis:
             aliased = aliased - z[:, :1] * self.shift[self.aliased]
         departure = np.abs(aliased - z @ self.relations)
         return np.asarray((departure <= reach[:, None] * self.tolerance).all(axis=1))
+
+    def departures(self, contrasts: Matrix, z: Matrix, reach: Vector, r: Matrix) -> Matrix:
+        """Return how far each contrast is from obeying each aliased column's relation.
+
+        `r` has the cross-products of Z, which give the departures a common unit.
+        """
+        own = contrasts[:, self.aliased + self.intercept]
+        level = z[:, : self.constant].sum(axis=1, keepdims=True) * self.shift[self.aliased]
+        departures = own - level - z @ self.relations
+        noise = reach[:, None] * self.tolerance + 1e-13 * (np.abs(own) + np.abs(level))
+        departures[np.abs(departures) <= noise] = 0.0
+        units = column_norms(r @ self.relations)
+        return np.asarray(departures / np.where(units > 0, units, 1.0))
 
     def _level(self, rows: Matrix) -> Vector | None:
         """Return how much of the constant each row holds: 1 for data, 0 for a difference."""

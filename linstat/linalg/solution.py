@@ -10,7 +10,7 @@ from linstat.linalg.block import Block
 from linstat.linalg.extended import Sliced, exact_dot, two_sum
 from linstat.linalg.factor import Factor
 from linstat.linalg.triangular import column_norms, invert, triangle
-from linstat.linalg.types import EPS, Mask, Matrix, Vector
+from linstat.linalg.types import EPS, Indices, Mask, Matrix, Vector
 from linstat.stored import stored
 
 # Past this condition number, the terms of a prediction cancel enough to need extended precision.
@@ -65,6 +65,16 @@ class Solution:
         return self.basis.rank
 
     @property
+    def aliased(self) -> Indices:
+        """The places in `params` of the coefficients that are NaN."""
+        return self.basis.aliased + self.basis.intercept
+
+    @property
+    def constant_columns(self) -> list[int]:
+        """The place of the intercept, or of the one column that stands in for it, if any."""
+        return self.basis.constant_columns
+
+    @property
     def df_resid(self) -> int:
         """The residual degrees of freedom."""
         return self.nobs - self.rank - self.absorbed
@@ -91,9 +101,24 @@ class Solution:
 
     def is_bounded(self, q: Matrix) -> Mask:
         """Tell which functions, with rows `q`, have a finite estimate."""
-        if self.unbounded is None:
-            return np.ones(len(q), dtype=bool)
-        return np.asarray(np.abs(q @ self.unbounded.T).max(axis=1) <= 1e-8 * column_norms(q.T))
+        return is_bounded(q, self.unbounded)
+
+    def working(self, contrasts: Matrix) -> Matrix:
+        """Return the rows z of functions ``contrasts @ params``."""
+        return self.basis.contrasts(contrasts)
+
+    def determined(self, contrasts: Matrix, z: Matrix, q: Matrix) -> Mask:
+        """Tell which contrasts have the same value whichever columns are taken as aliased."""
+        return self.basis.determined(contrasts[:, self.basis.intercept :], z, column_norms(q.T))
+
+    def departures(self, contrasts: Matrix, z: Matrix, q: Matrix) -> Matrix:
+        """Return how far each contrast is from obeying each aliased column's relation."""
+        return self.basis.departures(contrasts, z, column_norms(q.T), self.r)
+
+    def along(self, q: Matrix) -> Vector:
+        """Return the values of the functions with rows `q`."""
+        values: Vector = q @ (self.r @ self.coefficients)
+        return values + q[:, 0] * self.r[0, 0] * self.y_shift if self.y_shift else values
 
     def params(self) -> Vector:
         """Return a coefficient for each column of the design, NaN where it is aliased."""
@@ -170,6 +195,13 @@ class Solution:
         fitted, fitted_error = z.times(self.coefficients, self.remainder)
         residuals, error = two_sum(y, -fitted)
         return two_sum(residuals, error + (y_error - fitted_error))
+
+
+def is_bounded(q: Matrix, unbounded: Matrix | None) -> Mask:
+    """Tell which rows `q` are orthogonal to all the orthonormal rows `unbounded`."""
+    if unbounded is None:
+        return np.ones(len(q), dtype=bool)
+    return np.asarray(np.abs(q @ unbounded.T).max(axis=1) <= 1e-8 * column_norms(q.T))
 
 
 def solve(

@@ -7,12 +7,12 @@ is inside one through the functions here, such as `sample_of`.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_choice, check_count, check_probability, listed
+from linstat.arguments import check_choice, check_count, check_probability, listed, random_generator
 from linstat.data.design import Design
 from linstat.data.formula.lexing import shorten
 from linstat.data.frames import plural
@@ -20,29 +20,29 @@ from linstat.data.new_data import Wanted, map_new, reduce_new
 from linstat.data.responses import with_all_responses
 from linstat.data.sample import Sample
 from linstat.derived import CACHE, derived, kept
-from linstat.exceptions import ArgumentError, DataError, LimitError, warn
-from linstat.inference.covariance.request import BY_PERIOD, CLUSTERED
+from linstat.exceptions import ArgumentError, DataError, LimitError
 from linstat.inference.digest import require_rows
 from linstat.inference.effects.evaluation import (
     Errors,
-    Predictor,
+    Predictions,
     Scoring,
     errors_and_digest,
     merge_both,
     sum_errors,
 )
 from linstat.inference.plotting.coefficients import chosen_coefficients, time_course
-from linstat.inference.plotting.effects import Effect, Moments, effects
+from linstat.inference.plotting.effects import Curves, Effect, effects
 from linstat.inference.plotting.residuals import ResidualRows, standardised_rows
-from linstat.inference.resampling.bootstrap import Bootstrap, resample
-from linstat.linalg.block import Block
+from linstat.inference.resampling.bootstrap import Bootstrap, Resampling
+from linstat.inference.resampling.units import Units, given_units
+from linstat.linalg.block import Block, RowFunction
 from linstat.linalg.factor import Factor, factorise_arrays
 from linstat.linalg.rule import Rule
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Indices, Matrix, Vector
 from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary
-from linstat.results.lacking import ExplainsLacking, lacking
+from linstat.results.capabilities import Capable
 from linstat.storage import archive
 
 if TYPE_CHECKING:
@@ -66,10 +66,11 @@ class FromFormula(Generic[P]):
     def __get__(self, instance: object, owner: type[M]) -> Callable[P, M]:
         @wraps(self._function, assigned=())
         def from_formula(*args: P.args, **kwargs: P.kwargs) -> M:
+            made = self._function(*args, **kwargs)
             # The owner may be a user's subclass.
-            model = object.__new__(owner)
-            vars(model).update(vars(self._function(*args, **kwargs)))
-            return model
+            model = object.__new__(owner if issubclass(owner, type(made)) else type(made))
+            vars(model).update(vars(made))
+            return cast(M, model)
 
         name, from_formula.__qualname__ = self._function.__name__, "from_formula"
         from_formula.__doc__ = f"Make the model from a formula, as `linstat.{name}` does."
@@ -129,7 +130,7 @@ class Model(archive.Picklable):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RegressionResults(ExplainsLacking, archive.Saveable):
+class RegressionResults(Capable, archive.Saveable):
     """A fitted regression. Values by row are on the frame's index, and lazy for a Dask frame."""
 
     model: Model
@@ -140,7 +141,7 @@ class RegressionResults(ExplainsLacking, archive.Saveable):
     @derived
     def params(self) -> Any:
         """The coefficients, in the data's own units."""
-        return self._design.label(self._rule.params())
+        return self._parameters.label(self._rule.params())
 
     @derived
     def fittedvalues(self) -> Any:
@@ -231,7 +232,7 @@ class RegressionResults(ExplainsLacking, archive.Saveable):
 
     def coef_table(self) -> pd.DataFrame:
         """Return a frame with a row for each coefficient."""
-        return pd.DataFrame({"coef": self._rule.params()}, index=self._design.index.view())
+        return pd.DataFrame({"coef": self._rule.params()}, index=self._parameters.index.view())
 
     def bootstrap(
         self,
@@ -243,6 +244,10 @@ class RegressionResults(ExplainsLacking, archive.Saveable):
     ) -> Bootstrap:
         """Fit again to rows, or whole clusters, drawn with replacement.
 
+        What is drawn follows the fit: the clusters of its covariance, blocks of periods for HAC
+        and Driscoll-Kraay errors, the groups of ``gls``, small absorbed groups, and single
+        observations for frequency weights. A mixed fit simulates new responses.
+
         A penalty or a count of components is held at this fit's. So the intervals of a fit that
         shrinks are about its own biased target, and leave out the uncertainty of tuning.
 
@@ -250,8 +255,8 @@ class RegressionResults(ExplainsLacking, archive.Saveable):
         ----------
         draws : int
             How many times to draw.
-        cluster : column name, Series or array, optional
-            The groups to draw, where rows are not independent.
+        cluster : column name, Series or array, or a list of them, optional
+            The groups to draw, in place of those.
         random_state : int, Generator or None
             The source of the draws.
         progress : bool, optional
@@ -264,17 +269,16 @@ class RegressionResults(ExplainsLacking, archive.Saveable):
         >>> bool(fit.bootstrap(cluster="firm").bse["value"] > 2 * fit.bse["value"])
         True
         """
-        params, refit = self._rule.params(), self._refitter()
-        sample = (
-            self._sample if isinstance(refit, Solution) else with_all_responses(self._sample)[0]
+        sample, refit = self._sample, self._refitter()
+        sample.rows("bootstrap")
+        settings = check_count("draws", draws, 2), random_generator(random_state), progress
+        plan = Resampling(self._parameters, self._rule.params(), refit, self._warnings, *settings)
+        units = self._units() if cluster is None else given_units(sample, cluster)
+        if not isinstance(units, Units):
+            return plan.of_responses(sample, units)
+        return plan.of_units(
+            sample if isinstance(refit, Solution) else with_all_responses(sample)[0], units
         )
-        if cluster is None and getattr(self, "cov_type", None) in (*CLUSTERED, *BY_PERIOD, "HAC"):
-            warn(
-                "This fit's errors allow for correlation between rows, but the bootstrap draws "
-                "single rows as if they were independent. Give it cluster= too."
-            )
-        settings = draws, cluster, random_state, progress
-        return resample(sample, params, refit, self._warnings, *settings)
 
     def plot_predicted(
         self,
@@ -309,9 +313,9 @@ class RegressionResults(ExplainsLacking, archive.Saveable):
         """
         from linstat.report.plots import effects as effect_plots
 
-        if not self._design.names:
+        if not self._parameters.names:
             raise DataError("The fit has only absorbed effects, and no coefficient to plot.")
-        design, values = self._design, self._rule.params()
+        design, values = self._parameters, self._rule.params()
         ends = self._interval_ends(check_probability("alpha", alpha))
         places: Indices = np.arange(len(design.names))
         if terms is not None:
@@ -427,8 +431,14 @@ class RegressionResults(ExplainsLacking, archive.Saveable):
 
         return residual_plots.scale_location(ax, self._residual_rows(labels), labels)
 
-    def _lacking(self, name: str) -> AttributeError:
-        return lacking(self, family_name(self.model), name)
+    @property
+    def _family_name(self) -> str:
+        return family_name(self.model)
+
+    @property
+    def _parameters(self) -> Design:
+        """A design whose columns are named as `params` are."""
+        return self._design
 
     def __repr__(self) -> str:
         name, formula = family_name(self.model), described(self.model)
@@ -459,7 +469,11 @@ class RegressionResults(ExplainsLacking, archive.Saveable):
     @property
     def _fit_settings(self) -> Mapping[str, object]:
         """The arguments of ``fit`` that make the same estimator on other rows."""
-        raise ArgumentError(f"This {family_name(self.model)} fit cannot be bootstrapped.")
+        return {}
+
+    def _units(self) -> Units | Callable[[np.random.Generator], Vector]:
+        """Return what a bootstrap draws, or else what simulates a response."""
+        return Units.of_rows(self.nobs)
 
     def _refitter(self) -> Solution | Callable[[Sample], Vector]:
         """Return what gives the coefficients for other rows: a solution, if it is least squares."""
@@ -469,8 +483,8 @@ class RegressionResults(ExplainsLacking, archive.Saveable):
         def refit(sample: Sample) -> Vector:
             model: Any = with_sample(self.model, sample)
             fit = model.fit(**settings)
-            params = np.atleast_2d(np.asarray(fit.params).T)[response]
-            return np.where(getattr(fit, "converged", True), params, np.nan)
+            fit = fit if isinstance(fit, RegressionResults) else fit[fit.responses[response]]
+            return np.where(getattr(fit, "converged", True), fit._rule.params(), np.nan)  # noqa: SLF001
 
         return refit
 
@@ -479,11 +493,11 @@ class RegressionResults(ExplainsLacking, archive.Saveable):
         """The parts of the formula that a prediction needs."""
         return Wanted()
 
-    def _predictor(self, exog: Any) -> Callable[[Block], Vector]:
-        """Return the function that predicts blocks of `exog`."""
-        return self._rule.fitted
+    def _predictor(self, exog: Any, predict: RowFunction | None = None) -> RowFunction:
+        """Return the function that predicts blocks of `exog`: by default, their fitted values."""
+        return predict or self._rule.fitted
 
-    def _predict(self, predictor: Predictor, exog: object, transform: bool, unseen: str) -> Any:
+    def _predict(self, predictor: Predictions, exog: object, transform: bool, unseen: str) -> Any:
         if exog is None:
             return self._sample.per_row(predictor)
         return map_new(
@@ -516,7 +530,7 @@ class RegressionResults(ExplainsLacking, archive.Saveable):
         """The cross-validated mean squared error, or NaN."""
         return np.nan
 
-    def _path_predictor(self) -> tuple[pd.Index, Predictor]:
+    def _path_predictor(self) -> tuple[pd.Index, Predictions]:
         """Return the points of the fit's path, and the function that predicts at all of them."""
         raise ArgumentError(
             f"path=True is for fits with components or a penalty, and this "
@@ -565,10 +579,10 @@ class RegressionResults(ExplainsLacking, archive.Saveable):
         return [0] * self._design.intercept
 
     def _interval_ends(self, alpha: float) -> Matrix:
-        return np.full((len(self._design.names), 2), np.nan)
+        return np.full((len(self._parameters.names), 2), np.nan)
 
     def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
-        moments = Moments.bare(self._rule)
+        moments = Curves.bare(self._rule)
         return effects(self._sample, moments, variable, alpha, by=by, rule=self._rule)
 
     def _residual_rows(self, labels: int) -> ResidualRows:
@@ -626,7 +640,7 @@ def is_centred(fit: RegressionResults) -> bool:
     return fit._is_centred  # noqa: SLF001
 
 
-def predictor_of(fit: RegressionResults, exog: object) -> Predictor:
+def predictor_of(fit: RegressionResults, exog: object) -> Predictions:
     """Return the function that predicts blocks of `exog`."""
     return fit._predictor(exog)  # noqa: SLF001
 

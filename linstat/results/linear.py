@@ -1,30 +1,20 @@
-"""What working rows give: the hat matrix, influence, robust covariances and their plots."""
+"""What working rows give: the hat matrix, exact deletion measures, and plots of each term."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from linstat.arguments import check_count, check_probability
 from linstat.data.sample import Sample
-from linstat.derived import derived
-from linstat.inference.absorbed import refuse_absorbed, with_leverage
-from linstat.inference.covariance.sandwich import covariance_of_fit
-from linstat.inference.diagnostics.collinearity import inflation_table, warn_about_inflation
+from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.diagnostics.influence import Influence, hat_block, leverage, outlier_test
-from linstat.inference.effects.prediction import Prediction, predict_with_intervals
-from linstat.inference.estimates import Covariance, Estimates
 from linstat.inference.plotting.added_variables import added_variables
 from linstat.inference.plotting.effects import Effect, effects
 from linstat.inference.plotting.residuals import ResidualRows, studentised_rows
-from linstat.inference.working import working_rows
-from linstat.linalg.block import Block
+from linstat.linalg.block import RowFunction
 from linstat.linalg.solution import Solution
-from linstat.linalg.types import Vector
 from linstat.results.base import HatPlot
-from linstat.results.wald import WaldResults, estimates_of
+from linstat.results.wald import WaldResults
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,11 +31,6 @@ class LinearResults(WaldResults, HatPlot):
     def scale(self) -> float:
         """The error variance at weight 1: ``RSS / (n - rank)``, or ``RSS / n`` for ``mle``."""
         return self._covariance.scale
-
-    @derived
-    def leverage(self) -> Any:
-        """The diagonal of the whitened model's projection, which sums to the rank."""
-        return self._hat_rows.per_row(partial(leverage, self._solution))
 
     @property
     def hat_matrix(self) -> Any:
@@ -82,39 +67,6 @@ class LinearResults(WaldResults, HatPlot):
             self._working, self._solution, rows, columns, "hat_block", self._hat_is_symmetric
         )
 
-    def get_prediction(
-        self, exog: Any = None, transform: bool = True, weights: Any = None, row_labels: Any = None
-    ) -> Prediction:
-        """Return predictions with intervals for their means and for new responses.
-
-        At a row x of weight w, the mean has variance ``x' cov_params() x``, and a new response
-        adds ``scale / w`` to that.
-
-        Parameters
-        ----------
-        exog, transform
-            As for `predict`.
-        weights : column name, Series, array or number, optional
-            The weights of new rows. By default, the column that the model's weights came from.
-        row_labels : sequence, optional
-            An index for the result.
-
-        Examples
-        --------
-        >>> from linstat import datasets, ols
-        >>> fit = ols("body_mass_g ~ species", datasets.load("penguins")).fit()
-        >>> fit.get_prediction({"species": "Gentoo"}).conf_int(obs=True).round()
-        array([[4163., 5989.]])
-        """
-        moments = partial(moments_of, self._estimates, self._predictor(exog))
-        return predict_with_intervals(
-            self._sample, moments, exog, transform=transform, weights=weights, row_labels=row_labels
-        )
-
-    def get_influence(self) -> Influence:
-        """Return the influence of each row: studentised residuals, Cook's distance and the rest."""
-        return Influence(self._hat_rows, self._solution)
-
     def outlier_test(
         self,
         method: str = "bonf",
@@ -146,82 +98,6 @@ class LinearResults(WaldResults, HatPlot):
         ['student_resid', 'unadj_p', 'bonf(p)']
         """
         return outlier_test(self._hat_rows, self._solution, method, alpha, labels, order, cutoff)
-
-    def vif(self) -> pd.DataFrame:
-        """Return how far correlation with the other terms inflates each term's variance.
-
-        Returns
-        -------
-        DataFrame
-            ``vif`` is ``1 / (1 - R^2)`` for one column, and Fox and Monette's generalisation for
-            a term with ``df`` of them. ``se_factor``, ``vif ** (1 / (2 df))``, compares across
-            terms: it is the inflation of a typical standard error.
-
-        Examples
-        --------
-        >>> from linstat import datasets, ols
-        >>> fit = ols("body_mass_g ~ flipper_length_mm + species", datasets.load("penguins")).fit()
-        >>> fit.vif().round(2)
-                            vif  df  se_factor
-        species            4.51   2       1.46
-        flipper_length_mm  4.51   1       2.12
-        """
-        warn_about_inflation(self._design, self._solution)
-        return inflation_table(self._design, self._solution)
-
-    def get_robustcov_results(
-        self, cov_type: str = "HC1", use_t: bool | None = None, **kwargs: Any
-    ) -> Self:
-        """Return the same fit under another covariance, whose ``cov_kwds`` are `kwargs`.
-
-        As in statsmodels, `use_t` is by default that of this fit. CR2 uses t unless told not to.
-
-        Examples
-        --------
-        >>> from linstat import datasets, ols
-        >>> fit = ols("invest ~ value", datasets.load("grunfeld")).fit()
-        >>> fit.get_robustcov_results("CR2", groups="firm").coef_table()["df"].round(1).tolist()
-        [7.9, 2.0]
-        """
-        if not self._sample.in_memory and not self._sample.is_lazy:
-            self._sample.rows("Another covariance")
-        use_t = self.use_t if use_t is None and str(cov_type).upper() != "CR2" else use_t
-        return replace(self, _covariance=self._other_covariance(cov_type, kwargs, use_t))
-
-    def plot_resid_leverage(self, *, labels: int = 3, ax: "Axes | None" = None) -> "Figure":
-        """Plot studentised residuals t against leverage h, with contours of Cook's distance.
-
-        The distance is ``t**2 h / (rank (1 - h))``, and the `labels` greatest are named.
-        """
-        from linstat.report.plots import residuals as residual_plots
-
-        return residual_plots.resid_leverage(ax, self._influence_rows(labels), labels)
-
-    def plot_leverage(self, *, labels: int = 3, ax: "Axes | None" = None) -> "Figure":
-        """Plot `leverage` row by row, with lines at its mean and at twice that.
-
-        The `labels` greatest are named, unless the design is balanced.
-        """
-        from linstat.report.plots import residuals as residual_plots
-
-        return residual_plots.leverage(ax, self._influence_rows(labels), labels)
-
-    def plot_influence(self, *, labels: int = 3, ax: "Axes | None" = None) -> "Figure":
-        """Plot externally studentised residuals against leverage, with Cook's distance as area.
-
-        Dashed lines mark residuals of 2 and twice the mean leverage. The `labels` greatest in
-        each of the three measures are named.
-
-        Examples
-        --------
-        >>> from linstat import datasets, ols
-        >>> fit = ols("STACKLOSS ~ .", datasets.load("stackloss")).fit()
-        >>> [text.get_text() for text in fit.plot_influence(labels=1).axes[0].texts]
-        ['20', '16']
-        """
-        from linstat.report.plots import residuals as residual_plots
-
-        return residual_plots.influence(ax, self._influence_rows(labels), labels)
 
     def plot_added_variable(
         self,
@@ -301,43 +177,22 @@ class LinearResults(WaldResults, HatPlot):
     def _on_response_scale(self, effect: Effect) -> Effect:
         return effect
 
-    def _influence_rows(self, labels: int) -> ResidualRows:
-        check_count("labels", labels, 0)
+    def _influence(self) -> Influence:
+        return Influence(self._hat_rows, self._solution)
+
+    def _leverage(self) -> RowFunction:
+        return partial(leverage, self._solution)
+
+    def _digest_influence(self) -> ResidualRows:
         return studentised_rows(self._hat_rows, self._solution)
 
     def _digest_residuals(self) -> ResidualRows:
         return studentised_rows(self._hat_rows, self._solution)
 
-    @derived
-    def _working(self) -> Sample:
-        return working_rows(self._sample, self._rule)[0]
-
-    @derived
-    def _hat_rows(self) -> Sample:
-        return with_leverage(self._working)
-
-    def _other_covariance(
-        self, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
-    ) -> Covariance:
-        return covariance_of_fit(self._sample, self._rule, cov_type, cov_kwds, use_t)
-
-
-def swept_of(fit: LinearResults) -> Sample:
-    """Return the working rows, for a use that needs no leverage."""
-    return fit._working  # noqa: SLF001
-
 
 def working_of(fit: LinearResults) -> tuple[Sample, Solution]:
     """Return the rows on which a fit is least squares, and their solution."""
-    return fit._hat_rows, estimates_of(fit).solution  # noqa: SLF001
-
-
-def moments_of(
-    estimates: Estimates, predict: Callable[[Block], Vector], block: Block
-) -> tuple[Vector, Vector, float, Vector]:
-    """Return the means, their variances, the error variance and the degrees of freedom."""
-    means = estimates.at(predict(block), estimates.solution.unwhitened(block))
-    return means.value, means.se**2, estimates.covariance.scale, means.df
+    return fit._hat_rows, fit._solution  # noqa: SLF001
 
 
 def _check(alpha: float, labels: int) -> None:

@@ -1,7 +1,7 @@
 """The normal linear model, which least squares and maximum likelihood share."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -16,15 +16,28 @@ from linstat.data.sample import Sample
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.absorbed import refuse_absorbed
+from linstat.inference.diagnostics.assumptions import (
+    Check,
+    collinearity_check,
+    least_squares_checks,
+    residual_shape,
+)
 from linstat.inference.distributions import Laws, Normal, by_labels
-from linstat.inference.working import MAX_COLUMNS, solve_sample
+from linstat.inference.estimates import Estimates
+from linstat.inference.nesting import Span, removed_directions
+from linstat.inference.resampling.units import Units
+from linstat.inference.working import MAX_COLUMNS, classical, solve_sample
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Indices, Matrix, Vector
-from linstat.results.base import Model
+from linstat.results.base import Model, sample_of
+from linstat.results.likelihood import LikelihoodMethods
 from linstat.results.linear import LinearResults
+from linstat.results.wald import WaldResults, spans_of
 
 # statsmodels' choices of algorithm. linstat accepts both and picks its own.
 ALGORITHMS = ("pinv", "qr")
+# With fewer groups than this, a bootstrap draws the whitened rows.
+_FEW_GROUPS = 10
 
 
 def data_options(
@@ -153,7 +166,7 @@ def correlation_of(model: LinearModel) -> tuple[str | None, Indices | None]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class NormalResults(LinearResults):
+class NormalResults(LinearResults, LikelihoodMethods):
     """A least-squares solution, with its likelihood and its sampling laws under normal errors."""
 
     model: LinearModel
@@ -170,27 +183,6 @@ class NormalResults(LinearResults):
         return float(
             -n / 2 * (np.log(2 * np.pi * (self.ssr or np.nan) / n) + 1) - self._log_det / 2
         )
-
-    @property
-    def aic(self) -> float:
-        """``-2 llf + 2 k``. As in statsmodels, k does not count the error variance."""
-        return -2 * self.llf + 2 * self._parameter_count
-
-    @property
-    def bic(self) -> float:
-        """``-2 llf + k log(n)``, with the k of `aic`."""
-        return float(-2 * self.llf + np.log(self.nobs) * self._parameter_count)
-
-    def info_criteria(self, crit: str, dk_params: int = 0) -> float:
-        """Return "aic", "bic", "aicc" or "hqic", counting `dk_params` more parameters."""
-        n, k = self.nobs, self._parameter_count + dk_params
-        prices = {
-            "aic": 2,
-            "bic": np.log(n),
-            "aicc": 2 * n / (n - k - 1) if n > k + 1 else np.inf,
-            "hqic": 2 * np.log(np.log(n)),
-        }
-        return float(k * prices[check_choice("crit", str(crit).lower(), prices)] - 2 * self.llf)
 
     def fitted_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
         """Return the law of the fitted values, ``N(X beta, sigma2 HS)``.
@@ -226,6 +218,47 @@ class NormalResults(LinearResults):
     def _parameter_count(self) -> int:
         return self._solution.rank + self._solution.absorbed
 
+    @derived
+    def _spans(self) -> list[Span]:
+        return [Span(self._working, self._solution)]
+
+    @property
+    def _f_estimates(self) -> Estimates:
+        if self.cov_type != "nonrobust":
+            return self._estimates
+        # An F test needs the unbiased variance, where mle reports RSS / n.
+        unbiased = replace(classical(self._solution), adjustment=self._covariance.adjustment)
+        return self._estimates.under(unbiased)
+
+    def _check_comparable(self, other: object) -> None:
+        check_fit(other, "A comparison with least squares", absorbed=True)
+
+    def _removed(self, other: WaldResults) -> list[Matrix]:
+        self._check_comparable(other)
+        assert isinstance(other, NormalResults)
+        (kind, groups), (theirs, their_groups) = map(correlation_of, (self.model, other.model))
+        rows = sample_of(other)
+        is_plain = not rows.weighted and rows.in_memory and rows.rows().correlation is None
+        # Each fit may have estimated its own correlation, and the smaller one may have none.
+        is_alike = kind == theirs and np.array_equal(np.asarray(groups), np.asarray(their_groups))
+        same_errors = kind is None or not (is_plain or is_alike)
+        return [removed_directions(self._spans[0], spans_of(other)[0], same_errors=same_errors)]
+
+    def _independent_units(self) -> Units | Callable[[np.random.Generator], Vector]:
+        groups = correlation_of(self.model)[1]
+        if groups is not None and (groups := np.atleast_2d(groups)[0]).max() >= _FEW_GROUPS:
+            return Units.of_clusters([groups], "groups")
+        return Units.of_rows(self.nobs)
+
+    def _checks(self, lags: int) -> list[Check]:
+        sample, solution = self._working, self._solution
+        checks = least_squares_checks(sample, solution, self._shape, self.cov_type, lags)
+        return [*checks, collinearity_check(self._design, solution)]
+
+    @property
+    def _shape(self) -> dict[str, float]:
+        return residual_shape(self._working, self._solution)
+
     def _refitter(self) -> Solution | Callable[[Sample], Vector]:
         return self._solution
 
@@ -241,3 +274,16 @@ def error_log_det(sample: Sample) -> float:
 
 def _log_det(rows: Rows) -> float:
     return float(rows.whitener.log_det())
+
+
+def check_fit(fit: object, caller: str, *, absorbed: bool = False) -> NormalResults:
+    """Return `fit` if it is the results of least squares, by default without absorbed effects."""
+    if not isinstance(fit, NormalResults):
+        advice = " Call .fit() first." if hasattr(fit, "fit") else ""
+        advice = " Give an option by its name, as typ=2." if isinstance(fit, int | str) else advice
+        raise ArgumentError(
+            f"{caller} takes fits of ols, wls or gls, not {type(fit).__name__}.{advice}"
+        )
+    if not absorbed:
+        refuse_absorbed(sample_of(fit).design, caller)
+    return fit

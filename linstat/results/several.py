@@ -1,21 +1,21 @@
-"""Fits to several responses: one fit for each, and their numbers side by side."""
+"""Several fits in one container, which forwards what is asked of it to each."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
-from linstat.data.frames import listing, plural
+from linstat.data.frames import plural
 from linstat.data.new_data import Wanted, map_new
 from linstat.data.prepare import split_responses
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
-from linstat.exceptions import ArgumentError, DataError
-from linstat.inference.effects.evaluation import Predictor
+from linstat.exceptions import DataError
+from linstat.inference.effects.evaluation import Predictions
 from linstat.linalg.block import Block
 from linstat.linalg.factor import Factor, factorise_arrays
 from linstat.linalg.types import Matrix
@@ -28,43 +28,122 @@ from linstat.results.base import (
     predictor_of,
     sample_of,
 )
-from linstat.results.lacking import ExplainsLacking, lacking
+from linstat.results.capabilities import Capable
+from linstat.results.each import Each
 from linstat.storage import archive
 
 R = TypeVar("R", bound=RegressionResults)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SeveralResults(ExplainsLacking, archive.Saveable, Generic[R]):
-    """A fit to several responses. ``fit["a"]`` is that of one, with its plots and intervals."""
+class SeveralFits(Capable, archive.Saveable, Generic[R]):
+    """Fits of one model. ``fit[key]`` is one of them, and whatever that has, so has the whole.
+
+    Numbers come back side by side, and tables stacked under their keys. Anything else, such as a
+    test or a figure, comes back in a mapping by key that forwards in the same way.
+    """
 
     model: Model
     _fits: list[R]
 
     @property
-    def responses(self) -> list[str]:
-        """The names of the responses."""
-        return [fit.model.endog_names for fit in self._fits]
-
-    @property
     def nobs(self) -> int:
-        """The number of rows used, which are those that have every response."""
+        """The number of rows used."""
         return self.model.nobs
-
-    @property
-    def params(self) -> Any:
-        """The coefficients, with a column for each response."""
-        return self._joined([fit.params for fit in self._fits])
 
     @derived
     def fittedvalues(self) -> Any:
-        """The predictions for the rows used, with a column for each response."""
+        """The predictions for the rows used, with a column for each fit."""
         return self.predict()
 
     @derived
     def resid(self) -> Any:
-        """The responses less `fittedvalues`."""
-        return self._sample.per_row(self._residuals, self.responses)
+        """The response less `fittedvalues`."""
+        return self._sample.per_row(self._residuals, self._keys.tolist())
+
+    def predict(self, exog: object = None, transform: bool = True, *, unseen: str = "error") -> Any:
+        """Return a column of predictions for each fit, as each one's ``predict`` does."""
+        return self._predict(
+            [predictor_of(fit, exog) for fit in self._fits], exog, transform, unseen
+        )
+
+    def summary(self, *args: Any, **options: Any) -> Summary:
+        """Return the summary of each fit, with the same arguments."""
+        each: list[Summary] = list(self._each.summary(*args, **options).values())
+        notes = {
+            note if all(note in other.notes for other in each) else f"{key}: {note}": None
+            for key, summary in zip(self._keys, each, strict=True)
+            for note in summary.notes
+        }
+        tables = [table for summary in each for table in summary.tables]
+        return Summary(each[0].title, [*tables, *self._joint_tables()], notes)
+
+    def __getitem__(self, key: Any) -> R:
+        return cast(R, self._each[key])
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._keys)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *(n for n in dir(self._fits[0]) if n[0] != "_")})
+
+    def __repr__(self) -> str:
+        name, formula, keys = self._family_name, described(self.model), self._keys
+        return (
+            f"<{name} fit of {formula}: {plural(self.nobs, 'row')}, {len(keys)} fits by "
+            f"{keys.name}; see .summary()>"
+        )
+
+    @property
+    @abstractmethod
+    def _keys(self) -> pd.Index:
+        """What tells the fits apart, with a name."""
+
+    @property
+    def _each(self) -> Each:
+        return Each(self._keys, self._fits)
+
+    @property
+    def _family_name(self) -> str:
+        return family_name(self.model)
+
+    @property
+    def _sample(self) -> Sample:
+        return sample_of(self.model)
+
+    @property
+    def _residuals(self) -> Predictions:
+        return partial(_residuals, [predictor_of(fit, None) for fit in self._fits])
+
+    def _joint_tables(self) -> list[Table]:
+        return []
+
+    def _reason(self, name: str) -> str:
+        return str(self._fits[0].capabilities()[name])
+
+    def _missing(self, name: str) -> object:
+        return getattr(self._each, name)
+
+    def _predict(
+        self, predictors: Sequence[Predictions], exog: object, transform: bool, unseen: str
+    ) -> Any:
+        each, wanted, keys = partial(side_by_side, predictors), Wanted(unseen=unseen), list(self)
+        if exog is None:
+            return self._sample.per_row(each, keys)
+        return map_new(self._sample.design, exog, each, keys, transform=transform, wanted=wanted)
+
+    def __has_rows__(self) -> bool:
+        return self._sample.in_memory
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SeveralResults(SeveralFits[R]):
+    """A fit to several responses, on the rows that have all of them."""
+
+    @property
+    def responses(self) -> list[str]:
+        """The names of the responses."""
+        return [fit.model.endog_names for fit in self._fits]
 
     @property
     def rsquared(self) -> Any:
@@ -77,12 +156,6 @@ class SeveralResults(ExplainsLacking, archive.Saveable, Generic[R]):
         """The residuals' cross-products over their degrees of freedom, weighted as the fit is."""
         cov, names = self._residual_products / (self._df_resid or np.nan), self.responses
         return pd.DataFrame(cov, names, names) if self._sample.design.labelled else cov
-
-    def predict(self, exog: object = None, transform: bool = True, *, unseen: str = "error") -> Any:
-        """Return a column of predictions for each response, as each one's ``predict`` does."""
-        return self._predict(
-            [predictor_of(fit, exog) for fit in self._fits], exog, transform, unseen
-        )
 
     def evaluate(
         self, data: object, endog: object = None, *, path: bool = False, unseen: str = "error"
@@ -97,85 +170,35 @@ class SeveralResults(ExplainsLacking, archive.Saveable, Generic[R]):
             return pd.concat(map(pd.DataFrame, scores), keys=self.responses, names=["response"])
         return pd.DataFrame(scores).set_axis(pd.Index(self.responses, name="response"))
 
-    def coef_table(self, *args: Any, **options: Any) -> pd.DataFrame:
-        """Return each response's ``coef_table``, with the same arguments, under its name."""
-        tables = [fit.coef_table(*args, **options) for fit in self._fits]
-        return pd.concat(tables, keys=self.responses, names=["response", None])
-
-    def summary(self, **options: Any) -> Summary:
-        """Return the summary of each response, with `options`, and the residual covariance."""
-        each: list[Summary] = [fit.summary(**options) for fit in self._fits]  # type: ignore[attr-defined]
-        tables = [table for summary in each for table in summary.tables]
-        cov = pd.DataFrame(np.asarray(self.resid_cov), self.responses, self.responses)
-        notes = {
-            note if all(note in other.notes for other in each) else f"{name}: {note}": None
-            for name, summary in zip(self.responses, each, strict=True)
-            for note in summary.notes
-        }
-        return Summary(each[0].title, [*tables, Table(cov, "Residual covariance")], notes)
-
-    def __getitem__(self, response: str) -> R:
-        if response not in self.responses:
-            raise ArgumentError(
-                f"The responses are {listing(map(repr, self.responses))}, not {response!r}."
-            )
-        return self._fits[self.responses.index(response)]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.responses)
-
-    def _lacking(self, name: str) -> AttributeError:
-        advice = " It has several responses: fit['name'] is the fit of one."
-        return lacking(self, family_name(self.model), name, advice)
-
-    def __repr__(self) -> str:
-        name, formula = family_name(self.model), described(self.model)
-        return f"<{name} fit of {formula}: {plural(self.nobs, 'row')}; see .summary()>"
-
     @property
-    def _sample(self) -> Sample:
-        return sample_of(self.model)
+    def _keys(self) -> pd.Index:
+        return pd.Index(self.responses, name="response")
+
+    def _joint_tables(self) -> list[Table]:
+        cov = pd.DataFrame(np.asarray(self.resid_cov), self.responses, self.responses)
+        return [Table(cov, "Residual covariance")]
 
     @property
     @abstractmethod
     def _df_resid(self) -> float:
         """The degrees of freedom of each response's residuals."""
 
-    @property
-    def _residuals(self) -> Predictor:
-        return partial(_residuals, [predictor_of(fit, None) for fit in self._fits])
-
     @kept
     def _residual_products(self) -> Matrix:
         factor = self._sample.reduce_blocks(partial(_factor, self._residuals), Factor.merge)
         return np.asarray(factor.uncentred.T @ factor.uncentred * factor.nobs / factor.weight)
 
-    def _predict(
-        self, predictors: Sequence[Predictor], exog: object, transform: bool, unseen: str
-    ) -> Any:
-        each, wanted = partial(side_by_side, predictors), Wanted(unseen=unseen)
-        if exog is None:
-            return self._sample.per_row(each, self.responses)
-        design = self._sample.design
-        return map_new(design, exog, each, self.responses, transform=transform, wanted=wanted)
 
-    def _joined(self, columns: list[Any]) -> Any:
-        values = np.column_stack(columns)
-        is_labelled = self._sample.design.labelled
-        return pd.DataFrame(values, columns[0].index, self.responses) if is_labelled else values
-
-    def __has_rows__(self) -> bool:
-        return self._sample.in_memory
-
-
-def side_by_side(predictors: Sequence[Predictor], block: Block) -> Matrix:
+def side_by_side(predictors: Sequence[Predictions], block: Block) -> Matrix:
     """Return a column for each predictor."""
     return np.column_stack([predictor(block) for predictor in predictors])
 
 
-def _residuals(predictors: Sequence[Predictor], block: Block) -> Matrix:
-    return np.asarray(block.y - side_by_side(predictors, block))
+def _residuals(predictors: Sequence[Predictions], block: Block) -> Matrix:
+    return np.asarray(
+        block.y.reshape(len(block), -1 if len(block) else 1) - side_by_side(predictors, block)
+    )
 
 
-def _factor(residuals: Predictor, block: Block) -> Factor:
+def _factor(residuals: Predictions, block: Block) -> Factor:
     return factorise_arrays(residuals(block), None, block.weights)

@@ -15,7 +15,9 @@ from linstat.linalg.factor import Factor
 from linstat.linalg.penalty import centred_total
 from linstat.linalg.rule import LinearRule
 from linstat.linalg.types import Indices, Vector
-from linstat.results.base import RegressionResults
+from linstat.results.capabilities import SHRUNK
+from linstat.results.diagnostics import DiagnosticMethods
+from linstat.results.effects import AverageMethods
 from linstat.results.several import SeveralResults
 from linstat.tuning.folds import AtOnce, held_out_predictions
 from linstat.tuning.search import Choice, Splitting
@@ -26,13 +28,15 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TunedResults(RegressionResults):
+class TunedResults(AverageMethods, DiagnosticMethods):
     """A fit at one point of a path."""
 
     _rule: LinearRule
     _choice: Choice
     # The squares of the response about its mean, if columns stand in for an intercept.
     _centred_total: float | None
+
+    _lacks = SHRUNK
 
     @derived
     def cv_results(self) -> pd.DataFrame | None:
@@ -96,7 +100,7 @@ class SeveralTuned(SeveralResults[T]):
         """Each row's predictions when it was held out; None without cross-validation."""
         if self._choice.table is None:
             return None
-        return self._joined([fit.cv_predictions for fit in self._fits])
+        return self._each.cv_predictions
 
 
 def plot_choice(

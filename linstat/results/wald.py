@@ -1,80 +1,87 @@
-"""What estimates with a covariance give: the coefficient table, tests and adjusted means."""
+"""What estimates with a covariance give: the coefficient table and tests."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_choice, checked_settings, listed
-from linstat.data.counterfactual import levels_of, spreads, unknown_variable
+from linstat.arguments import check_choice
 from linstat.data.frames import is_dask, plural
+from linstat.data.sample import Sample
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, RankWarning, warn
-from linstat.inference.absorbed import refuse_absorbed
-from linstat.inference.diagnostics.collinearity import collinearity_notes
+from linstat.inference.absorbed import with_leverage
+from linstat.inference.covariance.sandwich import covariance_of_fit
+from linstat.inference.diagnostics.assumptions import Check, collinearity_check
+from linstat.inference.diagnostics.collinearity import (
+    collinearity_notes,
+    inflation_table,
+    warn_about_inflation,
+)
+from linstat.inference.diagnostics.one_step import Hat, scaled_residuals
+from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.distributions import Laws, Normal, by_labels
-from linstat.inference.effects.grid import (
-    ReferenceGrid,
-    Typical,
-    typical_values,
-)
-from linstat.inference.effects.margins import (
-    MeanFunction,
-    Quantity,
-    averages,
-    delta_table,
-    effect_quantities,
-)
-from linstat.inference.effects.means import BackTransform, Means
+from linstat.inference.effects.predictors import LinkPredictor
 from linstat.inference.estimates import Covariance, Estimates, Linear
 from linstat.inference.hypotheses import wald as hypotheses
+from linstat.inference.hypotheses.anova import check_type, term_sources, wald_table
+from linstat.inference.hypotheses.comparison import (
+    FComparison,
+    added_directions,
+    compare_f,
+    nested_table,
+)
+from linstat.inference.hypotheses.likelihood_ratio import deviance_table
 from linstat.inference.hypotheses.wald import PairwiseTests, TermTests, TTest, WaldTest
 from linstat.inference.identified import unidentified, unidentified_notes
+from linstat.inference.nesting import Span, removed_directions
 from linstat.inference.plotting.effects import Effect, effects
-from linstat.inference.terms import constant_columns
-from linstat.inference.working import WorkingRule
+from linstat.inference.protocols import Predictor, Refit, Scores
+from linstat.inference.resampling.units import Units, units_of_covariance
+from linstat.inference.working import WorkingRule, WorkingScores, plain_solution
 from linstat.linalg.block import Block, RowFunction
+from linstat.linalg.rule import Rule
 from linstat.linalg.solution import Solution
 from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import Matrix, Vector
 from linstat.report.tables import Summary
-from linstat.results.base import RegressionResults, family_name
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from linstat.results.base import family_name
+from linstat.results.diagnostics import DiagnosticMethods
+from linstat.results.means import MeansMethods
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class WaldResults(RegressionResults):
+class WaldResults(MeansMethods, DiagnosticMethods):
     """A fit whose errors, tests and intervals follow from its covariance and degrees of freedom."""
 
-    _rule: Solution | WorkingRule
+    _rule: Rule
     _covariance: Covariance
+
+    _anova_type: ClassVar[int] = 1
 
     @derived
     def bse(self) -> Any:
         """The standard errors of the coefficients."""
         errors = self._estimates.errors(self._estimates.coefficient_rows)
-        return self._design.label(np.where(np.isnan(self._rule.params()), np.nan, errors))
+        return self._parameters.label(np.where(np.isnan(self._rule.params()), np.nan, errors))
 
     @derived
     def tvalues(self) -> Any:
         """Each coefficient over its standard error."""
-        return self._design.label(self._coefficients.statistics())
+        return self._parameters.label(self._coefficients.statistics())
 
     @derived
     def pvalues(self) -> Any:
         """The two-sided p-value of each coefficient."""
-        return self._design.label(self._coefficients.pvalues())
+        return self._parameters.label(self._coefficients.pvalues())
 
     @property
     def aliased(self) -> list[Any]:
         """The columns that are combinations of earlier ones, and whose coefficients are NaN."""
-        return [self._design.predictors[column] for column in self._solution.basis.aliased]
+        return [self._parameters.names[at] for at in self._estimates.coordinates.aliased]
 
     @property
     def use_t(self) -> bool:
@@ -113,11 +120,13 @@ class WaldResults(RegressionResults):
 
     def conf_int(self, alpha: float = 0.05) -> Any:
         """Return the ``1 - alpha`` confidence interval of each coefficient, in columns 0 and 1."""
-        return self._coefficients.conf_int(self._design, alpha)
+        return self._coefficients.conf_int(self._parameters, alpha)
 
     def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return each coefficient with its error, test and ``1 - alpha`` interval."""
-        return self._coefficients.table(self._design.index, alpha, df=self._covariance.adjusts_df)
+        return self._coefficients.table(
+            self._parameters.index, alpha, df=self._covariance.adjusts_df
+        )
 
     def cov_params(self, r_matrix: Any = None, column: Any = None) -> Any:
         """Return the covariance of the coefficients, or of ``r_matrix @ params``.
@@ -127,14 +136,14 @@ class WaldResults(RegressionResults):
         if r_matrix is not None:
             if column is not None:
                 raise ArgumentError("Give r_matrix or column, not both.")
-            contrasts = np.atleast_2d(by_labels(r_matrix, self._design.index, "r_matrix"))
+            contrasts = np.atleast_2d(by_labels(r_matrix, self._parameters.index, "r_matrix"))
             known = self._estimates.answerable(contrasts)
             matrix = self._estimates.between(self._estimates.functions(contrasts)[1])
             return np.where(known & known[:, None], matrix, np.nan)
         matrix = self._by_coefficient(self._estimates.between(self._estimates.coefficient_rows))
         if column is None:
-            return self._design.label(matrix)
-        names = self._design.names
+            return self._parameters.label(matrix)
+        names = self._parameters.names
         try:
             at = [names.index(c) if c in names else range(len(names))[c] for c in np.ravel(column)]
         except (IndexError, TypeError):
@@ -189,7 +198,7 @@ class WaldResults(RegressionResults):
         >>> fit.t_test("species[T.Gentoo] - species[T.Chinstrap] = 1000").tvalue.round(2)
         array([[4.91]])
         """
-        return hypotheses.t_test(self._design, self._estimates, r_matrix, cov_p, use_t)
+        return hypotheses.t_test(self._estimates, r_matrix, cov_p, use_t)
 
     def f_test(self, r_matrix: Any, cov_p: Any = None, invcov: Any = None) -> WaldTest:
         """Return `wald_test` in its F form.
@@ -201,9 +210,7 @@ class WaldResults(RegressionResults):
         >>> fit.f_test("value = capital")
         <F test: F=..., df_denom=217, df_num=1>
         """
-        return hypotheses.wald_test(
-            self._design, self._estimates, r_matrix, cov_p, invcov, use_f=True
-        )
+        return hypotheses.wald_test(self._estimates, r_matrix, cov_p, invcov, use_f=True)
 
     def wald_test(
         self,
@@ -243,7 +250,7 @@ class WaldResults(RegressionResults):
         'chi2'
         """
         return hypotheses.wald_test(
-            self._design, self._estimates, r_matrix, cov_p, invcov, use_f, df_constraints, scalar
+            self._estimates, r_matrix, cov_p, invcov, use_f, df_constraints, scalar
         )
 
     def wald_test_terms(
@@ -276,7 +283,7 @@ class WaldResults(RegressionResults):
         {'Intercept': 1, 'species': 2, 'sex': 1}
         """
         return hypotheses.wald_test_terms(
-            self._design, self._estimates, skip_single, extra_constraints, combine_terms
+            self._estimates, skip_single, extra_constraints, combine_terms
         )
 
     def t_test_pairwise(
@@ -309,248 +316,87 @@ class WaldResults(RegressionResults):
         >>> fit.t_test_pairwise("species").result_frame["reject-hs"].to_dict()
         {'Chinstrap-Adelie': False, 'Gentoo-Adelie': True, 'Gentoo-Chinstrap': True}
         """
-        return hypotheses.t_test_pairwise(
-            self._design, self._estimates, term_name, method, alpha, factor_labels
-        )
+        return hypotheses.t_test_pairwise(self._estimates, term_name, method, alpha, factor_labels)
 
-    def adjusted_means(
-        self,
-        factor: str | Sequence[str],
-        *,
-        at: Mapping[str, Any] | None = None,
-        alpha: float = 0.05,
-        scale: str = "link",
-        weights: str = "equal",
-        slope: str | None = None,
-        letters: bool = False,
-    ) -> pd.DataFrame:
-        """Return the predicted mean at each level of a factor, as R's emmeans does.
+    def anova(self, typ: int | str | None = None, *, test: str | None = None) -> pd.DataFrame:
+        """Test each term, under the fit's covariance and with the summary's degrees of freedom.
 
-        Predictions are averaged with equal weights over the levels of the other factors, and of
-        numeric columns that take two values. Other numeric columns are held at their means.
+        A generalised linear fit with the classical covariance tests the rise in ``deviance``
+        without the term. Other tests are Wald's.
 
         Parameters
         ----------
-        factor : str or list of str
-            A factor, or several for a row in each of their cells.
-        at : dict, optional
-            Values of columns, to use in place of their mean or their levels.
-        alpha : float
-            The intervals have level ``1 - alpha``.
-        scale : {"link", "response"}
-            "response" maps each mean and its interval back through the link, or through a
-            logarithm, root, logit or reciprocal on the formula's left side.
-        weights : {"equal", "observed"}
-            "observed" weights the other factors' cells by how many rows they have.
-        slope : str, optional
-            A numeric column, to get the slopes along it in place of the means, as emtrends does.
-        letters : bool
-            Add letters, one of which two means share unless Tukey's test tells them apart.
+        typ : {1, 2, 3}, optional
+            As in `linstat.anova_lm`. The default is 1, or for a mixed fit 3, as in lmerTest.
+        test : {"F", "Chisq"}, optional
+            By default F if the fit has t tests.
 
-        Returns
-        -------
-        DataFrame
-            ``mean`` or ``slope``, ``se``, ``df``, ``ci_lower`` and ``ci_upper``. A mean that needs
-            an empty cell is NaN, with a warning.
+        Examples
+        --------
+        >>> from linstat import datasets, rlm
+        >>> fit = rlm("body_mass_g ~ species * sex", datasets.load("penguins")).fit()
+        >>> fit.anova(2)["df"].tolist()
+        [2.0, 1.0, 2.0]
+        """
+        return self._anova(check_type(self._anova_type if typ is None else typ), self._test(test))
+
+    def compare_f_test(self, restricted: "WaldResults") -> FComparison:
+        """Return F, its p-value and the number of restrictions, against a nested smaller fit.
+
+        It is the Wald test, under this fit's covariance, of what the other leaves out. For least
+        squares with classical errors that is ``(restricted.ssr - ssr) / (df_diff * scale)``.
 
         Examples
         --------
         >>> from linstat import datasets, ols
-        >>> fit = ols("body_mass_g ~ species * sex", datasets.load("penguins")).fit()
-        >>> fit.adjusted_means("species")["mean"].round().tolist()
-        [3706.0, 3733.0, 5082.0]
+        >>> firms = datasets.load("grunfeld")
+        >>> small, large = (ols(f"invest ~ {x}", firms).fit() for x in ("value", "value + firm"))
+        >>> large.compare_f_test(small).df_diff
+        10
         """
-        means = self._means(listed(factor), at, scale, weights, slope)
-        table = means.table("mean" if slope is None else "slope", alpha)
-        return table.assign(letters=means.letters(alpha)) if letters else table
+        self._require("compare_f_test")
+        return compare_f(self._f_estimates, self._added([restricted])[0])
 
-    def adjusted_differences(
-        self,
-        factor: str | Sequence[str],
-        *,
-        by: str | Sequence[str] | None = None,
-        at: Mapping[str, Any] | None = None,
-        adjust: str | None = None,
-        alpha: float = 0.05,
-        control: Any = None,
-        contrasts: str | Mapping[str, Any] | None = None,
-        scale: str = "link",
-        weights: str = "equal",
-        slope: str | None = None,
-    ) -> pd.DataFrame:
-        """Compare `adjusted_means`, by default in all pairs, allowing for the number of tests.
-
-        Parameters
-        ----------
-        factor, at, alpha, weights, slope
-            As for `adjusted_means`.
-        by : str or list of str, optional
-            Compare within each level of these factors, each as a family of its own.
-        adjust : str, optional
-            "tukey", "dunnett", "holm", "bonferroni", "sidak", "holm-sidak", "simes-hochberg",
-            "hommel", "fdr_bh", "fdr_by" or "none". A stepwise method gets Bonferroni's intervals.
-            The default is "tukey" for pairs, "dunnett" for a control and "none" for `contrasts`.
-        control : optional
-            A level, to compare each of the others with it alone.
-        contrasts : "poly" or dict, optional
-            Trends over equally spaced levels, or named weights: ``{"a - rest": [1, -0.5, -0.5]}``.
-            The weights may also be a dict by level.
-        scale : {"link", "response"}
-            With "response", differences of logarithms become a ``ratio`` and those of logits an
-            ``odds_ratio``. Under any other transform they are differences of the responses.
+    def vif(self) -> pd.DataFrame:
+        """Return how far correlation with the other terms inflates each term's variance.
 
         Returns
         -------
         DataFrame
-            ``difference``, ``se``, ``df``, ``tvalue``, and the adjusted ``pvalue``, ``ci_lower``
-            and ``ci_upper``.
+            ``vif`` is ``1 / (1 - R^2)`` for one column, and Fox and Monette's generalisation for
+            a term with ``df`` of them. ``se_factor``, ``vif ** (1 / (2 df))``, compares across
+            terms: it is the inflation of a typical standard error.
 
         Examples
         --------
         >>> from linstat import datasets, ols
-        >>> fit = ols("body_mass_g ~ species * sex", datasets.load("penguins")).fit()
-        >>> fit.adjusted_differences("species")["pvalue"].round(2).to_dict()
-        {'Adelie - Chinstrap': 0.82, 'Adelie - Gentoo': 0.0, 'Chinstrap - Gentoo': 0.0}
+        >>> fit = ols("body_mass_g ~ flipper_length_mm + species", datasets.load("penguins")).fit()
+        >>> fit.vif().round(2)
+                            vif  df  se_factor
+        species            4.51   2       1.46
+        flipper_length_mm  4.51   1       2.12
         """
-        means = self._means(listed(by) + listed(factor), at, scale, weights, slope)
-        return means.compare(len(listed(by)), control, contrasts, adjust, alpha)
+        warn_about_inflation(self._design, self._overlap)
+        return inflation_table(self._design, self._overlap)
 
-    def marginal_effects(
-        self,
-        variable: str | Sequence[str] | None = None,
-        *,
-        by: str | Sequence[str] | None = None,
-        at: Mapping[str, Any] | None = None,
-        alpha: float = 0.05,
-    ) -> pd.DataFrame:
-        """Return the average over rows of ``d E(y) / d variable``, through every term and the link.
+    def get_robustcov_results(
+        self, cov_type: str = "HC1", use_t: bool | None = None, **kwargs: Any
+    ) -> Self:
+        """Return the same fit under another covariance, whose ``cov_kwds`` are `kwargs`.
 
-        For a factor, or a column of 0 and 1, it is the average change from the reference level.
-
-        Parameters
-        ----------
-        variable : str or list of str, optional
-            Columns of the frame; by default all that the predictors are made from.
-        by : str or list of str, optional
-            Average within the groups of these columns, which need not be in the model.
-        at : dict, optional
-            Values to give a column in every row. Each combination has its own result.
-        alpha : float
-            The intervals have level ``1 - alpha``.
-
-        Returns
-        -------
-        DataFrame
-            ``estimate``, ``se``, ``df``, ``tvalue``, ``pvalue``, ``ci_lower`` and ``ci_upper``, by
-            the delta method under the fit's covariance.
+        As in statsmodels, `use_t` is by default that of this fit. CR2 uses t unless told not to.
 
         Examples
         --------
-        >>> from linstat import datasets, logit
-        >>> fit = logit("sex ~ np.log(body_mass_g) + species", datasets.load("penguins")).fit()
-        >>> effects = fit.marginal_effects("body_mass_g", by="species")
-        >>> (100 * effects["estimate"]).round(3).tolist()
-        [0.074, 0.097, 0.061]
+        >>> from linstat import datasets, ols
+        >>> fit = ols("invest ~ value", datasets.load("grunfeld")).fit()
+        >>> fit.get_robustcov_results("CR2", groups="firm").coef_table()["df"].round(1).tolist()
+        [7.9, 2.0]
         """
-        if self._mean.link_name != "identity":
-            refuse_absorbed(self._design, "marginal_effects on a count")
-        quantities = effect_quantities(self._sample, self._solution.basis, variable)
-        return averages(self._sample, self._estimates, self._mean, quantities, by, at, alpha)
-
-    def average_predictions(
-        self,
-        at: Mapping[str, Any] | None = None,
-        *,
-        by: str | Sequence[str] | None = None,
-        alpha: float = 0.05,
-    ) -> pd.DataFrame:
-        """Return the average over rows of ``E(y)``, with every row given the values in `at`.
-
-        The arguments and the frame are those of `marginal_effects`.
-
-        Examples
-        --------
-        >>> from linstat import datasets, logit
-        >>> fit = logit("sex ~ body_mass_g + species", datasets.load("penguins")).fit()
-        >>> fit.average_predictions({"body_mass_g": [3500, 4500]})["estimate"].round(2).tolist()
-        [0.13, 0.65]
-        """
-        refuse_absorbed(self._design, "An average prediction")
-        return averages(
-            self._sample, self._estimates, self._mean, [Quantity("mean")], by, at, alpha
-        )
-
-    def delta_method(
-        self, expression: str | Sequence[str] | Mapping[str, str], *, alpha: float = 0.05
-    ) -> pd.DataFrame:
-        """Return a function f of the coefficients, whose variance is ``f' cov_params f'``.
-
-        `expression` is text, a list of texts, or a dict of them by name. It may have the names in
-        ``params``, numbers, ``+ - * / ** ^``, brackets, exp, log, log10, sqrt, abs and expit. It
-        is never run as Python. The frame is that of `marginal_effects`.
-
-        Examples
-        --------
-        >>> from linstat import datasets, logit
-        >>> fit = logit("sex ~ body_mass_g + species", datasets.load("penguins")).fit()
-        >>> fit.delta_method("-Intercept / body_mass_g")[["estimate", "se"]].round().values.tolist()
-        [[3680.0, 36.0]]
-        """
-        return delta_table(self._design, self._estimates, self._rule.params(), expression, alpha)
-
-    def plot_means(
-        self,
-        factor: str,
-        by: str | None = None,
-        *,
-        at: Mapping[str, Any] | None = None,
-        alpha: float = 0.05,
-        scale: str = "link",
-        weights: str = "equal",
-        ax: "Axes | None" = None,
-    ) -> "Figure":
-        """Plot `adjusted_means` with their intervals, and a line for each level of `by`.
-
-        Lines that are not parallel show an interaction.
-        """
-        from linstat.report.plots import margins
-
-        table = self._means([factor, *listed(by)], at, scale, weights, None).table(
-            "estimate", alpha
-        )
-        name, link = self.model.endog_names, self._mean.link_name
-        if scale == "response" and link == "identity":
-            name = (self._design.responses[0].columns or [name])[0]
-        elif scale == "link" and link != "identity":
-            name = f"{name} ({link} scale)"
-        return margins.estimates(ax, table, "Adjusted means", name, alpha, continuous=False)
-
-    def plot_predictions(
-        self,
-        variable: str,
-        by: str | None = None,
-        *,
-        at: Mapping[str, Any] | None = None,
-        alpha: float = 0.05,
-        ax: "Axes | None" = None,
-    ) -> "Figure":
-        """Plot `average_predictions` along a column, with their intervals.
-
-        `by` gives a curve for each of its groups, or for each value that `at` gives it.
-        """
-        from linstat.report.plots import margins
-
-        settings, levels = checked_settings(at), levels_of(self._design, variable)
-        if variable not in self._design.columns:
-            raise unknown_variable(variable, self._design.columns)
-        values = settings.pop(variable, levels)
-        if values is None and (spread := spreads(self._sample, [variable]).get(variable)):
-            values = np.linspace(spread.low, spread.high, 2 if spread.two_valued else 40).tolist()
-        table = self.average_predictions({variable: values, **settings}, by=by, alpha=alpha)
-        is_smooth, name = levels is None and len(values or ()) > 2, self.model.endog_names
-        return margins.estimates(
-            ax, table, "Average predictions", name, alpha, continuous=is_smooth
-        )
+        if not self._sample.in_memory and not self._sample.is_lazy:
+            self._sample.rows("Another covariance")
+        use_t = self.use_t if use_t is None and str(cov_type).upper() != "CR2" else use_t
+        return replace(self, _covariance=self._other_covariance(cov_type, kwargs, use_t))
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the coefficients with their ``1 - alpha`` intervals, and notes on the fit."""
@@ -561,11 +407,50 @@ class WaldResults(RegressionResults):
 
     @property
     def _solution(self) -> Solution:
+        """Least squares on the design or on its working rows, which has the design's rank."""
+        assert isinstance(self._rule, Solution | WorkingRule)
         return self._rule if isinstance(self._rule, Solution) else self._rule.solution
 
     @derived
     def _estimates(self) -> Estimates:
-        return Estimates(self._solution, self._covariance)
+        return Estimates.of(self._design, self._solution, self._covariance)
+
+    @property
+    def _scores(self) -> Scores:
+        assert isinstance(self._rule, Solution | WorkingRule)
+        return WorkingScores(self._rule)
+
+    @property
+    def _refit(self) -> Refit | None:
+        """The deviance under constraints, if terms are tested by it."""
+        return None
+
+    @derived
+    def _working(self) -> Sample:
+        return self._scores.rows(self._sample)
+
+    @derived
+    def _hat_rows(self) -> Sample:
+        return with_leverage(self._working)
+
+    @property
+    def _hat(self) -> Hat:
+        return Hat.of(self._scores, self._scaled_residuals, self._estimates)
+
+    @property
+    def _scaled_residuals(self) -> RowFunction:
+        """What gives each working row's residual, over its standard deviation."""
+        return partial(scaled_residuals, self._solution.residuals, self._noise or np.nan)
+
+    @property
+    def _mean(self) -> Predictor:
+        solution = self._solution
+        return LinkPredictor(solution.basis, np.nan_to_num(solution.params()), self._rule.fitted)
+
+    @derived
+    def _spans(self) -> list[Span]:
+        """Least squares on the columns of each equation, by which nesting is judged."""
+        return [Span(self._sample, plain_solution(self._sample))]
 
     @kept
     def _coefficients(self) -> Linear:
@@ -593,20 +478,12 @@ class WaldResults(RegressionResults):
         table.loc[arbitrary, ["tvalue", "pvalue", "ci_lower", "ci_upper"]] = np.nan
         return table
 
-    @kept
-    def _typical_values(self) -> Typical:
-        return typical_values(self._sample)
-
-    @property
-    def _mean(self) -> MeanFunction:
-        return MeanFunction(self._solution, self._rule.fitted)
-
     def _interval_ends(self, alpha: float) -> Matrix:
         return self._coefficients.intervals(alpha)
 
     @property
     def _constant_columns(self) -> list[int]:
-        return constant_columns(self._solution.basis)
+        return self._solution.constant_columns
 
     def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
         plots = effects(self._sample, self._estimates, variable, alpha, by=by, rule=self._rule)
@@ -616,36 +493,80 @@ class WaldResults(RegressionResults):
             for plot in plots
         ]
 
-    def _means(
-        self,
-        factors: list[Any],
-        at: Mapping[str, Any] | None,
-        scale: str,
-        weights: str,
-        slope: str | None,
-    ) -> Means:
-        refuse_absorbed(self._design, "An adjusted mean")
-        grid, back = ReferenceGrid(self._design, self._typical_values, factors, at), BackTransform()
-        if check_choice("weights", weights, ("equal", "observed")) == "observed":
-            grid.weigh_as_observed(self._sample, self._mean.counted)
-        if check_choice("scale", scale, ("link", "response")) == "response":
-            back = BackTransform.of(self._design, self._mean.link_name)
-        offsets = np.zeros(len(grid.index))
-        if slope is None:
-            return Means(
-                self._estimates, grid.index, grid.contrasts(), offsets + grid.offsets(), back
+    @property
+    def _f_estimates(self) -> Estimates:
+        return self._summary_estimates
+
+    @property
+    def _summary_estimates(self) -> Estimates:
+        """The estimates, such that an F test is a chi-squared one if the summary has z tests."""
+        covariance = self._covariance
+        if covariance.use_t or np.isnan(covariance.df):
+            return self._estimates
+        return self._estimates.under(replace(covariance, df=np.inf))
+
+    def _test(self, test: str | None) -> str:
+        return check_choice("test", test or ("F" if self.use_t else "Chisq"), ("F", "Chisq"))
+
+    def _anova(self, typ: int, test: str) -> pd.DataFrame:
+        estimates = self._summary_estimates
+        if not self._covariance.is_robust and (refit := self._refit) is not None:
+            return deviance_table(refit, self._estimates, typ, test)
+        return wald_table(estimates, term_sources(estimates, typ), test)
+
+    def _check_comparable(self, other: object) -> None:
+        """Raise unless `other` is the same estimator, so that only their columns can differ."""
+        if not isinstance(other, type(self)):
+            advice = " Call .fit() first." if hasattr(other, "fit") else ""
+            raise ArgumentError(
+                f"This {self._family_name} fit can be compared only with another, not with "
+                f"{type(other).__name__}.{advice}"
             )
-        if back != BackTransform():
-            raise ArgumentError("For slopes on the scale of the response, use marginal_effects.")
-        return Means(self._estimates, grid.index, grid.slopes(self._sample, slope), offsets, back)
+
+    def _removed(self, other: "WaldResults") -> list[Matrix]:
+        """Return the rows of each of `_spans` that a nested fit sets to zero."""
+        self._check_comparable(other)
+        return list(map(removed_directions, self._spans, spans_of(other)))
+
+    def _added(self, smaller: Sequence["WaldResults"]) -> list[Matrix]:
+        """Return the rows q that each fit after the first adds, with this one as the last."""
+        return added_directions(self._estimates, self._spans, list(map(self._removed, smaller)))
 
     def _compare(self, fits: Sequence[Any], test: str | None) -> pd.DataFrame:
         """Test what each of some nested `fits` adds. This fit is the last and largest."""
-        raise ArgumentError(f"{family_name(self.model)} fits cannot be compared by anova_lm.")
+        table = nested_table(
+            self._summary_estimates, self._added(fits[:-1]), test := self._test(test)
+        )
+        table.insert(0, "df_resid", [float(fit.df_resid) for fit in fits])
+        return table.drop(columns="sum_sq").rename(columns={test: "statistic"})
+
+    def _checks(self, lags: int) -> list[Check]:
+        """Return the checks that any estimating equations allow."""
+        scores, solution = self._scores, self._solution
+        curvature = []
+        if isinstance(scores, WorkingScores) and not np.isnan(self._covariance.df):
+            curvature = [ResidualChecks(self._working, solution.fitted).curvature(scores.whitened)]
+        return [*curvature, *self._error_checks(), collinearity_check(self._design, self._overlap)]
+
+    def _error_checks(self) -> list[Check]:
+        """Return the checks of what the family assumes of the errors."""
+        return []
+
+    def _units(self) -> Units | Callable[[np.random.Generator], Vector]:
+        return units_of_covariance(self._sample, self._covariance) or self._independent_units()
+
+    def _independent_units(self) -> Units | Callable[[np.random.Generator], Vector]:
+        """Return what a bootstrap draws if the covariance is not clustered."""
+        return super()._units()
+
+    def _other_covariance(
+        self, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
+    ) -> Covariance:
+        return covariance_of_fit(self._sample, self._scores, cov_type, cov_kwds, use_t)
 
     def _by_coefficient(self, matrix: Matrix) -> Matrix:
         """Put NaN in the rows and columns of aliased coefficients."""
-        aliased = self._solution.basis.aliased + self._design.intercept
+        aliased = self._estimates.coordinates.aliased
         matrix[aliased] = matrix[:, aliased] = np.nan
         return matrix
 
@@ -660,12 +581,22 @@ class WaldResults(RegressionResults):
 
 
 def compare_nested(fits: Sequence[WaldResults], test: str | None) -> pd.DataFrame:
-    """Return the tests of nested fits that are not least squares, as their family makes them."""
+    """Return the tests of nested fits, as their family makes them."""
     return fits[-1]._compare(fits, test)  # noqa: SLF001
 
 
+def spans_of(fit: WaldResults) -> list[Span]:
+    """Return least squares on the columns of each of a fit's equations."""
+    return fit._spans  # noqa: SLF001
+
+
+def working_rows_of(fit: WaldResults) -> Sample:
+    """Return the working rows, for a use that needs no leverage."""
+    return fit._working  # noqa: SLF001
+
+
 def estimates_of(fit: WaldResults) -> Estimates:
-    """Return a fit's solution with its covariance."""
+    """Return a fit's parameters with their covariance."""
     return fit._estimates  # noqa: SLF001
 
 
@@ -686,3 +617,13 @@ def _predict_where_determined(
             RankWarning,
         )
     return fitted
+
+
+def added_by(fits: Sequence[WaldResults]) -> list[Matrix]:
+    """Return the rows q of the last of some nested fits that each adds to the one before."""
+    return fits[-1]._added(fits[:-1])  # noqa: SLF001
+
+
+def f_estimates_of(fit: WaldResults) -> Estimates:
+    """Return the estimates behind a fit's F tests of nested fits."""
+    return fit._f_estimates  # noqa: SLF001

@@ -29,7 +29,7 @@ MODULES = {
     "inference.auxiliary": "inference.diagnostics.auxiliary",
     "inference.bootstrap": "inference.resampling.bootstrap",
     "inference.column_effects": "inference.effects.column_effects",
-    "inference.comparison": "inference.hypotheses.comparison",
+    "inference.comparison": "inference.hypotheses",
     "inference.influence": "inference.diagnostics.influence",
     "inference.instruments": "models.iv.instruments",
     "inference.mixed_influence": "models.mixed.influence",
@@ -39,7 +39,7 @@ MODULES = {
     "inference.wild": "inference.resampling.wild",
     "models.box_cox": "models.least_squares.box_cox",
     "models.selection": "models.least_squares.selection",
-    "regression.comparison": "inference.hypotheses.comparison",
+    "regression.comparison": "inference.hypotheses",
     "regression.contrasts": "inference.hypotheses.wald",
     "regression.summaries": "report.tables",
 }

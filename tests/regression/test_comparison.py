@@ -12,7 +12,6 @@ from linstat import (
     OLS,
     ArgumentError,
     DataError,
-    DataWarning,
     RankWarning,
     add_constant,
     anova_lm,
@@ -63,7 +62,8 @@ def test_type_one_is_in_written_order_with_interactions_last():
 @pytest.mark.parametrize("typ", [2, 3])
 @pytest.mark.parametrize("formula", R["robust_anova"])
 def test_robust_tables_equal_car(formula, typ):
-    table = ols(formula, DATA).fit(cov_type="HC3").anova(typ)
+    table = ols(formula, DATA).fit(cov_type="HC3", use_t=True).anova(typ)
+    close(anova_lm(ols(formula, DATA).fit(cov_type="HC3"), typ=typ), table)
     assert_table(table, R["robust_anova"][formula][typ - 2], ["df", "F", "PR(>F)"])
     close(anova_lm(ols(formula, DATA).fit(), typ=typ, robust="hc3"), table)
 
@@ -180,8 +180,9 @@ def test_nested_fits_equal_r():
     close(large.compare_lr_test(middle)[:2], R["likelihood_ratio"])
     robust = ols("y ~ x + a * z", DATA).fit(cov_type="HC3")
     close(robust.compare_f_test(middle)[:2], R["nested_robust"])
-    with pytest.warns(DataWarning, match="ignores cov_type"):
-        robust.compare_lr_test(middle)
+    plain = ols("y ~ x + a * z", DATA).fit()
+    effect = plain.compare_f_test(middle).statistic / R["nested_robust"][0]
+    close(robust.compare_lr_test(middle)[0], plain.compare_lr_test(middle)[0] / effect)
 
 
 def test_likelihood_ratios_with_an_estimated_correlation():
@@ -194,9 +195,9 @@ def test_likelihood_ratios_with_an_estimated_correlation():
     close(-table["ssr"].diff(), table["ss_diff"])
     with pytest.raises(ArgumentError, match="method='ml'"):
         large.fit().compare_lr_test(small.fit())
-    for other in (ols("y ~ x", DATA), gls("y ~ x", DATA, correlation="ar1", groups="c")):
-        with pytest.raises(DataError, match="different weights, sigma or correlation"):
-            fit.compare_f_test(other.fit())
+    close(fit.compare_f_test(ols("y ~ x", DATA).fit()), fit.compare_f_test(small.fit()))
+    with pytest.raises(DataError, match="different weights, sigma or correlation"):
+        fit.compare_f_test(gls("y ~ x", DATA, correlation="ar1", groups="c").fit())
 
 
 @pytest.mark.parametrize("method", ["compare_f_test", "compare_lr_test"])

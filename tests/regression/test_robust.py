@@ -54,7 +54,7 @@ def test_rlm_matches_statsmodels(name):
 def test_the_sandwich_of_rlm_matches_r():
     assert_allclose(rlm("y ~ x + z", DATA).fit(cov_type="HC0").bse, R["sandwich"], rtol=1e-4)
     with pytest.raises(ArgumentError, match="rests on least squares"):
-        rlm("y ~ x", DATA).fit(cov_type="HC3")
+        rlm("y ~ x", DATA).fit(cov_type="fixed scale")
 
 
 def test_mm_resists_bad_leverage_points():
@@ -268,7 +268,6 @@ def test_quantiles_of_single_clusters_have_no_clustered_error():
     with pytest.warns(RankWarning):
         fit = fit.fit(cluster="k")
     assert fit.pvalues.isna().all()
-    assert "CR2" not in str(fit.summary())
 
 
 @pytest.mark.parametrize("norm", ["huber", "bisquare", "mm"])

@@ -30,7 +30,12 @@ RECORDED = {
     for folder in RELEASED.parent.iterdir()
 }
 # What a release got wrong, by the name of the file. The changelog has each.
-CORRECTED = {}
+CORRECTED = {
+    **{name: ["aic", "bic", "bic_llf", "anova"] for name in ("glm", "inverse_gaussian")},
+    **{name: ["aic", "bic"] for name in ("lmer", "lmer_ml", "lmer_plain", "mixedlm")},
+    "quasipoisson": ["anova"],
+    "trials": ["model"],
+}
 # Whatever else is corrected, these stay as they were saved.
 ESTIMATES = {"params", "bse", "cov_params"}
 # It registered one more, latent_components, which no fit ever held.

@@ -11,21 +11,14 @@ import pandas as pd
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import LimitError
-from linstat.inference.satterthwaite import shorten_clusters
+from linstat.inference.protocols import Scores
+from linstat.inference.satterthwaite import by_size, shorten_clusters
 from linstat.linalg.block import Block
-from linstat.linalg.solution import Solution
 from linstat.linalg.types import Indices, Matrix
 from linstat.linalg.whitening import group_sums
 
 # What a Dask frame may send back, in numbers: 400 MB.
 _MAX_GATHERED = 50_000_000
-
-
-def scores(solution: Solution, block: Block) -> Matrix:
-    """Return the score of each row."""
-    q, residuals = solution.whitened(block)
-    q *= residuals[:, None]
-    return q
 
 
 def number(labels: list[Any]) -> tuple[Indices, list[pd.Index]]:
@@ -82,6 +75,39 @@ def cluster_sums(sample: Sample, names: list[str], values: Callable[[Block], Mat
 def cluster_spans(sample: Sample, name: str, values: Callable[[Block], Matrix]) -> ByCluster:
     """Return, for each cluster, few rows that have the cross-products of its `values`."""
     return sample.reduce(partial(_spans, name, values), _merge_spans)
+
+
+def spans_of_information(sample: Sample, name: str, scores: Scores) -> ByCluster:
+    """Return rows [U e] for each cluster, such that U'U is its information and U'e its score.
+
+    With these, any fit has the CR2 and the jackknife of least squares.
+    """
+    rank = scores.coordinates.rank
+    found = sample.reduce(partial(_information, name, scores), _merge_sums)
+    both = found.rows.reshape(-1, rank + 1, rank)
+    values, axes = np.linalg.eigh((both[:, 1:] + both[:, 1:].swapaxes(1, 2)) / 2)
+    roots = np.sqrt(np.clip(values, 1e-12, 1))[:, :, None]
+    turned = axes.swapaxes(1, 2)
+    rows = np.concatenate([turned * roots, turned @ both[:, 0, :, None] / roots], axis=2)
+    return ByCluster(rows.reshape(-1, rank + 1), [found.labels[0].repeat(rank)])
+
+
+def _information(name: str, scores: Scores, rows: Rows) -> ByCluster:
+    (codes, labels), rank = number([rows.extras[name]]), scores.coordinates.rank
+    if len(labels[0]) * rank**2 > _MAX_GATHERED:
+        raise LimitError(
+            f"The information of {len(labels[0]):,} clusters on {rank:,} parameters would take "
+            "over 400 MB. With so many clusters, cov_type='cluster' does as well."
+        )
+    sums = np.zeros((len(labels[0]), rank + 1, rank))
+    for block in rows.blocks():
+        own, members = scores.of(block), codes[block.start - rows.start :][: len(block)]
+        left, right = own.information()
+        for at in by_size(members):
+            lefts, rights = (each[at].reshape(len(at), -1, rank) for each in (left, right))
+            sums[members[at[:, 0]], 0] += own.scores[at].sum(axis=1)
+            sums[members[at[:, 0]], 1:] += lefts.swapaxes(1, 2) @ rights
+    return ByCluster(sums.reshape(len(sums), (rank + 1) * rank), labels)
 
 
 def _sums(names: list[str], values: Callable[[Block], Matrix], rows: Rows) -> ByCluster:

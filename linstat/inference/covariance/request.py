@@ -48,6 +48,12 @@ BY_PERIOD = ("DK", "hac-groupsum")
 _MOST_WAYS = 4
 
 
+def kind_of(cov_type: str, cluster: object) -> str:
+    """Return the usual spelling of the covariance that these arguments ask for."""
+    kind = check_choice("cov_type", _SPELLINGS.get(str(cov_type).casefold(), cov_type), _OPTIONS)
+    return "cluster" if kind == "nonrobust" and cluster is not None else kind
+
+
 def read_request(
     sample: Sample,
     cov_type: str = "nonrobust",
@@ -56,14 +62,13 @@ def read_request(
     cluster: Any = None,
 ) -> CovarianceRequest:
     """Check the arguments, and match those that have a value for each row with the sample."""
-    kind = check_choice("cov_type", _SPELLINGS.get(str(cov_type).casefold(), cov_type), _OPTIONS)
+    kind = kind_of(cov_type, cluster)
     if not isinstance(cov_kwds, Mapping | None):
         raise ArgumentError("cov_kwds must be a dict, such as {'groups': 'firm'}.")
     options = dict(cov_kwds or {})
     # As in statsmodels, the one in cov_kwds prevails.
     use_t = check_choice("use_t", options.pop("use_t", use_t), (None, True, False))
     if cluster is not None:
-        kind = "cluster" if kind == "nonrobust" else kind
         if kind not in CLUSTERED or "groups" in options:
             raise ArgumentError(
                 "cluster= goes alone, or with cov_type='CR2' or 'CR3', and takes the place of the "

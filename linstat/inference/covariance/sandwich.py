@@ -1,6 +1,6 @@
 """From the user's ``cov_type`` and ``cov_kwds`` to a covariance.
 
-A robust one is built from the scores: each working row's q times its residual.
+A robust one is built from the fit's `Scores`.
 """
 
 from collections.abc import Callable, Mapping
@@ -13,18 +13,18 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_positive
-from linstat.data.design import Design
 from linstat.data.frames import listing, name_rows, plural
 from linstat.data.periods import periods, series_positions
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import DataError, RankWarning, each_warning_once, warn
 from linstat.inference.absorbed import clustered_df, dummy_columns, with_leverage
-from linstat.inference.covariance.clusters import cluster_spans, cluster_sums, scores
+from linstat.inference.covariance.clusters import cluster_spans, cluster_sums, spans_of_information
 from linstat.inference.covariance.request import BY_PERIOD, CLUSTERED, JACKKNIVES, read_request
 from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates
+from linstat.inference.protocols import Scores
 from linstat.inference.satterthwaite import Satterthwaite, bias_reduced, jackknife
-from linstat.inference.working import WorkingRule, working_rows
+from linstat.inference.working import WorkingRule, WorkingScores
 from linstat.linalg.block import Block
 from linstat.linalg.solution import Solution
 from linstat.linalg.triangular import column_norms
@@ -32,7 +32,6 @@ from linstat.linalg.types import EPS, Indices, Matrix
 from linstat.linalg.whitening import group_sums
 
 FEW_CLUSTERS = 50
-USE_CR2 = " Use cov_type='CR2'"
 _SINGLE_ROWS = (
     "Every row is its own cluster, so these are {} errors, and allow for no correlation between "
     "rows. Give the column that says which rows belong together."
@@ -40,18 +39,9 @@ _SINGLE_ROWS = (
 _LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 
 
-def classical(solution: Solution) -> Covariance:
-    """Return ``RSS / (n - rank)`` times the identity."""
-    if solution.known_scale is not None:
-        return Covariance("nonrobust", solution.known_scale, solution.df_resid or np.inf, False)
-    if solution.is_perfect:
-        return Covariance("nonrobust", 0.0 if solution.df_resid else np.nan, np.nan, True)
-    return Covariance("nonrobust", solution.rss / solution.df_resid, solution.df_resid, True)
-
-
 def covariance_of_fit(
     sample: Sample,
-    rule: Solution | WorkingRule,
+    fit: Scores | Solution | WorkingRule,
     cov_type: str = "nonrobust",
     cov_kwds: Mapping[str, Any] | None = None,
     use_t: bool | None = None,
@@ -61,55 +51,66 @@ def covariance_of_fit(
 
     `cluster` asks for fixest's conventions, and the ``groups`` of `cov_kwds` for statsmodels'.
     """
-    working, solution = working_rows(sample, rule)
+    scores = fit if isinstance(fit, Scores) else WorkingScores(fit)
     with each_warning_once() as slips:
         request = read_request(sample, cov_type, cov_kwds, use_t, cluster)
-    covariance = estimate_covariance(working, solution, request)
+    covariance = estimate_covariance(sample, scores, request)
     covariance = replace(covariance, notes=[*covariance.notes, *slips]) if slips else covariance
     if covariance.meat is None or np.isnan(covariance.df):
         return covariance
     if covariance.blind is not None and request.kind in _LEVERAGE_POWERS:
         return covariance
-    estimates = Estimates(solution, covariance)
+    estimates = Estimates(scores.coordinates, covariance)
     rows = estimates.coefficient_rows
-    lost = np.flatnonzero(np.isnan(estimates.errors(rows)) & solution.is_bounded(rows))
+    lost = np.flatnonzero(np.isnan(estimates.errors(rows)) & scores.coordinates.is_bounded(rows))
     if not len(lost):
         return covariance
     cause = "a coefficient rests on one row or cluster, or with two ways of clustering"
     if covariance.settings.get("kernel", "bartlett") != "bartlett":
         cause = "the kernel is not positive definite; use kernel='bartlett', or fewer lags"
     state = "undefined" if request.kind in JACKKNIVES else "zero or negative"
+    names = scores.names(sample.design)
     message = (
-        f"The robust variance of {listing(repr(sample.design.names[at]) for at in lost)} is "
+        f"The robust variance of {listing(repr(names[at]) for at in lost)} is "
         f"{state}, so its error is NaN. This happens when {cause}."
     )
     return replace(covariance, notes=[*covariance.notes, warn(message, RankWarning)])
 
 
-def estimate_covariance(
-    sample: Sample, solution: Solution, request: CovarianceRequest
-) -> Covariance:
-    """Return the covariance of a solution of working rows, reading them if it is robust."""
-    kind = request.kind
-    base = replace(classical(solution), kind=kind, use_t=request.use_t, request=request)
+def estimate_covariance(sample: Sample, scores: Scores, request: CovarianceRequest) -> Covariance:
+    """Return the covariance that was asked for, reading the rows if it is robust."""
+    kind, usual = request.kind, scores.classical
+    base = replace(usual, kind=kind, use_t=request.use_t, request=request)
     if kind == "fixed scale":
         scale = check_positive("scale", request.options.get("scale", 1.0))
         note = f"Standard errors take the error variance as known to be {scale:g}."
-        return replace(base, scale=scale, df=solution.df_resid or np.inf, notes=[note])
-    if kind == "nonrobust" or solution.is_perfect or not solution.rank:
-        return base
-    if kind in _LEVERAGE_POWERS:
-        return _heteroskedastic(base, sample, solution)
-    estimator = _clustered if kind == "cluster" else _by_deletion
-    estimator = estimator if kind in CLUSTERED else _autocorrelated
-    return estimator(base, sample.attach(**request.labels), solution, request)
+        base = replace(base, scale=scale, df=scores.df_resid or np.inf, notes=[note])
+    elif kind != "nonrobust" and not np.isnan(usual.df) and scores.coordinates.rank:
+        sample = scores.rows(sample, request)
+        if kind in _LEVERAGE_POWERS:
+            base = _heteroskedastic(base, sample, scores)
+        else:
+            estimator = _clustered if kind == "cluster" else _by_deletion
+            estimator = estimator if kind in CLUSTERED else _autocorrelated
+            base = estimator(base, sample.attach(**request.labels), scores, request)
+    return base if scores.bread is None or np.isnan(base.df) else _between(scores.bread, base)
 
 
-def _heteroskedastic(base: Covariance, sample: Sample, solution: Solution) -> Covariance:
-    summed = partial(Squares.of, solution, _LEVERAGE_POWERS[base.kind])
+def _between(bread: Matrix, covariance: Covariance) -> Covariance:
+    """Return the covariance of the estimates, from that of their estimating equations."""
+    meat, blind = covariance.meat, covariance.blind
+    if meat is None:
+        return replace(covariance, meat=covariance.scale * bread)
+    # Scores that cancel in every cluster leave only rounding error, which is no variance.
+    meat = bread @ (meat * (np.abs(meat).max() > covariance.floor)) @ bread
+    return replace(covariance, meat=meat, blind=None if blind is None else blind @ bread, noise=0.0)
+
+
+def _heteroskedastic(base: Covariance, sample: Sample, scores: Scores) -> Covariance:
+    summed = partial(Squares.of, scores, _LEVERAGE_POWERS[base.kind])
     sample = with_leverage(sample, base.kind) if _LEVERAGE_POWERS[base.kind] else sample
     squares = sample.reduce(summed, Squares.merge)
-    correction = solution.nobs / solution.df_resid if base.kind == "HC1" else 1.0
+    correction = scores.nobs / scores.df_resid if base.kind == "HC1" else 1.0
     notes = [f"Standard errors are robust to heteroskedasticity ({base.kind})."]
     if squares.labels:
         message = (
@@ -122,7 +123,7 @@ def _heteroskedastic(base: Covariance, sample: Sample, solution: Solution) -> Co
 
 
 def _autocorrelated(
-    base: Covariance, sample: Sample, solution: Solution, request: CovarianceRequest
+    base: Covariance, sample: Sample, scores: Scores, request: CovarianceRequest
 ) -> Covariance:
     from scipy.ndimage import correlate1d
 
@@ -130,25 +131,25 @@ def _autocorrelated(
     lags, weights = options["maxlags"], options["weights"]
     units: Indices
     if kind in BY_PERIOD:
-        sums = cluster_sums(sample, ["time"], partial(scores, solution))
+        sums = cluster_sums(sample, ["time"], partial(_scores, scores))
         if (count := len(sums.rows)) <= max(lags, 1):
             raise DataError(f"{plural(count, 'period')} are too few for maxlags={lags}.")
         series, units, steps = sums.rows, np.zeros(count, np.intp), periods(sums.labels[0])
         title = "correlation between units and over time (Driscoll-Kraay"
     else:
         rows = sample.rows(f"cov_type={kind!r}")
-        series, (units, steps) = rows.gather(partial(scores, solution)), _series(rows, kind)
+        series, (units, steps) = rows.gather(partial(_scores, scores)), _series(rows, kind)
         count, title = int(units.max()) + 1, "heteroskedasticity and autocorrelation (HAC"
     if request.labels:
         positions = series_positions(units, steps, lags)
-        values, series = series, np.zeros((positions.max() + 1, solution.rank), order="F")
+        values, series = series, np.zeros((positions.max() + 1, scores.coordinates.rank), order="F")
         series[positions] = values
     meat = series.T @ correlate1d(series, np.r_[weights[:0:-1], weights], axis=0, mode="constant")
     usual = "cluster" if kind in BY_PERIOD else "hac"
     corrected = options.get("use_correction", kind != "HAC" and usual)
-    correction = solution.nobs / solution.df_resid if corrected else 1.0
+    correction = scores.nobs / scores.df_resid if corrected else 1.0
     if (usual if corrected is True else corrected) == "cluster":
-        correction = _cluster_correction(count, solution.nobs, solution.df_resid)
+        correction = _cluster_correction(count, scores.nobs, scores.df_resid)
     note = f"Standard errors are robust to {title}, {options['kernel']} kernel, {lags} lags)"
     if kind in BY_PERIOD:
         note += f", from {count:,} periods"
@@ -191,44 +192,48 @@ def check_clusters(count: int) -> int:
 
 
 def _clustered(
-    base: Covariance, sample: Sample, solution: Solution, request: CovarianceRequest
+    base: Covariance, sample: Sample, scores: Scores, request: CovarianceRequest
 ) -> Covariance:
     """Add the sandwich of each way, and take away what their crossings would count twice."""
-    ways, options, rank = range(len(request.labels)), request.options, solution.rank
-    summed = partial(_scores_and_shares, solution, solution.coefficient_rows())
+    ways, options, rank = range(len(request.labels)), request.options, scores.coordinates.rank
+    summed = partial(_scores_and_shares, scores, scores.coordinates.coefficient_rows())
     cells = cluster_sums(sample, list(request.labels), summed)
     totals = {way: cells.totals(way) for size in ways for way in combinations(ways, size + 1)}
     counts = [check_clusters(len(totals[way,])) for way in ways]
-    df_resid = solution.df_resid
-    if options["fixest"]:
-        df_resid = clustered_df(sample, solution, list(request.labels))
+    df_resid = scores.df_resid
+    if options["fixest"] and isinstance(scores, WorkingScores):
+        df_resid = clustered_df(sample, scores.coordinates, list(request.labels))
     meat = np.zeros((rank, rank))
     for crossing, sums in totals.items():
         count = min(counts) if options["fixest"] else len(sums)
-        factor = _cluster_correction(count, solution.nobs, df_resid)
+        factor = _cluster_correction(count, scores.nobs, df_resid)
         factor = factor if options.get("use_correction", True) else 1.0
         meat -= (-1) ** len(crossing) * factor * (sums[:, :rank].T @ sums[:, :rank])
-    notes = _carrier_notes(sample.design, totals[int(np.argmin(counts)),][:, rank:])
+    notes = _carrier_notes(scores.names(sample.design), totals[int(np.argmin(counts)),][:, rank:])
     slips = _label_notes(sample, request, cells.labels)
-    if min(counts) == solution.nobs:
+    if min(counts) == scores.nobs:
         notes.append(_SINGLE_ROWS.format("HC1" if options.get("use_correction", True) else "HC0"))
     elif min(counts) < FEW_CLUSTERS:
         way = " on one way of clustering" * (len(ways) > 1)
-        advice = "" if notes else f"{USE_CR2}{way}, which corrects for that."
+        advice = "" if notes else f" Use cov_type='CR2'{way}, which corrects for that."
         notes.insert(0, f"With only {min(counts)} clusters these tests reject too often.{advice}")
     return _with_clusters(replace(base, meat=meat, notes=notes + slips), request, counts, "")
 
 
 def _by_deletion(
-    base: Covariance, sample: Sample, solution: Solution, request: CovarianceRequest
+    base: Covariance, sample: Sample, scores: Scores, request: CovarianceRequest
 ) -> Covariance:
     """Return CR2 or a jackknife, which allow for how much each cluster pulls the fit to itself."""
-    (name,), rank, is_cr2 = request.labels, solution.rank, request.kind == "CR2"
-    # Working rows may have weights that the data have not.
-    is_doubled = is_cr2 and sample.reduce(_has_weights, max)
-    dummies = dummy_columns(sample, name, request.kind, is_doubled)
-    spans = cluster_spans(sample, name, partial(_span, solution, dummies, is_cr2))
-    noise = max(solution.leverage_noise, 1e-9 * (dummies is not None))
+    (name,), rank, is_cr2 = request.labels, scores.coordinates.rank, request.kind == "CR2"
+    noise, is_doubled = scores.leverage_noise, False
+    if isinstance(scores, WorkingScores):
+        # Working rows may have weights that the data have not.
+        is_doubled = is_cr2 and sample.reduce(_has_weights, max)
+        dummies = dummy_columns(sample, name, request.kind, is_doubled)
+        spans = cluster_spans(sample, name, partial(_span, scores, dummies, is_cr2))
+        noise = max(noise, 1e-9 * (dummies is not None))
+    else:
+        spans = spans_of_information(sample, name, scores)
     clusters, distinct = pd.factorize(spans.labels[0])
     count = check_clusters(len(distinct))
     width = (spans.rows.shape[1] - 1) // (1 + is_doubled)
@@ -242,9 +247,9 @@ def _by_deletion(
         factor = (count - 1) / count if request.options.get("use_correction", True) else 1.0
         meat, method = factor * (changes.T @ changes), "by the jackknife"
         base = replace(base, meat=meat, blind=blind[:, :rank] if len(blind) else None)
-    shares = (spans.rows[:, -1 - width :][:, :rank] @ solution.coefficient_rows().T) ** 2
-    notes = [_SINGLE_ROWS.format("HC2" if is_cr2 else "HC3")] * (count == solution.nobs)
-    notes += _carrier_notes(sample.design, group_sums(shares, clusters, count))
+    shares = (spans.rows[:, -1 - width :][:, :rank] @ scores.coordinates.coefficient_rows().T) ** 2
+    notes = [_SINGLE_ROWS.format("HC2" if is_cr2 else "HC3")] * (count == scores.nobs)
+    notes += _carrier_notes(scores.names(sample.design), group_sums(shares, clusters, count))
     notes += _label_notes(sample, request, spans.labels)
     return _with_clusters(replace(base, notes=notes), request, [count], f" ({method})")
 
@@ -277,20 +282,28 @@ def _with_clusters(
     return replace(covariance, df=df, settings=settings, notes=[note, *covariance.notes])
 
 
-def _scores_and_shares(solution: Solution, coefficient_rows: Matrix, block: Block) -> Matrix:
+def _scores(scores: Scores, block: Block) -> Matrix:
+    return scores.of(block).scores
+
+
+def _scores_and_shares(scores: Scores, coefficient_rows: Matrix, block: Block) -> Matrix:
     """Return the scores, and each row's part in the classical variance of each coefficient."""
-    q, residuals = solution.whitened(block)
-    values = np.empty((solution.rank + len(coefficient_rows), len(block)))
-    np.multiply(q.T, residuals, out=values[: solution.rank])
-    np.square(coefficient_rows @ q.T, out=values[solution.rank :])
+    own, rank = scores.of(block), scores.coordinates.rank
+    left, right = own.information()
+    values = np.empty((rank + len(coefficient_rows), len(block)))
+    values[:rank] = own.scores.T
+    if left is right and left.shape[1] == 1:
+        np.square(coefficient_rows @ left[:, 0].T, out=values[rank:])
+    else:
+        values[rank:] = np.einsum("ijk,ijk->ki", *(x @ coefficient_rows.T for x in (left, right)))
     return values.T
 
 
 def _span(
-    solution: Solution, dummies: Callable[[Block], Matrix] | None, is_cr2: bool, block: Block
+    scores: WorkingScores, dummies: Callable[[Block], Matrix] | None, is_cr2: bool, block: Block
 ) -> Matrix:
     """Return the whitened [q e], or for CR2 under weights [U V e]."""
-    q, residuals = solution.whitened(block)
+    q, residuals = scores.whitened(block)
     if dummies is not None:
         q = np.hstack([q, block.whitener.whiten(dummies(block))])
     if block.weights is None or not is_cr2:
@@ -299,20 +312,21 @@ def _span(
     return np.column_stack([q / roots, q * roots, residuals[:, None] / roots])
 
 
-def _carrier_notes(design: Design, shares: Matrix) -> list[str]:
+def _carrier_notes(parameters: list[Any], shares: Matrix) -> list[str]:
     """Name the slopes that rest on few clusters, by the effective number of Carter et al. (2017).
 
     `shares` has each cluster's part in the variance of each coefficient.
     """
-    if shares.shape[1] != len(design.names):
+    if shares.shape[1] != len(parameters):
         return []  # An auxiliary regression, whose columns have no names.
     with np.errstate(invalid="ignore"):
-        effective = 1 / np.sum((shares / shares.sum(axis=0)) ** 2, axis=0)[design.intercept :]
+        effective = 1 / np.sum((shares / shares.sum(axis=0)) ** 2, axis=0)
+    effective[[name == "Intercept" for name in parameters]] = np.inf
     # One treated cluster gives under 1.8, and a normal predictor by cluster about a third of all.
     few = np.flatnonzero(effective < np.clip(len(shares) / 5, 1.8, 4))
     if not len(few):
         return []
-    names = listing(f"{design.predictors[at]!r} ({effective[at]:.1f})" for at in few)
+    names = listing(f"{parameters[at]!r} ({effective[at]:.1f})" for at in few)
     return [
         f"Few of the {len(shares):,} clusters carry {names}; the effective number is in brackets. "
         "This happens when few clusters are treated, or a few outweigh the rest. No clustered test "
@@ -329,23 +343,24 @@ class Squares:
     labels: list[Any]
 
     @classmethod
-    def of(cls, solution: Solution, power: float, rows: Rows) -> "Squares":
-        """Sum over `rows`, dividing each residual by ``(1 - leverage) ** power``."""
-        meat = np.zeros((solution.rank, solution.rank))
+    def of(cls, scores: Scores, power: float, rows: Rows) -> "Squares":
+        """Sum over `rows`, dividing each score by ``(1 - leverage) ** power``."""
+        meat = np.zeros((scores.coordinates.rank,) * 2)
         blind, labels = [meat[:0]], []
         for block in rows.blocks():
-            q, residuals = solution.whitened(block)
-            if (frequency := block.extras.get("frequency")) is not None:
-                q /= np.sqrt(frequency)[:, None]
+            own, repeats = scores.of(block), block.extras.get("frequency")
+            values = own.scores
+            if repeats is not None:
+                values /= np.sqrt(repeats)[:, None]
             if power:
-                slack = 1 - np.einsum("ij,ij->i", q, q) - block.absorbed_leverage
-                if len(exact := np.flatnonzero(slack <= solution.leverage_noise)):
-                    blind.append(q[exact])
+                leverage = own.leverage() + block.absorbed_leverage
+                slack = 1 - (leverage if repeats is None else leverage / repeats)
+                if len(exact := np.flatnonzero(slack <= scores.leverage_noise)):
+                    blind += list(own.information()[0][exact])
                     labels += rows.index[exact + block.start - rows.start].tolist()
                     slack[exact] = np.inf
-                residuals = residuals / slack**power
-            q *= residuals[:, None]
-            meat += q.T @ q
+                values /= slack[:, None] ** power
+            meat += values.T @ values
         return cls(meat, np.concatenate(blind), labels)
 
     def merge(self, other: "Squares") -> "Squares":

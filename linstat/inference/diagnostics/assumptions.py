@@ -1,15 +1,18 @@
-"""Checks of a least-squares fit's assumptions, and of its rows and columns."""
+"""The table of checks of a fit's assumptions, and the checks of least squares."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from linstat.data.design import Design
 from linstat.data.sample import Sample
+from linstat.inference.covariance.request import CLUSTERED
 from linstat.inference.diagnostics import auxiliary
 from linstat.inference.diagnostics.collinearity import (
     NOTABLE_INFLATION,
@@ -27,7 +30,9 @@ from linstat.linalg.types import Vector
 # White's test has a column for each product of two predictors.
 MOST_PRODUCTS = 300
 _LEAST_P = 1e-300
-_HETEROSKEDASTIC = ("HC0", "HC1", "HC2", "HC3", "HAC", "cluster", "CR2")
+_HETEROSKEDASTIC = ("HC0", "HC1", "HC2", "HC3", "HAC", "DK", *CLUSTERED)
+CURVED = "try a transform, spline or interaction"
+NOT_NORMAL = "see plot_qq; prediction intervals suffer most"
 
 
 class _Unabridged(pd.DataFrame):
@@ -39,6 +44,41 @@ class _Unabridged(pd.DataFrame):
 
 def _number(value: float) -> str:
     return f"{'<' if value == _LEAST_P else ''}{value:.4g}"
+
+
+class Check(NamedTuple):
+    """A test of an assumption. One with no p-value is `doubtful` by a rule of thumb."""
+
+    name: str
+    assumption: str
+    statistic: float
+    pvalue: float
+    advice: str
+    doubtful: bool | None = None
+
+
+def checks_table(checks: Iterable[Check], alpha: float) -> pd.DataFrame:
+    """Return a row for each check, with a verdict and, where that is doubtful, advice."""
+    rows = {}
+    for name, assumption, statistic, pvalue, advice, doubtful in checks:
+        verdict = _verdict(pvalue, pvalue < alpha, advice)
+        verdict = verdict if doubtful is None else _verdict(statistic, doubtful, advice)
+        rows[name] = assumption, statistic, max(pvalue, _LEAST_P), *verdict
+    columns = ["assumption", "statistic", "pvalue", "verdict", "advice"]
+    return _Unabridged(list(rows.values()), pd.Index(list(rows), name="test"), columns)
+
+
+def collinearity_check(design: Design, solution: Solution) -> Check:
+    """Return the greatest variance inflation factor of any term."""
+    factors = inflation_table(design, solution)["se_factor"] ** 2
+    worst = np.inf if len(solution.basis.aliased) else factors.max()
+    advice = "see aliased" if np.isinf(worst) else "see vif(); separate effects are imprecise"
+    return Check("VIF", "no collinearity", worst, np.nan, advice, worst > NOTABLE_INFLATION)
+
+
+def variance_advice(cov_type: str, otherwise: str) -> str:
+    """Return what to do about unequal variances, unless the covariance has seen to them."""
+    return f"the {cov_type} errors allow for this" if cov_type in _HETEROSKEDASTIC else otherwise
 
 
 class _Checks:
@@ -82,15 +122,10 @@ class _Checks:
         return statistic, self._null.pvalue(jarque_bera_statistics, 2, pvalue)
 
 
-def assumptions_table(
-    sample: Sample,
-    solution: Solution,
-    shape: Mapping[str, float],
-    cov_type: str,
-    alpha: float,
-    lags: int,
-) -> pd.DataFrame:
-    """Return a row for each check, with a verdict and, where that is doubtful, advice."""
+def least_squares_checks(
+    sample: Sample, solution: Solution, shape: Mapping[str, float], cov_type: str, lags: int
+) -> list[Check]:
+    """Return the classical tests of the whitened residuals."""
     width = len(solution.basis.columns)
     is_narrow = width * (width + 3) / 2 <= min(MOST_PRODUCTS, solution.nobs - 2)
     reset = pagan = white = watson = godfrey = (np.nan, np.nan)
@@ -105,37 +140,21 @@ def assumptions_table(
         watson = steps, auxiliary.durbin_watson_pvalue(sample, solution, steps)
         godfrey, normal = checks.serial(), checks.normality(*normal)
     spread = f"use cov_type='HC3', or {'other weights' if sample.weighted else 'wls'}"
+    spread = variance_advice(cov_type, spread)
     serial = "if rows are in order, use HAC, CR2 or gls"
-    if cov_type in _HETEROSKEDASTIC:
-        spread = f"the {cov_type} errors allow for this"
     if cov_type == "HAC":
         serial = "the HAC errors allow for this, up to maxlags"
-    elif cov_type in ("cluster", "CR2"):
+    elif cov_type in CLUSTERED:
         serial = "the errors allow for this within clusters"
     tests = {
-        "RESET": ("linear mean", *reset, "try a transform, spline or interaction"),
+        "RESET": ("linear mean", *reset, CURVED),
         "Breusch-Pagan": ("constant variance", *pagan, spread),
         "White" if is_narrow else "White (fitted values)": ("constant variance", *white, spread),
         "Durbin-Watson": ("uncorrelated errors", *watson, serial),
         "Breusch-Godfrey": ("uncorrelated errors", *godfrey, serial),
-        "Jarque-Bera": ("normal errors", *normal, "see plot_qq; prediction intervals suffer most"),
+        "Jarque-Bera": ("normal errors", *normal, NOT_NORMAL),
     }
-    rows = {
-        name: (
-            assumption,
-            statistic,
-            max(pvalue, _LEAST_P),
-            *_verdict(pvalue, pvalue < alpha, advice),
-        )
-        for name, (assumption, statistic, pvalue, advice) in tests.items()
-    }
-    factors = inflation_table(sample.design, solution)["se_factor"] ** 2
-    worst = np.inf if len(solution.basis.aliased) else factors.max()
-    advice = "see aliased" if np.isinf(worst) else "see vif(); separate effects are imprecise"
-    verdict = _verdict(worst, worst > NOTABLE_INFLATION, advice)
-    rows["VIF"] = ("no collinearity", worst, np.nan, *verdict)
-    columns = ["assumption", "statistic", "pvalue", "verdict", "advice"]
-    return _Unabridged(list(rows.values()), pd.Index(list(rows), name="test"), columns)
+    return [Check(name, *test) for name, test in tests.items()]
 
 
 def _verdict(evidence: float, is_doubtful: bool, advice: str) -> tuple[str, str]:
@@ -207,6 +226,13 @@ class Shape:
                 for k in range(5)
             ]
         )
+
+
+def residual_shape(sample: Sample, solution: Solution) -> dict[str, float]:
+    """Return skewness, kurtosis, Durbin-Watson and normality tests of the whitened residuals."""
+    if solution.is_perfect:
+        return Shape.of(np.empty(0)).statistics()
+    return sample.reduce_blocks(partial(Shape.of_residuals, solution), Shape.merge).statistics()
 
 
 def _omnibus(n: float, skew: float, kurtosis: float) -> float:

@@ -16,10 +16,10 @@ from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError
 from linstat.inference.absorbed import hat_between
-from linstat.inference.covariance.sandwich import classical
 from linstat.inference.distributions import check_dense
 from linstat.inference.estimates import two_sided
 from linstat.inference.hypotheses.multiplicity import adjusted_pvalues, method_name
+from linstat.inference.working import classical
 from linstat.linalg.block import Block
 from linstat.linalg.solution import Solution
 from linstat.linalg.triangular import column_norms

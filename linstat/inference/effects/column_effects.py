@@ -1,24 +1,29 @@
 """statsmodels' marginal effects, which move one column of the design at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from numbers import Real
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice
-from linstat.data.design import Design
+from linstat.data.counterfactual import ColumnRange, merge_spreads, spreads_in
+from linstat.data.design import Design, Variable
+from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, warn
-from linstat.inference.effects.margins import MeanFunction
+from linstat.inference.effects.margins import Summer, Sums, compared, merge_sums, quantities_of
+from linstat.inference.effects.quantities import Contrast, Quantity
 from linstat.inference.estimates import Estimates, Linear
 from linstat.inference.hypotheses.wald import explained
-from linstat.inference.terms import columns_of, constant_columns, design_column, response_name
-from linstat.linalg.block import Block
-from linstat.linalg.types import Indices, Mask, Matrix, Vector
+from linstat.inference.protocols import Predictor
+from linstat.inference.terms import columns_of, design_column, response_name
+from linstat.linalg.block import block_length
+from linstat.linalg.types import Indices, Matrix, Vector
 from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary
 
@@ -74,7 +79,7 @@ class ColumnEffects:
 def column_effects(
     sample: Sample,
     estimates: Estimates,
-    mean: MeanFunction,
+    mean: Predictor,
     at: str,
     method: str,
     atexog: Any,
@@ -82,7 +87,7 @@ def column_effects(
 ) -> ColumnEffects:
     """Return the effects, averaged "overall" or at the columns' "mean", "median" or zero."""
     check_choice("at", at, ("overall", "mean", "median", "zero"))
-    design, basis = sample.design, estimates.solution.basis
+    design, constant = sample.design, estimates.coordinates.constant_columns
     if check_choice("method", method, _HEADINGS).endswith("ex") and dummy:
         raise ArgumentError("A dummy has no logarithm, so dummy=True needs 'dydx' or 'eydx'.")
     used = [name for term in design.terms for name in columns_of(design, term)]
@@ -91,24 +96,24 @@ def column_effects(
             "get_margeff moves one column at a time, although a variable enters several of them. "
             "marginal_effects() moves them together, which is nearly always what is meant."
         )
-    places = np.setdiff1d(np.arange(design.intercept, len(design.names)), constant_columns(basis))
-    fixed = _fixed_columns(design, places, atexog)
-    is_dummy = (
-        sample.sum_blocks(_other_values)[places - design.intercept] == 0 if dummy else places < 0
-    )
-    summed = partial(_sums, mean, method, places, is_dummy, fixed)
+    places = np.setdiff1d(np.arange(design.intercept, len(design.names)), constant)
+    fixed = {str(at): value for at, value in _fixed_columns(design, places, atexog).items()}
+    ranges, contrasts = sample.reduce(partial(_ranges, mean), merge_spreads), []
+    for name in map(str, places - design.intercept):
+        is_dummy = dummy and ranges[name] == ColumnRange(0, 1, True)
+        pair = (Quantity(name, 1), Quantity(name, 0)) if is_dummy else ()
+        contrasts.append(Contrast(name, *pair or [Quantity(name, spread=ranges[name])]))
+    elasticity = None if method == "dydx" else method
+    summer = Summer(mean, attrgetter("weights"), quantities_of(contrasts), [fixed], [], elasticity)
     if at == "overall":
-        sums = sample.sum_blocks(summed)
+        sums = sample.reduce(partial(_by_column, summer), merge_sums)
     else:
-        block = sample.rows(f"at={at!r}").block()
-        weights = mean.weights(block)
-        point = np.median(block.x, axis=0) if at == "median" else weights @ block.x / weights.sum()
-        point[places - design.intercept] *= at != "zero"
-        offset = None if block.offset is None else np.average(block.offset, weights=weights)[None]
-        sums = summed(Block(point[None], np.empty(0), offset=offset))
-    means, names = sums[:, 1:] / sums[:, :1], design.index[places]
+        rows = _as_columns(mean, sample.rows(f"at={at!r}"))
+        sums = summer(_centre(rows, at, places - design.intercept))
+    (weight, totals), names = sums[()], design.index[places]
+    means = compared(contrasts, totals[0] / weight)[:, : -len(design.names)]
     values = np.where(estimates.answerable(np.eye(len(design.names))[places]), means[:, 0], np.nan)
-    found = estimates.at(values, estimates.solution.orthonormal(means[:, 1:]))
+    found = estimates.at(values, estimates.coordinates.orthonormal(means[:, 1:]))
     facts = [("Dep. Variable", response_name(sample)), ("Method", method), ("At", at)]
     return ColumnEffects(explained(estimates, found, names.tolist()), names, method, facts)
 
@@ -138,44 +143,42 @@ def _fixed_columns(design: Design, places: Indices, atexog: Any) -> dict[int, fl
     return fixed
 
 
-def _other_values(block: Block) -> Vector:
-    return np.asarray(((block.x != 0) & (block.x != 1)).sum(axis=0))
+def _as_columns(mean: Predictor, rows: Rows) -> Rows:
+    """Return the rows with each of the design's columns as a variable, named by its place."""
+    own, block = rows.design, rows.block()
+    variables = [Variable(str(at), str(at), slot=at) for at in range(len(own.predictors))]
+    design = Design(None, None, variables, None, own.intercept, own.predictors)
+    return Rows(design, block.x, [], rows.index, False, mean.weights(block), offset=rows.offset)
 
 
-def _sums(
-    mean: MeanFunction,
-    method: str,
-    places: Indices,
-    is_dummy: Mask,
-    fixed: dict[int, float],
-    block: Block,
-) -> Matrix:
-    """Return for each column the weight, and the sums of the effect and of its gradient in Z."""
-    basis, weights = mean.solution.basis, mean.weights(block)
+def _pieces(mean: Predictor, rows: Rows) -> Iterator[Rows]:
+    for start in range(0, len(rows), step := 8 * block_length(len(rows.design.predictors))):
+        yield _as_columns(mean, rows.take(slice(start, start + step)))
 
-    def at(changes: Mapping[int, float]) -> tuple[Matrix, Matrix, Vector, Vector, Vector]:
-        x = block.x.copy() if changes else block.x
-        for column, value in changes.items():
-            x[:, column] = value
-        eta = mean.linear(replace(block, x=x))
-        y, (first, second) = mean.link.mean(eta), mean.derivatives(eta)
-        if method.startswith("ey"):
-            y, first, second = np.log(y), first / y, second / y - (first / y) ** 2
-        return x, basis.rows(x), y, first, second
 
-    (x, z, _, first, second), params = at(fixed), np.nan_to_num(mean.solution.params())
-    scales = (
-        x[:, places - basis.intercept] * weights[:, None]
-        if method.endswith("ex")
-        else weights[:, None]
-    )
-    level = np.broadcast_to(first @ scales, len(places))
-    gradients = params[places, None] * ((scales.T * second) @ z)
-    gradients += level[:, None] * basis.contrasts(np.eye(len(params))[places])
-    sums = np.column_stack([np.full(len(places), weights.sum()), params[places] * level, gradients])
-    for row in np.flatnonzero(is_dummy):
-        sums[row, 1:] = 0.0
-        for value in (0, 1):
-            _, z, y, first, _ = at(fixed | {places[row] - basis.intercept: value})
-            sums[row, 1:] += (2 * value - 1) * np.append(weights @ y, (weights * first) @ z)
-    return sums
+def _ranges(mean: Predictor, rows: Rows) -> dict[str, ColumnRange]:
+    each = (spreads_in(piece.design.columns, piece) for piece in _pieces(mean, rows))
+    return reduce(merge_spreads, each, {})
+
+
+def _by_column(summer: Summer, rows: Rows) -> Sums:
+    return reduce(merge_sums, map(summer, _pieces(summer.predictor, rows)), {})
+
+
+def _centre(rows: Rows, at: str, places: Indices) -> Rows:
+    """Return one row of the columns' means or medians, or with zeros in some `places`."""
+    x, weights = rows.numbers, rows.weights
+    assert weights is not None
+    point = np.average(x, axis=0, weights=weights)
+    if at == "median":
+        point = np.array([_median(column, weights) for column in x.T])
+    point[places] *= at != "zero"
+    offset = None if rows.offset is None else np.average(rows.offset, weights=weights)[None]
+    return replace(rows.take(slice(1)), numbers=point[None], offset=offset)
+
+
+def _median(values: Vector, counts: Vector) -> float:
+    order = np.argsort(values)
+    below = np.cumsum(counts[order])
+    ends = [np.searchsorted(below, below[-1] / 2, side) for side in ("left", "right")]
+    return float(values[order[ends]].mean())

@@ -15,7 +15,7 @@ from linstat.linalg.block import Block
 from linstat.linalg.types import Matrix, Vector
 
 # For a block, one prediction a row, or a column for each point of a path.
-Predictor = Callable[[Block], Matrix]
+Predictions = Callable[[Block], Matrix]
 
 
 class Scoring:
@@ -50,7 +50,7 @@ class Errors:
     ranked: Sequence[Matrix] = ()
 
     @classmethod
-    def of(cls, predictor: Predictor, scoring: Scoring, block: Block) -> "Errors":
+    def of(cls, predictor: Predictions, scoring: Scoring, block: Block) -> "Errors":
         """Sum over one block."""
         if not len(block):
             return cls()
@@ -104,13 +104,15 @@ def _auc(failures: Vector, successes: Vector, predicted: Vector) -> float:
     return float(np.bincount(places, successes) @ (np.cumsum(tied) - tied / 2) / pairs)
 
 
-def sum_errors(predictor: Predictor, scoring: Scoring, rows: Rows) -> Errors:
+def sum_errors(predictor: Predictions, scoring: Scoring, rows: Rows) -> Errors:
     """Sum over the rows of one partition."""
     each = scoring.usable(rows).map_blocks(partial(Errors.of, predictor, scoring))
     return reduce(Errors.merge, each)
 
 
-def errors_and_digest(predictor: Predictor, scoring: Scoring, rows: Rows) -> tuple[Errors, Digest]:
+def errors_and_digest(
+    predictor: Predictions, scoring: Scoring, rows: Rows
+) -> tuple[Errors, Digest]:
     """Return the sums, and the ``observed`` and ``predicted`` values that a plot needs."""
 
     def pairs(block: Block) -> Matrix:

@@ -31,22 +31,30 @@ from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.hypotheses.anova import coding_matrix, column_places
+from linstat.linalg.block import Block, RowFunction
 from linstat.linalg.types import Matrix, Vector
 
 # The axis of each numeric column, and the mean of each numeric variable.
 Typical = tuple[dict[str, list[float]], Vector]
 
 
+def _counts(weigh: RowFunction, rows: Rows) -> Vector:
+    return weigh(Block(rows.numbers, rows.y, rows.weights, extras=rows.extras))
+
+
 @dataclass(frozen=True)
 class _ColumnTotals:
-    """The sum of each numeric variable and column, and up to three values of each column."""
+    """The weighted sums of 1, the offset, and each numeric variable and column.
 
-    variables: Vector
+    A column also has up to three of its values.
+    """
+
+    sums: Vector
     columns: dict[str, tuple[float, frozenset[float]]]
 
     @classmethod
-    def of(cls, rows: Rows) -> "_ColumnTotals":
-        columns = {}
+    def of(cls, weigh: RowFunction, rows: Rows) -> "_ColumnTotals":
+        columns, weights = {}, _counts(weigh, rows)
         for name in rows.design.columns:
             column = rows.column(name)
             if pd.api.types.is_numeric_dtype(column) or not len(column):
@@ -55,8 +63,9 @@ class _ColumnTotals:
                 )
                 others = values[values != values[:1]]
                 few = [*values[:1], *others[:1], *others[others != others[:1]][:1]]
-                columns[name] = float(values.sum()), frozenset(map(float, few))
-        return cls(rows.numbers.sum(axis=0), columns)
+                columns[name] = float(np.sum(weights * values)), frozenset(map(float, few))
+        offset = 0.0 if rows.offset is None else weights @ rows.offset
+        return cls(np.r_[weights.sum(), offset, weights @ rows.numbers], columns)
 
     def merge(self, other: "_ColumnTotals") -> "_ColumnTotals":
         columns = {
@@ -64,21 +73,24 @@ class _ColumnTotals:
             for name, (total, few) in self.columns.items()
             if (theirs := other.columns.get(name)) is not None
         }
-        return _ColumnTotals(self.variables + other.variables, columns)
+        return _ColumnTotals(self.sums + other.sums, columns)
 
 
-def typical_values(sample: Sample) -> Typical:
-    """Return the axis of each numeric column, and the mean of each numeric variable."""
-    totals = sample.reduce(_ColumnTotals.of, _ColumnTotals.merge)
+def typical_values(sample: Sample, weigh: RowFunction) -> Typical:
+    """Return the axis of each numeric column, and the mean of each numeric variable.
+
+    `weigh` gives the number of observations in each row.
+    """
+    totals = sample.reduce(partial(_ColumnTotals.of, weigh), _ColumnTotals.merge)
+    count, means = float(totals.sums[0]), totals.sums[1:] / totals.sums[0]
     axes = {
-        name: sorted(few) if len(few) <= 2 else [total / sample.nobs]
+        name: sorted(few) if len(few) <= 2 else [total / count]
         for name, (total, few) in totals.columns.items()
         if np.isfinite(total)
     }
     if (offset := _offset_axis(sample.design)) is not None:
-        mean = sample.reduce(_offset_total, float.__add__) / sample.nobs
-        axes.setdefault(offset[0], [float(np.exp(mean)) if offset[1] else mean])
-    return axes, totals.variables / sample.nobs
+        axes.setdefault(offset[0], [float(np.exp(means[0]) if offset[1] else means[0])])
+    return axes, means[1:]
 
 
 def _offset_axis(design: Design) -> tuple[str, bool] | None:
@@ -91,10 +103,6 @@ def _offset_axis(design: Design) -> tuple[str, bool] | None:
     if len(parts) == 1 and variable.expression and applied_function(variable) == ("log", 0.0):
         return variable.columns[0], True
     return "offset", False
-
-
-def _offset_total(rows: Rows) -> float:
-    return 0.0 if rows.offset is None else float(rows.offset.sum())
 
 
 def applied_function(variable: Variable) -> tuple[str, float] | None:
@@ -110,7 +118,7 @@ def applied_function(variable: Variable) -> tuple[str, float] | None:
     return None if found is None else (found[1], float(found[2] or 0))
 
 
-def _cell_counts(axes: dict[str, list[Any]], counted: bool, rows: Rows) -> pd.Series:
+def _cell_counts(axes: dict[str, list[Any]], weigh: RowFunction, rows: Rows) -> pd.Series:
     places = {}
     for axis, values in axes.items():
         factors = [v for v in rows.design.variables if v.levels and axis in (own_column(v), v.name)]
@@ -122,7 +130,7 @@ def _cell_counts(axes: dict[str, list[Any]], counted: bool, rows: Rows) -> pd.Se
         else:
             places[axis] = wanted.astype(float).get_indexer(pd.Index(as_floats(rows.column(axis))))
     frame = pd.DataFrame(places)
-    weights = pd.Series(rows.weights if counted and rows.weights is not None else 1.0, frame.index)
+    weights = pd.Series(_counts(weigh, rows), frame.index)
     frame = frame[(frame >= 0).all(axis=1)]
     counts: pd.Series = weights[frame.index].groupby([frame[axis] for axis in axes]).sum()
     return counts
@@ -222,13 +230,13 @@ class ReferenceGrid:
             step = spreads(sample, [axis])[axis].steps(x).min()
         return np.asarray((at(x + step) - at(x - step)) / (2 * step))
 
-    def weigh_as_observed(self, sample: Sample, counted: bool) -> None:
+    def weigh_as_observed(self, sample: Sample, weigh: RowFunction) -> None:
         """Average over the other factors in the proportions that their cells have in the rows."""
         read = [a for variable in self._design.variables for a in self._reads(variable)]
         discrete = [a for a in dict.fromkeys(read) if a in self._discrete and a not in self.factors]
         if discrete:
             axes = {axis: self._axes[axis] for axis in discrete}
-            counts = sample.reduce(partial(_cell_counts, axes, counted), _add_counts)
+            counts = sample.reduce(partial(_cell_counts, axes, weigh), _add_counts)
             if not counts.sum():
                 raise DataError("No row has the values that at= chooses, so they have no weights.")
             self._counts = counts

@@ -1,10 +1,12 @@
 """Adjusted means and comparisons among them, on the scale of the fit or of the response."""
 
+import itertools
 import math
 import string
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,43 +35,50 @@ _DEGREES = ("linear", "quadratic", "cubic", "quartic")
 
 @dataclass(frozen=True)
 class BackTransform:
-    """The response is ``link.mean(stretch * eta) - shift``."""
+    """The response is ``link.mean(stretch * inner.mean(eta)) - shift``."""
 
     link_name: str = "identity"
     stretch: float = 1.0
     shift: float = 0.0
+    inner: str = "identity"
 
     @classmethod
     def of(cls, design: Design, link_name: str) -> "BackTransform":
-        """Return the way back through the link, or else through the formula's left side."""
+        """Return the way back through the link, and then through the formula's left side."""
         response = design.responses[0]
         name, shift = applied_function(response) or ("", 0.0)
-        if link_name != "identity" or response.expression is None:
+        if response.expression is None or (link_name != "identity" and not name):
             return cls(link_name)
         if name in _LOG_BASES:
-            return cls("log", float(np.log(_LOG_BASES[name])), shift + (name == "log1p"))
+            return cls("log", float(np.log(_LOG_BASES[name])), shift + (name == "log1p"), link_name)
         if name not in ("sqrt", "inverse", "logit"):
             raise ArgumentError(
                 f"scale='response' cannot undo {response.name}. It knows logarithms, sqrt, logit "
                 "and 1 / y. Transform the means and the ends of their intervals yourself."
             )
-        return cls(name, 1.0, shift)
+        return cls(name, 1.0, shift, link_name)
 
     @property
     def ratio_name(self) -> str | None:
         """What a difference becomes, if it has a meaning of its own."""
-        return None if self.shift else {"log": "ratio", "logit": "odds_ratio"}.get(self.link_name)
+        if self.shift or self.inner != "identity":
+            return None
+        return {"log": "ratio", "logit": "odds_ratio"}.get(self.link_name)
 
     def apply(self, eta: Vector) -> tuple[Vector, Vector]:
         """Return the response and its derivative."""
-        link, eta = LINKS[self.link_name], self.stretch * eta
+        link, inner = LINKS[self.link_name], LINKS[self.inner]
         with np.errstate(all="ignore"):
-            return link.mean(eta) - self.shift, self.stretch * link.slope(eta)
+            outer = self.stretch * inner.mean(eta)
+            return link.mean(outer) - self.shift, self.stretch * link.slope(outer) * inner.slope(
+                eta
+            )
 
     def table(self, name: str, found: Linear, ends: Matrix) -> dict[str, Vector]:
         """Return the columns of estimates, with errors by the delta method."""
         value, slope = self.apply(found.value)
-        lower, upper = LINKS[self.link_name].ends(self.stretch * ends).T - self.shift
+        ends = self.stretch * LINKS[self.inner].ends(ends)
+        lower, upper = LINKS[self.link_name].ends(ends).T - self.shift
         errors = {"se": np.abs(slope) * found.se, "df": found.df}
         return {name: value, **errors, "ci_lower": lower, "ci_upper": upper}
 
@@ -182,14 +191,14 @@ def _family(levels: list[tuple[Any, ...]], control: Any, contrasts: Any, sign: s
     if contrasts is not None:
         if control is not None:
             raise ArgumentError("Give control or contrasts, not both.")
-        named = (
-            _polynomials(levels)
-            if isinstance(contrasts, str) and contrasts == "poly"
-            else contrasts
-        )
+        named = contrasts
+        if isinstance(contrasts, str) and contrasts == "poly":
+            named = _polynomials(levels)
+        elif isinstance(contrasts, str) and contrasts == "interaction":
+            named = _interactions(levels, sign)
         if not isinstance(named, Mapping) or not named:
             raise ArgumentError(
-                "contrasts must be 'poly', or a dict such as {'a - b': [1, -1, 0]}."
+                "contrasts must be 'poly', 'interaction', or a dict such as {'a - b': [1, -1, 0]}."
             )
         rows = [_weights(levels, label, weights) for label, weights in named.items()]
         return _Family(list(map(str, named)), sparse.csr_array(np.array(rows)), "none")
@@ -228,6 +237,24 @@ def _weights(levels: list[tuple[Any, ...]], label: object, given: Any) -> Vector
             f"The contrast {label!r} needs a weight for each of {len(levels)} levels."
         )
     return weights
+
+
+def _interactions(levels: list[tuple[Any, ...]], sign: str) -> dict[str, Vector]:
+    """Return the differences of differences, for a pair of levels of each factor."""
+    if len(levels[0]) < 2:
+        raise ArgumentError("Interaction contrasts need two factors or more, such as ['a', 'b'].")
+    factors = [list(dict.fromkeys(each)) for each in zip(*levels, strict=True)]
+    pairs = [
+        {
+            f"({a}{sign}{b})": np.array([(level == a) - (level == b) for level in factor], float)
+            for a, b in itertools.combinations(factor, 2)
+        }
+        for factor in factors
+    ]
+    return {
+        " by ".join(labels): reduce(np.kron, map(dict.__getitem__, pairs, labels))
+        for labels in itertools.product(*pairs)
+    }
 
 
 def _polynomials(levels: list[tuple[Any, ...]]) -> dict[str, Vector]:

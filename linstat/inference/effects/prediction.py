@@ -8,17 +8,27 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_probability
+from linstat.data.design import Design
 from linstat.data.frames import align, is_dask, uncovered_error
-from linstat.data.new_data import USUAL, Wanted, map_new, new_frame, read_new, with_weights
+from linstat.data.new_data import Wanted, map_new, new_frame, read_new, with_weights
 from linstat.data.sample import Sample, label_rows
 from linstat.exceptions import ArgumentError, DataError, warn
-from linstat.inference.estimates import critical
+from linstat.inference.estimates import Estimates, critical
+from linstat.inference.protocols import Predictor
 from linstat.likelihood.links import LINKS
-from linstat.linalg.block import Block
-from linstat.linalg.types import Matrix
+from linstat.linalg.basis import Basis
+from linstat.linalg.block import Block, RowFunction
+from linstat.linalg.types import Matrix, Vector
 
 _COLUMNS = ["mean", "var_mean", "var_noise", "df"]
-_ONLY_MEANS = "A generalised linear model gives intervals for means, not for new responses."
+_ONLY_MEANS = (
+    "This fit gives intervals for what it predicts, and not for new responses: its errors are not "
+    "normal about that. For the range of a response, fit quantreg at a low and a high quantile."
+)
+
+# For a block: the means, their variances, the error variance at weight 1, and the degrees of
+# freedom (inf for normal intervals). The last two may be single numbers.
+Moments = Callable[[Block], tuple[Any, Any, Any, Any]]
 
 
 class Prediction:
@@ -102,7 +112,7 @@ class Prediction:
 
 
 class MeanPrediction(Prediction):
-    """Predicted means of a generalised linear model, with their errors and intervals.
+    """Predicted means, probabilities or quantiles, with their errors and intervals.
 
     An interval is that of the linear predictor, mapped through the inverse link, so it stays in
     the mean's range. The standard error is by the delta method.
@@ -161,24 +171,52 @@ def _intervals(table: pd.DataFrame, alpha: float) -> pd.DataFrame:
     return pd.DataFrame(columns, index=table.index)
 
 
-def predict_with_intervals(
+def linear_moments(
+    estimates: Estimates, basis: Basis, linear: RowFunction, noise: float, block: Block
+) -> tuple[Vector, Vector, float, Vector]:
+    """Return the `Moments` of a linear predictor, whose errors have the variance `noise`."""
+    found = estimates.at(linear(block), estimates.coordinates.orthonormal(basis.rows(block.x)))
+    return found.value, found.se**2, noise, found.df
+
+
+def outcome_moments(
+    estimates: Estimates, predictor: Predictor, outcome: int, block: Block
+) -> tuple[Vector, Vector, float, Vector]:
+    """Return the `Moments` of any predictor's mean, on the scale of its ``range_link``."""
+    link, z = LINKS[predictor.range_link], predictor.jacobian(block)[:, outcome]
+    found = estimates.at(predictor.mean(block)[:, outcome], estimates.coordinates.orthonormal(z))
+    with np.errstate(all="ignore"):
+        eta = link.link(found.value)
+        return eta, (found.se / link.slope(eta)) ** 2, np.nan, found.df
+
+
+def tabulate_moments(
     sample: Sample,
-    moments: Callable[[Block], tuple[Any, Any, Any, Any]],
-    exog: Any = None,
-    *,
-    transform: bool = True,
+    moments: Moments,
+    exog: Any,
+    transform: bool,
+    wanted: Wanted,
     weights: Any = None,
     row_labels: Any = None,
-    wanted: Wanted = USUAL,
-) -> Prediction:
-    """Predict the fitted rows or new ones.
+    mean_variance: Callable[[], float] | None = None,
+) -> Any:
+    """Return the table of a `Prediction`, for the fitted rows or for new ones.
 
-    For a block, `moments` gives the means, their variances, the error variance at weight 1, and
-    the degrees of freedom (inf for normal intervals). The last two may be single numbers.
+    `mean_variance` gives the fitted rows' mean of ``1 / weight``, which new rows have if they have
+    no weights. It is None if only means are predicted.
     """
-    function = partial(_tabulate, moments)
+    function = partial(_tabulate, moments, 1.0)
     if exog is not None:
-        table = _predict_new(sample, function, exog, transform, weights, wanted)
+        if mean_variance is not None:
+            weights = _named_weights(sample, exog, transform) if weights is None else weights
+            if weights is None and sample.weighted:
+                function = partial(_tabulate, moments, mean_variance())
+                warn(
+                    "The fitted rows differ in variance, and the new rows have no weights, so "
+                    "their prediction intervals take the fitted rows' mean variance. Pass weights= "
+                    "to say otherwise."
+                )
+        table = _predict_new(sample.design, function, exog, transform, weights, wanted)
     elif weights is None:
         table = sample.per_row(function, _COLUMNS)
     else:
@@ -187,51 +225,34 @@ def predict_with_intervals(
         if is_dask(table) or len(row_labels) != len(table):
             raise ArgumentError("row_labels must have one label for each row of data in memory.")
         table = pd.DataFrame(np.asarray(table), index=row_labels, columns=_COLUMNS)
-    return Prediction(table)
+    return table
 
 
-def predict_means(
-    sample: Sample,
-    moments: Callable[[Block], tuple[Any, Any, Any, Any]],
-    link: str,
-    exog: Any,
-    transform: bool,
-    wanted: Wanted,
-) -> MeanPrediction:
-    """Predict the fitted rows or new ones, from the `moments` of their linear predictors."""
-    function = partial(_tabulate, moments)
-    if exog is None:
-        return MeanPrediction(sample.per_row(function, _COLUMNS), link)
-    table = map_new(sample.design, exog, function, _COLUMNS, transform=transform, wanted=wanted)
-    return MeanPrediction(table, link)
+def _named_weights(sample: Sample, exog: Any, transform: bool) -> str | None:
+    """Return the column that the fitted rows' weights came from, if the new rows have it."""
+    if sample.weight_column is None or not transform:
+        return None
+    frame = exog if is_dask(exog) else new_frame(sample.design, exog)
+    return sample.weight_column if sample.weight_column in frame.columns else None
 
 
-def _tabulate(moments: Callable[[Block], tuple[Any, Any, Any, Any]], block: Block) -> Matrix:
+def _tabulate(moments: Moments, variance: float, block: Block) -> Matrix:
     table = np.empty((len(block), len(_COLUMNS)), order="F")
     for column, values in enumerate(moments(block)):
         table[:, column] = values
     with np.errstate(divide="ignore"):
-        table[:, 2] *= block.whitener.variances()
+        table[:, 2] *= variance * block.whitener.variances()
     return table
 
 
 def _predict_new(
-    sample: Sample,
+    design: Design,
     function: Callable[[Block], Matrix],
     exog: Any,
     transform: bool,
     weights: Any,
     wanted: Wanted,
 ) -> Any:
-    design = sample.design
-    if weights is None and sample.weight_column is not None and transform:
-        frame = exog if is_dask(exog) else new_frame(design, exog)
-        weights = sample.weight_column if sample.weight_column in frame.columns else None
-    if weights is None and sample.weighted:
-        warn(
-            "The fitted rows differ in variance, and the new rows have no weights, so their "
-            "prediction intervals assume weight 1. Pass weights= to say otherwise."
-        )
     if weights is None or isinstance(weights, str):
         return map_new(
             design, exog, function, _COLUMNS, transform=transform, weights=weights, wanted=wanted

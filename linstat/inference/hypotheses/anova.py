@@ -1,4 +1,4 @@
-"""Sums of squares of types I, II and III, from the solution alone.
+"""The hypotheses of types I, II and III about each term, and their Wald tests.
 
 In orthonormal coordinates a hypothesis is a set of orthonormal directions. Its sum of squares is
 the squared length of the effects along them, and its test is their Wald test. Dropping columns
@@ -6,7 +6,7 @@ from a model removes the directions of the estimable functions of just those coe
 routine, `directions`, serves every type, with or without empty cells.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +17,9 @@ from linstat.arguments import check_choice
 from linstat.data.design import Coding, Design, Term
 from linstat.data.frames import listing
 from linstat.exceptions import RankWarning, warn
-from linstat.inference.estimates import Estimates, Wald, warn_untestable
-from linstat.linalg.rank import eliminate
-from linstat.linalg.solution import Solution
-from linstat.linalg.triangular import column_norms, triangle
-from linstat.linalg.types import Indices, Matrix, Vector
+from linstat.inference.directions import directions
+from linstat.inference.estimates import Equation, Estimates, Wald, warn_untestable
+from linstat.linalg.types import Indices, Matrix
 
 _TYPES: dict[object, int] = {1: 1, 2: 2, 3: 3, "I": 1, "II": 2, "III": 3}
 
@@ -63,65 +61,34 @@ def selecting(design: Design, terms: list[Term]) -> Matrix:
     return contrasts
 
 
-def directions(solution: Solution, contrasts: Matrix) -> tuple[Matrix, Indices]:
-    """Return orthonormal rows q that span the estimable part of some independent contrasts.
-
-    Also return, for each q, the contrast that added it to the span of those before.
-    """
-    owners: Indices = np.arange(len(contrasts))
-    z = solution.basis.contrasts(contrasts)
-    q = solution.orthonormal(z)
-    if len(solution.basis.aliased) and len(contrasts):
-        r = triangle(_departures(solution, contrasts, z, q).T)
-        echelon = eliminate(r, 1e-8 * column_norms(r))
-        owners = echelon.dropped
-        q = q[owners] - echelon.relations.T @ q[echelon.kept]
-    if not len(q):
-        return q, owners
-    # With the constant's coordinate last it stays exactly zero, and a mean of y costs no digits.
-    return np.linalg.qr(q[:, ::-1].T)[0].T[:, ::-1], owners
-
-
-def _departures(solution: Solution, contrasts: Matrix, z: Matrix, q: Matrix) -> Matrix:
-    """Return how far each contrast is from obeying each aliased column's relation."""
-    basis = solution.basis
-    own = contrasts[:, basis.aliased + basis.intercept]
-    level = z[:, : basis.constant].sum(axis=1, keepdims=True) * basis.shift[basis.aliased]
-    departures = own - level - z @ basis.relations
-    noise = column_norms(q.T)[:, None] * basis.tolerance + 1e-13 * (np.abs(own) + np.abs(level))
-    departures[np.abs(departures) <= noise] = 0.0
-    units = column_norms(solution.r @ basis.relations)
-    return np.asarray(departures / np.where(units > 0, units, 1.0))
-
-
-def along(estimates: Estimates, q: Matrix) -> Vector:
-    """Return the values of the functions with rows `q`."""
-    solution = estimates.solution
-    values = q @ estimates.effects
-    return values + q[:, 0] * solution.r[0, 0] * solution.y_shift if solution.y_shift else values
+def _directions(equation: Equation, rows: Matrix) -> tuple[Matrix, Indices]:
+    """Return the `directions` of rows of weights on the design's columns."""
+    q, owners = directions(equation.coordinates, equation.contrasts(rows))
+    return q, owners // equation.width
 
 
 def source(estimates: Estimates, name: str, q: Matrix, tested: Matrix | None = None) -> Source:
     """Return the sum of squares along `q`, with the test of `tested`, by default the same rows."""
-    values, tested = along(estimates, q), q if tested is None else tested
+    values, tested = estimates.coordinates.along(q), q if tested is None else tested
     if np.isnan(tested).any():
         test = Wald(np.nan, np.nan, len(q), estimates.covariance.df)
     else:
-        test = estimates.wald(along(estimates, tested), tested)
-    return Source(name, 0.0 if estimates.solution.is_flat else float(values @ values), test)
+        test = estimates.test_zero(tested)
+    return Source(name, float(values @ values), test)
 
 
-def _terms(design: Design, solution: Solution) -> list[Term]:
+def _terms(equation: Equation) -> list[Term]:
     """Return the terms, less a constant column that serves arrays as their intercept."""
-    unit = solution.basis.unit
-    if design.formula is None and unit is not None and np.count_nonzero(unit) == 1:
-        return [term for term in design.terms if not unit[term.start]]
-    return design.terms
+    design, constant = equation.design, equation.coordinates.constant_columns
+    if design.formula is not None:
+        return design.terms
+    return [term for term in design.terms if term.start + design.intercept not in constant]
 
 
-def _sequential(design: Design, solution: Solution) -> Iterator[Hypothesis]:
-    terms = sorted(_terms(design, solution), key=lambda t: (len(t.variables), t.written))
-    q, owners = directions(solution, selecting(design, terms)[::-1])
+def _sequential(equation: Equation) -> Iterator[Hypothesis]:
+    design = equation.design
+    terms = sorted(_terms(equation), key=lambda t: (len(t.variables), t.written))
+    q, owners = _directions(equation, selecting(design, terms)[::-1])
     stop = sum(term.stop - term.start for term in terms)
     for term in terms:
         start = stop - (term.stop - term.start)
@@ -131,18 +98,18 @@ def _sequential(design: Design, solution: Solution) -> Iterator[Hypothesis]:
         stop = start
 
 
-def _hierarchical(
-    design: Design, solution: Solution, *, as_sas: bool = False
-) -> Iterator[Hypothesis]:
+def hierarchical(equation: Equation, *, as_sas: bool = False) -> Iterator[Hypothesis]:
+    """Yield those of type II. In SAS a term lies within another only if that adds factors alone."""
+    design = equation.design
     interactions = [term for term in design.terms if len(term.variables) > 1]
-    for term in _terms(design, solution):
+    for term in _terms(equation):
         above = [other for other in interactions if set(term.variables) < set(other.variables)]
         if as_sas:
             added = ((other, set(other.variables) - set(term.variables)) for other in above)
             above = [
                 other for other, more in added if all(design.variables[v].levels for v in more)
             ]
-        q, owners = directions(solution, selecting(design, [*above, term]))
+        q, owners = _directions(equation, selecting(design, [*above, term]))
         is_own = owners >= sum(other.stop - other.start for other in above)
         yield Hypothesis(term.name, q[is_own], q[~is_own])
 
@@ -157,7 +124,8 @@ def _given(estimates: Estimates, q: Matrix, others: Matrix) -> Matrix:
     return np.asarray(q - np.linalg.solve(others @ meat @ others.T, others @ meat @ q.T).T @ others)
 
 
-def _marginal(design: Design, solution: Solution) -> Iterator[Hypothesis]:
+def _marginal(equation: Equation) -> Iterator[Hypothesis]:
+    design = equation.design
     groups: dict[frozenset[int], list[tuple[int, list[Coding]]]] = {}
     hypotheses: list[tuple[str, list[list[Coding]]]] = [("Intercept", [[]])] * design.intercept
     hypotheses += [(term.name, term.products) for term in design.terms]
@@ -169,8 +137,8 @@ def _marginal(design: Design, solution: Solution) -> Iterator[Hypothesis]:
     for name, products in hypotheses:
         rows = [_averaged(design, each, groups[_numeric(design, each)]) for each in products]
         contrasts = np.vstack([np.empty((0, start)), *rows])
-        q, _ = directions(solution, contrasts)
-        if len(q) < len(contrasts):
+        q, _ = _directions(equation, contrasts)
+        if len(q) < len(contrasts) * equation.width:
             partial.append(name)
         yield Hypothesis(name, q, q[:0])
     if partial:
@@ -242,53 +210,29 @@ def check_type(typ: int | str) -> int:
     return _TYPES[check_choice("typ", typ, _TYPES)]
 
 
-def term_hypotheses(design: Design, solution: Solution, typ: int) -> Iterator[Hypothesis]:
+def term_hypotheses(equation: Equation, typ: int) -> Iterator[Hypothesis]:
     """Yield what an analysis of this type tests of each term."""
-    return (_sequential, _hierarchical, _marginal)[typ - 1](design, solution)
+    return (_sequential, hierarchical, _marginal)[typ - 1](equation)
 
 
-def written_hypotheses(
-    design: Design, solution: Solution, typ: int
-) -> Iterator[tuple[str, Matrix]]:
-    """Yield each term's hypothesis as lmerTest writes it, in rows for the working columns.
-
-    Satterthwaite's joint test depends a little on the writing. In type II a term lies within
-    another only if that adds factors alone, as in SAS.
-    """
-    found = (
-        _hierarchical(design, solution, as_sas=True)
-        if typ == 2
-        else term_hypotheses(design, solution, typ)
-    )
-    rows, terms = solution.coefficient_rows(), {term.name: term for term in design.terms}
-    kept = rows.any(axis=1)
-    for name, q, given in found:
-        if (term := terms.get(name)) is None:
-            continue
-        own = np.linalg.solve(rows[kept].T, q.T).T @ selecting(design, [term])[:, kept].T
-        if own.shape[1] == len(own) > 0 and kept.all():
-            turn, triangular = np.linalg.qr(own)
-            is_plain = typ == 3 or (typ == 2 and not len(given))
-            q = np.linalg.solve(own, q) if is_plain else turn.T @ q / triangular.diagonal()[:, None]
-        yield name, q @ solution.r
+def all_hypotheses(equations: Sequence[Equation], typ: int) -> Iterator[Hypothesis]:
+    """Yield those of every equation. Only a plain regression has one intercept to test."""
+    is_plain = len(equations) == 1 and equations[0].width == 1 and not equations[0].is_latent
+    for equation in equations:
+        for hypothesis in term_hypotheses(equation, typ):
+            if is_plain or hypothesis.name != "Intercept":
+                yield hypothesis
 
 
-def term_sources(design: Design, estimates: Estimates, typ: int) -> list[Source]:
+def term_sources(estimates: Estimates, typ: int) -> list[Source]:
     """Return the Wald test of each term."""
     return [
         source(estimates, name, q, _given(estimates, q, given) if typ == 2 else q)
-        for name, q, given in term_hypotheses(design, estimates.solution, typ)
+        for name, q, given in all_hypotheses(estimates.equations, typ)
     ]
 
 
-def anova_table(design: Design, estimates: Estimates, typ: int, test: str) -> pd.DataFrame:
-    """Return the table of one fit, under statsmodels' headings."""
-    table = tests_frame(estimates, term_sources(design, estimates, typ), test)
-    solution = estimates.solution
-    residual = {"df": solution.df_resid, "sum_sq": 0.0 if solution.is_perfect else solution.rss}
-    table = pd.concat([table, pd.DataFrame(residual, ["Residual"], dtype=np.float64)])
-    if typ == 1:
-        table.insert(2, "mean_sq", table["sum_sq"] / table["df"].where(table["df"] > 0))
-    else:
-        table.insert(0, "sum_sq", table.pop("sum_sq"))
-    return table.rename(columns={"pvalue": f"PR(>{test})"})
+def wald_table(estimates: Estimates, sources: list[Source], test: str) -> pd.DataFrame:
+    """Return Wald tests under the headings of an analysis of deviance."""
+    table = tests_frame(estimates, sources, test)
+    return table.drop(columns="sum_sq").rename(columns={test: "statistic"})

@@ -1,6 +1,6 @@
 """t, F and Wald tests of constraints on the coefficients, and what they return."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from linstat.inference.estimates import (
     Linear,
     Wald,
     differences,
+    single_equation,
     warn_untestable,
 )
 from linstat.inference.hypotheses.anova import coding_matrix, selecting
@@ -31,9 +32,7 @@ from linstat.report.tables import Table
 
 def unaliased(estimates: Estimates) -> Indices:
     """Return the positions of the coefficients that are not NaN."""
-    basis = estimates.solution.basis
-    everything = np.arange(basis.intercept + len(basis.shift))
-    return np.delete(everything, basis.aliased + basis.intercept)
+    return np.delete(np.arange(len(estimates.index)), estimates.coordinates.aliased)
 
 
 def with_covariance(estimates: Estimates, cov_p: Any) -> Estimates:
@@ -45,7 +44,9 @@ def with_covariance(estimates: Estimates, cov_p: Any) -> Estimates:
     if not np.isfinite(matrix).all():
         raise ArgumentError("cov_p must hold finite numbers.")
     rows = estimates.coefficient_rows[kept]
-    meat = np.linalg.solve(rows, np.linalg.solve(rows, matrix).T)
+    # A nuisance parameter has a coordinate, and no row.
+    solve = np.linalg.solve if len(rows) == rows.shape[1] else lambda a, b: np.linalg.pinv(a) @ b
+    meat = solve(rows, solve(rows, matrix).T)
     changed = replace(
         estimates.covariance,
         kind="given",
@@ -54,7 +55,7 @@ def with_covariance(estimates: Estimates, cov_p: Any) -> Estimates:
         adjustment=None,
         noise=0.0,
     )
-    return Estimates(estimates.solution, changed)
+    return estimates.under(changed)
 
 
 def square_matrix(given: Any, size: int, name: str) -> Matrix:
@@ -309,11 +310,9 @@ def _flag(name: str, value: bool | None, estimates: Estimates) -> bool:
     )
 
 
-def t_test(
-    design: Design, estimates: Estimates, r_matrix: Any, cov_p: Any, use_t: bool | None
-) -> TTest:
+def t_test(estimates: Estimates, r_matrix: Any, cov_p: Any, use_t: bool | None) -> TTest:
     """Test each constraint by itself."""
-    contrasts, nulls = read_constraints(r_matrix, design.index)
+    contrasts, nulls = read_constraints(r_matrix, estimates.index)
     estimates = with_covariance(estimates, cov_p)
     covariance = replace(estimates.covariance, use_t=_flag("use_t", use_t, estimates))
     estimates = replace(estimates, covariance=covariance)
@@ -329,7 +328,6 @@ def _each(covariance: Covariance, linear: Linear, nulls: Vector) -> TTest:
 
 
 def wald_test(
-    design: Design,
     estimates: Estimates,
     r_matrix: Any,
     cov_p: Any = None,
@@ -339,7 +337,7 @@ def wald_test(
     scalar: bool = True,
 ) -> WaldTest:
     """Test the constraints together."""
-    contrasts, nulls = read_constraints(r_matrix, design.index)
+    contrasts, nulls = read_constraints(r_matrix, estimates.index)
     estimates = with_covariance(estimates, cov_p)
     test = jointly(estimates, contrasts, nulls)
     if invcov is not None and estimates.answerable(contrasts).all():
@@ -351,7 +349,6 @@ def wald_test(
 
 
 def wald_test_terms(
-    design: Design,
     estimates: Estimates,
     skip_single: bool,
     extra_constraints: Sequence[tuple[str, Any]] | None,
@@ -359,8 +356,7 @@ def wald_test_terms(
 ) -> TermTests:
     """Test that each term's coefficients, other than aliased ones, are zero."""
     use_t = estimates.covariance.use_t
-    terms = [("Intercept", np.eye(1, len(design.names)))] * design.intercept
-    terms += [(term.name, selecting(design, [term])) for term in design.terms]
+    terms = list(_term_contrasts(estimates))
     chosen = [(name, rows) for name, rows in terms if len(rows) > 1 or not skip_single]
     for part in [combine_terms] if isinstance(combine_terms, str) else combine_terms or []:
         if not (matching := [rows for name, rows in terms if part in name]):
@@ -371,12 +367,8 @@ def wald_test_terms(
     untestable = wald_result(Wald(np.nan, np.nan, 0, np.nan), use_t)
     for name, rows in chosen:
         estimated = rows[rows[:, kept].any(axis=1)]
-        tests.append(
-            (name, wald_test(design, estimates, estimated) if len(estimated) else untestable)
-        )
-    tests += [
-        (name, wald_test(design, estimates, given)) for name, given in extra_constraints or []
-    ]
+        tests.append((name, wald_test(estimates, estimated) if len(estimated) else untestable))
+    tests += [(name, wald_test(estimates, given)) for name, given in extra_constraints or []]
     table = pd.DataFrame(
         [(test.statistic, test.pvalue, test.df_num, float(test.df_denom)) for _, test in tests],
         index=[name for name, _ in tests],
@@ -385,8 +377,24 @@ def wald_test_terms(
     return TermTests(table, "F") if use_t else TermTests(table.iloc[:, :3], "chi2")
 
 
+def _term_contrasts(estimates: Estimates) -> Iterator[tuple[str, Matrix]]:
+    """Yield the contrasts that pick each term's parameters."""
+    for equation in estimates.equations:
+        design = equation.design
+        if equation.coordinates is estimates.coordinates:
+            if design.intercept:
+                yield "Intercept", np.eye(1, len(design.names))
+            yield from ((term.name, selecting(design, [term])) for term in design.terms)
+            continue
+        # Each slope of an equation is one of the parameters, which its row q identifies.
+        own, rows = equation.coordinates.coefficient_rows(), estimates.coefficient_rows
+        for term in design.terms:
+            picked = equation.contrasts(selecting(design, [term])) @ own
+            found = [np.flatnonzero((rows == row).all(axis=1))[0] for row in picked if row.any()]
+            yield term.name, np.eye(len(rows))[found]
+
+
 def t_test_pairwise(
-    design: Design,
     estimates: Estimates,
     term_name: str,
     method: str | Sequence[str],
@@ -395,6 +403,7 @@ def t_test_pairwise(
 ) -> PairwiseTests:
     """Test each level's coefficient less that of each earlier level."""
     check_probability("alpha", alpha)
+    estimates, design = single_equation(estimates)
     rows, levels = _level_rows(design, term_name)
     if factor_labels is not None and len(factor_labels) != len(levels):
         raise ArgumentError(f"factor_labels must list {len(levels)} names, one for each level.")

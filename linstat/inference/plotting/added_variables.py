@@ -19,11 +19,11 @@ from linstat.inference.terms import (
     aliased_error,
     as_list,
     check_panels,
-    constant_columns,
     design_column,
     named_terms,
     response_name,
 )
+from linstat.inference.working import solution_of
 from linstat.linalg.block import Block
 from linstat.linalg.solution import Solution
 from linstat.linalg.triangular import column_norms
@@ -52,7 +52,7 @@ def added_variables(
     sample: Sample, estimates: Estimates, chosen: Any, alpha: float
 ) -> list[AddedVariable]:
     """Return a plot's worth for each term or coefficient `chosen`, or for every term."""
-    solution = estimates.solution
+    solution = solution_of(estimates)
     groups = _groups(sample.design, solution, chosen)
     params, rows = solution.params(), estimates.coefficient_rows
     if solution.is_perfect:
@@ -83,7 +83,7 @@ def _groups(design: Design, solution: Solution, chosen: Any) -> list[tuple[str, 
     """Return names, each with the places of its coefficients that are not aliased."""
     known = np.flatnonzero(~np.isnan(solution.params()))
     if chosen is None:
-        known = np.setdiff1d(known, constant_columns(solution.basis))
+        known = np.setdiff1d(known, solution.constant_columns)
         asked = [_coefficients(design, term.name) for term in design.terms]
     else:
         asked = [_coefficients(design, each) for each in as_list(chosen)]
@@ -131,7 +131,7 @@ def _measure(
 
 def adjusted_pair(sample: Sample, estimates: Estimates, column: int) -> tuple[Any, Any]:
     """Return the two coordinates of every row in the plot of one design column."""
-    solution = estimates.solution
+    solution = solution_of(estimates)
     direction = _direction(np.ones(1), estimates.coefficient_rows[[column]])
     x = sample.per_row(partial(_along, solution, direction))
     return x, solution.params()[column] * x + sample.per_row(solution.residuals)

@@ -28,16 +28,15 @@ from linstat.inference.terms import (
     as_list,
     check_panels,
     columns_of,
-    constant_columns,
     design_column,
     named_terms,
     response_name,
     term_holding,
 )
+from linstat.inference.working import solution_of
 from linstat.likelihood.links import Link
 from linstat.linalg.block import Block
 from linstat.linalg.rule import Rule
-from linstat.linalg.solution import Solution
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
 
 Residuals = Callable[[Block], Vector]
@@ -201,7 +200,7 @@ class Effect:
 
 
 @dataclass(frozen=True)
-class Moments:
+class Curves:
     """Stands in for the estimates of a fit that has no sampling covariance.
 
     For a block, `of` gives the means, their posterior variances and the error variance, or NaN.
@@ -210,7 +209,7 @@ class Moments:
     of: Callable[[Block], tuple[Vector, Any, float, float]]
 
     @classmethod
-    def bare(cls, rule: Rule) -> "Moments":
+    def bare(cls, rule: Rule) -> "Curves":
         """Return those of a rule that only predicts."""
         return cls(lambda block: (rule.fitted(block), np.nan, np.nan, np.inf))
 
@@ -223,7 +222,7 @@ class Moments:
 
 def effects(
     sample: Sample,
-    estimates: Estimates | Moments,
+    estimates: Estimates | Curves,
     chosen: Any,
     alpha: float,
     *,
@@ -238,10 +237,10 @@ def effects(
     on `sample` gives its `rule`, for the residuals.
     """
     design = row_by_row(sample.design)
-    solution = estimates.solution if isinstance(estimates, Estimates) else None
+    coordinates = estimates.coordinates if isinstance(estimates, Estimates) else None
     by = None if by is None else _frame_column(design, by)
     if chosen is None:
-        places = [] if solution is None else constant_columns(solution.basis)
+        places = [] if coordinates is None else coordinates.constant_columns
         constant = [design.names[at] for at in places]
         names = [name for name in design.columns if name not in (by, *map(str, constant))]
         check_panels(len(names))
@@ -251,7 +250,11 @@ def effects(
         raise ArgumentError(
             f"by={by!r} is the column being plotted. Name another, or leave it out."
         )
-    residuals = rule.residuals if rule else partial(visible_residuals, cast(Solution, solution))
+    residuals = (
+        rule.residuals
+        if rule
+        else partial(visible_residuals, solution_of(cast(Estimates, estimates)))
+    )
     cases = Cases.of(sample, design, residuals, names if by is None else [*names, by])
     tracer = _Tracer(cases, cases.typical(), estimates, by, typical is None and rule is None)
     traced = {
@@ -277,7 +280,7 @@ class _Tracer:
 
     cases: Cases
     typical: pd.DataFrame
-    estimates: Estimates | Moments
+    estimates: Estimates | Curves
     by: str | None
     centred: bool
     grid: ReferenceGrid | None = None
@@ -315,7 +318,7 @@ class _Tracer:
         held, remarks = self._held(moving), self._remarks(known, predicts=not np.isnan(scale))
         if self.grid is not None and held:
             held, remarks = {}, [f"means adjusted for {listing(held, 3)}", *remarks]
-        band = "credible" if isinstance(self.estimates, Moments) else "confidence"
+        band = "credible" if isinstance(self.estimates, Curves) else "confidence"
         return Effect(name, response, self.by, names, points, curves, held, remarks, band)
 
     def _groups(self) -> tuple[Any, pd.Series]:
@@ -345,10 +348,12 @@ class _Tracer:
         )
         known = np.asarray(np.isfinite(rows).all(axis=1))
         rows[~known] = 0
-        if isinstance(self.estimates, Moments):
+        if isinstance(self.estimates, Curves):
             return rows, known
         # Aliased columns that stay still are left out of the model, as they are in the summary.
-        aliased = [term_holding(design, at) for at in self.estimates.solution.basis.aliased]
+        aliased = [
+            term_holding(design, at - design.intercept) for at in self.estimates.coordinates.aliased
+        ]
         if any(changes.keys() & columns_of(design, term) for term in aliased):
             known &= self.estimates.determined(rows)
             if len(np.unique(rows[known], axis=0)) < 2:
@@ -363,7 +368,7 @@ class _Tracer:
 
     def _estimate(self, rows: Matrix, known: Mask, origin: Vector | float) -> tuple[Linear, float]:
         """Return the fit at rows of the design, and the variance of an error."""
-        if isinstance(self.estimates, Moments):
+        if isinstance(self.estimates, Curves):
             means, scale = self.estimates.at(rows[:, int(self.cases.design.intercept) :])
             return replace(means, value=np.where(known, means.value, np.nan)), scale
         values, q = self.estimates.functions(rows - origin)
@@ -389,7 +394,7 @@ class _Tracer:
         )
         if not known.all():
             remarks.append("blank where the fit is not determined")
-        elif isinstance(self.estimates, Estimates) and len(self.estimates.solution.basis.aliased):
+        elif isinstance(self.estimates, Estimates) and len(self.estimates.coordinates.aliased):
             remarks.append("aliased columns left out")
         if predicts and not self.centred and np.ptp(self.cases.digest["variance"]) > 1e-12:
             remarks.append(_MEDIAN_WEIGHT)

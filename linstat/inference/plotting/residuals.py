@@ -7,6 +7,7 @@ import numpy as np
 
 from linstat.data.sample import Sample
 from linstat.inference.diagnostics.influence import Deletion
+from linstat.inference.diagnostics.one_step import Hat
 from linstat.inference.digest import Digest, OrderStatistics, digest_sample
 from linstat.inference.terms import response_name
 from linstat.linalg.block import Block
@@ -54,6 +55,26 @@ def studentised_rows(sample: Sample, solution: Solution) -> ResidualRows:
     digest = digest_sample(sample, partial(studentised_columns, solution), views, ["scaled"])
     names = response_name(sample), resid_name(sample), "Studentised residual"
     return ResidualRows(digest, *names, rank=solution.rank + solution.absorbed)
+
+
+def one_step_rows(sample: Sample, hat: Hat, rule: Rule) -> ResidualRows:
+    """Digest any fit's residuals, with the measures of its `hat`."""
+    views = [*_RESIDUAL_VIEWS, *_INFLUENCE_VIEWS]
+    digest = digest_sample(sample, partial(_one_step_columns, hat, rule), views, ["scaled"])
+    names = response_name(sample), resid_name(sample), "Studentised residual"
+    return ResidualRows(digest, *names, rank=round(hat.rank))
+
+
+def _one_step_columns(hat: Hat, rule: Rule, block: Block) -> dict[str, Matrix]:
+    found = hat.measures(block)
+    return {
+        "order": block.start + np.arange(len(block), dtype=np.float64),
+        "fitted": rule.fitted(block),
+        "resid": _weighted(rule.residuals(block), block),
+        "root": np.sqrt(np.abs(found["scaled"])),
+        "external": found["scaled"],
+        "pull": found["leverage"],
+    } | {name: found[name] for name in ("scaled", "leverage", "cooks")}
 
 
 def visible_residuals(solution: Solution, block: Block) -> Vector:

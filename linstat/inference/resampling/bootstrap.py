@@ -1,7 +1,8 @@
-"""The bootstrap of rows or of clusters."""
+"""The bootstrap: of rows, of clusters, or of responses drawn from the fit."""
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,13 +10,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from linstat.arguments import check_choice, check_count, check_probability, random_generator
+from linstat.arguments import check_choice, check_probability
 from linstat.data.design import Design
 from linstat.data.frames import listing, plural
 from linstat.data.rows import Rows
 from linstat.data.sample import MemorySample, Sample
 from linstat.exceptions import (
-    ArgumentError,
     DataError,
     LinstatError,
     LinstatWarning,
@@ -23,6 +23,7 @@ from linstat.exceptions import (
     collecting_warnings,
     warn,
 )
+from linstat.inference.resampling.units import Units
 from linstat.linalg.solution import Solution
 from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
@@ -140,109 +141,104 @@ class Bootstrap:
             return np.asarray(special.ndtr(bias + z / np.maximum(1 - acceleration * z, 0)))
 
 
-def resample(
-    sample: Sample,
-    params: Vector,
-    refit: Solution | Callable[[Sample], Vector],
-    known: list[str],
-    draws: int,
-    cluster: Any,
-    random_state: Any,
-    progress: bool | None,
-) -> Bootstrap:
-    """Bootstrap a fit that `refit` makes again, or that is the least-squares solution `refit`.
+@dataclass(frozen=True, eq=False)
+class Resampling:
+    """The `params` of a fit, named by `design`, and what estimates them again on another sample.
 
-    Warnings that are `known` from the fit itself are not given again.
+    That is the solution itself, if they are least squares. Warnings that are `known` from the fit
+    are not given again.
     """
-    rows, generator = sample.rows("bootstrap"), random_generator(random_state)
-    if rows.correlation is not None:
-        raise DataError(
-            "Drawing rows would break the correlation that this fit models. Bootstrap an ols fit "
-            "by clusters instead."
-        )
-    if np.isinf(params).any():
-        raise DataError("Infinite coefficients cannot be bootstrapped. Fit with method='firth'.")
-    units, count = np.arange(len(rows)), len(rows)
-    if isinstance(cluster, list | tuple) and all(isinstance(name, str) for name in cluster):
-        if len(cluster) == 1:
-            cluster = cluster[0]
-        elif len(cluster) != count:
-            raise ArgumentError("The bootstrap draws clusters of one kind. Name one column.")
-    if cluster is not None:
-        given = sample.attach(cluster=cluster).rows().extras["cluster"]
-        units, labels = pd.factorize(pd.Series(given, copy=False))
-        count = len(labels)
-    if count < 2:
-        raise DataError("The bootstrap needs at least two rows or clusters to draw from.")
-    trouble: list[LinstatWarning] = []
-    if isinstance(refit, Solution):
-        estimate, batch = (
-            _reweighting(rows, refit, units, count),
-            1 + _BATCH_CELLS // max(count, refit.rank**2),
-        )
-    else:
-        estimate, batch = partial(_refitting, sample, units, refit, len(params), trouble), 1
-    groups = generator.permutation(count) % (
-        count if count <= _MOST_LEFT_OUT else _MOST_LEFT_OUT // 2
-    )
-    found, starts = [], range(0, check_count("draws", draws, 2), batch)
-    with progress_bar(progress, "Bootstrap", len(starts)) as step:
-        for start in starts:
-            counts = np.empty((min(batch, draws - start), count))
-            for line in counts:
-                line[:] = np.bincount(generator.integers(count, size=count), minlength=count)
-            found.append(estimate(counts))
-            step()
-    values, notes = (
-        np.vstack(found),
-        [f"Each draw takes {count:,} {'rows' if cluster is None else 'clusters'}, with repeats."],
-    )
-    failed = int(np.sum(~_is_usable(values, params)))
-    trouble = [each for each in trouble if str(each) not in known]
-    cause = (
-        f" The commonest trouble was: {Counter(map(str, trouble)).most_common(1)[0][0]}"
-        if trouble
-        else ""
-    )
-    if failed > draws - 2:
-        raise DataError(
-            f"{failed:,} of {draws:,} draws lost a level or could not be fitted.{cause}"
-        )
-    if failed or trouble:
+
+    design: Design
+    params: Vector
+    refit: Solution | Callable[[Sample], Vector]
+    known: list[str]
+    draws: int
+    generator: np.random.Generator
+    progress: bool | None
+
+    def of_units(self, sample: Sample, units: Units) -> Bootstrap:
+        """Draw rows or clusters with replacement."""
+        rows, count, trouble = sample.rows(), units.count, list[LinstatWarning]()
+        if np.isinf(self.params).any():
+            raise DataError(
+                "Infinite coefficients cannot be bootstrapped. Fit with method='firth'."
+            )
+        if isinstance(self.refit, Solution):
+            estimate = _reweighting(rows, self.refit, units.codes, count)
+            batch = 1 + _BATCH_CELLS // max(count, self.refit.rank**2)
+        else:
+            estimate, batch = partial(self._of_counts, sample, units, trouble), 1
+        groups = self.generator.permutation(count)
+        groups %= count if count <= _MOST_LEFT_OUT else _MOST_LEFT_OUT // 2
+        found, starts = [], range(0, self.draws, batch)
+        with progress_bar(self.progress, "Bootstrap", len(starts)) as step:
+            for start in starts:
+                size = min(batch, self.draws - start)
+                found.append(estimate(np.array([units.draw(self.generator) for _ in range(size)])))
+                step()
+        values, each = np.vstack(found), np.arange(groups.max() + 1)
+        notes = [f"Each draw takes {units.described}, with repeats.", *self._notes(values, trouble)]
+        kept = (units.whole * (groups != each[at : at + batch, None]) for at in each[::batch])
+        return Bootstrap(self.design, self.params, values, np.vstack([*map(estimate, kept)]), notes)
+
+    def of_responses(
+        self, sample: Sample, draw: Callable[[np.random.Generator], Vector]
+    ) -> Bootstrap:
+        """Fit again to responses that `draw` simulates from the fitted model."""
+        assert isinstance(sample, MemorySample)
+        numbers, found, trouble = sample.held.numbers, [], list[LinstatWarning]()
+        with progress_bar(self.progress, "Bootstrap", self.draws) as step:
+            for _ in range(self.draws):
+                numbers = numbers.copy(order="F")
+                numbers[:, -1] = draw(self.generator)
+                found.append(self._fitted(sample.with_rows(numbers=numbers), trouble))
+                step()
+        values = np.array(found)
+        notes = ["Each draw is simulated from the fitted model.", *self._notes(values, trouble)]
+        return Bootstrap(self.design, self.params, values, values[:0], notes)
+
+    def _of_counts(
+        self, sample: Sample, units: Units, trouble: list[LinstatWarning], counts: Matrix
+    ) -> Matrix:
+        assert isinstance(sample, MemorySample)
+        drawn = units.sample(sample, counts[0])
+        factors = (v for v in sample.design.variables if v.levels)
+        if all(
+            np.bincount(drawn.held.codes[v.slot], minlength=len(v.levels or ())).all()
+            for v in factors
+        ):
+            return self._fitted(drawn, trouble)[None]
+        return np.full((1, len(self.params)), np.nan)
+
+    def _fitted(self, sample: Sample, trouble: list[LinstatWarning]) -> Vector:
+        assert not isinstance(self.refit, Solution)
+        try:
+            with collecting_warnings(trouble):
+                return self.refit(sample)
+        except LinstatError as error:
+            trouble.append(LinstatWarning(str(error)))
+        return np.full(len(self.params), np.nan)
+
+    def _notes(self, values: Matrix, trouble: list[LinstatWarning]) -> list[str]:
+        """Warn of the draws that failed, and raise if nearly all did."""
+        failed, draws = int(np.sum(~_is_usable(values, self.params))), self.draws
+        said = Counter(str(each) for each in trouble if str(each) not in self.known)
+        cause = f" The commonest trouble was: {said.most_common(1)[0][0]}" if said else ""
+        if failed > draws - 2:
+            raise DataError(
+                f"{failed:,} of {draws:,} draws lost a level or could not be fitted.{cause}"
+            )
         lost = (
             f"{failed:,} of {draws:,} draws lost a level or had no finite estimate, and are left "
             "out, which may make the intervals too narrow."
         )
-        notes.append(warn((lost if failed else "Some draws gave warnings.") + cause, RankWarning))
-    each = np.arange(groups.max() + 1)
-    left_out = [estimate(1.0 * (groups != each[at : at + batch, None])) for at in each[::batch]]
-    return Bootstrap(sample.design, params, values, np.vstack(left_out), notes)
+        message = (lost if failed else "Some draws gave warnings.") + cause
+        return [warn(message, RankWarning)] if failed or said else []
 
 
 def _is_usable(draws: Matrix, params: Vector) -> Mask:
     return np.asarray(np.isfinite(draws[:, np.isfinite(params)]).all(axis=1))
-
-
-def _refitting(
-    sample: Sample,
-    units: Indices,
-    refit: Callable[[Sample], Vector],
-    width: int,
-    trouble: list[LinstatWarning],
-    counts: Matrix,
-) -> Matrix:
-    assert isinstance(sample, MemorySample)
-    drawn = sample.drawn(np.repeat(np.arange(len(units)), counts[0, units].astype(np.intp)))
-    factors = (v for v in sample.design.variables if v.levels)
-    if all(
-        np.bincount(drawn.held.codes[v.slot], minlength=len(v.levels or ())).all() for v in factors
-    ):
-        try:
-            with collecting_warnings(trouble):
-                return refit(drawn)[None]
-        except LinstatError as error:
-            trouble.append(LinstatWarning(str(error)))
-    return np.full((1, width), np.nan)
 
 
 def _reweighting(rows: Rows, solution: Solution, units: Indices, count: int) -> Estimator:

@@ -25,6 +25,7 @@ from linstat.inference.covariance.clusters import number
 from linstat.inference.covariance.request import CLUSTERED, read_request
 from linstat.inference.covariance.sandwich import check_clusters
 from linstat.inference.estimates import Estimates
+from linstat.inference.working import solution_of
 from linstat.linalg.block import Block
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Matrix, Vector
@@ -102,7 +103,7 @@ def wild_bootstrap(
     generator: np.random.Generator,
 ) -> WildBootstrap:
     """Bootstrap one coefficient of least squares on the working rows `sample`."""
-    solution, names = estimates.solution, sample.design.names
+    solution, names = solution_of(estimates), sample.design.names
     if not isinstance(name, Hashable) or name not in names:
         raise ArgumentError(f"{name!r} is not a coefficient. They are {listing(map(repr, names))}.")
     if not isinstance(null, Real) or not np.isfinite(null):

@@ -1,35 +1,43 @@
 """Bayesian linear regression with a normal prior."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from linstat.arguments import check_choice, check_positive, listed
 from linstat.data import prepare
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
+from linstat.inference.diagnostics.one_step import Hat, scaled_residuals
 from linstat.inference.distributions import Normal, Rescaled, Spread, by_labels
-from linstat.inference.effects.prediction import Prediction, predict_with_intervals
-from linstat.inference.estimates import Linear
+from linstat.inference.effects.prediction import Moments
+from linstat.inference.effects.predictors import LinkPredictor
+from linstat.inference.estimates import Covariance, Estimates, Linear
 from linstat.inference.plotting.coefficients import chosen_coefficients
-from linstat.inference.plotting.effects import Effect, Moments, effects
+from linstat.inference.plotting.effects import Curves, Effect, effects
+from linstat.inference.protocols import Predictor
 from linstat.inference.terms import check_panels
+from linstat.linalg.basis import Basis
 from linstat.linalg.block import Block
 from linstat.linalg.penalty import Centring, Problem, rule_with_constant, with_constant
 from linstat.linalg.ridge import Spectrum
 from linstat.linalg.rule import Rule
+from linstat.linalg.stacked import Stacked, plain_basis
 from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import Indices, Matrix, Vector
 from linstat.models.bayes.evidence import log_evidence, maximise_evidence
 from linstat.models.bayes.posterior import Posterior
 from linstat.models.penalised.base import check_problem, is_perfect, named
 from linstat.report.tables import Summary
-from linstat.results.base import FromFormula, Model, RegressionResults, Scope, build
+from linstat.results.base import FromFormula, Model, Scope, build
+from linstat.results.diagnostics import DiagnosticMethods
+from linstat.results.means import MeansMethods
 from linstat.results.tuned import total_about_mean
 from linstat.stored import stored
 from linstat.tuning.folds import short_factor
@@ -271,7 +279,7 @@ class Bayes(Model):
 
 @stored("bayes_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class BayesResults(RegressionResults):
+class BayesResults(MeansMethods, DiagnosticMethods):
     """A normal posterior. `params` is its mean, which is also its mode (the MAP estimate).
 
     Examples
@@ -289,6 +297,14 @@ class BayesResults(RegressionResults):
     _df_effective: float
     _squares: tuple[float, float]
     _spans_constant: bool
+
+    _lacks: ClassVar[Mapping[str, str]] = {
+        "estimates": "It has a posterior and no tests: use conf_int() or delta_method().",
+        "vif": "The prior, and not the design alone, decides its variances. See posterior.",
+        "scores": "A posterior trusts the model's variances. Use bootstrap(cluster=...).",
+        "likelihood": "It maximises no likelihood. Compare fits by log_evidence.",
+        "linearity": "Its fitted values depend on the prior too. See leverage.",
+    }
 
     @property
     def prior_sd(self) -> Any:
@@ -353,32 +369,6 @@ class BayesResults(RegressionResults):
         """Return each posterior mean, standard deviation and ``1 - alpha`` credible interval."""
         return self._coefficients.table(self._design.index, alpha, tests=False)
 
-    def get_prediction(
-        self, exog: Any = None, transform: bool = True, weights: Any = None, row_labels: Any = None
-    ) -> Prediction:
-        """Return the posterior of each row's mean, and the predictive law of its response.
-
-        Parameters
-        ----------
-        exog, transform
-            As for `predict`.
-        weights : column name, Series or array, optional
-            A new row's error has variance ``sigma2 / weight``.
-        row_labels : sequence, optional
-            Labels for the rows of the result.
-
-        Examples
-        --------
-        >>> from linstat import bayes, datasets
-        >>> fit = bayes("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
-        >>> fit.get_prediction({"flipper_length_mm": [200]}).conf_int(obs=True).round(-1)
-        array([[3380., 4930.]])
-        """
-        moments = self._moments
-        return predict_with_intervals(
-            self._sample, moments, exog, transform=transform, weights=weights, row_labels=row_labels
-        )
-
     def plot_prior_posterior(
         self, terms: Any = None, *, ax: "Axes | None" = None, fig: "Figure | None" = None
     ) -> "Figure":
@@ -432,13 +422,46 @@ class BayesResults(RegressionResults):
         return scales
 
     @property
-    def _moments(self) -> Callable[[Block], tuple[Vector, Vector, float, float]]:
+    def _noise(self) -> float:
+        return self.sigma2
+
+    def _moments(self, exog: Any = None, outcome: int = 0) -> Moments:
         constant = self._design.intercept and not self._posterior.centring.intercept
         return partial(_moments, self._rule, self._posterior, self._scales, self.sigma2, constant)
 
+    @derived
+    def _estimates(self) -> Estimates:
+        """The posterior, as normal estimates. Only this needs a p x p matrix."""
+        posterior, basis, params = self._posterior, self._basis, self._rule.params()
+        root = posterior.slope_root() * np.reshape(
+            1.0 if self._scales is None else self._scales, (-1, 1)
+        )
+        if posterior.centring.intercept:
+            root = block_diag([[posterior.level]], root)
+            params = np.r_[self._rule.fitted(Block(basis.shift[None], np.empty(0))), params[1:]]
+        covariance = Covariance("posterior", 1.0, np.inf, False)
+        return Estimates.of(self._design, Stacked([basis], params, root), covariance)
+
+    @property
+    def _basis(self) -> Basis:
+        centring, shift = self._posterior.centring, np.zeros(len(self._design.predictors))
+        if centring.intercept:
+            shift = centring.means / (1.0 if self._scales is None else self._scales)
+        return plain_basis(shift, intercept=self._design.intercept)
+
+    @property
+    def _mean(self) -> Predictor:
+        return LinkPredictor(self._basis, self._rule.params(), self._rule.fitted)
+
+    @property
+    def _hat(self) -> Hat:
+        residuals = partial(scaled_residuals, self._rule.residuals, self.sigma2)
+        rank = self.df_effective + self._posterior.centring.intercept
+        return Hat(partial(_leverage, self._moments()), residuals, rank)
+
     def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
         return effects(
-            self._sample, Moments(self._moments), variable, alpha, by=by, rule=self._rule
+            self._sample, Curves(self._moments()), variable, alpha, by=by, rule=self._rule
         )
 
     def _interval_ends(self, alpha: float) -> Matrix:
@@ -465,10 +488,6 @@ class BayesResults(RegressionResults):
             )
         return notes
 
-    @property
-    def _fit_settings(self) -> Mapping[str, object]:
-        return {}
-
 
 def _moments(
     rule: Rule,
@@ -485,6 +504,11 @@ def _moments(
         sigma2,
         np.inf,
     )
+
+
+def _leverage(moments: Moments, block: Block) -> Vector:
+    _, variances, sigma2, _ = moments(block)
+    return np.asarray(variances / sigma2 / block.whitener.variances())
 
 
 def _for_each(what: str, given: Any, names: pd.Index, default: float | None = None) -> Vector:

@@ -60,6 +60,10 @@ class Posterior:
         corner = self.variances(np.zeros_like(edge))[:, None]
         return np.block([[corner, edge], [edge.T, dense]])
 
+    def slope_root(self) -> Matrix:
+        """Return the symmetric root of the slopes' covariance."""
+        return self._times_root(np.eye(len(self.directions)))
+
     def draw(self, generator: np.random.Generator, count: int) -> Matrix:
         """Return `count` columns of departures from the posterior mean."""
         white = generator.standard_normal((count, self.rank))

@@ -18,9 +18,10 @@ from linstat.data.sample import Sample
 from linstat.data.spectra import Steps, preprocessed
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
+from linstat.inference.diagnostics.one_step import Hat, scaled_residuals
 from linstat.inference.diagnostics.outliers import Monitor
-from linstat.inference.effects.evaluation import Predictor
-from linstat.inference.effects.prediction import Prediction, predict_with_intervals
+from linstat.inference.effects.evaluation import Predictions
+from linstat.inference.effects.prediction import Moments, Prediction
 from linstat.inference.projection import check_rank
 from linstat.linalg.block import Block
 from linstat.linalg.factor import Factor
@@ -44,6 +45,8 @@ from linstat.results.base import (
     sample_of,
     with_sample,
 )
+from linstat.results.each import Each
+from linstat.results.means import PredictionMethods
 from linstat.results.tuned import SeveralTuned, TunedResults, plot_choice, total_about_mean
 from linstat.stored import stored
 from linstat.tuning.folds import AtOnce, make_folds, short_factor
@@ -54,7 +57,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 R = TypeVar("R", bound="ComponentResults")
-Moments = tuple[Vector, Vector, float, float]
+_Moments = tuple[Vector, Vector, float, float]
 
 _DEFAULT_FOLDS = 10
 _DEFAULT_PSIS = tuple(tenths / 10 for tenths in range(11))
@@ -382,7 +385,7 @@ class Continuum(ComponentModel):
 
 @stored("pcr_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class ComponentResults(TunedResults, OutlierViews):
+class ComponentResults(TunedResults, PredictionMethods, OutlierViews):
     """A regression on components.
 
     With Z the centred, and perhaps standardised, predictors, `scores` is ``Z @ x_weights`` and
@@ -411,11 +414,6 @@ class ComponentResults(TunedResults, OutlierViews):
         return self._by_variable(weights) if self._design.labelled else weights
 
     @derived
-    def leverage(self) -> Any:
-        """Each row's leverage in the regression on the scores, with the intercept's share."""
-        return self._sample.per_row(partial(_leverage, self._projection, self._design.intercept))
-
-    @derived
     def cv_results(self) -> pd.DataFrame | None:
         """The ``mse`` and its ``se`` for each ``n_components``; None without cross-validation."""
         return _without_psi(self._choice)
@@ -436,8 +434,12 @@ class ComponentResults(TunedResults, OutlierViews):
         return self._predict(_predictor_with(self, n_components), exog, transform, unseen)
 
     def get_prediction(
-        self, exog: object = None, transform: bool = True, *, row_labels: object = None
-    ) -> Prediction:
+        self,
+        exog: object = None,
+        transform: bool = True,
+        weights: object = None,
+        row_labels: object = None,
+    ) -> Prediction | Each:
         """Return predictions with approximate intervals. The arguments are those of `predict`.
 
         A new response has variance ``v (1 + h)`` about its prediction, where h is the row's
@@ -449,23 +451,12 @@ class ComponentResults(TunedResults, OutlierViews):
         New rows far past the Q limit of `outlier_scores` give a warning. In a Dask frame their
         intervals are NaN instead.
         """
-        spare = self._df_resid
-        variances = (np.nan, np.nan) if self._is_exact else (self._scale, self._error_variance)
-        moments = partial(
-            _moments,
-            self._rule,
-            self._projection,
-            self._design.intercept,
-            *variances,
-            spare or np.nan,
-        )
+        moments = self._moments(exog, 0)
         far: list[float] | None = None if is_dask(exog) else []
         if exog is not None:
             limit = self._monitor().limits(_Q_ALPHA, new=True)[1]
             moments = partial(_checked_moments, moments, self._projection, limit, far)
-        prediction = predict_with_intervals(
-            self._sample, moments, exog, transform=transform, row_labels=row_labels
-        )
+        prediction = self._prediction(exog, transform, self._wanted, weights, row_labels, moments)
         if far:
             warn(
                 f"Q is up to {max(far):.3g} times its limit in {plural(len(far), 'new row')}, so "
@@ -535,7 +526,7 @@ class ComponentResults(TunedResults, OutlierViews):
         levels = rule.level + space.offset @ (rule.slopes[:, None] - slopes)
         return replace(rule, level=levels, slopes=slopes)
 
-    def _path_predictor(self) -> tuple[pd.Index, Predictor]:
+    def _path_predictor(self) -> tuple[pd.Index, Predictions]:
         return pd.RangeIndex(
             1, self._path.slopes.shape[1] + 1, name="n_components"
         ), self._path.fitted
@@ -566,6 +557,26 @@ class ComponentResults(TunedResults, OutlierViews):
             mse = search.errors(self.n_components)[response]
         mean_leverage = 1 - self._df_resid / self.nobs
         return max(self._scale, mse / (1 + mean_leverage))
+
+    @property
+    def _noise(self) -> float:
+        return np.nan if self._is_exact or not self._df_resid else self._scale
+
+    def _moments(self, exog: Any, outcome: int) -> Moments:
+        error = np.nan if self._is_exact else self._error_variance
+        space, intercept, df = self._projection, self._design.intercept, self._df_resid or np.nan
+        return partial(_moments, self._rule, space, intercept, self._noise, error, df)
+
+    @property
+    def _hat(self) -> Hat:
+        leverage = partial(_leverage, self._projection, self._design.intercept)
+        residuals = partial(scaled_residuals, self._rule.residuals, self._noise)
+        return Hat(leverage, residuals, self.nobs - self._df_resid)
+
+    def _refusals(self) -> dict[str, str]:
+        if self._design.preprocessing is None:
+            return {}
+        return {"marginal_effects": "Preprocessing mixes the columns, so none moves by itself."}
 
     def _monitor(self) -> Monitor:
         return self._residual_monitor
@@ -810,7 +821,7 @@ def _without_psi(choice: Choice) -> pd.DataFrame | None:
     return None if choice.table is None else choice.table.drop(columns="psi")
 
 
-def _predictor_with(fit: ComponentResults, count: int | None) -> Predictor:
+def _predictor_with(fit: ComponentResults, count: int | None) -> Predictions:
     if count is None:
         return predictor_of(fit, None)
     path = fit._path  # noqa: SLF001
@@ -845,19 +856,19 @@ def _moments(
     error: float,
     df: float,
     block: Block,
-) -> Moments:
+) -> _Moments:
     """Count all of the prediction error, past the residual variance, as error in the mean."""
     variances = error * _leverage(subspace, intercept, block) + (error - scale)
     return rule.fitted(block), variances, scale, df
 
 
 def _checked_moments(
-    moments: Callable[[Block], Moments],
+    moments: Callable[[Block], _Moments],
     subspace: Subspace,
     limit: float,
     far: list[float] | None,
     block: Block,
-) -> Moments:
+) -> _Moments:
     """List in `far` how far rows are past the Q limit. A worker has no list, and gives them NaN."""
     mean, variances, scale, df = moments(block)
     excess = subspace.distances(block)[:, 1] / (limit or np.nan)

@@ -194,6 +194,16 @@ class AbsorbedGLMResults(AbsorbingResults, GLMResults):
     def _parameter_count(self) -> int:
         return self._solution.rank + self._solution.absorbed
 
+    def _refusals(self) -> dict[str, str]:
+        reason = "It needs the errors of the absorbed effects. Fit them as predictors, as in C(g)."
+        names = "marginal_effects", "average_predictions", "adjusted_means"
+        tests = "compare_lr_test", "compare_f_test"
+        return super()._refusals() | dict.fromkeys(names + tests, reason)
+
+    @property
+    def _refit(self) -> None:  # type: ignore[override]
+        return None
+
     @derived
     def _null(self) -> tuple[Likelihood, float]:
         totals, basis = self._totals, self._solution.basis

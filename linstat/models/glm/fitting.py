@@ -25,9 +25,8 @@ from linstat.likelihood.irls import (
     maximise,
 )
 from linstat.linalg.block import Block
-from linstat.linalg.factor import Factor
 from linstat.linalg.scramble import scrambled
-from linstat.linalg.solution import Solution, solve
+from linstat.linalg.solution import Solution
 from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import EPS, Vector
 from linstat.models.glm.response import ResponseTotals
@@ -35,13 +34,6 @@ from linstat.models.glm.response import ResponseTotals
 # A fit to about this many rows starts a much larger one near its end.
 _PILOT_ROWS, _PILOT_ROWS_PER_COLUMN = 30_000, 200
 _NEAR_EDGE = 1e-8
-
-
-def plain_solution(sample: Sample) -> Solution:
-    """Return least squares for the first response, which decides the rank and the coordinates."""
-    factor, width = sample.factor(), len(sample.design.predictors) + 1
-    first = Factor(factor.r[: width + 1, : width + 1], factor.shift[:width], factor.nobs)
-    return solve(first, sample.design.intercept, None, sample.design.references)
 
 
 def pose(sample: Sample, law: Likelihood, plain: Solution, totals: ResponseTotals) -> GLMProblem:

@@ -13,30 +13,25 @@ from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, warn
 from linstat.inference.absorbed import refuse_absorbed
+from linstat.inference.covariance.request import kind_of
 from linstat.inference.distributions import by_labels
 from linstat.inference.mean_rule import MeanRule
 from linstat.inference.terms import response_name
-from linstat.inference.working import warn_of_degeneracy
+from linstat.inference.working import plain_solution, warn_of_degeneracy
 from linstat.likelihood.families import Likelihood
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Vector
 from linstat.models.glm import families
 from linstat.models.glm.absorbed import AbsorbedGLMResults, drop_uninformative, fit_absorbed
 from linstat.models.glm.families import Family, family_of
-from linstat.models.glm.fitting import (
-    climb,
-    glm_covariance,
-    mean_rule,
-    plain_solution,
-    pose,
-    warn_of_trouble,
-)
+from linstat.models.glm.fitting import climb, glm_covariance, mean_rule, pose, warn_of_trouble
 from linstat.models.glm.response import (
     ResponseTotals,
     check_exposure,
     checked_totals,
     formula_features,
     read_family,
+    with_counted_levels,
     with_trials,
 )
 from linstat.models.glm.results import GLMOutcome, GLMResults
@@ -289,7 +284,11 @@ class GLM(Model):
             has_weights = totals.whole or (sample.weighted and not self._law.counted)
             message = _WEIGHTED_NOT_COUNTS if has_weights else _NOT_COUNTS
             warnings.append(warn(message.format(self.endog_names, self._law.family)))
-        if use_t is None and (is_plain or cluster is not None):
+        if (
+            use_t is None
+            and kind_of(cov_type, cluster) != "CR2"
+            and (is_plain or cluster is not None)
+        ):
             use_t = self._law.has_dispersion if scale is None else isinstance(scale, str)
         covariance = glm_covariance(
             sample, rule, outcome.converged, cov_type, cov_kwds, use_t, cluster
@@ -300,6 +299,7 @@ class GLM(Model):
     def _hold(self, sample: Sample, *settings: Any) -> None:
         self._sample, (self._law,) = drop_uninformative(with_trials(sample)), settings
         self._law = replace(self._law, whole=self._totals.whole)
+        self._sample = with_counted_levels(self._sample, self._law)
 
     @derived
     def _totals(self) -> ResponseTotals:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from operator import add, and_
 from typing import Any
@@ -170,6 +170,25 @@ def with_trials(sample: Sample) -> Sample:
     """Return the sample without the rows that have neither successes nor failures."""
     has_counts = sample.design.further_responses
     return sample.narrow(_has_trials, "for having no trials") if has_counts else sample
+
+
+def with_counted_levels(sample: Sample, law: Likelihood) -> Sample:
+    """Return the sample with each factor's levels counted in observations, and not in rows."""
+    design = sample.design
+    is_counted = sample.weighted or design.further_responses
+    if not is_counted or not any(variable.levels for variable in design.variables):
+        return sample
+    counts = iter(sample.reduce(partial(_level_counts, law), lambda a, b: list(map(np.add, a, b))))
+    variables = [
+        replace(v, counts=next(counts).tolist()) if v.levels else v for v in design.variables
+    ]
+    return sample.redesigned(replace(design, variables=variables))
+
+
+def _level_counts(law: Likelihood, rows: Rows) -> list[Vector]:
+    counts = law.observations(Block(rows.numbers, rows.y, rows.weights, extras=rows.extras))
+    factors = (variable for variable in rows.design.variables if variable.levels)
+    return [np.bincount(rows.codes[v.slot], counts, len(v.levels or ())) for v in factors]
 
 
 def checked_totals(sample: Sample, law: Likelihood) -> ResponseTotals:

@@ -1,6 +1,6 @@
 """The results of generalised linear models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,36 +12,36 @@ from scipy import special
 from linstat.arguments import check_choice, seed_of
 from linstat.data.new_data import map_new
 from linstat.derived import derived, kept
-from linstat.exceptions import ArgumentError, DataError, warn
+from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.absorbed import refuse_absorbed
-from linstat.inference.covariance.sandwich import classical
+from linstat.inference.diagnostics.assumptions import Check, variance_advice
 from linstat.inference.effects.column_effects import ColumnEffects, column_effects
-from linstat.inference.effects.margins import MeanFunction
-from linstat.inference.effects.prediction import MeanPrediction, predict_means
-from linstat.inference.estimates import Covariance, Estimates
-from linstat.inference.hypotheses.anova import check_type, source, term_sources
-from linstat.inference.hypotheses.comparison import LRComparison, removed_directions, successive
+from linstat.inference.effects.prediction import MeanPrediction
+from linstat.inference.estimates import Covariance
 from linstat.inference.hypotheses.likelihood_ratio import (
-    Surface,
-    deviance_table,
-    profile_intervals,
-    wald_table,
+    LRComparison,
+    likelihood_ratio_test,
     with_tests,
 )
 from linstat.inference.mean_rule import MeanRule
+from linstat.inference.nesting import Span
 from linstat.inference.plotting.effects import Effect
+from linstat.inference.resampling.units import Units
 from linstat.likelihood.families import Likelihood
 from linstat.likelihood.irls import GLMProblem
 from linstat.linalg.solution import Solution
-from linstat.linalg.types import Matrix
+from linstat.linalg.types import Matrix, Vector
 from linstat.models.glm.families import Family, family_of
 from linstat.models.glm.fitting import glm_covariance, log_likelihood, null_deviance, pose
+from linstat.models.glm.refit import GLMRefit
 from linstat.models.glm.response import ResponseTotals
 from linstat.models.glm.views import MeanViews
 from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary
 from linstat.results.base import family_name
-from linstat.results.linear import LinearResults, moments_of
+from linstat.results.likelihood import LikelihoodMethods
+from linstat.results.linear import LinearResults
+from linstat.results.wald import WaldResults
 from linstat.stored import stored
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class GLMOutcome:
 
 @stored("glm_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class GLMResults(MeanViews, LinearResults):
+class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
     """A generalised linear fit, with ``cov_params = scale (X'WX)^-1`` at the working weights W.
 
     `fittedvalues` are means, and `resid` is the response less its mean. The hat matrix is
@@ -140,27 +140,21 @@ class GLMResults(MeanViews, LinearResults):
 
     @property
     def llr(self) -> float:
-        """The likelihood-ratio statistic of all coefficients but the constant."""
-        if self._outcome.alpha_se is not None:
-            return 2 * (self.llf - self.llnull)
-        return (self.null_deviance - self.deviance) / (self.scale or np.nan)
+        """The likelihood-ratio statistic of all coefficients but the constant.
+
+        Under a robust covariance it is adjusted, as in `compare_lr_test`.
+        """
+        return self._overall.statistic
 
     @property
     def llr_pvalue(self) -> float:
-        """The chi-squared p-value of `llr`."""
-        return float(special.chdtrc(self.df_model or np.nan, np.maximum(self.llr, 0)))
+        """The p-value of `llr`."""
+        return self._overall.pvalue
 
     @property
-    def aic(self) -> float:
-        """``-2 llf + 2 k``. k counts the coefficients and an estimated alpha, but no dispersion."""
-        return -2 * self.llf + 2 * self._parameter_count
-
-    @property
-    def bic(self) -> float:
-        """``-2 llf + k log(n)``, with the k of `aic`."""
-        return float(-2 * self.llf + np.log(self._totals.count) * self._parameter_count)
-
-    bic_llf = bic
+    def bic_llf(self) -> float:
+        """`bic`."""
+        return self.bic
 
     @property
     def prsquared(self) -> float:
@@ -258,12 +252,10 @@ class GLMResults(MeanViews, LinearResults):
         exposure: Any = None,
     ) -> MeanPrediction:
         """Return what `predict` does, with standard errors and confidence intervals."""
-        refuse_absorbed(self._design, "get_prediction")
         _check_transform(transform)
-        wanted = self._asked(exog, which, offset, exposure)
-        moments = partial(moments_of, self._estimates, self._predictor(exog, self._rule.linear))
-        link = self._law.link_name if which == "mean" else "identity"
-        return predict_means(self._sample, moments, link, exog, transform, wanted)
+        found = self._prediction(exog, transform, self._asked(exog, which, offset, exposure))
+        assert isinstance(found, MeanPrediction)
+        return found if which == "mean" else found.linpred
 
     def conf_int(self, alpha: float = 0.05, *, method: str = "wald") -> Any:
         """Return the ``1 - alpha`` interval of each coefficient, in columns 0 and 1.
@@ -271,15 +263,7 @@ class GLMResults(MeanViews, LinearResults):
         A "profile" interval holds the values that a likelihood-ratio test would not reject, as R's
         ``confint`` does. It is the better one in small samples, and is one-sided under separation.
         """
-        if check_choice("method", method, ("wald", "profile")) == "wald":
-            return super().conf_int(alpha)
-        if self._covariance.meat is not None:
-            raise ArgumentError(
-                "A profile interval trusts the likelihood, and so would ignore the "
-                f"{self.cov_type} covariance. Use the Wald interval, or the classical covariance."
-            )
-        ends = profile_intervals(self._surface(), self._design, self.scale, alpha)
-        return pd.DataFrame(ends, self._design.index.view()) if self._design.labelled else ends
+        return self._conf_int(alpha, method)
 
     def coef_table(self, alpha: float = 0.05, *, exponentiate: bool = False) -> pd.DataFrame:
         """Return each coefficient with its error, test and ``1 - alpha`` interval.
@@ -300,41 +284,6 @@ class GLMResults(MeanViews, LinearResults):
                 table[["coef", "ci_lower", "ci_upper"]]
             )
         return table.assign(se=table["se"] * table["coef"])
-
-    def anova(self, typ: int | str = 1, *, test: str | None = None) -> pd.DataFrame:
-        """Return the analysis of deviance: a likelihood-ratio test of each term.
-
-        `typ` is as in `linstat.anova_lm`. The ``statistic`` is the rise in ``deviance`` without
-        the term, over `scale`; with ``test="F"`` it is also divided by ``df``. The test is "F"
-        if the dispersion is estimated and the fit has t tests, and else "Chisq". Under a robust
-        covariance the tests are Wald's, and there is no ``deviance``.
-        """
-        number, test = check_type(typ), self._test(test)
-        if self._covariance.meat is None:
-            return deviance_table(self._surface(), self._design, self._estimates, number, test)
-        sources = term_sources(self._design, self._estimates, number)
-        return wald_table(self._estimates, sources, test)
-
-    def compare_lr_test(self, restricted: "GLMResults") -> LRComparison:
-        """Return the likelihood-ratio statistic, p-value and df against a nested smaller fit.
-
-        A negative binomial fit can be compared with a Poisson one. Since alpha = 0 is on the edge
-        of its range, the p-value is then that of an even mixture of two chi-squared laws.
-        """
-        df = len(self._removed(restricted))
-        if {self.cov_type, restricted.cov_type} != {"nonrobust"}:
-            warn(
-                "The likelihood-ratio test ignores cov_type, and holds only if the classical "
-                "errors do. anova_lm(restricted, full) uses the robust covariance."
-            )
-        tests_alpha = self._law.family != restricted._law.family
-        if not df + tests_alpha:
-            raise DataError("The two fits are the same model, so there is no restriction to test.")
-        statistic = self._rise(restricted) / (self.scale or np.nan)
-        pvalue = float(special.chdtrc(df + tests_alpha, statistic))
-        if tests_alpha and statistic > 0:
-            pvalue = (pvalue + (float(special.chdtrc(df, statistic)) if df else 0.0)) / 2
-        return LRComparison(statistic, pvalue, df + tests_alpha)
 
     def get_margeff(
         self,
@@ -382,14 +331,7 @@ class GLMResults(MeanViews, LinearResults):
         return summarise(title, facts, table, self._notes, alpha=alpha, statistic=self._statistic)
 
     @property
-    def _mean(self) -> MeanFunction:
-        law = self._law
-        return MeanFunction(self._solution, self._rule.linear, law.link_name, law.counted)
-
-    @property
     def _fit_settings(self) -> Mapping[str, object]:
-        if self._law.counted:
-            raise DataError("The bootstrap draws rows, so repeat them in place of freq_weights.")
         # An estimated scale keeps a draw from warning about errors that nobody reads.
         method = "firth" if self._outcome.is_firth else "irls"
         return {"method": method, "scale": "X2", "start_params": self._solution.params()}
@@ -479,36 +421,73 @@ class GLMResults(MeanViews, LinearResults):
     def _residuals(self, kind: str) -> Any:
         return self._sample.per_row(partial(self._rule.residuals_of, kind))
 
-    def _surface(self) -> Surface:
+    @property
+    def _noise(self) -> None:
+        return None
+
+    @property
+    def _observations(self) -> float:
+        return self._totals.count
+
+    @property
+    def _refit(self) -> GLMRefit:
         refuse_absorbed(self._design, "A likelihood-ratio test or a profile interval")
         self._require_convergence()
         if not self._sample.is_lazy:
             self._sample.rows("A likelihood-ratio test or a profile interval")
         problem = replace(self._problem, firth=self._outcome.is_firth)
-        return Surface(problem, self._plain, self._rule, self._outcome.objective)
+        return GLMRefit(problem, self._design, self._plain, self._rule, self._outcome.objective)
+
+    @derived
+    def _spans(self) -> list[Span]:
+        return [Span(self._sample, self._plain)]
+
+    @property
+    def _overall(self) -> LRComparison:
+        statistic = (self.null_deviance - self.deviance) / (self.scale or np.nan)
+        if self._outcome.alpha_se is not None:
+            statistic = 2 * (self.llf - self.llnull)
+        q = np.eye(self._solution.rank)[self._solution.basis.constant :]
+        if not self.df_model or (self._solution.absorbed and self._covariance.is_robust):
+            return LRComparison(statistic if not self.df_model else np.nan, np.nan, self.df_model)
+        return likelihood_ratio_test(self._estimates, statistic, q, self.df_model - len(q))
+
+    def _refusals(self) -> dict[str, str]:
+        if self._has_likelihood:
+            return super()._refusals()
+        return super()._refusals() | {"aic": "A quasi family has no likelihood, so this is NaN."}
+
+    def _needs_rows(self, name: str) -> bool:
+        return super()._needs_rows(name) or (name == "anova" and not self._covariance.is_robust)
 
     def _test(self, test: str | None) -> str:
-        usual = "F" if self.use_t and self._solution.known_scale is None else "Chisq"
-        return check_choice("test", test or usual, ("Chisq", "F"))
+        is_known = self._solution.known_scale is not None and not self._covariance.is_robust
+        if is_known and test == "F":
+            raise ArgumentError("An F test is for an estimated dispersion. Use test='Chisq'.")
+        return super()._test(test or ("Chisq" if is_known else None))
 
-    def _require_convergence(self) -> None:
+    def _independent_units(self) -> Units | Callable[[np.random.Generator], Vector]:
+        if self._law.counted:
+            return Units.of_rows(self.nobs, self._sample.rows().weights)
+        return super()._independent_units()
+
+    def _error_checks(self) -> list[Check]:
         if not self.converged:
-            raise DataError("The fit did not converge, so it gives no tests. Raise maxiter.")
+            return []
+        advice = variance_advice(self.cov_type, "use cov_type='HC3', or another family")
+        checks = self._family_checks(advice)
+        if self._excess:
+            advice = variance_advice(self.cov_type, f"use family='quasi{self._law.family}'")
+            ratio, pvalue = self.pearson_chi2 / self.df_resid, float(special.ndtr(-self._excess))
+            checks.insert(0, Check("Dean", "no overdispersion", ratio, pvalue, advice))
+        return checks
 
-    def _removed(self, other: object) -> Matrix:
-        """Return the rows of the plain solution that a nested fit sets to zero."""
-        if not isinstance(other, GLMResults):
-            raise ArgumentError(
-                f"A generalised linear fit can be compared only with another, not with "
-                f"{type(other).__name__}."
-            )
+    def _check_comparable(self, other: object) -> None:
+        super()._check_comparable(other)
+        assert isinstance(other, GLMResults)
         for fit in (self, other):
             fit._require_convergence()
             refuse_absorbed(fit._design, "Comparing likelihoods")
-        estimates = Estimates(self._plain, classical(self._plain))
-        q = removed_directions(
-            self._sample, estimates, other._sample, other._plain, same_errors=True
-        )
         law = other._law
         if self._outcome.alpha_se is not None and (
             law.family == "poisson" or other._outcome.alpha_se is not None
@@ -519,15 +498,27 @@ class GLMResults(MeanViews, LinearResults):
                 "The fits differ in family, link or method, so one is no restriction of the other. "
                 "Compare them by evaluate() on new rows, or by aic if neither is quasi or Firth's."
             )
+
+    def _removed(self, other: WaldResults) -> list[Matrix]:
+        removed = super()._removed(other)
+        assert isinstance(other, GLMResults)
         if not np.allclose(astuple(self._totals), astuple(other._totals), rtol=1e-9, atol=0):
             raise DataError("The fits differ in their response, weights or offset.")
-        return q
+        return removed
+
+    def _likelihood_ratio(self, restricted: Any) -> tuple[float, bool]:
+        on_edge = self._law.family != restricted._law.family
+        return self._rise(restricted) / (self.scale or np.nan), on_edge
+
+    def _require_convergence(self) -> None:
+        if not self.converged:
+            raise DataError("The fit did not converge, so it gives no tests. Raise maxiter.")
 
     def _rise(self, other: "GLMResults") -> float:
         """Return twice the log-likelihood, at a dispersion of 1, that a nested fit lacks."""
         if self._outcome.is_firth:
             # Both must carry the penalty of the larger model.
-            rise = self._surface().restricted(self._removed(other)) - self._outcome.objective
+            rise = self._refit.restricted(self._removed(other)[0]) - self._outcome.objective
         elif self._outcome.alpha_se is not None:
             rise = 2 * (self.llf - other.llf)
         else:
@@ -535,26 +526,16 @@ class GLMResults(MeanViews, LinearResults):
         return float(np.maximum(rise, 0.0))
 
     def _compare(self, fits: Sequence[Any], test: str | None) -> pd.DataFrame:
-        test = self._test(test)
-        removed = [self._removed(fit) for fit in fits]
+        table = super()._compare(fits, test)
         if any(fit._law.family != self._law.family for fit in fits):
             raise DataError(
                 "To test a Poisson fit against a negative binomial, use compare_lr_test."
             )
-        added = successive(removed)
-        if self._covariance.meat is None:
+        if not self._covariance.is_robust:
             rises = -pd.Series([self._rise(fit) for fit in fits]).diff()
-            table = pd.DataFrame({"df": [0.0, *map(len, added)], "deviance": rises.clip(lower=0)})
-            table = with_tests(table, table["deviance"], self._estimates, test)
-        else:
-            turned = (self._solution.orthonormal(q @ self._plain.r) for q in added)
-            sources = [
-                source(self._estimates, f"what fit {at} adds", q) for at, q in enumerate(turned, 1)
-            ]
-            table = wald_table(self._estimates, sources, test).set_axis(range(1, len(fits)))
-            table = table.reindex(range(len(fits))).fillna({"df": 0.0})
-        table.insert(0, "resid_deviance", [fit.deviance for fit in fits])
-        table.insert(0, "df_resid", [float(fit.df_resid) for fit in fits])
+            table = table[["df_resid", "df"]].assign(deviance=rises.clip(lower=0))
+            table = with_tests(table, self._covariance, self._test(test))
+        table.insert(1, "resid_deviance", [fit.deviance for fit in fits])
         return table
 
     def _other_covariance(

@@ -10,22 +10,26 @@ import pandas as pd
 from linstat.arguments import check_choice, check_count, check_probability
 from linstat.data.new_data import Wanted
 from linstat.exceptions import ArgumentError, DataError
+from linstat.inference.diagnostics.assumptions import Check
+from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.effects.evaluation import Scoring
+from linstat.inference.effects.predictors import LinkPredictor, through_link
 from linstat.inference.mean_rule import Means
 from linstat.inference.plotting.discrete import calibration, frequencies, glm_residual_rows
 from linstat.inference.plotting.residuals import ResidualRows
+from linstat.inference.protocols import Predictor
 from linstat.likelihood.families import Likelihood
 from linstat.linalg.block import Block
 from linstat.linalg.types import Matrix
 from linstat.models.glm.response import MeanScoring
-from linstat.results.base import RegressionResults
+from linstat.results.effects import AverageMethods
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
-class MeanViews(RegressionResults):
+class MeanViews(AverageMethods):
     """Results whose rule gives `Means`."""
 
     @property
@@ -35,7 +39,7 @@ class MeanViews(RegressionResults):
 
     def pred_table(self, threshold: float = 0.5) -> Matrix:
         """Count a binomial fit's outcomes (rows) by whether the chance exceeds `threshold`."""
-        self._require("pred_table", "binomial")
+        self._require_family("pred_table", "binomial")
         cut = check_probability("threshold", threshold)
         return self._sample.sum_blocks(partial(_confusion, self._mean_rule, cut))
 
@@ -87,7 +91,7 @@ class MeanViews(RegressionResults):
         """
         from linstat.report.plots import discrete
 
-        self._require("plot_calibration", "binomial")
+        self._require_family("plot_calibration", "binomial")
         table = calibration(self._sample, self._mean_rule, check_count("bins", bins))
         return discrete.calibration(ax, table, self._response)
 
@@ -98,7 +102,7 @@ class MeanViews(RegressionResults):
         """
         from linstat.report.plots import discrete
 
-        self._require("plot_rootogram", "poisson", "negative_binomial")
+        self._require_family("plot_rootogram", "poisson", "negative_binomial")
         if not self._has_law:
             raise DataError("A rootogram needs whole counts, and a law for them: no quasi family.")
         return discrete.rootogram(ax, frequencies(self._sample, self._mean_rule), self._response)
@@ -112,11 +116,32 @@ class MeanViews(RegressionResults):
         levels = self._design.response_levels
         return self.model.endog_names + (f" = {levels[1]}" if levels else "")
 
-    def _require(self, what: str, *kinds: str) -> None:
+    def _require_family(self, what: str, *kinds: str) -> None:
         if self._law.kind not in kinds:
             raise ArgumentError(
                 f"{what} is for {kinds[0]} fits, and this one is {self._law.family}."
             )
+
+    @property
+    def _mean(self) -> Predictor:
+        plain = super()._mean
+        assert isinstance(plain, LinkPredictor)
+        return through_link(plain, self._law, self._mean_rule.linear)
+
+    def _family_checks(self, robust_advice: str) -> list[Check]:
+        """Test the variance function and the distribution, where the response can show them."""
+        rule, law = self._mean_rule, self._law
+        if law.kind == "binomial" and law.whole:
+            return []
+        checks = ResidualChecks(self._sample, rule.linear)
+        residuals = partial(rule.residuals_of, "pearson")
+        if self._has_law:
+            residuals = partial(rule.quantile_residuals, self._dispersion, 0)
+        found = [checks.variance(residuals, robust_advice, "variance function")]
+        if self._has_law:
+            advice = "see plot_qq; try another family"
+            found.append(checks.normality(residuals, f"{law.family} distribution", advice))
+        return found
 
     @property
     def _scoring(self) -> Scoring:

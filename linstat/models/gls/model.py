@@ -14,9 +14,9 @@ from linstat.data.periods import periods, series_positions
 from linstat.data.sample import MemorySample, Sample
 from linstat.derived import CACHE
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, each_warning_once, warn
-from linstat.inference.covariance.sandwich import classical, covariance_of_fit, with_uncertainty
+from linstat.inference.covariance.sandwich import covariance_of_fit, with_uncertainty
 from linstat.inference.estimates import Estimates, critical, two_sided
-from linstat.inference.working import solve_sample, warn_of_degeneracy
+from linstat.inference.working import classical, solve_sample, warn_of_degeneracy
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Indices
 from linstat.linalg.whitening import Autoregressive, Exchangeable, in_sequence

@@ -21,9 +21,9 @@ from linstat.exceptions import DataError, RankWarning, warn
 from linstat.inference.absorbed import Absorption, Within
 from linstat.inference.covariance.request import CLUSTERED
 from linstat.inference.covariance.sandwich import estimate_covariance
+from linstat.inference.directions import directions
 from linstat.inference.estimates import CovarianceRequest, Estimates
-from linstat.inference.hypotheses.anova import along, directions
-from linstat.inference.working import WorkingSample
+from linstat.inference.working import WorkingSample, WorkingScores, solution_of
 from linstat.linalg.absorbing import Effects, columns_of
 from linstat.linalg.block import Block
 from linstat.linalg.factor import Factor
@@ -176,12 +176,16 @@ class Stages:
         mixture, absorption = np.column_stack([self._projected, response]), self._absorption
         return Instrumented(solution, absorption.effects, absorption, mixture, kappa, inflation)
 
+    def least_squares(self) -> Solution:
+        """Return the regression on the predictors themselves."""
+        return self._solve(self._x, self._y)
+
     def first_stage(self, request: CovarianceRequest) -> pd.DataFrame:
         """Return the strength of the instruments for each endogenous column."""
         rows = []
         for at in self.endogenous:
             estimates, q = self._on_instruments(self._x[:, at], request)
-            values, covariance = along(estimates, q), estimates.between(q)
+            values, covariance = estimates.coordinates.along(q), estimates.between(q)
             test, explained = estimates.wald(values, q), float(values @ values)
             row = {
                 "F": test.fvalue,
@@ -189,7 +193,7 @@ class Stages:
                 "df_denom": test.df_denom,
                 "pvalue": test.f_pvalue,
                 "effective_F": explained / (np.trace(covariance) or np.nan),
-                "partial_rsquared": explained / (explained + estimates.solution.rss),
+                "partial_rsquared": explained / (explained + solution_of(estimates).rss),
             }
             if others := [other for other in self.endogenous if other != at]:
                 # Sanderson and Windmeijer (2016): what the others' first stages leave of this one.
@@ -198,7 +202,7 @@ class Stages:
                 rest, q = self._on_instruments(
                     self._x[:, at] - self._x[:, others] @ slopes, request
                 )
-                row["conditional_F"] = rest.wald(along(rest, q), q).chi2 / (len(q) - len(others))
+                row["conditional_F"] = rest.test_zero(q).chi2 / (len(q) - len(others))
             rows.append(row)
         return pd.DataFrame(
             rows, self._sample.design.index[np.add(self.endogenous, self._sample.design.intercept)]
@@ -231,8 +235,8 @@ class Stages:
         added = (self._x - self._projected)[:, self.endogenous]
         added = added[:, column_norms(self._short(added)) > self._noise[self.endogenous]]
         estimates = self._estimates(np.hstack([self._x, added]), self._y, request)
-        q = _last(estimates.solution, added.shape[1])
-        test = estimates.wald(along(estimates, q), q)
+        q = _last(solution_of(estimates), added.shape[1])
+        test = estimates.test_zero(q)
         return Diagnostic("Wu-Hausman", test.fvalue, test.f_pvalue, test.df_num, test.df_denom)
 
     def anderson_rubin(
@@ -241,7 +245,7 @@ class Stages:
         """Test that the instruments do not explain ``y - d @ null``, and invert that test."""
         d = self._x[:, self.endogenous]
         estimates, q = self._on_instruments(self._y - d @ null, request)
-        test, intervals = estimates.wald(along(estimates, q), q), None
+        test, intervals = estimates.test_zero(q), None
         if len(null) == 1 and np.isfinite(test.chi2) and not solution.is_perfect:
             # CR2 shrinks F by a factor that does not depend on the response.
             shrink = test.fvalue / test.chi2 if test.chi2 else 1 / len(q)
@@ -254,7 +258,9 @@ class Stages:
             fits = [
                 self._on_instruments(errors - t * unit * d[:, 0], request)[0] for t in (-1, 0, 1)
             ]
-            ends = _accepted([along(e, q) for e in fits], [e.between(q) for e in fits], limit)
+            ends = _accepted(
+                [e.coordinates.along(q) for e in fits], [e.between(q) for e in fits], limit
+            )
             intervals = [(float(centre + unit * a), float(centre + unit * b)) for a, b in ends]
         return AndersonRubin(test.fvalue, test.f_pvalue, test.df_num, test.df_denom, intervals)
 
@@ -299,12 +305,12 @@ class Stages:
         absorption, solution = self._absorption, solution or self._solve(x, y)
         step = partial(_mixed, absorption.effects, absorption.factor.shift, np.column_stack([x, y]))
         rows = WorkingSample(self._sample, step)
-        return Estimates(solution, estimate_covariance(rows, solution, request))
+        return Estimates(solution, estimate_covariance(rows, WorkingScores(solution), request))
 
     def _on_instruments(self, y: Vector, request: CovarianceRequest) -> tuple[Estimates, Matrix]:
         """Regress on controls and instruments, and return the rows q that the instruments add."""
         estimates = self._estimates(self._all, y, request)
-        return estimates, _last(estimates.solution, self._z.shape[1])
+        return estimates, _last(solution_of(estimates), self._z.shape[1])
 
 
 def _last(solution: Solution, count: int) -> Matrix:

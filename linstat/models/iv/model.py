@@ -1,9 +1,8 @@
 """Instrumental variables."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,13 +13,16 @@ from linstat.data.frames import listing
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, FormulaError
-from linstat.inference.absorbed import Absorption, absorb, drop_singletons, with_leverage
-from linstat.inference.covariance.request import JACKKNIVES
+from linstat.inference.absorbed import Absorption, absorb, drop_singletons
 from linstat.inference.covariance.sandwich import covariance_of_fit
-from linstat.inference.diagnostics.influence import leverage
+from linstat.inference.diagnostics.assumptions import Check, variance_advice
+from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.distributions import by_labels
 from linstat.inference.estimates import CovarianceRequest
-from linstat.inference.working import warn_of_degeneracy, working_rows
+from linstat.inference.nesting import Span
+from linstat.inference.plotting.residuals import ResidualRows, one_step_rows
+from linstat.inference.protocols import Scores
+from linstat.inference.working import WorkingSample, WorkingScores, warn_of_degeneracy
 from linstat.models.iv.instruments import WEAK_F, AndersonRubin, Diagnostic, Instrumented, Stages
 from linstat.models.least_squares.absorbed import AbsorbingResults
 from linstat.report.summary import summarise
@@ -94,16 +96,8 @@ class IV(Model):
         warnings = stages.check() + self._absorption.notes()
         rule = stages.rule(liml=method == "liml")
         warnings += warn_of_degeneracy(sample, rule.solution)
-        covariance = covariance_of_fit(sample, rule, cov_type, cov_kwds, use_t, cluster)
-        if (inflation := rule.inflation) is not None and not rule.solution.is_perfect:
-            if covariance.kind in ("HC2", "HC3", "CR2", *JACKKNIVES):
-                raise ArgumentError(
-                    f"LIML has no leverage, and so no {covariance.kind} errors. Use "
-                    "cov_type='HC1', or cluster= alone."
-                )
-            meat = covariance.meat
-            meat = covariance.scale * inflation if meat is None else inflation @ meat @ inflation
-            covariance = replace(covariance, meat=meat)
+        scores = WorkingScores(rule, rule.inflation)
+        covariance = covariance_of_fit(sample, scores, cov_type, cov_kwds, use_t, cluster)
         return IVResults(self, rule, warnings, covariance, method)
 
     def _hold(self, sample: Sample, *settings: Any) -> None:
@@ -123,6 +117,11 @@ class IVResults(AbsorbingResults):
 
     _rule: Instrumented
     _method: str
+
+    _lacks: ClassVar[Mapping[str, str]] = {
+        "likelihood": "It assumes no distribution for the errors. Use compare_f_test().",
+        "linearity": "Its fit is no projection. See leverage, which is that of the second stage.",
+    }
 
     @property
     def scale(self) -> float:
@@ -146,12 +145,6 @@ class IVResults(AbsorbingResults):
             return self.rsquared
         within = np.sum(self._rule.absorption.factor.centred[:, -1] ** 2)
         return float(1 - self._solution.rss / (within or np.nan))
-
-    @derived
-    def leverage(self) -> Any:
-        """The leverage of each row in the second stage."""
-        rows = with_leverage(working_rows(self._sample, self._rule)[0])
-        return rows.per_row(partial(leverage, self._solution))
 
     def first_stage(self) -> pd.DataFrame:
         """Return the strength of the instruments, in a row for each endogenous column.
@@ -256,6 +249,39 @@ class IVResults(AbsorbingResults):
         return {"method": self._method}
 
     @property
+    def _scores(self) -> Scores:
+        return WorkingScores(self._rule, self._rule.inflation)
+
+    @derived
+    def _spans(self) -> list[Span]:
+        return [
+            Span(
+                WorkingSample(self._sample, self._rule.effects.sweep), self._stages.least_squares()
+            )
+        ]
+
+    def _digest_influence(self) -> ResidualRows:
+        return one_step_rows(self._hat_rows, self._hat, self._solution)
+
+    def _error_checks(self) -> list[Check]:
+        checks, residuals = (
+            ResidualChecks(self._working, self._solution.fitted),
+            self._scaled_residuals,
+        )
+        table, spare = self._first_stage, Diagnostic(*self._overidentification)
+        weakest = table["conditional_F" if len(table) > 1 else "effective_F"].min()
+        found = [
+            Check("First-stage F", "strong instruments", weakest, np.nan, _WEAK, weakest < WEAK_F),
+            checks.variance(residuals, variance_advice(self.cov_type, "use cov_type='HC1'")),
+        ]
+        if spare.df:
+            advice = "the instruments disagree, so at least one is not exogenous"
+            found.append(
+                Check(spare.name, "valid instruments", spare.statistic, spare.pvalue, advice)
+            )
+        return found
+
+    @property
     def _request(self) -> CovarianceRequest:
         assert self._covariance.request is not None
         return self._covariance.request
@@ -282,6 +308,7 @@ class IVResults(AbsorbingResults):
         return (*self._stages.endogeneity(self._request),)
 
 
+_WEAK = "use anderson_rubin()"
 _HEADINGS = {
     "F": "first-stage F",
     "effective_F": "effective F",

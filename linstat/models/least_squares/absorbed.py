@@ -7,28 +7,38 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from linstat.data.frames import is_dask, listing, plural
+from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
 from linstat.exceptions import DataError, LimitError, RankWarning, warn
 from linstat.inference.absorbed import (
     Within,
     drop_singletons,
+    dummies_of,
     effects_by_level,
     exact_dummies,
     level_counts,
     refuse_absorbed,
     with_leverage,
 )
-from linstat.inference.effects.prediction import Prediction, predict_with_intervals
+from linstat.inference.diagnostics.assumptions import Check
+from linstat.inference.effects.margins import Averaging
+from linstat.inference.effects.prediction import Moments
+from linstat.inference.effects.predictors import LinkPredictor
 from linstat.inference.estimates import Estimates
-from linstat.inference.plotting.effects import Effect, Moments, effects
+from linstat.inference.plotting.effects import Curves, Effect, effects
 from linstat.inference.plotting.residuals import ResidualRows, standardised_rows, studentised_rows
-from linstat.inference.working import WorkingSample, working_rows
+from linstat.inference.protocols import Predictor
+from linstat.inference.resampling.units import Units
+from linstat.inference.working import WorkingSample
 from linstat.linalg.absorbing import Dummies, groups_of
+from linstat.linalg.basis import Basis
 from linstat.linalg.block import Block, RowFunction
 from linstat.linalg.solution import Solution
+from linstat.linalg.stacked import Stacked
 from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import Vector
 from linstat.models.least_squares.results import LeastSquaresResults
@@ -36,6 +46,8 @@ from linstat.report.summary import Facts
 from linstat.results.base import RegressionResults
 from linstat.results.wald import WaldResults
 from linstat.stored import stored
+
+_FEW_LEVELS, _SMALL_GROUP = 15, 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,14 +95,69 @@ class AbsorbingResults(WaldResults):
         assert not isinstance(refit, Solution)
         return lambda sample: refit(self._informative(sample))
 
+    def _refusals(self) -> dict[str, str]:
+        if not (self._solution.absorbed and self._covariance.is_robust):
+            return super()._refusals()
+        reason = (
+            f"It needs the errors of the absorbed effects, which a {self.cov_type} covariance does "
+            "not give. Use the classical covariance, or compare predictions by marginal_effects()."
+        )
+        levels = "get_prediction", "adjusted_means", "average_predictions"
+        return super()._refusals() | dict.fromkeys(levels, reason)
+
+    def _moments(self, exog: Any, outcome: int) -> Moments:
+        if not self._solution.absorbed:
+            return super()._moments(exog, outcome)
+        mean = self._mean
+        assert isinstance(mean, LinkPredictor)
+        dummies = exact_dummies(self._working, "get_prediction", self.nobs * (exog is None))
+        linear = self._predictor(exog, mean.linear)
+        return partial(_with_effects, self._estimates, self._within, dummies, linear)
+
+    def _averaged(self, how: Averaging, *, levels: bool) -> tuple[Sample, Estimates, Predictor]:
+        if not (levels and self._solution.absorbed):
+            return super()._averaged(how, levels=levels)
+        self._require("average_predictions")
+        if how.by is not None or how.weights is not None or how.elasticity:
+            refuse_absorbed(self._design, "A prediction by group, by row or under weights")
+        # The effects' average over the rows serves as an intercept, uncorrelated with the slopes.
+        solution, own = self._solution, self._solution.basis
+        means = self._sample.sum_blocks(partial(_absorbed_part, self._within)) / self.nobs
+        basis = replace(
+            own,
+            intercept=True,
+            unit=np.eye(1, len(means))[0],
+            shift=means[1:],
+            relations=np.vstack([np.zeros(len(own.aliased)), own.relations]),
+        )
+        shares = self._sample.reduce(_level_counts, lambda a, b: list(map(np.add, a, b)))
+        tables = dummies_of(self._working).solve(shares, np.array([1e-10]))
+        variance = sum(float(np.sum(a * b)) for a, b in zip(shares, tables, strict=True))
+        root = block_diag(np.sqrt(variance) / self.nobs, solution.root)
+        coordinates = Stacked([basis], np.r_[means[0], solution.coefficients], root)
+        design, meat = replace(self._design, intercept=True), self._covariance.meat
+        meat = None if meat is None else block_diag([self._covariance.scale], meat)
+        estimates = Estimates.of(design, coordinates, replace(self._covariance, meat=meat))
+        linear = partial(_at_average, basis, coordinates.coefficients)
+        mean = LinkPredictor(basis, np.nan_to_num(coordinates.params()), linear)
+        return self._sample.redesigned(design), estimates, mean
+
+    def _independent_units(self) -> Units | Callable[[np.random.Generator], Vector]:
+        sizes = level_counts(self._design)
+        # Rows drawn from a small group vary less within it than the rows themselves do.
+        if sizes and max(sizes) >= max(_FEW_LEVELS, self.nobs / _SMALL_GROUP):
+            groups = self._sample.rows().groups("absorbed")[int(np.argmax(sizes))]
+            return Units.of_clusters([groups], "absorbed levels")
+        return super()._independent_units()
+
     def _informative(self, sample: Sample) -> Sample:
         return drop_singletons(sample)
 
     def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
         if not (parts := self._design.parts_of("absorbed")):
             return super()._effects_along(variable, alpha, by)
-        moments = Moments(partial(_at_level, self._solution.params(), self._average_effect()))
-        rows, solution = working_rows(self._sample, self._rule)
+        moments = Curves(partial(_at_level, self._solution.params(), self._average_effect()))
+        rows, solution = self._working, self._solution
         plots = effects(rows, moments, variable, alpha, by=by, rule=solution)
         held = {part.name: "average" for part in parts}
         return [replace(plot, held=held | plot.held) for plot in plots]
@@ -166,20 +233,11 @@ class AbsorbedResults(AbsorbingResults, LeastSquaresResults):
         """The sum of squares that the predictors and the effects explain, about the mean."""
         return max(float(np.sum(self._sample.factor().centred[:, -1] ** 2)) - self.ssr, 0.0)
 
-    def get_prediction(
-        self, exog: Any = None, transform: bool = True, weights: Any = None, row_labels: Any = None
-    ) -> Prediction:
-        """Return predictions with their intervals, as the regression with dummies would.
-
-        The arguments are those of other least-squares fits. The covariance must be the classical.
-        """
-        if self._covariance.meat is not None:
-            refuse_absorbed(self._design, f"get_prediction with {self.cov_type} errors")
-        dummies = exact_dummies(self._sample, "get_prediction", self.nobs * (exog is None))
-        moments = partial(_moments, self._estimates, self._within, dummies, self._predictor(exog))
-        return predict_with_intervals(
-            self._sample, moments, exog, transform=transform, weights=weights, row_labels=row_labels
-        )
+    def _checks(self, lags: int) -> list[Check]:
+        # The effects leave the residuals of a group correlated, the more so the smaller it is.
+        is_crowded = self._solution.absorbed > self.nobs / 8
+        kept = ["RESET", "VIF"] if is_crowded else ["RESET", "Breusch-Pagan", "Jarque-Bera", "VIF"]
+        return [check for check in super()._checks(lags) if check.name in kept]
 
     def _facts(self, yname: str | None) -> Facts:
         *facts, _ = super()._facts(yname)
@@ -200,7 +258,7 @@ def _with_level(rule: Within, block: Block) -> Block:
     )
 
 
-def _moments(
+def _with_effects(
     estimates: Estimates, rule: Within, dummies: Dummies, predict: RowFunction, block: Block
 ) -> tuple[Vector, Vector, float, Vector]:
     if any((codes >= n).any() for codes, n in zip(groups_of(block), dummies.sizes, strict=True)):
@@ -208,6 +266,21 @@ def _moments(
             "Some new rows have a level that was dropped as a singleton, so its effect has no "
             "error here. Use predict, or fit the factor as predictors, as in C(firm)."
         )
-    means = estimates.at(predict(block), rule.solution.unwhitened(rule.working(block)))
+    means = estimates.at(predict(block), rule.solution.unwhitened(rule.effects.sweep(block)))
     scale = estimates.covariance.scale
     return means.value, means.se**2 + scale * dummies.variances(groups_of(block)), scale, means.df
+
+
+def _absorbed_part(rule: Within, block: Block) -> Vector:
+    """Return the sums of the predictions, and of what the effects take of each predictor."""
+    taken = block.x - rule.effects.sweep(block).x
+    return np.append(np.sum(rule.effects.level(block)), taken.sum(axis=0))
+
+
+def _at_average(basis: Basis, coefficients: Vector, block: Block) -> Vector:
+    return np.asarray(basis.rows(block.x) @ coefficients)
+
+
+def _level_counts(rows: Rows) -> list[Vector]:
+    pairs = zip(rows.groups("absorbed"), level_counts(rows.design), strict=True)
+    return [1.0 * np.bincount(groups, minlength=size)[:, None] for groups, size in pairs]

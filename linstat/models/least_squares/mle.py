@@ -1,5 +1,6 @@
 """The normal linear model fitted by maximum likelihood."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 from linstat.arguments import check_positive
 from linstat.data import prepare
 from linstat.exceptions import ArgumentError
+from linstat.inference.covariance.request import kind_of
 from linstat.inference.covariance.sandwich import covariance_of_fit
 from linstat.inference.distributions import by_labels
 from linstat.inference.estimates import critical
@@ -86,8 +88,8 @@ class MLEResults(NormalResults):
         errors = "Errors come" if self._covariance.meat is None else "Its own error comes"
         method = (
             "Minimised n/2 log(2 pi scale) + RSS/(2 scale), so the error variance is RSS/n. "
-            f"{errors} from the Fisher information and intervals are normal, which suits large "
-            "samples; ols gives exact ones."
+            f"{errors} from the Fisher information, which suits large "
+            "samples; ols gives exact intervals."
         )
         variance = pd.DataFrame(
             [[self.scale, self.scale_se, *self.scale_conf_int(alpha)]],
@@ -97,7 +99,13 @@ class MLEResults(NormalResults):
         after = [Table(variance.rename(columns=headings(alpha)))]
         table, notes = self._tested_table(alpha), [method, *self._notes]
         return summarise(
-            "MLE Regression Results", facts, table, notes, alpha=alpha, statistic="z", after=after
+            "MLE Regression Results",
+            facts,
+            table,
+            notes,
+            alpha=alpha,
+            statistic=self._statistic,
+            after=after,
         )
 
 
@@ -126,14 +134,23 @@ class MLE(LinearModel):
 
     from_formula = FromFormula(mle)
 
-    def fit(self, *, cluster: Any = None) -> MLEResults:
+    def fit(
+        self,
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
+        *,
+        cluster: Any = None,
+    ) -> MLEResults:
         """Return the least-squares coefficients with the variance ``RSS / n``.
 
-        With `cluster`, the coefficients' errors are the clustered ones of `linstat.ols`.
+        With `cov_type` or `cluster`, the coefficients' errors are those of `linstat.OLS.fit`.
         """
-        solution = self._solution
+        solution, use_t = (
+            self._solution,
+            False if kind_of(cov_type, cluster) == "nonrobust" else None,
+        )
         warnings = warn_of_degeneracy(self._sample, solution)
-        unbiased = covariance_of_fit(self._sample, solution, use_t=False, cluster=cluster)
+        unbiased = covariance_of_fit(self._sample, solution, cov_type, cov_kwds, use_t, cluster)
         covariance = replace(unbiased, scale=unbiased.scale * solution.df_resid / solution.nobs)
         return MLEResults(self, solution, warnings, covariance)
 

@@ -23,8 +23,14 @@ from linstat.stored import stored
 
 
 def ols(
-    formula: str, data: Any, subset: Any = None, *, missing: str = "drop", eval_env: Scope = None
-) -> "OLS":
+    formula: str,
+    data: Any,
+    subset: Any = None,
+    *,
+    weights: Any = None,
+    missing: str = "drop",
+    eval_env: Scope = None,
+) -> "OLS | WLS":
     """Make an ordinary least-squares model, whose ``fit()`` minimises ``|y - X b|^2``.
 
     Parameters
@@ -36,6 +42,8 @@ def ols(
         The data. A pandas frame may be edited afterwards without changing the model.
     subset : boolean mask or index labels, optional
         The rows to use.
+    weights : column name, Series or array, optional
+        With these the model is that of `wls`.
     missing : {"drop", "raise"}
         What to do with incomplete rows. The summary counts those that were dropped.
     eval_env : dict or int, optional
@@ -56,8 +64,9 @@ def ols(
     flipper_length_mm         40.7
     dtype: float64
     """
-    wanted = data_options(missing, subset, None, ["absorbed", "responses"])
-    return build(OLS, prepare.from_formula(formula, data, wanted, eval_env=eval_env))
+    wanted = data_options(missing, subset, weights, ["absorbed", "responses"])
+    sample = prepare.from_formula(formula, data, wanted, eval_env=eval_env)
+    return build(OLS, sample) if weights is None else build(WLS, sample)
 
 
 def wls(

@@ -1,7 +1,7 @@
-"""The results of ols, wls and gls, and the analysis of variance within and between them."""
+"""The results of ols, wls and gls."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,38 +9,31 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from linstat.arguments import check_choice, check_positive, check_probability, random_generator
+from linstat.arguments import check_probability, random_generator
 from linstat.data.frames import is_dask
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError
 from linstat.inference.absorbed import refuse_absorbed
-from linstat.inference.covariance.sandwich import classical, estimate_covariance, with_uncertainty
-from linstat.inference.diagnostics.assumptions import Shape, assumptions_table
-from linstat.inference.diagnostics.auxiliary import checked_lags
+from linstat.inference.covariance.sandwich import estimate_covariance, with_uncertainty
 from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates, Wald
-from linstat.inference.hypotheses.anova import anova_table, check_type
-from linstat.inference.hypotheses.comparison import (
-    Compared,
-    FComparison,
-    LRComparison,
-    compare_f,
-    compare_lm,
-    compare_lr,
-    nested_table,
-)
+from linstat.inference.hypotheses.likelihood_ratio import LRComparison
 from linstat.inference.resampling.wild import WildBootstrap, wild_bootstrap
 from linstat.inference.satterthwaite import Satterthwaite
 from linstat.linalg.block import Block
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Matrix, Vector
+from linstat.models.least_squares.anova import anova_table, score_test
 from linstat.models.least_squares.box_cox import BoxCox, box_cox
 from linstat.report.summary import Facts, summarise, with_frames
 from linstat.report.tables import Summary, facts_table
-from linstat.results.base import family_name, sample_of
-from linstat.results.linear import swept_of
-from linstat.results.normal import NormalResults, correlation_of
-from linstat.results.wald import compare_nested, estimates_of
+from linstat.results.base import family_name
+from linstat.results.normal import NormalResults, check_fit
 from linstat.stored import stored
+
+_RESTRICTED = (
+    "A restricted (REML) likelihood changes its meaning with the formula, so it gives no "
+    "likelihood-ratio test. Fit with method='ml'."
+)
 
 
 @stored("least_squares_results")
@@ -269,9 +262,12 @@ class LeastSquaresResults(NormalResults):
         """
         return with_frames(self.summary(yname, xname, title, alpha), float_format)
 
-    def anova(self, typ: int | str = 1, *, effect_sizes: bool = False) -> pd.DataFrame:
+    def anova(
+        self, typ: int | str | None = None, *, test: str | None = None, effect_sizes: bool = False
+    ) -> pd.DataFrame:
         """Return the analysis of variance of type 1, 2 or 3. See `linstat.anova_lm`.
 
+        Each test has the summary's degrees of freedom, which for z tests are infinite.
         `effect_sizes` adds ``partial_eta_sq = SS / (SS + RSS)``, ``omega_sq = E / (TSS + MSE)`` and
         ``partial_omega_sq = E / (E + n MSE)``, where ``E = SS - df MSE`` may be negative.
 
@@ -282,7 +278,7 @@ class LeastSquaresResults(NormalResults):
         >>> fit.anova(3)["df"].tolist()
         [1.0, 2.0, 1.0, 2.0, 327.0]
         """
-        table = anova_lm(self, typ=typ)
+        table = super().anova(typ, test=test or "F")
         if not effect_sizes:
             return table
         squares, df = table["sum_sq"][:-1].drop("Intercept", errors="ignore"), table["df"][:-1]
@@ -293,59 +289,6 @@ class LeastSquaresResults(NormalResults):
             partial_omega_sq=excess / (excess + self.nobs * self.mse_resid),
         )
 
-    def compare_f_test(self, restricted: NormalResults) -> FComparison:
-        """Return F, its p-value and the number of restrictions, against a nested smaller fit.
-
-        ``F = (restricted.ssr - ssr) / (df_diff * scale)``, or the Wald test of the same
-        restrictions if this fit's covariance is robust.
-
-        Examples
-        --------
-        >>> from linstat import datasets, ols
-        >>> firms = datasets.load("grunfeld")
-        >>> small, large = (ols(f"invest ~ {x}", firms).fit() for x in ("value", "value + firm"))
-        >>> large.compare_f_test(small).df_diff
-        10
-        """
-        return compare_f(
-            _compared(self), _compared(check_fit(restricted, "compare_f_test", absorbed=True))
-        )
-
-    def compare_lr_test(
-        self, restricted: NormalResults, large_sample: bool = False
-    ) -> LRComparison:
-        """Return ``2 (llf - restricted.llf)``, its chi-squared p-value and its degrees of freedom.
-
-        A ``gls`` fit with a correlation needs ``method="ml"``. Against ``ols`` this tests rho = 0.
-
-        Examples
-        --------
-        >>> from linstat import datasets, gls, ols
-        >>> firms = datasets.load("grunfeld")
-        >>> fit = gls("invest ~ value", firms, correlation="ar1", groups="firm").fit("ml")
-        >>> fit.compare_lr_test(ols("invest ~ value", firms).fit()).df_diff
-        1
-        """
-        if large_sample:
-            raise ArgumentError(
-                "large_sample=True is not offered. For a comparison that allows for unequal "
-                "variances, fit with cov_type='HC3' and use compare_f_test."
-            )
-        other = check_fit(restricted, "compare_lr_test", absorbed=True)
-        if "reml" in (getattr(fit, "_method", None) for fit in (self, other)):
-            raise ArgumentError(
-                "A restricted (REML) likelihood changes its meaning with the formula, so it gives "
-                "no likelihood-ratio test. Fit with method='ml'."
-            )
-        full, part = _compared(self), _compared(other)
-        df = (
-            other.df_resid
-            - self.df_resid
-            + (self._rho is not None)
-            - (part.correlation is not None)
-        )
-        return compare_lr(full, part, self.llf - other.llf, df)
-
     def compare_lm_test(
         self, restricted: NormalResults, demean: bool = True, use_lr: bool = False
     ) -> LRComparison:
@@ -355,7 +298,12 @@ class LeastSquaresResults(NormalResults):
         `demean`. With `use_lr` their variance is from this fit's residuals instead.
         """
         other = check_fit(restricted, "compare_lm_test")
-        return compare_lm(_compared(self), _compared(other), demean=demean, own_residuals=use_lr)
+        if self._rho is not None or not (self.cov_type == "nonrobust" or self.cov_type[:2] == "HC"):
+            raise ArgumentError(
+                "compare_lm_test takes independent errors, classical or HC. Use compare_f_test."
+            )
+        (removed,), is_robust = self._removed(other), self.cov_type != "nonrobust"
+        return score_test(self._spans[0], removed, other.ssr, is_robust, demean, use_lr)
 
     def wild_bootstrap(
         self,
@@ -428,41 +376,22 @@ class LeastSquaresResults(NormalResults):
         reach = square**0.5 * band["mean_se"]
         return band.assign(lower=band["mean"] - reach, upper=band["mean"] + reach)
 
-    def check_assumptions(self, alpha: float = 0.05, nlags: int | None = None) -> pd.DataFrame:
-        """Test linearity, constant variance, independence, normality and collinearity.
-
-        The tests are the classical ones, on the whitened residuals in the order of the rows.
-        Where a test's chi-squared law does not suit the design, as in a small factorial, its
-        p-value is simulated on that design.
-
-        Parameters
-        ----------
-        alpha : float
-            An assumption is "doubtful" if its test has a p-value below this.
-        nlags : int, optional
-            Lags in the Breusch-Godfrey test; by default a fifth of the rows, up to 10.
-
-        Returns
-        -------
-        DataFrame
-            A row for each test: ``assumption``, ``statistic``, ``pvalue``, ``verdict``, ``advice``.
-
-        Examples
-        --------
-        >>> from linstat import datasets, ols
-        >>> fit = ols("invest ~ value + capital", datasets.load("grunfeld")).fit()
-        >>> fit.check_assumptions().loc["Breusch-Pagan", ["verdict", "advice"]].tolist()
-        ['doubtful', "use cov_type='HC3', or wls"]
-        """
-        refuse_absorbed(self._design, "check_assumptions")
-        alpha, lags = check_probability("alpha", alpha), checked_lags(nlags, self.nobs)
-        return assumptions_table(
-            self._sample, self._solution, self._shape, self.cov_type, alpha, lags
-        )
-
     @property
     def _parameter_count(self) -> int:
         return super()._parameter_count + (self._rho is not None)
+
+    def _anova(self, typ: int, test: str) -> pd.DataFrame:
+        return anova_table(self._summary_estimates, typ, test)
+
+    def _likelihood_ratio(self, restricted: Any) -> tuple[float, bool]:
+        if getattr(restricted, "_method", None) == "reml":
+            raise ArgumentError(_RESTRICTED)
+        return super()._likelihood_ratio(restricted)
+
+    def _refusals(self) -> dict[str, str]:
+        return super()._refusals() | (
+            {"compare_lr_test": _RESTRICTED} if self._method == "reml" else {}
+        )
 
     @property
     def _overall(self) -> Wald:
@@ -476,17 +405,11 @@ class LeastSquaresResults(NormalResults):
             chi2 = _ratio(solution.ess * (not solution.is_flat), self.scale) if count else np.nan
             return chi2, _ratio(chi2, count), count, covariance.df
         tested = np.eye(solution.rank)[solution.basis.constant :]
-        return (*self._estimates.wald(tested @ self._estimates.effects, tested),)
+        return (*self._estimates.test_zero(tested),)
 
     @kept
     def _shape(self) -> dict[str, float]:
-        """Skewness, kurtosis, Durbin-Watson and normality tests of the whitened residuals."""
-        if self._solution.is_perfect:
-            return Shape.of(np.empty(0)).statistics()
-        shape = self._working.reduce_blocks(
-            partial(Shape.of_residuals, self._solution), Shape.merge
-        )
-        return shape.statistics()
+        return super()._shape
 
     def _design_triangle(self) -> Matrix:
         """Return a small matrix with the cross-products of the whitened design."""
@@ -494,10 +417,8 @@ class LeastSquaresResults(NormalResults):
         return factor.about(0 * factor.shift)[:, 1 - self._design.intercept : -1]
 
     def _robust(self, kind: str) -> Estimates:
-        covariance = estimate_covariance(
-            self._working, self._solution, CovarianceRequest(kind, False)
-        )
-        return Estimates(self._solution, covariance)
+        request = CovarianceRequest(kind, False)
+        return self._estimates.under(estimate_covariance(self._sample, self._scores, request))
 
     def _robust_errors(self, kind: str) -> Any:
         return self._design.label(self._robust(kind).coefficients().se)
@@ -548,101 +469,6 @@ class LeastSquaresResults(NormalResults):
     ) -> Covariance:
         other = super()._other_covariance(cov_type, cov_kwds, use_t)
         return with_uncertainty(other, self._uncertainty)
-
-
-def anova_lm(
-    *fits: Any,
-    typ: int | str = 1,
-    test: str | None = None,
-    scale: float | None = None,
-    robust: str | None = None,
-) -> pd.DataFrame:
-    """Return the analysis of variance of one fit, or compare nested fits.
-
-    A term's sum of squares is the fall in RSS when it is added to a smaller model. Its F is that
-    over ``df * scale``, or under a robust covariance the Wald test of the same hypothesis.
-
-    Parameters
-    ----------
-    *fits : results of ols, wls or gls
-        One fit, or several from the smallest to the largest, on the same rows.
-    typ : {1, 2, 3, "I", "II", "III"}
-        Type I adds terms in written order, with interactions last. Type II adds each after all
-        that do not contain it. Type III tests each averaged with equal weights over the other
-        factors, whatever their coding.
-    test : {"F", "Chisq"}
-        The reference law.
-    scale : float, optional
-        The error variance; by default that of the largest fit.
-    robust : {"hc0", "hc1", "hc2", "hc3"}, optional
-        A covariance to use in place of the fit's own.
-
-    Returns
-    -------
-    DataFrame
-        With statsmodels' columns, and ``df_denom`` if the errors are clustered.
-
-    Examples
-    --------
-    >>> from linstat import anova_lm, datasets, ols
-    >>> fit = ols("body_mass_g ~ species * sex", datasets.load("penguins")).fit()
-    >>> anova_lm(fit, typ=2)[["df", "F"]].round(1)
-                    df      F
-    species        2.0  749.0
-    sex            1.0  387.5
-    species:sex    2.0    8.8
-    Residual     327.0    NaN
-    """
-    number = check_type(typ)
-    if not fits:
-        raise ArgumentError("anova_lm needs a fit, or several nested ones.")
-    if len(fits) > 1 and number != 1:
-        raise ArgumentError(f"typ={typ!r} is for one fit. Several are compared in turn, as type I.")
-    if hasattr(type(fits[-1]), "anova") and not isinstance(fits[-1], NormalResults):
-        if scale is not None or robust is not None:
-            raise ArgumentError("scale and robust are for least squares. Give them to fit().")
-        chosen = {} if test is None else {"test": test}
-        return compare_nested(fits, test) if len(fits) > 1 else fits[0].anova(typ, **chosen)
-    test = check_choice("test", test or "F", ("F", "Chisq"))
-    for fit in fits:
-        check_fit(fit, "anova_lm", absorbed=True)
-    estimates = _tested_estimates(fits[-1], scale, robust)
-    if len(fits) == 1:
-        return anova_table(sample_of(fits[0]).design, estimates, number, test)
-    return nested_table([_compared(fit) for fit in fits], estimates, test)
-
-
-def check_fit(fit: object, caller: str, *, absorbed: bool = False) -> NormalResults:
-    """Return `fit` if it is the results of least squares, by default without absorbed effects."""
-    if not isinstance(fit, NormalResults):
-        advice = " Call .fit() first." if hasattr(fit, "fit") else ""
-        advice = " Give an option by its name, as typ=2." if isinstance(fit, int | str) else advice
-        raise ArgumentError(
-            f"{caller} takes fits of ols, wls or gls, not {type(fit).__name__}.{advice}"
-        )
-    if not absorbed:
-        refuse_absorbed(sample_of(fit).design, caller)
-    return fit
-
-
-def _compared(fit: NormalResults) -> Compared:
-    return Compared(swept_of(fit), estimates_of(fit), *correlation_of(fit.model))
-
-
-def _tested_estimates(fit: NormalResults, scale: float | None, robust: str | None) -> Estimates:
-    sample, solution = swept_of(fit), estimates_of(fit).solution
-    covariance = estimates_of(fit).covariance
-    if robust is not None:
-        kind = check_choice("robust", str(robust).lower(), ("hc0", "hc1", "hc2", "hc3"))
-        covariance = estimate_covariance(sample, solution, CovarianceRequest(kind.upper(), True))
-    elif covariance.kind == "nonrobust":
-        # An F test needs the unbiased variance, where mle reports RSS / n.
-        covariance = replace(classical(solution), adjustment=covariance.adjustment)
-    if scale is not None:
-        if covariance.meat is not None:
-            raise ArgumentError("scale has no part in a test under a robust covariance.")
-        covariance = replace(covariance, scale=check_positive("scale", scale))
-    return Estimates(solution, covariance)
 
 
 def _whitened_residuals(solution: Solution, block: Block) -> Vector:

@@ -1,83 +1,99 @@
-"""The influence of each row on a mixed fit, with its variances held at their estimates."""
+"""The scores and the influence of each row on a mixed fit, with its variances held."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from linstat.data.sample import Sample
-from linstat.derived import derived
-from linstat.inference.digest import digest_sample
-from linstat.inference.plotting.residuals import ResidualRows, resid_name
-from linstat.inference.terms import response_name
-from linstat.linalg.block import Block
-from linstat.linalg.types import Matrix, Vector
+from linstat.exceptions import ArgumentError, DataError
+from linstat.inference.absorbed import nested_factors
+from linstat.inference.covariance.request import CLUSTERED
+from linstat.inference.diagnostics.one_step import Hat, OneStepInfluence, scaled_residuals
+from linstat.inference.estimates import Covariance, CovarianceRequest
+from linstat.inference.protocols import RowScores, Scores
+from linstat.linalg.block import Block, RowFunction
+from linstat.linalg.solution import Solution
+from linstat.linalg.types import Matrix
 from linstat.models.mixed.random_effects import MixedRule
 
-_COLUMNS = {"leverage": "hat_diag", "scaled": "standard_resid", "cooks": "cooks_d"}
 
+@dataclass(frozen=True, eq=False)
+class MixedScores(Scores):
+    """``X'V^-1 (y - X b)`` by row, which is x times the weighted residual within groups.
 
-class MixedInfluence:
-    """Leverage h, the studentised residual t, and Cook's distance ``t**2 h / (rank (1 - h))``."""
+    Only the sums over whole groups are independent.
+    """
 
-    def __init__(self, sample: Sample, rule: MixedRule) -> None:
-        self._sample, self._rule = sample, rule
-
-    @property
-    def hat_matrix_diag(self) -> Any:
-        """The leverage of each row."""
-        return self._column("hat_diag")
+    rule: MixedRule
 
     @property
-    def resid_studentized_internal(self) -> Any:
-        """Each residual over its standard error."""
-        return self._column("standard_resid")
-
-    resid_studentized = resid_studentized_internal
+    def coordinates(self) -> Solution:
+        """Those of the fixed effects."""
+        return self.rule.solution
 
     @property
-    def cooks_distance(self) -> tuple[Any, Any]:
-        """Cook's distances, as in lme4, and their upper tail areas under F(rank, n - rank)."""
-        distances, solution = self._column("cooks_d"), self._rule.solution
-        return distances, special.fdtrc(solution.rank, solution.df_resid, distances)
+    def classical(self) -> Covariance:
+        """The covariance at the estimated variances."""
+        return Covariance("nonrobust", self.rule.state.scale, self.df_resid, True)
 
-    def summary_frame(self) -> Any:
-        """Return the three measures as a frame with a row for each row used."""
-        return self._frame.copy()
+    @property
+    def nobs(self) -> int:
+        """The number of rows."""
+        return self.rule.data.nobs
 
-    @derived
-    def _frame(self) -> Any:
-        return self._sample.per_row(partial(_table, self._rule), list(_COLUMNS.values()))
+    def rows(self, sample: Sample, request: CovarianceRequest | None = None) -> Sample:
+        """Return the rows, if the clusters that are asked for hold whole groups."""
+        if request is None:
+            return sample
+        names = [part.grouping.name for part in sample.design.parts_of("random") if part.grouping]
+        if request.kind not in CLUSTERED:
+            raise ArgumentError(
+                f"{request.kind} errors take the rows of a group as independent. For errors that "
+                f"do not trust the variances of a mixed fit, give cluster={names[0]!r}."
+            )
+        attached = sample.attach(**request.labels)
+        for way in request.labels:
+            nested = nested_factors(attached, [way], "random")
+            if split := [name for at, name in enumerate(names) if at not in nested]:
+                raise DataError(
+                    f"The groups of {split[0]!r} lie in several clusters, so the fit correlates "
+                    "rows that the clusters take as independent. Choose clusters that hold whole "
+                    "groups."
+                )
+        return sample
 
-    def _column(self, name: str) -> Any:
-        return self._frame[name] if self._sample.is_lazy else self._frame[name].to_numpy(copy=True)
+    def of(self, block: Block) -> RowScores:
+        """Return the scores of a block."""
+        rule, whiten = self.rule, block.whitener.whiten
+        q = whiten(rule.solution.unwhitened(block))
+        return RowScores(
+            q * whiten(rule.residuals(block))[:, None],
+            lambda: (q[:, None], whiten(rule.unexplained(block))[:, None]),
+        )
 
 
-def mixed_residual_rows(sample: Sample, rule: MixedRule) -> ResidualRows:
-    """Digest the residuals within groups, for the plots that least squares has."""
-    views = [("fitted", "resid"), ("fitted", "root"), ("pull", "scaled")]
-    digest = digest_sample(sample, partial(_measures, rule), views, ["scaled"])
-    names = response_name(sample), resid_name(sample), "Studentised residual"
-    return ResidualRows(digest, *names, rank=rule.solution.rank)
+def mixed_hat(rule: MixedRule, names: Sequence[Any]) -> Hat:
+    """Return the measures of leaving out a row. Cook's distance is lme4's."""
+    scale, rows = rule.state.scale, rule.solution.coefficient_rows()
+    rows[rule.solution.aliased] = np.nan
+    residuals = partial(scaled_residuals, rule.residuals, scale)
+    changes, rank = partial(_changes, rule, residuals), rule.solution.rank
+    return Hat(rule.leverage, residuals, rank, changes, np.sqrt(scale) * rows, names, False)
 
 
-def _measures(rule: MixedRule, block: Block) -> dict[str, Vector]:
-    fitted, leverage = rule.fitted(block), rule.leverage(block)
-    resid = (block.y - fitted) / np.sqrt(block.whitener.variances())
-    slack = np.where(leverage < 1 - 1e-10, 1 - leverage, np.nan)
-    scaled = resid / np.sqrt(rule.state.scale * slack)
-    return {
-        "fitted": fitted,
-        "resid": resid,
-        "scaled": scaled,
-        "root": np.sqrt(np.abs(scaled)),
-        "leverage": leverage,
-        "pull": leverage,
-        "cooks": scaled**2 * leverage / slack / (rule.solution.rank or np.nan),
-    }
+def _changes(rule: MixedRule, residuals: RowFunction, block: Block) -> Matrix:
+    return np.asarray(block.whitener.whiten(rule.unexplained(block)) * residuals(block)[:, None])
 
 
-def _table(rule: MixedRule, block: Block) -> Matrix:
-    measures = _measures(rule, block)
-    return np.column_stack([measures[name] for name in _COLUMNS])
+class MixedInfluence(OneStepInfluence):
+    """The influence on a mixed fit, as a pickle of 0.2.0 holds it."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        sample, rule = state["_sample"], state["_rule"]
+        super().__init__(sample, mixed_hat(rule, sample.design.names))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OneStepInfluence, (self._sample, self._hat)

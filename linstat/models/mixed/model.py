@@ -28,10 +28,13 @@ from linstat.data.frames import (
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, RankWarning, warn
+from linstat.inference.covariance.request import kind_of
+from linstat.inference.covariance.sandwich import covariance_of_fit
 from linstat.inference.estimates import Covariance
 from linstat.inference.working import solve_sample, warn_of_degeneracy
 from linstat.linalg.solution import Solution
 from linstat.linalg.threads import serial_scipy
+from linstat.models.mixed.influence import MixedScores
 from linstat.models.mixed.likelihood import MixedProducts
 from linstat.models.mixed.mixedlm import MixedLMResults
 from linstat.models.mixed.random_effects import (
@@ -237,6 +240,9 @@ class MixedLM(Model):
         *,
         reml: bool | None = None,
         maxiter: int | None = None,
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
+        cluster: Any = None,
     ) -> MixedResults:
         """Maximise the likelihood, with the coefficients and the scale profiled out.
 
@@ -252,6 +258,9 @@ class MixedLM(Model):
             statsmodels' way to choose the method.
         maxiter : int, optional
             Accepted for statsmodels' sake. The search has its own limit.
+        cov_type, cov_kwds, cluster
+            Clustered errors, as in `linstat.OLS.fit`, which hold even if the random terms are
+            wrong. Each cluster must hold whole groups.
         """
         names = [
             check_choice("method", str(each).lower(), ("reml", "ml", *_OPTIMISERS))
@@ -280,6 +289,9 @@ class MixedLM(Model):
             )
             warnings += _warn_of_trouble(chart, factors, converged)
             covariance = _covariance(chart, df_method, converged)
+        if converged and kind_of(cov_type, cluster) != "nonrobust":
+            scores = MixedScores(rule)
+            covariance = covariance_of_fit(self._sample, scores, cov_type, cov_kwds, True, cluster)
         ranks = [int(np.count_nonzero(diagonal)) for _, diagonal in chart.axes]
         fields = self, rule, warnings, covariance, plain, ranks, converged
         if self._components is None:

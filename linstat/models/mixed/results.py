@@ -13,36 +13,49 @@ from scipy import special
 from linstat.arguments import check_choice, check_count, random_generator
 from linstat.data.frames import is_dask, listing
 from linstat.data.new_data import Wanted, map_new, new_frame
+from linstat.data.sample import Sample
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, warn
-from linstat.inference.covariance.sandwich import classical
+from linstat.inference.covariance.request import kind_of
+from linstat.inference.diagnostics.assumptions import (
+    NOT_NORMAL,
+    Check,
+    Shape,
+    collinearity_check,
+    variance_advice,
+)
+from linstat.inference.diagnostics.one_step import Hat
+from linstat.inference.diagnostics.residual_checks import ResidualChecks, normality_check
 from linstat.inference.distributions import check_dense
-from linstat.inference.effects.margins import MeanFunction
-from linstat.inference.effects.prediction import Prediction, predict_with_intervals
-from linstat.inference.estimates import Estimates, critical
+from linstat.inference.effects.margins import Averaging
+from linstat.inference.effects.prediction import Prediction
+from linstat.inference.effects.predictors import LinkPredictor
+from linstat.inference.estimates import Covariance, Estimates, critical
 from linstat.inference.hypotheses.anova import (
-    check_type,
     source,
     tests_frame,
-    written_hypotheses,
 )
-from linstat.inference.hypotheses.comparison import LRComparison, removed_directions, successive
+from linstat.inference.nesting import Span
 from linstat.inference.plotting.residuals import ResidualRows
+from linstat.inference.protocols import Predictor, Scores
 from linstat.linalg.block import Block, RowFunction
 from linstat.linalg.factor import Factor, factorise_arrays
 from linstat.linalg.solution import Solution
 from linstat.linalg.triangular import invert, merged_triangle, triangle
 from linstat.linalg.types import Matrix, Vector
-from linstat.models.least_squares.results import check_fit
-from linstat.models.mixed.influence import MixedInfluence, mixed_residual_rows
+from linstat.models.mixed.anova import written_hypotheses
+from linstat.models.mixed.effects import GroupPredictor, parts_within
+from linstat.models.mixed.influence import MixedScores, mixed_hat
 from linstat.models.mixed.likelihood import square_root
 from linstat.models.mixed.random_effects import MixedRule, blocks_of
 from linstat.models.mixed.variance_profile import variance_intervals
 from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary, Table
 from linstat.results.base import HatPlot, sample_of
-from linstat.results.normal import error_log_det
-from linstat.results.wald import WaldResults, estimates_of
+from linstat.results.each import Each
+from linstat.results.likelihood import LikelihoodMethods
+from linstat.results.normal import check_fit, error_log_det
+from linstat.results.wald import spans_of
 from linstat.stored import stored
 
 if TYPE_CHECKING:
@@ -51,7 +64,7 @@ if TYPE_CHECKING:
 
 @stored("mixed_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedResults(WaldResults, HatPlot):
+class MixedResults(LikelihoodMethods, HatPlot):
     """A linear mixed fit: generalised least squares with ``Cov(y) = Z Cov(u) Z' + scale I``.
 
     `params` are the fixed effects. `fittedvalues` and `resid` include the predicted random ones.
@@ -65,6 +78,7 @@ class MixedResults(WaldResults, HatPlot):
     _converged: bool
 
     _predicts_groups = True
+    _anova_type = 3
 
     @property
     def converged(self) -> bool:
@@ -92,16 +106,6 @@ class MixedResults(WaldResults, HatPlot):
         rows = self._plain.coefficient_rows()
         volume = np.linalg.slogdet(rows[rows.any(axis=1)])[1] * self._rule.reml
         return float(volume - (self._rule.state.deviance + self._log_det) / 2)
-
-    @property
-    def aic(self) -> float:
-        """``-2 llf + 2 k``, where k counts coefficients, variances and correlations, not scale."""
-        return -2 * self.llf + 2 * self._parameter_count
-
-    @property
-    def bic(self) -> float:
-        """``-2 llf + k log(n)``, with the k of `aic`."""
-        return float(-2 * self.llf + np.log(self.nobs) * self._parameter_count)
 
     @derived
     def variance_components(self) -> pd.DataFrame:
@@ -158,21 +162,12 @@ class MixedResults(WaldResults, HatPlot):
         """Not defined for this family: see `rsquared_marginal` and `rsquared_conditional`."""
         raise AttributeError("A mixed fit has rsquared_marginal and rsquared_conditional.")
 
-    @derived
-    def leverage(self) -> Any:
-        """The diagonal of `hat_matrix`."""
-        return self._sample.per_row(self._rule.leverage)
-
     @property
     def hat_matrix(self) -> pd.DataFrame:
         """The matrix H with ``fittedvalues = H @ y``, for up to 20,000 rows."""
         rows = self._sample.rows("hat_matrix")
         check_dense("hat_matrix", len(rows), len(rows), "leverage for the diagonal")
         return pd.DataFrame(self._rule.hat(rows.block()), rows.index, rows.index)
-
-    def get_influence(self) -> MixedInfluence:
-        """Return each row's leverage, studentised residual and Cook's distance."""
-        return MixedInfluence(self._sample, self._rule)
 
     def variance_intervals(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return the ``1 - alpha`` profile interval of each standard deviation and correlation.
@@ -221,9 +216,9 @@ class MixedResults(WaldResults, HatPlot):
         wanted = replace(_with_unseen(_ALL, unseen), response=True, endog=endog)
         return self._evaluate(data, wanted, path)
 
-    def get_prediction(
+    def get_prediction(  # type: ignore[override]
         self, exog: Any = None, *, weights: Any = None, random_effects: bool | None = None
-    ) -> Prediction:
+    ) -> Prediction | Each:
         """Return what `predict` does, with intervals for the means and for new responses.
 
         The error of a mean includes that of its groups' effects, which for a new group is their
@@ -236,7 +231,7 @@ class MixedResults(WaldResults, HatPlot):
         )
         if "random" not in wanted.roles and exog is not None:
             wanted, exog = _ALL, self._in_any_groups(exog)
-        return predict_with_intervals(self._sample, moments, exog, weights=weights, wanted=wanted)
+        return self._prediction(exog, True, wanted, weights, moments=moments)
 
     def simulate(
         self, draws: int = 1, *, new_groups: bool = True, random_state: Any = 0
@@ -260,32 +255,6 @@ class MixedResults(WaldResults, HatPlot):
             values += factor.design(block) @ effects.reshape(-1, draws)
         mean = rule.population(block) if new_groups else rule.fitted(block)
         return pd.DataFrame(mean[:, None] + np.sqrt(self.scale) * values, rows.index)
-
-    def anova(self, typ: int | str = 3) -> pd.DataFrame:
-        """Return an F test of each fixed term, with the fit's degrees of freedom, as lmerTest does.
-
-        `typ` is as in `linstat.anova_lm`, but is 3 by default. ``sum_sq`` is ``F * df * scale``.
-        """
-        written = written_hypotheses(self._design, self._unweighted, check_type(typ))
-        sources = [
-            source(self._estimates, name, self._solution.orthonormal(z)) for name, z in written
-        ]
-        table = tests_frame(self._estimates, sources, "F")
-        table["sum_sq"] = table["F"] * table["df"] * self.scale
-        return table.reindex(columns=["sum_sq", "df", "df_denom", "F", "pvalue"]).rename(
-            columns={"pvalue": "PR(>F)"}
-        )
-
-    def compare_lr_test(self, restricted: WaldResults) -> LRComparison:
-        """Return the likelihood-ratio statistic, p-value and df against a nested fit or an ``ols``.
-
-        REML fits whose fixed parts differ are refitted by ML, with a warning. A test that a
-        variance is 0 is conservative: its true p-value is about half as large.
-        """
-        line = self._compare([restricted, self], None).iloc[1]
-        if not line["df"]:
-            raise DataError("The two fits are the same model, so there is no restriction to test.")
-        return LRComparison(float(line["statistic"]), float(line["pvalue"]), int(line["df"]))
 
     def plot_random_effects(
         self, group: str | None = None, *, alpha: float = 0.05, fig: "Figure | None" = None
@@ -373,14 +342,7 @@ class MixedResults(WaldResults, HatPlot):
     def _variances(self) -> tuple[float, float, float]:
         pairs = zip(self._rule.factors, self._rule.covariances(), strict=True)
         random = sum(float(np.sum(factor.moments * covariance)) for factor, covariance in pairs)
-        return self._fixed_variance, random, self.scale * self._error_variance
-
-    @kept
-    def _error_variance(self) -> float:
-        """The mean of ``1 / weights``, without which shares would depend on the weights' unit."""
-        if not self._sample.weighted:
-            return 1.0
-        return float(self._sample.sum_blocks(_summed_variances)[0]) / self.nobs
+        return self._fixed_variance, random, self.scale * self._mean_variance
 
     @kept
     def _fixed_variance(self) -> float:
@@ -392,15 +354,78 @@ class MixedResults(WaldResults, HatPlot):
         return self._variances[2], sum(self._variances)
 
     @property
-    def _mean(self) -> MeanFunction:
-        return MeanFunction(self._solution, self._rule.population)
+    def _fit_settings(self) -> Mapping[str, object]:
+        return {"method": self.method}
+
+    def _independent_units(self) -> Callable[[np.random.Generator], Vector]:
+        return lambda generator: self.simulate(random_state=generator).to_numpy()[:, 0]
 
     @property
-    def _fit_settings(self) -> Mapping[str, object]:
-        raise ArgumentError(
-            "Drawing rows would break the groups of a mixed fit. For a parametric bootstrap, fit "
-            "again to each column of simulate()."
+    def _mean(self) -> Predictor:
+        solution = self._solution
+        return LinkPredictor(
+            solution.basis, np.nan_to_num(solution.params()), self._rule.population
         )
+
+    def _averaged(self, how: Averaging, *, levels: bool) -> tuple[Sample, Estimates, Predictor]:
+        parts = parts_within(self._design, how)
+        mean = GroupPredictor(self._rule, self._design, parts) if parts else self._mean
+        return self._sample, self._estimates, mean
+
+    @property
+    def _scores(self) -> Scores:
+        return MixedScores(self._rule)
+
+    @property
+    def _hat(self) -> Hat:
+        return mixed_hat(self._rule, self._design.names)
+
+    @derived
+    def _spans(self) -> list[Span]:
+        return [Span(self._sample, self._plain)]
+
+    def _other_covariance(
+        self, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
+    ) -> Covariance:
+        if not self.converged or kind_of(cov_type, None) == "nonrobust":
+            raise ArgumentError("For the classical covariance, or to converge, fit again.")
+        return super()._other_covariance(cov_type, cov_kwds, use_t)
+
+    def _anova(self, typ: int, test: str) -> pd.DataFrame:
+        sources = [
+            source(self._estimates, name, self._solution.orthonormal(z))
+            for name, z in written_hypotheses(self._design, self._unweighted, typ)
+        ]
+        table = tests_frame(self._estimates, sources, test)
+        table["sum_sq"] = table[test] * (table["df"] if test == "F" else 1) * self.scale
+        columns = [name for name in ("sum_sq", "df", "df_denom", test, "pvalue") if name in table]
+        return table[columns].rename(columns={"pvalue": f"PR(>{test})"})
+
+    def _checks(self, lags: int) -> list[Check]:
+        rule, residuals = self._rule, partial(_studentised, self._hat)
+        checks = ResidualChecks(self._sample, rule.population)
+        advice = variance_advice(self.cov_type, "transform the response, or give cluster=")
+        found = [
+            checks.curvature(checks.on_fitted(residuals)),
+            checks.variance(residuals, advice),
+            checks.normality(residuals, "normal errors", NOT_NORMAL),
+        ]
+        for at, factor in enumerate(rule.factors):
+            # A predicted effect varies by less than the effect does, by its error's variance.
+            spread = rule.covariances()[at].diagonal() - rule.effect_errors(at) ** 2
+            effects = rule.predicted_effects(at) / np.sqrt(np.where(spread > 0, spread, np.nan))
+            for name, values in zip(factor.names, effects.T, strict=True):
+                shape, label = Shape.of(values[np.isfinite(values)]), f"{name} | {factor.name}"
+                advice = "see plot_random_effects; variances suffer most"
+                found.append(normality_check(label, shape, "normal effects", advice))
+        return [*found, collinearity_check(self._design, self._solution)]
+
+    def _check_comparable(self, other: object) -> None:
+        if not isinstance(other, MixedResults):
+            check_fit(other, "A comparison with a mixed fit")
+
+    def _likelihood_ratio(self, restricted: Any) -> tuple[float, bool]:
+        return float(self._by_likelihood([restricted, self])["statistic"].iloc[1]), False
 
     @property
     def _wanted(self) -> Wanted:
@@ -435,17 +460,14 @@ class MixedResults(WaldResults, HatPlot):
         }
 
     def _compare(self, fits: Sequence[Any], test: str | None) -> pd.DataFrame:
-        check_choice("test", test, (None, "Chisq"))
+        if self._covariance.is_robust or check_choice("test", test, (None, "F", "Chisq")) == "F":
+            return super()._compare(fits, test)
+        return self._by_likelihood(fits)
+
+    def _by_likelihood(self, fits: Sequence[Any]) -> pd.DataFrame:
         rules = [_rule_of(fit) if isinstance(fit, MixedResults) else None for fit in fits]
-        plains, estimates = (
-            list(map(_plain_of, fits)),
-            Estimates(self._plain, classical(self._plain)),
-        )
-        removed = [
-            removed_directions(self._sample, estimates, sample_of(fit), plain, same_errors=True)
-            for fit, plain in zip(fits, plains, strict=True)
-        ]
-        same_fixed = not any(map(len, successive(removed)))
+        same_fixed = not any(map(len, self._added(fits[:-1])))
+        plains = [spans_of(fit)[0].solution for fit in fits]
         random = [rule.covariance_names if rule else set() for rule in rules]
         if not all(small <= large for small, large in pairwise(random)):
             raise DataError(f"The random terms are not nested in this order. {_BY_AIC}")
@@ -474,7 +496,7 @@ class MixedResults(WaldResults, HatPlot):
         return table.rename_axis(columns="REML" if reml else "ML")
 
     def _digest_residuals(self) -> ResidualRows:
-        return mixed_residual_rows(self._sample, self._rule)
+        return self._digest_influence()
 
 
 # The criteria of REML fits do not compare if their fixed parts differ.
@@ -507,10 +529,8 @@ def _rule_of(fit: MixedResults) -> MixedRule:
     return fit._rule  # noqa: SLF001
 
 
-def _plain_of(fit: object) -> Solution:
-    if isinstance(fit, MixedResults):
-        return fit._plain  # noqa: SLF001
-    return estimates_of(check_fit(fit, "A comparison with a mixed fit")).solution
+def _studentised(hat: Hat, block: Block) -> Vector:
+    return hat.measures(block)["scaled"]
 
 
 def _plain_deviance(plain: Solution, reml: bool) -> float:
@@ -520,10 +540,6 @@ def _plain_deviance(plain: Solution, reml: bool) -> float:
 
 def _design_triangle(solution: Solution, block: Block) -> Matrix:
     return triangle(solution.basis.rows(block.x))
-
-
-def _summed_variances(block: Block) -> Vector:
-    return np.atleast_1d(np.sum(block.whitener.variances()))
 
 
 def _fixed_factor(solution: Solution, block: Block) -> Factor:

@@ -17,7 +17,7 @@ from linstat.data.frames import listing
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
-from linstat.inference.effects.evaluation import Predictor
+from linstat.inference.effects.evaluation import Predictions
 from linstat.inference.terms import response_name
 from linstat.likelihood.families import Likelihood
 from linstat.linalg.factor import Factor
@@ -239,7 +239,7 @@ class PenalisedResults(TunedResults):
     def _path(self) -> LinearRule:
         return self._rule_at(self._alphas)
 
-    def _path_predictor(self) -> tuple[pd.Index, Predictor]:
+    def _path_predictor(self) -> tuple[pd.Index, Predictions]:
         return pd.Index(self._alphas, name="alpha"), self._path.fitted
 
     def _sizes(self) -> Indices | None:
@@ -288,7 +288,7 @@ class PenalisedResults(TunedResults):
         return {"alpha": self.alpha}
 
 
-def predictor_at(fit: PenalisedResults, alpha: float | None) -> Predictor:
+def predictor_at(fit: PenalisedResults, alpha: float | None) -> Predictions:
     """Return the function that predicts at a penalty, by default the fit's own."""
     return predictor_of(fit, None) if alpha is None else rule_at(fit, alpha).fitted
 

@@ -1,7 +1,8 @@
 """Intervals and tests for the coefficients behind a lasso fit."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ from linstat.report.progress import progress_bar
 from linstat.report.summary import summarise
 from linstat.report.tables import Summary
 from linstat.results.base import Model, described, notes_of, sample_of
-from linstat.results.lacking import ExplainsLacking, lacking
+from linstat.results.capabilities import Capable
 from linstat.storage import archive
 from linstat.stored import stored
 
@@ -58,7 +59,7 @@ _POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0, "cluster": 0.0, "CR2"
 
 @stored("debiased_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class DebiasedResults(ExplainsLacking, archive.Saveable):
+class DebiasedResults(Capable, archive.Saveable):
     """The debiased lasso: an estimate, error, test and interval for every coefficient.
 
     Examples
@@ -77,6 +78,15 @@ class DebiasedResults(ExplainsLacking, archive.Saveable):
     _notes: list[str]
     _df_resid: float
     _cov_type: str
+
+    _lacks: ClassVar[Mapping[str, str]] = {
+        "estimates": "It corrects and tests each coefficient by itself, with no joint covariance.",
+        "scores": "Give cov_type= or cluster= to debiased().",
+        **dict.fromkeys(
+            ("predictor", "linearity", "refit", "likelihood"),
+            "It only tests each coefficient: predict and plot with the fit that it came from.",
+        ),
+    }
 
     @property
     def model(self) -> Model:
@@ -130,9 +140,13 @@ class DebiasedResults(ExplainsLacking, archive.Saveable):
         ends = table[["ci_lower", "ci_upper"]].to_numpy()
         return effects.coefficients(ax, list(table.index), table["coef"].to_numpy(), ends, alpha)
 
-    def _lacking(self, name: str) -> AttributeError:
-        advice = " It only tests each coefficient: predict and plot with the fit that it came from."
-        return lacking(self, "debiased", name, advice)
+    @property
+    def _family_name(self) -> str:
+        return "debiased"
+
+    @property
+    def _sample(self) -> Sample:
+        return sample_of(self._fit)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the coefficients with their ``1 - alpha`` intervals, and what those mean."""

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
@@ -12,11 +13,16 @@ import pandas as pd
 from linstat.data.new_data import map_new
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
+from linstat.inference.diagnostics.assumptions import Check
+from linstat.inference.diagnostics.one_step import Hat
+from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.effects.evaluation import Scoring
 from linstat.inference.mean_rule import LinkRule
+from linstat.inference.working import WorkingSample
 from linstat.likelihood.families import Likelihood
+from linstat.linalg.block import Block
 from linstat.linalg.rule import LinearRule
-from linstat.linalg.types import Indices, Vector
+from linstat.linalg.types import Indices, Matrix, Vector
 from linstat.models.glm.response import MeanScoring, checked_totals
 from linstat.models.glm.views import MeanViews
 from linstat.models.penalised import sparse_path
@@ -144,13 +150,16 @@ class PenalisedGLMResults(MeanViews, SelectingResults):
         table, importance = self._selected_table()
         return self._summary(title, facts, table, notes, importance=importance)
 
-    def _lacking(self, name: str) -> AttributeError:
-        if name in ("bse", "coef_distribution", "hat_matrix", "leverage", "scale", "df_resid"):
-            return AttributeError(
-                f"{name} is for ridge by least squares, which is linear in the response. For the "
-                "spread of these coefficients, use bootstrap()."
-            )
-        return super()._lacking(name)
+    def _checks(self, lags: int) -> list[Check]:
+        rows, rule = WorkingSample(self._sample, partial(_reweighted, self._rule)), self._rule
+        checks = ResidualChecks(rows, rule.linear)
+        curvature = checks.curvature(checks.on_fitted(attrgetter("y")))
+        return [curvature, *self._family_checks("try another family")]
+
+    @property
+    def _hat(self) -> Hat:
+        residuals = partial(_pearson, self._rule, self._dispersion)
+        return self._active_hat(partial(_information, self._rule), residuals)
 
     @property
     def _fitter(self) -> Fitter:
@@ -211,6 +220,20 @@ class PenalisedGLMResults(MeanViews, SelectingResults):
 
     def _warn_of_subsample(self, violation: float) -> None:
         convergence_notes(not violation, "The fit to a subsample")
+
+
+def _information(rule: LinkRule, block: Block) -> Matrix:
+    y, weights = rule.law.observed(block)
+    return np.column_stack([weights, weights * rule.terms(y, rule.linear(block)).information])
+
+
+def _pearson(rule: LinkRule, dispersion: float, block: Block) -> Vector:
+    return np.asarray(rule.residuals_of("pearson", block) / np.sqrt(dispersion or np.nan))
+
+
+def _reweighted(rule: LinkRule, block: Block) -> Block:
+    """Return the rows at their working weights, with the Pearson residuals as their response."""
+    return replace(block, y=_pearson(rule, 1.0, block), weights=_information(rule, block)[:, 1])
 
 
 def fit(model: PenalisedModel, law: Likelihood, plan: Plan) -> PenalisedGLMResults:

@@ -1,7 +1,8 @@
 """statsmodels' ``fit_regularized``, for ported code: no scaling, and the intercept is penalised."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from linstat.models.penalised.active_set import KKT_TOLERANCE, Controls, LassoPa
 from linstat.models.penalised.base import check_problem, is_perfect
 from linstat.report.tables import Summary
 from linstat.results.base import Model, RegressionResults, family_name, sample_of
+from linstat.results.capabilities import SHRUNK
 from linstat.results.normal import LinearModel
 from linstat.stored import stored
 from linstat.tuning.folds import short_factor
@@ -40,6 +42,11 @@ class RegularizedResults(RegressionResults):
     >>> OLS([2.1, 3.9, 6.2, 7.8], [1, 2, 3, 4]).fit_regularized(alpha=1.5).params.round(2)
     array([1.79])
     """
+
+    _lacks: ClassVar[Mapping[str, str]] = {
+        **SHRUNK,
+        "predictor": "It is there for ported code. linstat.elastic_net has this.",
+    }
 
     converged: bool
     _meaning: list[str]

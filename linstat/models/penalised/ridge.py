@@ -13,6 +13,7 @@ from linstat.data import prepare
 from linstat.data.responses import each_response
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, RankWarning, warn
+from linstat.inference.diagnostics.one_step import Hat
 from linstat.inference.distributions import Normal, Root, by_labels, check_dense
 from linstat.linalg.block import Block
 from linstat.linalg.factor import Factor
@@ -328,11 +329,6 @@ class RidgeResults(PenalisedResults, HatPlot):
         root = self._smoother.coef_root(self.lam)
         return self._design.label(np.sqrt(self.scale) * column_norms(root.T))
 
-    @derived
-    def leverage(self) -> Any:
-        """The diagonal of `hat_matrix`."""
-        return self._sample.per_row(partial(self._smoother.leverage, self.lam), name="leverage")
-
     @property
     def hat_matrix(self) -> Any:
         """The matrix H with ``fittedvalues = H y``, for up to 20,000 rows."""
@@ -413,6 +409,12 @@ class RidgeResults(PenalisedResults, HatPlot):
 
         return self._sample.rows().gather(left_out)
 
+    @property
+    def _hat(self) -> Hat:
+        leverage, rank = partial(self._smoother.leverage, self.lam), self.df_effective
+        residuals = partial(_scaled, self._smoother, self._rule, self.scale)
+        return Hat(leverage, residuals, rank + self._design.intercept)
+
 
 @stored("several_ridge_results")
 @dataclass(frozen=True, eq=False, repr=False)
@@ -462,6 +464,10 @@ class SeveralRidgeResults(SeveralTuned[RidgeResults]):
     @property
     def _df_resid(self) -> float:
         return self._fits[0].df_resid
+
+
+def _scaled(smoother: Smoother, rule: LinearRule, scale: float, block: Block) -> Vector:
+    return np.asarray(rule.residuals(block) * np.sqrt(smoother.weights(block) / scale))
 
 
 def _each_response(model: Ridge, factor: Factor) -> list[Factor]:

@@ -1,14 +1,20 @@
-"""What fits share whose penalty can set coefficients to zero."""
+"""The base class of lasso and elastic-net results."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from linstat.arguments import check_count, check_probability, random_generator
+from linstat.derived import derived
 from linstat.exceptions import ArgumentError
-from linstat.linalg.types import Indices, Vector
+from linstat.inference.diagnostics.one_step import Hat, scaled_residuals
+from linstat.linalg.block import Block, RowFunction
+from linstat.linalg.rule import Rule
+from linstat.linalg.types import Indices, Matrix, Vector
 from linstat.models.penalised.base import PenalisedResults
 from linstat.report.progress import progress_bar
 
@@ -91,3 +97,53 @@ class SelectingResults(PenalisedResults):
         shown = np.append(np.ones(int(first), dtype=bool), slopes != 0)
         importance = np.append(np.ones(int(first)), slopes * self._column_scale)
         return self.coef_table()[shown], importance[shown]
+
+    @property
+    def _hat(self) -> Hat:
+        spare = max(self.nobs - self.df_effective - self._design.intercept, 1.0)
+        residuals = partial(scaled_residuals, self._rule.residuals, self._residual_squares / spare)
+        return self._active_hat(_weights, residuals)
+
+    @derived
+    def _residual_squares(self) -> float:
+        return float(self._sample.sum_blocks(partial(_squares, self._rule))[0])
+
+    def _active_hat(self, weights: RowFunction, residuals: RowFunction) -> Hat:
+        """Return the leverage of ridge on the selected columns: the fit's slope in each response.
+
+        `weights` gives each row's prior weight and its working weight.
+        """
+        rule, intercept = self._rule, self._design.intercept
+        active = np.flatnonzero(rule.slopes)
+        columns = partial(_columns, active, rule.centre, self._column_scale, intercept)
+        sums = self._sample.sum_blocks(partial(_products, columns, weights))
+        shares = np.r_[[0.0] * intercept, self.model.penalty_factor[active]]
+        ridge = np.diag(sums[0, 0] * self.alpha * (1 - self._l1_ratio) * shares)
+        inverse = np.linalg.pinv(sums[1:, 1:] + ridge, hermitian=True)
+        leverage = partial(_leverage, columns, weights, inverse)
+        return Hat(leverage, residuals, float(np.sum(inverse * sums[1:, 1:])))
+
+
+def _weights(block: Block) -> Matrix:
+    return np.asarray(np.ones((len(block), 2)) * np.reshape(block.whitener.precisions(), (-1, 1)))
+
+
+def _squares(rule: Rule, block: Block) -> Vector:
+    return np.atleast_1d(np.sum(block.whitener.whiten(rule.residuals(block)) ** 2))
+
+
+def _columns(
+    active: Indices, centre: Vector, scale: Vector, intercept: bool, block: Block
+) -> Matrix:
+    x = (block.x[:, active] - centre[active]) / scale[active]
+    return np.column_stack([np.ones((len(x), int(intercept))), x])
+
+
+def _products(columns: RowFunction, weights: RowFunction, block: Block) -> Matrix:
+    x, (prior, working) = columns(block), weights(block).T
+    return np.asarray(block_diag(prior.sum(), x.T * working @ x))
+
+
+def _leverage(columns: RowFunction, weights: RowFunction, inverse: Matrix, block: Block) -> Vector:
+    x = columns(block)
+    return np.asarray(weights(block)[:, 1] * np.einsum("ij,ij->i", x @ inverse, x))

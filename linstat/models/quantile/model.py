@@ -1,10 +1,8 @@
 """Quantile regression."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Real
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -14,17 +12,17 @@ from scipy import special
 
 from linstat.arguments import check_choice, check_each, check_probability
 from linstat.data import prepare
-from linstat.data.frames import listing
-from linstat.data.new_data import map_new
 from linstat.data.sample import Sample
 from linstat.derived import kept
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
+from linstat.inference.covariance.request import kind_of
 from linstat.inference.covariance.sandwich import covariance_of_fit
-from linstat.inference.covariance.scores import ScoreRule, bare_scores, sandwich
+from linstat.inference.covariance.scores import ScoreRule, psi_scores, sandwich
+from linstat.inference.diagnostics.one_step import scaled_residuals
 from linstat.inference.estimates import Covariance
 from linstat.inference.terms import as_list, check_panels, design_column
 from linstat.inference.working import solve_sample, warn_of_degeneracy
-from linstat.linalg.block import gathered
+from linstat.linalg.block import RowFunction, gathered
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Vector
 from linstat.models.quantile.restarts import settled
@@ -35,15 +33,11 @@ from linstat.results.base import (
     Model,
     Scope,
     build,
-    described,
-    predictor_of,
     sample_of,
 )
-from linstat.results.lacking import ExplainsLacking
+from linstat.results.estimating import EstimatingResults
 from linstat.results.normal import data_options
-from linstat.results.several import side_by_side
-from linstat.results.wald import WaldResults
-from linstat.storage import archive
+from linstat.results.several import SeveralFits
 from linstat.stored import stored
 
 if TYPE_CHECKING:
@@ -82,6 +76,8 @@ class QuantReg(Model):
         q: float | Iterable[float] = 0.5,
         vcov: str = "sandwich",
         *,
+        cov_type: str = "nonrobust",
+        cov_kwds: Mapping[str, Any] | None = None,
         cluster: Any = None,
         kernel: str = "epa",
         bandwidth: str = "hsheather",
@@ -98,8 +94,8 @@ class QuantReg(Model):
             Powell's sandwich allows the spread to change with the predictors. The others are
             statsmodels', and both take the density at the quantile to be the same in every row.
             All use Epanechnikov's kernel with Hall and Sheather's bandwidth.
-        cluster : column name, Series, array or list, optional
-            Groups within which the sandwich allows any correlation.
+        cov_type, cov_kwds, cluster
+            Another sum of the scores' products for the sandwich, as in `linstat.OLS.fit`.
         kernel, bandwidth, max_iter, p_tol
             Accepted for statsmodels' sake. The first two must keep their defaults, and the fit is
             exact.
@@ -107,18 +103,23 @@ class QuantReg(Model):
         check_choice("kernel", kernel, ["epa"])
         check_choice("bandwidth", bandwidth, ["hsheather"])
         levels = list(dict.fromkeys(check_each("q", q, check_probability)))
-        if (
-            check_choice("vcov", vcov, ("sandwich", "iid", "robust")) != "sandwich"
-            and cluster is not None
-        ):
-            raise ArgumentError("Clusters need vcov='sandwich'.")
+        robust = (
+            None if kind_of(cov_type, cluster) == "nonrobust" else (cov_type, cov_kwds, cluster)
+        )
+        if check_choice("vcov", vcov, ("sandwich", "iid", "robust")) != "sandwich" and robust:
+            raise ArgumentError("Clusters and cov_type need vcov='sandwich'.")
         plain = solve_sample(self._sample)
         warnings = warn_of_degeneracy(self._sample, plain)
-        fits = [self._fit(plain, level, warnings, vcov, cluster) for level in levels]
+        fits = [self._fit(plain, level, warnings, vcov, robust) for level in levels]
         return SeveralQuantileResults(self, fits, plain) if isinstance(q, Iterable) else fits[0]
 
     def _fit(
-        self, plain: Solution, level: float, warnings: list[str], vcov: str, cluster: Any
+        self,
+        plain: Solution,
+        level: float,
+        warnings: list[str],
+        vcov: str,
+        robust: tuple[Any, ...] | None,
     ) -> "QuantileResults":
         sample = self._sample
         solution, is_unique = _solved(sample, plain, level)
@@ -140,17 +141,18 @@ class QuantReg(Model):
             scale = level * (1 - level) / rule.kernel(residuals).mean() ** 2
             covariance = Covariance(vcov, float(scale), plain.df_resid, True)
         elif vcov == "robust":
-            meat = covariance_of_fit(sample, bare_scores(sample, rule), "HC0").meat
+            bare = replace(psi_scores(sample, rule)[0], inverse=None)
+            meat = covariance_of_fit(sample, bare, "HC0").meat
             meat = meat / rule.kernel(residuals).mean() ** 2
             covariance = Covariance(
                 vcov, float(np.trace(meat)) / len(meat), plain.df_resid, True, meat
             )
-        elif cluster is None:
+        elif robust is None:
             covariance = replace(
                 sandwich(sample, rule, "HC0", None, True, None), kind=vcov, notes=[]
             )
         else:
-            covariance = sandwich(sample, rule, "nonrobust", None, None, cluster)
+            covariance = sandwich(sample, rule, robust[0], robust[1], True, robust[2])
         beyond = sample.nobs * min(level, 1 - level)
         if rule.bandwidth > 0 and beyond < 5 * plain.rank and abs(level - 0.5) > 0.3:
             note = _FEW.format(beyond, level)
@@ -226,7 +228,7 @@ class QuantileRule(ScoreRule):
 
 @stored("quantile_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class QuantileResults(WaldResults):
+class QuantileResults(EstimatingResults):
     """The fit at one quantile, which passes through as many rows as it has coefficients."""
 
     _rule: QuantileRule
@@ -264,61 +266,36 @@ class QuantileResults(WaldResults):
             "Quantile Regression Results", facts, self._tested_table(alpha), alpha=alpha
         )
 
+    @property
+    def _noise(self) -> None:
+        return None
+
+    @property
+    def _scaled_residuals(self) -> RowFunction:
+        squares, _ = self._sums_of_squares
+        return partial(scaled_residuals, self._rule.residuals, squares / self.df_resid)
+
+    def _check_comparable(self, other: object) -> None:
+        super()._check_comparable(other)
+        if getattr(other, "q", None) != self.q:
+            raise DataError("The fits are at different quantiles. Fit both at the same.")
+
     def _refitter(self) -> Callable[[Sample], Vector]:
         return lambda sample: _solved(sample, solve_sample(sample), self.q)[0].params()
 
 
 @stored("several_quantile_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class SeveralQuantileResults(ExplainsLacking, archive.Saveable):
-    """The fits at several quantiles. ``fit[0.5]`` is that at one, with its tests and plots."""
+class SeveralQuantileResults(SeveralFits[QuantileResults]):
+    """The fits at several quantiles. ``fit[0.5]`` is that at one. Straight lines may cross."""
 
     model: QuantReg
-    _fits: list[QuantileResults]
     _plain: Solution
 
     @property
     def q(self) -> list[float]:
         """The quantiles."""
         return [fit.q for fit in self._fits]
-
-    @property
-    def params(self) -> pd.DataFrame:
-        """The coefficients, with a column for each quantile."""
-        return self._by_quantile("coef")
-
-    @property
-    def bse(self) -> pd.DataFrame:
-        """Their standard errors."""
-        return self._by_quantile("se")
-
-    @property
-    def pvalues(self) -> pd.DataFrame:
-        """Their two-sided p-values."""
-        return self._by_quantile("pvalue")
-
-    @property
-    def fittedvalues(self) -> Any:
-        """The predictions for the rows used."""
-        return self.predict()
-
-    def predict(self, exog: Any = None, transform: bool = True) -> Any:
-        """Return a column of predictions for each quantile. Straight lines may cross."""
-        sample, each = (
-            sample_of(self.model),
-            partial(side_by_side, [predictor_of(fit, exog) for fit in self._fits]),
-        )
-        return (
-            sample.per_row(each, self.q)
-            if exog is None
-            else map_new(sample.design, exog, each, self.q, transform=transform)
-        )
-
-    def coef_table(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Return each quantile's ``coef_table``, under that quantile."""
-        return pd.concat(
-            [fit.coef_table(alpha) for fit in self._fits], keys=self.q, names=["q", None]
-        )
 
     def plot_coefficients(
         self, alpha: float = 0.05, *, terms: Any = None, fig: "Figure | None" = None
@@ -337,37 +314,13 @@ class SeveralQuantileResults(ExplainsLacking, archive.Saveable):
             least_squares = least_squares.iloc[
                 [design_column(design, name) for name in as_list(terms)]
             ]
-        return margins.across_quantiles(fig, self.coef_table(alpha), least_squares, alpha)
+        return margins.across_quantiles(fig, self._each.coef_table(alpha), least_squares, alpha)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Return the summary of each quantile."""
-        each = [fit.summary(alpha) for fit in self._fits]
-        notes = dict.fromkeys(note for summary in each for note in summary.notes)
-        return Summary(
-            each[0].title, [table for summary in each for table in summary.tables], notes
-        )
+    @property
+    def params(self) -> pd.DataFrame:
+        """The coefficients, with a column for each quantile."""
+        return pd.DataFrame({fit.q: fit.coef_table()["coef"] for fit in self._fits})
 
-    def __getitem__(self, q: float) -> QuantileResults:
-        for fit in self._fits:
-            if isinstance(q, Real) and math.isclose(fit.q, q):
-                return fit
-        raise ArgumentError(f"The quantiles are {listing(f'{q:g}' for q in self.q)}, not {q!r}.")
-
-    def __iter__(self) -> Iterator[float]:
-        return iter(self.q)
-
-    def _lacking(self, name: str) -> AttributeError:
-        return AttributeError(
-            f"A fit at several quantiles has no {name!r}. fit[{self.q[0]:g}] is the fit at one."
-        )
-
-    def __repr__(self) -> str:
-        return (
-            f"<QuantReg fit of {described(self.model)} at {len(self.q)} quantiles; see .summary()>"
-        )
-
-    def __has_rows__(self) -> bool:
-        return sample_of(self.model).in_memory
-
-    def _by_quantile(self, column: str) -> pd.DataFrame:
-        return pd.DataFrame({fit.q: fit.coef_table()[column] for fit in self._fits})
+    @property
+    def _keys(self) -> pd.Index:
+        return pd.Index(self.q, name="q")

@@ -12,8 +12,10 @@ from linstat.data import prepare
 from linstat.data.frames import listing
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
-from linstat.exceptions import ConvergenceWarning, RankWarning, warn
-from linstat.inference.covariance.scores import ScoreRule, inverse_curvature, sandwich
+from linstat.exceptions import ConvergenceWarning, DataError, RankWarning, warn
+from linstat.inference.covariance.scores import ScoreRule, inverse_curvature, sandwich, with_blind
+from linstat.inference.diagnostics.assumptions import Check, variance_advice
+from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.digest import digest_sample
 from linstat.inference.estimates import Covariance
 from linstat.inference.plotting.residuals import ResidualRows
@@ -31,8 +33,8 @@ from linstat.models.robust.m_estimation import (
 )
 from linstat.report.tables import Summary
 from linstat.results.base import FromFormula, Model, Scope, build
+from linstat.results.estimating import EstimatingResults
 from linstat.results.normal import data_options
-from linstat.results.wald import WaldResults
 from linstat.stored import stored
 
 if TYPE_CHECKING:
@@ -244,9 +246,9 @@ def _huber_covariance(sample: Sample, rule: RobustRule, least: float) -> Covaria
     products = sums[1:, 1:] * sample.nobs / sums[0, 0]
     if np.linalg.eigvalsh(products)[0] > least - 1e-9:
         return covariance
-    inverse, blind, notes = inverse_curvature(products)
-    notes = notes if np.isinf(least) else [_WEIGHTED, *notes]
-    return replace(covariance, meat=scale * inverse, blind=blind, notes=notes)
+    inverse, blind = inverse_curvature(products)
+    notes = [] if np.isinf(least) else [_WEIGHTED]
+    return with_blind(replace(covariance, meat=scale * inverse, notes=notes), blind)
 
 
 def _full_weights(block: Block) -> Vector:
@@ -266,7 +268,7 @@ def _moments(rule: RobustRule, block: Block) -> Vector:
 
 @stored("robust_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class RobustResults(WaldResults):
+class RobustResults(EstimatingResults):
     """A robust fit: least squares with the `weights` that its own residuals give."""
 
     _rule: RobustRule
@@ -323,6 +325,20 @@ class RobustResults(WaldResults):
     def _fit_settings(self) -> Mapping[str, object]:
         return {"norm": self._norm.name, "tuning": self._norm.tuning}
 
+    @property
+    def _noise(self) -> float:
+        return self.scale**2
+
+    def _check_comparable(self, other: object) -> None:
+        super()._check_comparable(other)
+        if getattr(other, "_norm", None) != self._norm:
+            raise DataError("The fits have different norms. Fit both with the same.")
+
+    def _error_checks(self) -> list[Check]:
+        checks = ResidualChecks(self._sample, self._rule.fitted)
+        advice = variance_advice(self.cov_type, "use cov_type='HC1'")
+        return [checks.variance(partial(_psi, self._rule), advice)] if self.scale else []
+
     def _digest_residuals(self) -> ResidualRows:
         rows = super()._digest_residuals()
         return replace(rows, scale=self.scale or rows.scale)
@@ -334,6 +350,10 @@ def _weight_columns(rule: RobustRule, block: Block) -> dict[str, Vector]:
         "weight": rule.weights(block),
         "resid": rule.residuals(block),
     }
+
+
+def _psi(rule: RobustRule, block: Block) -> Vector:
+    return rule.scores(rule.solution.whitened(block)[1]) / rule.scale
 
 
 def _count_doubted(rule: RobustRule, block: Block) -> int:

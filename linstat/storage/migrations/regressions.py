@@ -24,3 +24,9 @@ def from_format_1(tree: Tree) -> None:
 
 def from_format_2(tree: Tree) -> None:
     """Bring the records of format 2 to format 3."""
+    tree.rename_kept(("mixed_results", "mixedlm_results"), "_error_variance", "_mean_variance")
+    predicting = (
+        "least_squares absorbed mle iv glm absorbed_glm robust quantile bayes pcr pls continuum"
+    )
+    tree.add_kept([f"{name}_results" for name in predicting.split()], "_mean_variance", UNAVAILABLE)
+    tree.add_kept("bayes_results", "_typical_values", UNAVAILABLE)

@@ -1,0 +1,116 @@
+"""The predictors that families share."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from linstat.data.design import Design
+from linstat.inference.protocols import Predictor
+from linstat.likelihood.families import Likelihood
+from linstat.likelihood.links import LINKS, Link
+from linstat.linalg.basis import Basis
+from linstat.linalg.block import Block, RowFunction
+from linstat.linalg.rule import Rule
+from linstat.linalg.types import Matrix, Vector
+
+
+@dataclass(frozen=True, eq=False)
+class LinkPredictor(Predictor):
+    """The mean ``link.mean(linear(block))``, with `slopes` on the design's columns.
+
+    `basis` gives the columns of the working coefficients. `counts` gives the number of
+    observations in each row, and `bounds` is the `range_link`.
+    """
+
+    basis: Basis
+    slopes: Vector
+    linear: RowFunction
+    link_name: str = "identity"
+    counts: RowFunction | None = None
+    bounds: str = "identity"
+
+    @property
+    def link(self) -> Link:
+        """The link."""
+        return LINKS[self.link_name]
+
+    @property
+    def range_link(self) -> str:
+        """The link that maps the range of the mean onto all numbers."""
+        return self.bounds
+
+    def mean(self, block: Block) -> Matrix:
+        """Return the means, as one column."""
+        with np.errstate(all="ignore"):
+            return self.link.mean(self.linear(block))[:, None]
+
+    def jacobian(self, block: Block) -> Matrix:
+        """Return their derivatives in the working coefficients."""
+        slope = self.derivatives(self.linear(block))[0]
+        return np.asarray(slope[:, None] * self.basis.rows(block.x))[:, None]
+
+    def weights(self, block: Block) -> Vector:
+        """Return how many observations each row stands for."""
+        return super().weights(block) if self.counts is None else self.counts(block)
+
+    def total(self, block: Block, weights: Vector) -> Matrix:
+        """Return the weighted sums of the mean and of its derivatives, without forming those."""
+        eta = self.linear(block)
+        gradient = (weights * self.derivatives(eta)[0]) @ self.basis.rows(block.x)
+        with np.errstate(all="ignore"):
+            return np.append(weights @ self.link.mean(eta), gradient)[None]
+
+    def derivatives(self, eta: Vector) -> tuple[Vector, Vector]:
+        """Return the first two derivatives of the mean, which vanish where eta is infinite."""
+        step, finite = 1e-5 * (np.abs(eta) if self.link.has_units else 1.0), np.isfinite(eta)
+        with np.errstate(all="ignore"):
+            slope = self.link.slope(eta)
+            if self.link_name in ("identity", "log", "logit"):
+                factor = -np.tanh(eta / 2) if self.link_name == "logit" else self.link_name == "log"
+                bend = slope * factor
+            else:
+                bend = (self.link.slope(eta + step) - self.link.slope(eta - step)) / (2 * step)
+        return np.where(finite, slope, 0.0), np.where(finite, bend, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class LogMean(Predictor):
+    """The logarithm of another predictor's mean, whose slopes are relative changes."""
+
+    inner: Predictor
+
+    @property
+    def outcomes(self) -> list[Any] | None:
+        """Those of the other predictor."""
+        return self.inner.outcomes
+
+    def mean(self, block: Block) -> Matrix:
+        """Return the logarithm of the size of each mean."""
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(np.abs(self.inner.mean(block))))
+
+    def jacobian(self, block: Block) -> Matrix:
+        """Return the derivatives of the means, over the means."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.asarray(self.inner.jacobian(block) / self.inner.mean(block)[:, :, None])
+
+    def weights(self, block: Block) -> Vector:
+        """Return those of the other predictor."""
+        return self.inner.weights(block)
+
+
+def rule_predictor(design: Design, rule: Rule) -> LinkPredictor:
+    """Return the predictor of a linear rule that has no errors, and so no working coefficients."""
+    none = np.empty(0, np.intp)
+    shift, relations = np.zeros(len(design.predictors)), np.empty((0, 0))
+    basis = Basis(design.intercept, None, none, none, shift, relations, np.empty(0))
+    return LinkPredictor(basis, rule.params(), rule.fitted)
+
+
+def through_link(predictor: LinkPredictor, law: Likelihood, linear: RowFunction) -> LinkPredictor:
+    """Return the predictor of a generalised linear model's mean."""
+    bounds = {"binomial": "logit", "gaussian": "identity"}.get(law.kind, "log")
+    return replace(
+        predictor, linear=linear, link_name=law.link_name, counts=law.observations, bounds=bounds
+    )

@@ -1,0 +1,160 @@
+"""Averages over the fitted rows: of predictions, and of their slopes and changes."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linstat.arguments import check_choice, checked_settings
+from linstat.data.counterfactual import levels_of, spreads, unknown_variable
+from linstat.data.sample import Sample
+from linstat.inference.effects.margins import Averaging, averages
+from linstat.inference.effects.predictors import rule_predictor
+from linstat.inference.effects.quantities import Contrast, Quantity, effect_contrasts
+from linstat.inference.estimates import Estimates
+from linstat.inference.protocols import Predictor
+from linstat.results.base import RegressionResults
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class AverageMethods(RegressionResults):
+    """Results that supply a `Predictor`. With `Estimates` too, their averages have errors."""
+
+    def marginal_effects(
+        self,
+        variable: str | Sequence[str] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        weights: Any = None,
+        comparison: str = "difference",
+        pairs: str = "reference",
+        elasticity: str | None = None,
+        between: str | None = None,
+    ) -> pd.DataFrame:
+        """Return the average over rows of ``d E(y) / d variable``, through every term and the link.
+
+        For a factor, or a column of 0 and 1, it is the average change between two levels.
+
+        Parameters
+        ----------
+        variable : str or list of str, optional
+            Columns of the frame; by default all that the predictors are made from.
+        by : str or list of str, optional
+            Average within the groups of these columns, which need not be in the model. If they
+            group a mixed fit's random effects, each group's own are included.
+        at : dict, optional
+            Values to give a column in every row. Each combination has its own result.
+        alpha : float
+            The intervals have level ``1 - alpha``.
+        weights : column name, Series, array or number, optional
+            The weights of the average. By default a row counts as its trials or its frequency, and
+            precision weights do not count. ``weights=1`` counts every row once.
+        comparison : {"difference", "ratio", "odds_ratio"}
+            How two average predictions are compared: "ratio" gives risk ratios, and for a numeric
+            column that of a rise of 1. Ratios have their tests and intervals on the log scale.
+        pairs : {"reference", "all"}
+            Compare each level with the reference, or with every other.
+        elasticity : {"eyex", "eydx", "dyex"}, optional
+            Take ``d log(y) / d log(x)``, ``d log(y) / dx`` or ``dy / d log(x)`` in each row.
+        between : str, optional
+            A column of `by` or `at`, to compare the effects between its values: an interaction.
+
+        Returns
+        -------
+        DataFrame
+            ``estimate``, ``se``, ``df``, ``tvalue``, ``pvalue``, ``ci_lower`` and ``ci_upper``, by
+            the delta method under the fit's covariance. A Bayesian fit has no tests, and a
+            penalised one only the estimates. `linstat.summary_col` takes this frame as a column.
+
+        Examples
+        --------
+        >>> from linstat import datasets, logit
+        >>> fit = logit("sex ~ np.log(body_mass_g) + species", datasets.load("penguins")).fit()
+        >>> effects = fit.marginal_effects("body_mass_g", by="species")
+        >>> (100 * effects["estimate"]).round(3).tolist()
+        [0.074, 0.097, 0.061]
+        """
+        self._require("marginal_effects")
+        how = Averaging(by, at, alpha, weights, comparison, elasticity, between)
+        all_pairs = check_choice("pairs", pairs, ("reference", "all")) == "all"
+        is_ratio = comparison != "difference"
+        contrasts = effect_contrasts(
+            self._sample, self._constant_columns, variable, all_pairs=all_pairs, is_ratio=is_ratio
+        )
+        return self._averages(contrasts, how, levels=is_ratio or elasticity in ("eyex", "eydx"))
+
+    def average_predictions(
+        self,
+        at: Mapping[str, Any] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        alpha: float = 0.05,
+        weights: Any = None,
+        between: str | None = None,
+        comparison: str = "difference",
+    ) -> pd.DataFrame:
+        """Return the average over rows of ``E(y)``, with every row given the values in `at`.
+
+        The arguments and the frame are those of `marginal_effects`. The interval of a probability
+        is made on the logit scale, and that of a positive mean on the log scale.
+
+        Examples
+        --------
+        >>> from linstat import datasets, logit
+        >>> fit = logit("sex ~ body_mass_g + species", datasets.load("penguins")).fit()
+        >>> fit.average_predictions({"body_mass_g": [3500, 4500]})["estimate"].round(2).tolist()
+        [0.13, 0.65]
+        """
+        self._require("average_predictions")
+        how = Averaging(by, at, alpha, weights, comparison, None, between)
+        return self._averages([Contrast("mean", Quantity())], how, levels=True)
+
+    def plot_predictions(
+        self,
+        variable: str,
+        by: str | None = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Plot `average_predictions` along a column, with their intervals.
+
+        `by` gives a curve for each of its groups, or for each value that `at` gives it.
+        """
+        from linstat.report.plots import margins
+
+        settings, levels = checked_settings(at), levels_of(self._design, variable)
+        if variable not in self._design.columns:
+            raise unknown_variable(variable, self._design.columns)
+        values = settings.pop(variable, levels)
+        if values is None and (spread := spreads(self._sample, [variable]).get(variable)):
+            values = np.linspace(spread.low, spread.high, 2 if spread.two_valued else 40).tolist()
+        table = self.average_predictions({variable: values, **settings}, by=by, alpha=alpha)
+        is_smooth, name = levels is None and len(values or ()) > 2, self.model.endog_names
+        return margins.estimates(
+            ax, table, "Average predictions", name, alpha, continuous=is_smooth
+        )
+
+    @property
+    def _mean(self) -> Predictor:
+        return rule_predictor(self._design, self._rule)
+
+    def _averaged(
+        self, how: Averaging, *, levels: bool
+    ) -> tuple[Sample, Estimates | None, Predictor]:
+        """Return what is averaged. Without `levels`, only changes in the mean are needed."""
+        return self._sample, None, self._mean
+
+    def _averages(self, contrasts: list[Contrast], how: Averaging, *, levels: bool) -> pd.DataFrame:
+        table = averages(*self._averaged(how, levels=levels), contrasts, how)
+        if not hasattr(type(self), "t_test"):
+            table = table.drop(columns=["df", "tvalue", "pvalue"], errors="ignore")
+        table.attrs.update(response=self.model.endog_names, nobs=self.nobs)
+        return table
