@@ -30,7 +30,6 @@ from linstat.results.base import RegressionResults, cv_error_of, family_name, is
 from linstat.results.several import SeveralResults
 from linstat.results.wald import WaldResults, estimates_of
 
-_SEVERAL: Any = (SeveralResults, SeveralQuantileResults)
 _STARS = {"*": 0.1, "**": 0.05, "***": 0.01}
 # Methods that go without saying, unless a fit beside them has another.
 _USUAL_METHODS = ("", "ML", "2SLS")
@@ -267,21 +266,23 @@ class _Column:
 def _columns(results: Any, names: list[Any], words: Labels) -> list[_Column]:
     if isinstance(results, Mapping):
         results, names = list(results.values()), names or list(results)
-    is_list = pd.api.types.is_list_like(results) and not isinstance(results, _SEVERAL)
+    is_list = pd.api.types.is_list_like(results)
+    is_list = is_list and not isinstance(results, SeveralFits | pd.DataFrame)
     fits = [
         fit
         for each in (results if is_list else [results])
-        for fit in ([each[name] for name in each] if isinstance(each, _SEVERAL) else [each])
+        for fit in ([each[name] for name in each] if isinstance(each, SeveralFits) else [each])
     ]
+    fits = [EffectsColumn(fit) if is_effects(fit) else fit for fit in fits]
     strays = [
         type(fit).__name__
         for fit in fits
-        if not isinstance(fit, RegressionResults | DebiasedResults)
+        if not isinstance(fit, RegressionResults | DebiasedResults | EffectsColumn)
     ]
     if strays or not fits:
         raise ArgumentError(
             f"summary_col needs fitted linstat regressions, and got {listing(strays) or 'none'}. "
-            "Pass a list of what .fit() returns."
+            "Pass a list of what .fit() or marginal_effects() returns."
         )
     responses = [words(fit.model.endog_names) for fit in fits]
     numbers = [f"({place})" for place in range(1, len(fits) + 1)]
@@ -356,7 +357,7 @@ def _settings(fit: Any, words: Labels) -> dict[str, str]:
 def _arbitrary(fit: object) -> list[Hashable]:
     if not isinstance(fit, WaldResults) or not fit.aliased:
         return []
-    return unidentified(sample_of(fit).design, estimates_of(fit).solution)
+    return unidentified(sample_of(fit).design, design_solution_of(fit))
 
 
 def _names(what: str, given: Any) -> list[Any]:
@@ -492,7 +493,9 @@ def _caveats(
 ) -> Iterable[str]:
     """Yield what sets a fit's numbers apart from those of ordinary least squares."""
     fit, family = column.fit, family_name(column.fit.model)
-    if isinstance(fit, DebiasedResults):
+    if isinstance(fit, EffectsColumn):
+        yield "averages over the fitted rows, on the scale of the response"
+    elif isinstance(fit, DebiasedResults):
         yield f"debiased {family}"
     elif not column.has("se"):
         yield f"{family}, which has no standard errors"

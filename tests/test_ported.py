@@ -35,7 +35,7 @@ def test_imports_work_in_a_fresh_process():
 import linstat.stats.api as sms, linstat.stats.multicomp, linstat.genmod.families as families
 from linstat.regression.linear_model import OLS, WLS, GLS
 from linstat.genmod.families import Binomial, links
-from linstat.models.least_squares.anova import anova_lm
+from linstat.stats.anova import anova_lm
 from linstat.stats.diagnostic import het_white, lilliefors
 from linstat.stats.stattools import durbin_watson
 from linstat.stats.outliers_influence import variance_inflation_factor, OLSInfluence
@@ -43,10 +43,10 @@ from linstat.stats.multitest import multipletests
 from linstat.graphics.api import interaction_plot, abline_plot
 from linstat.graphics.gofplots import qqplot
 from linstat.graphics.regressionplots import *
-from linstat.data.constant import add_constant
+from linstat.tools.tools import add_constant
 from linstat.tools.eval_measures import rmse
 from linstat.tools.sm_exceptions import ConvergenceWarning
-from linstat.inference.plotting.guides import lowess
+from linstat.nonparametric.smoothers_lowess import lowess
 from linstat.iolib.summary2 import summary_col
 from linstat.stats import diagnostic
 import linstat.api as sm
@@ -216,7 +216,7 @@ def test_a_family_says_what_it_lacks():
         ("ridge", "conf_int", "shrunk.*bootstrap"),
         ("lasso", "pvalues", "debiased"),
         ("bayes", "t_test", "posterior"),
-        ("pls2", "plot_residuals", "several responses"),
+        ("pls2", "pvalues", "shrunk"),
         ("lmer", "rsquared", "rsquared_marginal"),
     ]:
         with pytest.raises(AttributeError, match=advice):

@@ -53,7 +53,7 @@ _FOLLOW_UP_OF = {
     member: name for name, each in FOLLOW_UPS.items() for member in [name, *each.alongside.split()]
 }
 NOT_LINEAR = "Its fitted values are no fixed linear map of the response. See leverage."
-SHRUNK = {
+SHRUNK: Mapping[str, str] = {
     "estimates": (
         "Its coefficients are shrunk by an amount that the data do not show, so errors, tests and "
         "intervals would not hold. Use bootstrap() for their spread, or evaluate() on new rows."

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+from types import MethodType
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from numbers import Real
@@ -58,7 +59,8 @@ class Each(Mapping[Any, Any]):
     def _combined(self, values: list[Any]) -> Any:
         keys, first = self._keys, values[0]
         if inspect.isroutine(first):
-            return functools.wraps(first)(partial(self._called, values))
+            forward = functools.wraps(first)(lambda each, *a, **k: each._called(values, *a, **k))  # noqa: SLF001
+            return MethodType(forward, self)
         if isinstance(first, pd.DataFrame):
             return pd.concat(values, keys=keys, names=[keys.name, *first.index.names])
         if isinstance(first, pd.Series):

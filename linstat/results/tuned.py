@@ -36,7 +36,7 @@ class TunedResults(AverageMethods, DiagnosticMethods):
     # The squares of the response about its mean, if columns stand in for an intercept.
     _centred_total: float | None
 
-    _lacks = SHRUNK
+    _lacks: ClassVar[Mapping[str, str]] = SHRUNK
 
     @derived
     def cv_results(self) -> pd.DataFrame | None:

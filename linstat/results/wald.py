@@ -585,6 +585,11 @@ def compare_nested(fits: Sequence[WaldResults], test: str | None) -> pd.DataFram
     return fits[-1]._compare(fits, test)  # noqa: SLF001
 
 
+def design_solution_of(fit: WaldResults) -> Solution:
+    """Return least squares on a fit's design, or on its working rows."""
+    return fit._solution  # noqa: SLF001
+
+
 def spans_of(fit: WaldResults) -> list[Span]:
     """Return least squares on the columns of each of a fit's equations."""
     return fit._spans  # noqa: SLF001

@@ -177,8 +177,8 @@ def test_effects_alone():
 
 def test_what_needs_the_effects_columns_is_refused():
     fit = ols(TWO_WAY, KEPT).fit(cluster="firm")
-    for call in fit.get_prediction, fit.average_predictions, fit.check_assumptions:
-        with pytest.raises(ArgumentError, match=r"C\(firm\)"):
+    for call in fit.get_prediction, fit.average_predictions:
+        with pytest.raises(ArgumentError, match="errors of the absorbed effects"):
             call()
     with pytest.raises(DataError, match="absorb different effects"):
         fit.compare_f_test(ols("y ~ x | firm", KEPT).fit())

@@ -158,7 +158,7 @@ def test_several_responses_as_arrays_on_dask_and_saved(family):
         assert_allclose(again.predict(new), fit.predict(new))
         assert_allclose(again.resid_cov, fit.resid_cov)
     assert str(reloaded(fit).summary()) == str(fit.summary())
-    with pytest.raises(ArgumentError, match="'a' and 'b', not 'c'"):
+    with pytest.raises(ArgumentError, match="'a' or 'b', not 'c'"):
         fit["c"]
 
 

@@ -243,8 +243,9 @@ def test_absorbed_and_random_effects_are_not_silently_left_out():
     assert fit.marginal_effects().index.tolist() == ["x"]
     with pytest.raises(LinstatError, match="'w' are absorbed"):
         fit.marginal_effects("w")
-    with pytest.warns(DataWarning, match="random effects of 'g'"):
-        lmer("count ~ x + (1 | g)", DATA).fit().average_predictions(by="g")
+    mixed = lmer("count ~ x + (1 | g)", DATA).fit()
+    own = mixed.fittedvalues.groupby(DATA.g).mean()
+    assert_allclose(mixed.average_predictions(by="g")["estimate"], own)
 
 
 def test_a_fit_of_effects_alone_has_nothing_to_test():
@@ -261,11 +262,8 @@ def test_repeated_values_are_one_cell_of_the_grid():
 
 def test_the_bootstrap_minds_the_clusters_of_the_fit():
     fit = ols("size ~ x", DATA).fit(cluster=["w"])
-    with pytest.warns(DataWarning, match="as if they were independent"):
-        fit.bootstrap(5)
-    assert_allclose(fit.bootstrap(5, cluster=["w"]).draws, fit.bootstrap(5, cluster="w").draws)
-    with pytest.raises(LinstatError, match="one kind"):
-        fit.bootstrap(5, cluster=["w", "g"])
+    assert_allclose(fit.bootstrap(5).draws, fit.bootstrap(5, cluster="w").draws)
+    assert "3 and 3 clusters" in str(fit.bootstrap(50, cluster=["w", "g"]).summary(0.5))
 
 
 def test_the_bootstrap_does_not_repeat_the_warnings_of_the_fit():

@@ -29,12 +29,20 @@ RECORDED = {
     folder.name: snapshots.read_json(folder / "values.json.gz")
     for folder in RELEASED.parent.iterdir()
 }
-# What a release got wrong, by the name of the file. The changelog has each.
+# What a release got wrong, and in which files. The changelog has each.
+Z_TESTS = "cluster two_way hac hc1 ols_arrays absorbed_one driscoll_kraay"
+GLMS = "glm glm_object inverse_gaussian logit logit_plain logit_clustered probit trials"
+GLMS += " poisson poisson_cr2 quasipoisson negativebinomial"
 CORRECTED = {
-    **{name: ["aic", "bic", "bic_llf", "anova"] for name in ("glm", "inverse_gaussian")},
-    **{name: ["aic", "bic"] for name in ("lmer", "lmer_ml", "lmer_plain", "mixedlm")},
-    "quasipoisson": ["anova"],
-    "trials": ["model"],
+    "aic bic": "glm inverse_gaussian lmer lmer_ml lmer_plain mixedlm",
+    "bic_llf": "glm inverse_gaussian",
+    "anova": f"glm inverse_gaussian quasipoisson {Z_TESTS}",
+    "model": "trials",
+    "average_predictions": GLMS,
+    "adjusted_means adjusted_differences marginal_effects get_margeff": "glm trials",
+    "llr llr_pvalue": "poisson poisson_cr2 logit_clustered",
+    # An effect that is exactly zero, whose t is a ratio of rounding errors.
+    "marginal_effects": "ols",
 }
 # Whatever else is corrected, these stay as they were saved.
 ESTIMATES = {"params", "bse", "cov_params"}
@@ -66,7 +74,9 @@ def label(path):
 
 def recorded(path):
     # On designs as small as these, its p-values are now simulated.
-    corrected = ["check_assumptions", *CORRECTED.get(path.name.split(".")[0], ())]
+    corrected = ["check_assumptions", ]
+    for members, files in CORRECTED.items():
+        corrected += members.split() * (path.name.split(".")[0] in files.split())
     assert not ESTIMATES.intersection(corrected)
     values = RECORDED[path.parent.name][path.name]
     expected = {name: value for name, value in values.items() if name not in corrected}

@@ -41,6 +41,8 @@ def assert_alike(found, expected, rtol=0.0, name=""):
     assert type(found) is type(expected), name
     if isinstance(expected, pd.Series | pd.DataFrame):
         assert [list(axis) for axis in found.axes] == [list(axis) for axis in expected.axes], name
+    if pd.api.types.is_string_dtype(expected) and isinstance(expected, pd.Series):
+        found, expected = found == expected, np.ones(len(expected))
     found, expected = np.asarray(found, dtype=float), np.asarray(expected, dtype=float)
     assert_allclose(found, expected, rtol=rtol, atol=rtol, err_msg=name)
 

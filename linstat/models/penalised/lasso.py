@@ -376,6 +376,11 @@ class ElasticNetResults(SelectingResults):
     _violation: float
     _factor: Factor | None
 
+    _lacks: ClassVar[Mapping[str, str]] = {
+        **SHRUNK,
+        "estimates": f"{SHRUNK['estimates']} For a lasso, debiased() has valid tests.",
+    }
+
     @property
     def kkt_violation(self) -> float:
         """The largest departure from the optimality conditions, as a share of the penalty.
