@@ -20,15 +20,15 @@ from linstat.inference.terms import columns_of, named_terms
 from linstat.models.least_squares.selection import was_selected
 from linstat.models.penalised.debiased import DebiasedResults
 from linstat.models.penalised.generalised import PenalisedGLMResults, cv_deviance_of
-from linstat.models.quantile.model import SeveralQuantileResults
 from linstat.report.cells import format_label
 from linstat.report.labels import Labels, factors_of
 from linstat.report.row_names import Row, shared_rows
 from linstat.report.summary import Format, formatter
 from linstat.report.tables import SideBySide, Summary
 from linstat.results.base import RegressionResults, cv_error_of, family_name, is_centred, sample_of
-from linstat.results.several import SeveralResults
-from linstat.results.wald import WaldResults, estimates_of
+from linstat.results.effects_column import EffectsColumn, is_effects
+from linstat.results.several import SeveralFits
+from linstat.results.wald import WaldResults, design_solution_of
 
 _STARS = {"*": 0.1, "**": 0.05, "***": 0.01}
 # Methods that go without saying, unless a fit beside them has another.

@@ -112,8 +112,7 @@ def test_nothing_can_change_a_fit(family, data):
 def test_the_bootstrap_refits_drawn_rows(family, data):
     fit, used = fitted(family, "y ~ x + z", data), data.dropna()
     if family == "gls":
-        with pytest.raises(LinstatError, match="correlation"):
-            fit.bootstrap()
+        assert "12 groups" in str(fit.bootstrap(50).summary())
         return
     rng, (_, settings, tuning) = np.random.default_rng(0), FAMILIES[family]
     rng.permutation(58)

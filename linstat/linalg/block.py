@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from linstat.linalg.types import Indices, Matrix, Vector
-from linstat.linalg.whitening import Weights, Whitener
+from linstat.linalg.whitening import WeightedCorrelation, Weights, Whitener
 
 # The rows in a block. Columns a power of two apart would compete for the same lines of the cache.
 _SHORTEST, _LONGEST = 2056, 6000
@@ -67,9 +67,11 @@ class Block:
     @cached_property
     def whitener(self) -> Whitener:
         """The map that gives these rows' errors unit covariance."""
-        if self.correlation is not None:
-            return self.correlation
-        return Whitener() if self.weights is None else Weights(self.weights)
+        if self.weights is None:
+            return Whitener() if self.correlation is None else self.correlation
+        if self.correlation is None:
+            return Weights(self.weights)
+        return WeightedCorrelation(self.weights, self.correlation)
 
 
 # Called once for each walk over the blocks.

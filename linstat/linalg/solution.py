@@ -172,6 +172,10 @@ class Solution:
         z = self.basis.rows(block.x) if z is None else z
         return np.asarray((block.y - self.y_shift) - z @ self.coefficients)
 
+    def whitened_residuals(self, block: Block) -> Vector:
+        """Return the residuals of rows that were fitted, with errors of one variance."""
+        return block.whitener.whiten(self.residuals(block))
+
     def whitened(self, block: Block) -> tuple[Matrix, Vector]:
         """Return q and the residuals for rows that were fitted, both whitened and new arrays."""
         z = self.basis.rows(block.x)

@@ -224,3 +224,33 @@ class Exchangeable(Whitener):
     def log_det(self) -> float:
         within = (len(self.groups) - len(self._sizes)) * np.log1p(-self.rho)
         return float(within + np.log(self._mean_eigenvalues).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedCorrelation(Whitener):
+    """Errors with the variances ``1 / weights`` and a `correlation`."""
+
+    weights: Vector
+    correlation: Whitener
+
+    @cached_property
+    def _sizes(self) -> Weights:
+        return Weights(self.weights)
+
+    def whiten(self, a: Matrix) -> Matrix:
+        return self.correlation.whiten(self._sizes.whiten(a))
+
+    def whiten_transposed(self, a: Matrix) -> Matrix:
+        return self._sizes.whiten(self.correlation.whiten_transposed(a))
+
+    def colour(self, a: Matrix) -> Matrix:
+        return self._sizes.colour(self.correlation.colour(a))
+
+    def variances(self) -> Vector:
+        return np.asarray(self.correlation.variances() / self.weights)
+
+    def precisions(self) -> Vector:
+        return np.asarray(self.correlation.precisions() * self.weights)
+
+    def log_det(self) -> float:
+        return self.correlation.log_det() + self._sizes.log_det()

@@ -3,10 +3,9 @@
 import functools
 import inspect
 import math
-from types import MethodType
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from numbers import Real
+from types import MethodType
 from typing import Any
 
 import numpy as np

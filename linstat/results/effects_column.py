@@ -2,6 +2,10 @@
 
 import pandas as pd
 
+from linstat.data.design import Design, Variable
+from linstat.data.sample import Sample
+from linstat.results.base import Model
+
 
 class _Averages(Model):
     _name = "Effects"
@@ -25,7 +29,9 @@ class EffectsColumn:
         ]
         self._table = effects.set_axis(names).rename(columns={"estimate": "coef"})
         sample, variables = Sample(), list(map(Variable, names))
-        sample.design = Design(None, Variable(effects.attrs["response"]), variables, None, False, names)
+        sample.design = Design(
+            None, Variable(effects.attrs["response"]), variables, None, False, names
+        )
         sample.nobs, sample.weighted = effects.attrs["nobs"], False
         self.model = _Averages(sample)
 

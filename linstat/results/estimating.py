@@ -15,6 +15,7 @@ from linstat.inference.diagnostics.influence import leverage
 from linstat.inference.diagnostics.one_step import Hat
 from linstat.inference.estimates import Covariance
 from linstat.inference.protocols import Scores
+from linstat.inference.working import working_rows
 from linstat.linalg.block import RowFunction
 from linstat.results.capabilities import NOT_LINEAR
 from linstat.results.wald import WaldResults
@@ -41,7 +42,7 @@ class EstimatingResults(WaldResults):
 
     @derived
     def _working(self) -> Sample:
-        return self._sample
+        return working_rows(self._sample, self._rule)[0]
 
     @property
     def _hat(self) -> Hat:

@@ -238,10 +238,13 @@ class NormalResults(LinearResults, LikelihoodMethods):
         assert isinstance(other, NormalResults)
         (kind, groups), (theirs, their_groups) = map(correlation_of, (self.model, other.model))
         rows = sample_of(other)
-        is_plain = not rows.weighted and rows.in_memory and rows.rows().correlation is None
+        is_plain = rows.in_memory and rows.rows().correlation is None
         # Each fit may have estimated its own correlation, and the smaller one may have none.
         is_alike = kind == theirs and np.array_equal(np.asarray(groups), np.asarray(their_groups))
         same_errors = kind is None or not (is_plain or is_alike)
+        if not same_errors and self._sample.in_memory and rows.in_memory:
+            weights = (np.asarray(each.rows().weights) for each in (self._sample, rows))
+            same_errors = not np.array_equal(*weights)
         return [removed_directions(self._spans[0], spans_of(other)[0], same_errors=same_errors)]
 
     def _independent_units(self) -> Units | Callable[[np.random.Generator], Vector]:

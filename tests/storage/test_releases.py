@@ -74,7 +74,9 @@ def label(path):
 
 def recorded(path):
     # On designs as small as these, its p-values are now simulated.
-    corrected = ["check_assumptions", ]
+    corrected = [
+        "check_assumptions",
+    ]
     for members, files in CORRECTED.items():
         corrected += members.split() * (path.name.split(".")[0] in files.split())
     assert not ESTIMATES.intersection(corrected)

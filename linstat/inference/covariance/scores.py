@@ -12,7 +12,7 @@ from linstat.exceptions import ArgumentError, RankWarning, warn
 from linstat.inference.covariance.request import CLUSTERED, kind_of
 from linstat.inference.covariance.sandwich import covariance_of_fit
 from linstat.inference.estimates import Covariance
-from linstat.inference.working import WorkingRule, WorkingScores
+from linstat.inference.working import WorkingRule, WorkingScores, working_rows
 from linstat.linalg.block import Block
 from linstat.linalg.types import Matrix, Vector
 
@@ -79,7 +79,7 @@ class PsiScores(WorkingScores):
 
 def psi_scores(sample: Sample, rule: ScoreRule) -> tuple[PsiScores, Matrix | None]:
     """Return the scores of an M-estimate, and any rows q along which its loss is flat."""
-    sums = sample.sum_blocks(rule.sums)
+    sums = working_rows(sample, rule)[0].sum_blocks(rule.sums)
     bread, blind = inverse_curvature(sums[1:, 1:])
     return PsiScores(rule=rule, inverse=bread, squares=float(sums[0, 0]), left=sums[0, 1:]), blind
 

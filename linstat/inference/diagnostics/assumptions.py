@@ -187,7 +187,7 @@ class Shape:
     @classmethod
     def of_residuals(cls, solution: Solution, block: Block) -> "Shape":
         """Summarise a block's whitened residuals, scaled so that their powers cannot overflow."""
-        return cls.of(block.whitener.whiten(solution.residuals(block)) / math.sqrt(solution.rss))
+        return cls.of(solution.whitened_residuals(block) / math.sqrt(solution.rss))
 
     def merge(self, other: "Shape") -> "Shape":
         """Return the shape of these values followed by the other's."""

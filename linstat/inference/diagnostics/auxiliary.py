@@ -101,7 +101,7 @@ def variance_columns(solution: Solution, columns: str, block: Block) -> Matrix:
 
 
 def _squares(solution: Solution, columns: str, block: Block) -> Factor:
-    residuals = block.whitener.whiten(solution.residuals(block))
+    residuals = solution.whitened_residuals(block)
     squares = residuals**2 / (solution.rss / solution.nobs)
     return factorise_arrays(variance_columns(solution, columns, block), squares)
 

@@ -41,8 +41,8 @@ class Deletion:
         self.q, self.resid = solution.whitened(block)
         self.leverage = self.pull = _leverage(self.q, block)
         self._rank = solution.rank + solution.absorbed
-        if (correlation := block.correlation) is not None:
-            rows = correlation.whiten_transposed(np.column_stack([self.q, self.resid]))
+        if block.correlation is not None:
+            rows = block.whitener.whiten_transposed(np.column_stack([self.q, self.resid]))
             rows /= self._precision_roots[:, None]
             self.q, self.resid = rows[:, :-1], rows[:, -1]
             self.pull = np.einsum("ij,ij->i", self.q, self.q)

@@ -38,6 +38,7 @@ from linstat.report.tables import Summary
 from linstat.results.base import FromFormula, Model, Scope, build
 from linstat.results.diagnostics import DiagnosticMethods
 from linstat.results.means import MeansMethods
+from linstat.results.normal import error_log_det
 from linstat.results.tuned import total_about_mean
 from linstat.stored import stored
 from linstat.tuning.folds import short_factor
@@ -75,6 +76,7 @@ def bayes(
     penalize_intercept: bool = False,
     *,
     prior_mean: Any = 0.0,
+    weights: Any = None,
     subset: Any = None,
     missing: str = "drop",
     eval_env: Scope = None,
@@ -98,6 +100,8 @@ def bayes(
     prior_mean : float, dict or array
         The centre of the prior. This and `prior_sd` may have a value for each coefficient that has
         a prior, in order or by name. A mean that a dict leaves out is zero.
+    weights : column name, Series or array, optional
+        A row's error has the variance ``sigma2 / weight``.
     subset, missing, eval_env
         As for `linstat.ols`.
 
@@ -112,7 +116,7 @@ def bayes(
     >>> fit.conf_int().loc["flipper_length_mm"].round(1).tolist()
     [46.7, 52.6]
     """
-    options = prepare.Options(prepare.check_missing(missing), subset=subset)
+    options = prepare.Options(prepare.check_missing(missing), subset=subset, weights=weights)
     sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
     return build(Bayes, sample, prior_sd, sigma2, penalize_intercept, prior_mean)
 
@@ -129,7 +133,7 @@ class Bayes(Model):
         The predictors, without a constant.
     intercept : bool
         Add a constant.
-    prior_sd, sigma2, penalize_intercept, subset, missing
+    prior_sd, sigma2, penalize_intercept, prior_mean, weights, subset, missing
         As for `linstat.bayes`.
 
     Examples
@@ -158,11 +162,12 @@ class Bayes(Model):
         penalize_intercept: bool = False,
         *,
         prior_mean: Any = 0.0,
+        weights: Any = None,
         intercept: bool = True,
         subset: Any = None,
         missing: str = "drop",
     ) -> None:
-        options = prepare.Options(prepare.check_missing(missing), subset=subset)
+        options = prepare.Options(prepare.check_missing(missing), subset=subset, weights=weights)
         intercept = bool(check_choice("intercept", intercept, (True, False)))
         sample = prepare.from_arrays(endog, exog, options, intercept=intercept)
         self._hold(sample, prior_sd, sigma2, penalize_intercept, prior_mean)
@@ -185,14 +190,16 @@ class Bayes(Model):
             centring = replace(centring, shift=centring.shift * units, rest=centring.rest * units)
         coef = coef if self._prior_mean is None else coef + self._prior_mean
         evidence = log_evidence(spectrum, problem.size, lams, np.array([sigma2]))[0]
-        seen, level = np.sqrt(sigma2 / (spectrum.values**2 + lams)), np.sqrt(sigma2 / self.nobs)
+        weight = self.nobs * problem.mean_weight
+        evidence -= (problem.centring.intercept * np.log(weight) + error_log_det(self._sample)) / 2
+        seen, level = np.sqrt(sigma2 / (spectrum.values**2 + lams)), np.sqrt(sigma2 / weight)
         return BayesResults(
             self,
             rule_with_constant(coef) if self._shrinks_intercept else problem.centring.rule(coef),
             notes + warnings,
             _posterior=Posterior(centring, spectrum.directions, seen, prior_sd, level),
             _sigma2=sigma2,
-            _log_evidence=float(evidence - problem.centring.intercept * np.log(self.nobs) / 2),
+            _log_evidence=float(evidence),
             _df_effective=float(spectrum.shrinkage(lams).sum()),
             _squares=(float(spectrum.rss(lams)[0]), total if about_mean is None else about_mean),
             _spans_constant=about_mean is not None,
@@ -237,8 +244,12 @@ class Bayes(Model):
             ones = np.append(1.0, ones)
             problem = Problem.of(with_constant(factor), ones, intercept=False, standardize=False)
         notes = check_problem(problem, centred) + remarks
-        about_mean = total_about_mean(design, factor)
-        return problem, (float(centred @ centred), about_mean), notes
+        # A problem has weights of mean 1, but sigma2 is the variance at the user's weight of 1.
+        size, about_mean = problem.mean_weight, total_about_mean(design, factor)
+        if size != 1:
+            problem = replace(problem, x=problem.x * size**0.5, y=problem.y * size**0.5)
+        totals = size * float(centred @ centred), None if about_mean is None else size * about_mean
+        return problem, totals, notes
 
     def _column_notes(self, problem: Problem) -> list[str]:
         """Name the columns whose results owe more to their units, or to the prior, than to data."""

@@ -33,7 +33,12 @@ class Calibration:
 
     @classmethod
     def of(cls, factor: Factor, width: int, *, intercept: bool, standardize: bool) -> Self:
-        """Centre, unless there is no intercept, and scale the `width` predictors of `factor`."""
+        """Centre, unless there is no intercept, and scale the `width` predictors of `factor`.
+
+        Any weights are scaled to a mean of 1.
+        """
+        if abs((mean_weight := factor.weight / factor.nobs) - 1) > 1e-12:
+            factor = replace(factor, r=factor.r / np.sqrt(mean_weight))
         both, own = Centred.of_factor(factor), slice(width)
         centred = Centred(both.matrix[:, own], both.centre[own], both.offset[own], factor.nobs)
         x = centred.scaled(standardize=standardize)

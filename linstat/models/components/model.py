@@ -80,6 +80,7 @@ def pls(
     standardize: bool = False,
     *,
     preprocess: Steps = (),
+    weights: object = None,
     missing: str = "drop",
     subset: object = None,
     eval_env: Scope = None,
@@ -102,6 +103,8 @@ def pls(
     preprocess : list, optional
         Steps from `linstat.preprocess`, applied in order along each row's numeric predictors.
         New rows get them too.
+    weights : column name, Series or array, optional
+        Inverse variances, up to a factor. They weight every mean, variance and covariance.
     missing : {"drop", "raise"}
         What a row with a missing value gets.
     subset : array, optional
@@ -116,7 +119,7 @@ def pls(
     >>> round(fit.rsquared, 3)
     0.974
     """
-    options = _data_options(missing, subset, several=True)
+    options = _data_options(missing, subset, weights, several=True)
     sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
     return build(PLS, sample, standardize, preprocess)
 
@@ -127,6 +130,7 @@ def pcr(
     standardize: bool = False,
     *,
     preprocess: Steps = (),
+    weights: object = None,
     missing: str = "drop",
     subset: object = None,
     eval_env: Scope = None,
@@ -142,7 +146,7 @@ def pcr(
     >>> round(fit.rsquared, 3)
     0.961
     """
-    options = _data_options(missing, subset, several=True)
+    options = _data_options(missing, subset, weights, several=True)
     sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
     return build(PCR, sample, standardize, preprocess)
 
@@ -153,6 +157,7 @@ def continuum(
     standardize: bool = False,
     *,
     preprocess: Steps = (),
+    weights: object = None,
     missing: str = "drop",
     subset: object = None,
     eval_env: Scope = None,
@@ -169,7 +174,7 @@ def continuum(
     >>> round(model.fit(n_components=6, psi=0.25).rsquared, 3)
     0.978
     """
-    options = _data_options(missing, subset, several=False)
+    options = _data_options(missing, subset, weights, several=False)
     sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
     return build(Continuum, sample, standardize, preprocess)
 
@@ -188,11 +193,12 @@ class ComponentModel(Model):
         *,
         standardize: bool = False,
         preprocess: Steps = (),
+        weights: object = None,
         intercept: bool = True,
         missing: str = "drop",
         subset: object = None,
     ) -> None:
-        options = _data_options(missing, subset, several=self._takes_several)
+        options = _data_options(missing, subset, weights, several=self._takes_several)
         intercept = check_choice("intercept", intercept, (True, False))
         sample = prepare.from_arrays(endog, exog, options, intercept=intercept)
         self._hold(sample, standardize, preprocess)
@@ -269,6 +275,7 @@ class ComponentModel(Model):
                 _column_norms=norms,
                 _is_least_squares=path.count == count,
                 _is_exact=is_exact,
+                _mean_weight=factor.weight / factor.nobs,
             )
             fits.append(fit)
         return fits, choice.of_response(None)
@@ -403,6 +410,7 @@ class ComponentResults(TunedResults, PredictionMethods, OutlierViews):
     _column_norms: Vector
     _is_least_squares: bool
     _is_exact: bool
+    _mean_weight: float
 
     _title: ClassVar[str] = "Principal Component Regression"
     _share_label: ClassVar[str] = "Share of the predictors' variance"
@@ -560,16 +568,17 @@ class ComponentResults(TunedResults, PredictionMethods, OutlierViews):
 
     @property
     def _noise(self) -> float:
-        return np.nan if self._is_exact or not self._df_resid else self._scale
+        return np.nan if self._is_exact or not self._df_resid else self._scale * self._mean_weight
 
     def _moments(self, exog: Any, outcome: int) -> Moments:
         error = np.nan if self._is_exact else self._error_variance
         space, intercept, df = self._projection, self._design.intercept, self._df_resid or np.nan
-        return partial(_moments, self._rule, space, intercept, self._noise, error, df)
+        scale = self._noise / self._mean_weight
+        return partial(_moments, self._rule, space, intercept, scale, error, df, self._mean_weight)
 
     @property
     def _hat(self) -> Hat:
-        leverage = partial(_leverage, self._projection, self._design.intercept)
+        leverage = partial(_pull, self._projection, self._design.intercept, self._mean_weight)
         residuals = partial(scaled_residuals, self._rule.residuals, self._noise)
         return Hat(leverage, residuals, self.nobs - self._df_resid)
 
@@ -764,9 +773,14 @@ class SeveralPLSResults(SeveralComponentResults):
         return _importance(self._sample.design, self._projection, np.asarray(self.y_loadings))
 
 
-def _data_options(missing: str, subset: object, *, several: bool) -> prepare.Options:
+def _data_options(
+    missing: str, subset: object, weights: object, *, several: bool
+) -> prepare.Options:
     return prepare.Options(
-        prepare.check_missing(missing), subset=subset, takes=["responses"] if several else []
+        prepare.check_missing(missing),
+        subset=subset,
+        weights=weights,
+        takes=["responses"] if several else [],
     )
 
 
@@ -848,6 +862,10 @@ def _leverage(subspace: Subspace, intercept: bool, block: Block) -> Vector:
     return subspace.leverage(block) + intercept / subspace.nobs
 
 
+def _pull(subspace: Subspace, intercept: bool, mean_weight: float, block: Block) -> Vector:
+    return _leverage(subspace, intercept, block) * block.whitener.precisions() / mean_weight
+
+
 def _moments(
     rule: Rule,
     subspace: Subspace,
@@ -855,11 +873,12 @@ def _moments(
     scale: float,
     error: float,
     df: float,
+    mean_weight: float,
     block: Block,
 ) -> _Moments:
     """Count all of the prediction error, past the residual variance, as error in the mean."""
     variances = error * _leverage(subspace, intercept, block) + (error - scale)
-    return rule.fitted(block), variances, scale, df
+    return rule.fitted(block), variances, scale * mean_weight, df
 
 
 def _checked_moments(

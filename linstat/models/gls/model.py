@@ -15,8 +15,8 @@ from linstat.data.sample import MemorySample, Sample
 from linstat.derived import CACHE
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, each_warning_once, warn
 from linstat.inference.covariance.sandwich import covariance_of_fit, with_uncertainty
-from linstat.inference.estimates import Estimates, critical, two_sided
-from linstat.inference.working import classical, solve_sample, warn_of_degeneracy
+from linstat.inference.estimates import critical, two_sided
+from linstat.inference.working import solve_sample, warn_of_degeneracy
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Indices
 from linstat.linalg.whitening import Autoregressive, Exchangeable, in_sequence
@@ -43,6 +43,7 @@ def gls(
     correlation: str | None = None,
     groups: Any = None,
     time: Any = None,
+    weights: Any = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "GLS":
@@ -63,6 +64,8 @@ def gls(
     time : column name, Series or array, optional
         For "ar1", numbers or dates that set the order and the gaps. Without it, each row of a
         group is one step after the one before in `data`, so a row that is left out is a gap.
+    weights : column name, Series or array, optional
+        Inverse variances, up to a factor, of errors that have the `correlation`.
 
     Returns
     -------
@@ -75,7 +78,7 @@ def gls(
     >>> round(model.fit().rho, 3)
     0.973
     """
-    wanted = data_options(missing, subset, _weights(data, sigma, correlation, groups))
+    wanted = data_options(missing, subset, _weights(data, sigma, correlation, groups, weights))
     sample = prepare.from_formula(formula, data, wanted, eval_env=eval_env)
     return build(GLS, sample, sigma, correlation, groups, time)
 
@@ -88,7 +91,7 @@ class GLS(LinearModel):
     ----------
     endog, exog, missing, hasconst, subset
         As for `linstat.OLS`.
-    sigma, correlation, groups, time
+    sigma, correlation, groups, time, weights
         As for `linstat.gls`.
 
     Examples
@@ -117,9 +120,10 @@ class GLS(LinearModel):
         correlation: str | None = None,
         groups: Any = None,
         time: Any = None,
+        weights: Any = None,
         subset: Any = None,
     ) -> None:
-        weights = _weights(exog, sigma, correlation, groups)
+        weights = _weights(exog, sigma, correlation, groups, weights)
         self._read_arrays(endog, exog, data_options(missing, subset, weights), hasconst)
         self._hold(self._sample, sigma, correlation, groups, time)
 
@@ -237,11 +241,10 @@ class GLS(LinearModel):
         """Tell whether the residual degrees of freedom, which nlme uses, would flatter a test."""
         if found.uncertainty is None or not np.any(self._groups) or solution.rank != self.rank:
             return False
-        covariance = with_uncertainty(classical(solution), found.uncertainty)
-        df = Estimates(solution, covariance).coefficients().df
-        # The size of a 5% test in the worst direction, which is often that of the adjusted means.
-        size = two_sided(critical(0.05, solution.df_resid), found.uncertainty.least())
-        return bool((2 * df < solution.df_resid).any() or size > 0.075)
+        # The worst direction is often that of the adjusted means.
+        least = found.uncertainty.least()
+        size = two_sided(critical(0.05, solution.df_resid), least)
+        return bool(2 * least < solution.df_resid or size > 0.075)
 
     def _at(self, sample: MemorySample) -> Self:
         model = copy.copy(self)
@@ -270,8 +273,8 @@ def _periods_by_place(sample: MemorySample, groups: Any, codes: Indices) -> Indi
     return places // step
 
 
-def _weights(data: Any, sigma: Any, correlation: str | None, groups: Any) -> Any:
-    """Check how the arguments go together, and return the weights that a vector `sigma` means."""
+def _weights(data: Any, sigma: Any, correlation: str | None, groups: Any, weights: Any) -> Any:
+    """Check how the arguments go together, and return the weights, which `sigma` may give."""
     if is_dask(data):
         raise DataError(
             "gls needs its rows in memory, and these are a Dask frame. For unequal variances use "
@@ -287,4 +290,6 @@ def _weights(data: Any, sigma: Any, correlation: str | None, groups: Any) -> Any
             "correlation='exchangeable' needs groups: a correlation that all rows share cannot be "
             "told from the intercept."
         )
-    return None if sigma is None or is_matrix(sigma) else as_weights(sigma, data)
+    if sigma is not None and weights is not None:
+        raise ArgumentError("sigma has the variances already. Give sigma or weights, not both.")
+    return weights if sigma is None or is_matrix(sigma) else as_weights(sigma, data)

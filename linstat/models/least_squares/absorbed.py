@@ -105,6 +105,10 @@ class AbsorbingResults(WaldResults):
         levels = "get_prediction", "adjusted_means", "average_predictions"
         return super()._refusals() | dict.fromkeys(levels, reason)
 
+    def _needs_rows(self, name: str) -> bool:
+        reads_effects = name in ("get_prediction", "adjusted_means")
+        return super()._needs_rows(name) or (reads_effects and bool(self._solution.absorbed))
+
     def _moments(self, exog: Any, outcome: int) -> Moments:
         if not self._solution.absorbed:
             return super()._moments(exog, outcome)

@@ -19,12 +19,18 @@ from linstat.linalg.types import Matrix, Vector
 from linstat.report.summary import headings, summarise
 from linstat.report.tables import Summary, Table
 from linstat.results.base import FromFormula, Scope, build
-from linstat.results.normal import LinearModel, NormalResults, data_options
+from linstat.results.normal import LinearModel, NormalResults, data_options, error_log_det
 from linstat.stored import stored
 
 
 def mle(
-    formula: str, data: Any, subset: Any = None, *, missing: str = "drop", eval_env: Scope = None
+    formula: str,
+    data: Any,
+    subset: Any = None,
+    *,
+    weights: Any = None,
+    missing: str = "drop",
+    eval_env: Scope = None,
 ) -> "MLE":
     """Make a normal linear model, whose ``fit()`` maximises the likelihood.
 
@@ -32,7 +38,7 @@ def mle(
 
     Parameters
     ----------
-    formula, data, subset, missing, eval_env
+    formula, data, subset, weights, missing, eval_env
         As for `ols`.
 
     Returns
@@ -46,7 +52,7 @@ def mle(
     >>> round(fit.llf, 2), round(fit.model.loglike(fit.params), 2)
     (-2528.43, -2528.43)
     """
-    wanted = data_options(missing, subset)
+    wanted = data_options(missing, subset, weights)
     return build(MLE, prepare.from_formula(formula, data, wanted, eval_env=eval_env))
 
 
@@ -157,9 +163,8 @@ class MLE(LinearModel):
     def loglike(self, params: Any, scale: float | None = None) -> float:
         """Return ``-n/2 log(2 pi scale) - RSS(params) / (2 scale)``."""
         _, residuals, variance, _ = self._at(params, scale)
-        return float(
-            -(self.nobs * np.log(2 * np.pi * variance) + residuals @ residuals / variance) / 2
-        )
+        misfit = self.nobs * np.log(2 * np.pi * variance) + residuals @ residuals / variance
+        return float(-(misfit + error_log_det(self._sample)) / 2)
 
     def score(self, params: Any, scale: float | None = None) -> Vector:
         """Return the gradient of `loglike`."""

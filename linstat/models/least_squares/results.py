@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,6 @@ from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates
 from linstat.inference.hypotheses.likelihood_ratio import LRComparison
 from linstat.inference.resampling.wild import WildBootstrap, wild_bootstrap
 from linstat.inference.satterthwaite import Satterthwaite
-from linstat.linalg.block import Block
-from linstat.linalg.solution import Solution
 from linstat.linalg.types import Matrix, Vector
 from linstat.models.least_squares.anova import anova_table, score_test
 from linstat.models.least_squares.box_cox import BoxCox, box_cox
@@ -149,7 +146,7 @@ class LeastSquaresResults(NormalResults):
     @derived
     def wresid(self) -> Any:
         """The whitened residuals, whose squares sum to `ssr`."""
-        return self._working.per_row(partial(_whitened_residuals, self._solution))
+        return self._working.per_row(self._solution.whitened_residuals)
 
     @property
     def resid_pearson(self) -> Any:
@@ -469,10 +466,6 @@ class LeastSquaresResults(NormalResults):
     ) -> Covariance:
         other = super()._other_covariance(cov_type, cov_kwds, use_t)
         return with_uncertainty(other, self._uncertainty)
-
-
-def _whitened_residuals(solution: Solution, block: Block) -> Vector:
-    return block.whitener.whiten(solution.residuals(block))
 
 
 def _ratio(numerator: float, denominator: float) -> float:

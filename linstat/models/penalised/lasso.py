@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,7 @@ from linstat.models.penalised.selection import SelectingResults
 from linstat.report.progress import progress_bar
 from linstat.report.tables import Summary
 from linstat.results.base import FromFormula, Scope, build, family_name
+from linstat.results.capabilities import SHRUNK
 from linstat.results.tuned import total_about_mean
 from linstat.stored import stored
 from linstat.tuning.folds import AtOnce, Folds, factor_of, short_factor

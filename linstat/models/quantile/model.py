@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,10 +20,10 @@ from linstat.inference.covariance.scores import ScoreRule, psi_scores, sandwich
 from linstat.inference.diagnostics.one_step import scaled_residuals
 from linstat.inference.estimates import Covariance
 from linstat.inference.terms import as_list, check_panels, design_column
-from linstat.inference.working import solve_sample, warn_of_degeneracy
-from linstat.linalg.block import RowFunction, gathered
+from linstat.inference.working import WorkingSample, solve_sample, warn_of_degeneracy
+from linstat.linalg.block import Block, RowFunction, gathered
 from linstat.linalg.solution import Solution
-from linstat.linalg.types import Vector
+from linstat.linalg.types import Matrix, Vector
 from linstat.models.quantile.restarts import settled
 from linstat.models.quantile.simplex import fit_quantile
 from linstat.report.tables import Summary
@@ -45,11 +44,18 @@ if TYPE_CHECKING:
 
 
 def quantreg(
-    formula: str, data: Any, subset: Any = None, *, missing: str = "drop", eval_env: Scope = None
+    formula: str,
+    data: Any,
+    subset: Any = None,
+    *,
+    weights: Any = None,
+    missing: str = "drop",
+    eval_env: Scope = None,
 ) -> "QuantReg":
     """Make a quantile regression, whose ``fit(q)`` minimises ``sum(e * (q - (e < 0)))`` exactly.
 
-    Here ``e = y - X b``. The arguments are those of `linstat.ols`.
+    Here ``e = y - X b``. The arguments are those of `linstat.ols`, but `weights` multiply each
+    row's loss, as in R's ``rq``.
 
     Examples
     --------
@@ -58,7 +64,9 @@ def quantreg(
     >>> fit.params.loc["value"].round(3).tolist()
     [0.054, 0.123, 0.207]
     """
-    sample = prepare.from_formula(formula, data, data_options(missing, subset), eval_env=eval_env)
+    sample = prepare.from_formula(
+        formula, data, data_options(missing, subset, weights), eval_env=eval_env
+    )
     return build(QuantReg, sample)
 
 
@@ -66,8 +74,20 @@ def quantreg(
 class QuantReg(Model):
     """Quantile regression from arrays. See `linstat.quantreg`. No constant is added to `exog`."""
 
-    def __init__(self, endog: Any, exog: Any, missing: str = "drop", *, subset: Any = None) -> None:
-        self._hold(prepare.from_arrays(endog, exog, data_options(missing, subset), intercept=False))
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        missing: str = "drop",
+        *,
+        subset: Any = None,
+        weights: Any = None,
+    ) -> None:
+        self._hold(
+            prepare.from_arrays(
+                endog, exog, data_options(missing, subset, weights), intercept=False
+            )
+        )
 
     from_formula = FromFormula(quantreg)
 
@@ -108,7 +128,7 @@ class QuantReg(Model):
         )
         if check_choice("vcov", vcov, ("sandwich", "iid", "robust")) != "sandwich" and robust:
             raise ArgumentError("Clusters and cov_type need vcov='sandwich'.")
-        plain = solve_sample(self._sample)
+        plain = solve_sample(_working(self._sample))
         warnings = warn_of_degeneracy(self._sample, plain)
         fits = [self._fit(plain, level, warnings, vcov, robust) for level in levels]
         return SeveralQuantileResults(self, fits, plain) if isinstance(q, Iterable) else fits[0]
@@ -122,8 +142,8 @@ class QuantReg(Model):
         robust: tuple[Any, ...] | None,
     ) -> "QuantileResults":
         sample = self._sample
-        solution, is_unique = _solved(sample, plain, level)
-        residuals = gathered(sample.reduce_blocks, solution.residuals)
+        solution, is_unique = _solved(_working(sample), plain, level)
+        residuals = gathered(_working(sample).reduce_blocks, solution.whitened_residuals)
         residuals[np.abs(residuals) <= solution.noise] = 0.0
         loss = float(np.sum(residuals * (level - (residuals < 0))))
         spread = np.sqrt((plain.rss + plain.ess) / sample.nobs)
@@ -172,6 +192,19 @@ _NO_DENSITY = (
 _FEW = "The rows beyond q={1:g}, about {0:.2g}, are too few to trust these errors."
 
 
+def _squared_weights(block: Block) -> Block:
+    """Make whitening multiply each row by its weight, and so its loss too."""
+    return block if block.weights is None else replace(block, weights=block.weights**2)
+
+
+def _working(sample: Sample) -> Sample:
+    return WorkingSample(sample, _squared_weights) if sample.weighted else sample
+
+
+def _response_and_weight(block: Block) -> Matrix:
+    return np.column_stack([block.y, np.broadcast_to(block.whitener.precisions(), len(block))])
+
+
 def _solved(sample: Sample, plain: Solution, level: float) -> tuple[Solution, bool]:
     if plain.is_perfect or not plain.rank:
         return plain, True
@@ -206,6 +239,10 @@ class QuantileRule(ScoreRule):
     level: float
     bandwidth: float
     loss: float
+
+    def working(self, block: Block) -> Block:
+        """Return the rows with the weights of least squares that multiply them as the loss does."""
+        return _squared_weights(block)
 
     def scores(self, residuals: Vector) -> Vector:
         """Return the slope of the check loss; for a row on the fit, its root mean square."""
@@ -246,8 +283,9 @@ class QuantileResults(EstimatingResults):
     @kept
     def prsquared(self) -> float:
         """``1 - loss / loss of a constant alone`` (Koenker and Machado, 1999)."""
-        y = gathered(self._sample.reduce_blocks, attrgetter("y"))
-        gaps = y - np.quantile(y, self.q, method="inverted_cdf")
+        y, weights = gathered(self._sample.reduce_blocks, _response_and_weight).T
+        below = np.cumsum(weights[order := np.argsort(y)])
+        gaps = weights * (y - y[order[np.searchsorted(below, self.q * below[-1])]])
         return 1 - self.loss / (float(np.sum(gaps * (self.q - (gaps < 0)))) or np.nan)
 
     @property
@@ -272,7 +310,9 @@ class QuantileResults(EstimatingResults):
 
     @property
     def _scaled_residuals(self) -> RowFunction:
-        squares, _ = self._sums_of_squares
+        squares = np.sum(
+            gathered(self._working.reduce_blocks, self._solution.whitened_residuals) ** 2
+        )
         return partial(scaled_residuals, self._rule.residuals, squares / self.df_resid)
 
     def _check_comparable(self, other: object) -> None:
@@ -281,7 +321,9 @@ class QuantileResults(EstimatingResults):
             raise DataError("The fits are at different quantiles. Fit both at the same.")
 
     def _refitter(self) -> Callable[[Sample], Vector]:
-        return lambda sample: _solved(sample, solve_sample(sample), self.q)[0].params()
+        return lambda drawn: _solved(rows := _working(drawn), solve_sample(rows), self.q)[
+            0
+        ].params()
 
 
 @stored("several_quantile_results")

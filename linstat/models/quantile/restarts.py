@@ -28,7 +28,7 @@ def settled(
         shift, found = search(start)
         solution = start.shifted(shift)
         nearer = _restarted(solution)
-        sizes = np.abs(gathered(read, nearer.residuals))
+        sizes = np.abs(gathered(read, nearer.whitened_residuals))
         sizes = sizes[sizes > nearer.noise]
         rss = plain.nobs * np.median(sizes, overwrite_input=True) ** 2 if len(sizes) else np.inf
         if not rss < 1e-8 * start.rss:

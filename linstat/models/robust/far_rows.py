@@ -38,12 +38,12 @@ class FarRows:
     def of(cls, sample: Sample) -> "FarRows":
         """Find them from a scattered part of the rows."""
         read = partial(sample.reduce_blocks, ordered=True)
-        rows = sampled_rows(read, _SAMPLED_ROWS / sample.nobs, 0)
+        rows = sampled_rows(read, _SAMPLED_ROWS / sample.nobs, 0)[:, :-1]
         gaps = np.abs(rows - np.quantile(rows, 0.5, axis=0, method="lower"))
         typical = np.array([np.median(each[each > 0]) if each.any() else np.inf for each in gaps.T])
-        spreads = column_norms(sample.factor().centred) / np.sqrt(sample.nobs)
+        spreads = column_norms(sample.factor().centred) / np.sqrt(weight := sample.factor().weight)
         # A response that the predictors explain is as far as it should be.
-        spreads[-1] = np.sqrt(solve(sample.factor(), sample.design.intercept).rss / sample.nobs)
+        spreads[-1] = np.sqrt(solve(sample.factor(), sample.design.intercept).rss / weight)
         centre = rows[(gaps / typical).max(axis=1).argmin()]
         return cls(np.flatnonzero(spreads > _FAR * typical), centre, typical)
 

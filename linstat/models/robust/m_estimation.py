@@ -99,7 +99,9 @@ def m_estimate(
     hurried = 0 if norm.name == "bisquare" and rescale is not median_scale else _MOST_HURRIED
     for _ in range(max_steps):
         solution, before = plain.shifted(shift), scale
-        scale = rescale(gathered(read, solution.residuals)) if callable(rescale) else rescale
+        scale = (
+            rescale(gathered(read, solution.whitened_residuals)) if callable(rescale) else rescale
+        )
         if scale * size <= 8 * plain.noise:
             return MEstimate(shift, 0.0, True)
         is_near = hurried < _MOST_HURRIED and not is_round and last < _NEAR * size
@@ -136,7 +138,7 @@ def _sums(
 ) -> list[Matrix]:
     """Return the score in q and the products of q by `curvature`; or that in Z, and the slope."""
     z = solution.basis.rows(block.x)
-    residuals = solution.residuals(block, z)
+    z, residuals = map(block.whitener.whiten, (z, solution.residuals(block, z)))
     scaled = residuals / scale
     scores = norm.weights(scaled) * residuals
     if curvature is None:
@@ -156,7 +158,8 @@ def s_estimate(read: Reducer, plain: Solution, generator: np.random.Generator) -
     """
     share = max(_SEARCH_ROWS, 10 * plain.rank) / plain.nobs
     rows = sampled_rows(read, share, int(generator.integers(2**62)))
-    block, norm = Block(rows[:, :-1], rows[:, -1]), Norm("bisquare", _S_TUNING)
+    weights = None if (rows[:, -1] == 1).all() else rows[:, -1]
+    block, norm = Block(rows[:, :-2], rows[:, -2], weights), Norm("bisquare", _S_TUNING)
     q, y = plain.whitened(block)
     orders = (generator.permutation(len(q)) / (4 * plain.rank) for _ in range(_SUBSETS))
     subsets = np.array([independent_rows(q, np.exp(-20 * np.minimum(o, 1))) for o in orders])
@@ -200,10 +203,11 @@ def _solved(columns: Matrix, y: Matrix) -> Matrix:
 
 
 def sampled_rows(read: Reducer, share: float, seed: int) -> Matrix:
-    """Return ``[X y]`` of about a `share` of the rows, which `read` must keep in order."""
+    """Return ``[X y weights]`` of about a `share` of the rows, which `read` must keep in order."""
     return gathered(read, partial(_sampled, share, seed))
 
 
 def _sampled(share: float, seed: int, block: Block) -> Matrix:
     chosen = uniforms(block.start + np.arange(len(block)), seed) < share
-    return np.column_stack([block.x[chosen], block.y[chosen]])
+    weights = np.broadcast_to(block.whitener.precisions(), len(block))
+    return np.column_stack([block.x[chosen], block.y[chosen], weights[chosen]])

@@ -55,12 +55,14 @@ def rlm(
     subset: Any = None,
     *,
     M: Any = None,
+    weights: Any = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "RLM":
     """Make a robust regression, whose ``fit()`` minimises ``sum(rho((y - X b) / scale))``.
 
-    The arguments are those of `linstat.ols`. `M` is statsmodels' way to give the ``norm`` of `fit`.
+    The arguments are those of `linstat.ols`: `weights` are inverse variances, as in MASS. `M` is
+    statsmodels' way to give the ``norm`` of `fit`.
 
     Examples
     --------
@@ -69,7 +71,9 @@ def rlm(
     >>> fit.weights.nsmallest(2).round(2).to_dict()
     {20: 0.37, 3: 0.5}
     """
-    sample = prepare.from_formula(formula, data, data_options(missing, subset), eval_env=eval_env)
+    sample = prepare.from_formula(
+        formula, data, data_options(missing, subset, weights), eval_env=eval_env
+    )
     return build(RLM, sample, M)
 
 
@@ -80,10 +84,20 @@ class RLM(Model):
     _norm: Norm
 
     def __init__(
-        self, endog: Any, exog: Any, M: Any = None, missing: str = "drop", *, subset: Any = None
+        self,
+        endog: Any,
+        exog: Any,
+        M: Any = None,
+        missing: str = "drop",
+        *,
+        subset: Any = None,
+        weights: Any = None,
     ) -> None:
         self._hold(
-            prepare.from_arrays(endog, exog, data_options(missing, subset), intercept=False), M
+            prepare.from_arrays(
+                endog, exog, data_options(missing, subset, weights), intercept=False
+            ),
+            M,
         )
 
     from_formula = FromFormula(rlm)
@@ -217,7 +231,7 @@ class RobustRule(ScoreRule):
     def weights(self, block: Block) -> Vector:
         """Return the weight of each row."""
         return self.norm.weights(
-            self.residuals(block) / max(self.scale, self.solution.noise, 1e-150)
+            self.solution.whitened_residuals(block) / max(self.scale, self.solution.noise, 1e-150)
         )
 
     def scores(self, residuals: Vector) -> Vector:
@@ -256,12 +270,12 @@ def _full_weights(block: Block) -> Vector:
 
 
 def _weighted_products(rule: RobustRule, block: Block) -> Matrix:
-    rows = np.column_stack([np.ones(len(block)), rule.solution.unwhitened(block)])
+    rows = np.column_stack([np.ones(len(block)), rule.solution.whitened(block)[0]])
     return np.asarray((rows.T * rule.weights(block)) @ rows)
 
 
 def _moments(rule: RobustRule, block: Block) -> Vector:
-    residuals = rule.residuals(block)
+    residuals = rule.solution.whitened_residuals(block)
     scores, slopes = rule.scores(residuals), rule.slopes(residuals)
     return np.array([scores @ scores, slopes.sum(), slopes @ slopes])
 
@@ -287,13 +301,13 @@ class RobustResults(EstimatingResults):
 
     @derived
     def weights(self) -> Any:
-        """The weight of each row, from 1 down to 0."""
+        """The weight that the fit gives each row, from 1 down to 0."""
         return self._sample.per_row(self._rule.weights)
 
     @property
     def sresid(self) -> Any:
-        """`resid` over `scale`."""
-        return self.resid / (self.scale or np.nan)
+        """`resid` over `scale`, times the root of any weight that the model was given."""
+        return self._sample.per_row(self._solution.whitened_residuals) / (self.scale or np.nan)
 
     def plot_weights(self, *, labels: int = 5, ax: "Axes | None" = None) -> "Figure":
         """Plot the weight of each row in turn. The `labels` that lost most are named."""
@@ -353,7 +367,7 @@ def _weight_columns(rule: RobustRule, block: Block) -> dict[str, Vector]:
 
 
 def _psi(rule: RobustRule, block: Block) -> Vector:
-    return rule.scores(rule.solution.whitened(block)[1]) / rule.scale
+    return rule.scores(rule.solution.whitened_residuals(block)) / rule.scale
 
 
 def _count_doubted(rule: RobustRule, block: Block) -> int:

@@ -30,3 +30,4 @@ def from_format_2(tree: Tree) -> None:
     )
     tree.add_kept([f"{name}_results" for name in predicting.split()], "_mean_variance", UNAVAILABLE)
     tree.add_kept("bayes_results", "_typical_values", UNAVAILABLE)
+    tree.add_field(("pcr_results", "pls_results", "continuum_results"), "_mean_weight", 1.0)

@@ -1,0 +1,15 @@
+import numpy as np
+from scipy.special import logit as log_odds
+from scipy.special import ndtri
+
+from linstat import glm, logit, negativebinomial, poisson, probit
+from tests.contract.case import Case
+
+CASES = {
+    "logit": Case(logit, "flag ~ {}", link=log_odds),
+    "probit": Case(probit, "flag ~ {}", link=ndtri),
+    "poisson": Case(poisson, "count ~ {}", link=np.log),
+    "poisson, absorbed": Case(poisson, "count ~ {} | firm", link=np.log, one_step=0.5),
+    "negativebinomial": Case(negativebinomial, "count ~ {}", link=np.log),
+    "glm, gamma": Case(glm, "size ~ {}", {"family": "gamma", "link": "log"}, link=np.log),
+}
