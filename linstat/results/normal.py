@@ -243,8 +243,8 @@ class NormalResults(LinearResults, LikelihoodMethods):
         is_alike = kind == theirs and np.array_equal(np.asarray(groups), np.asarray(their_groups))
         same_errors = kind is None or not (is_plain or is_alike)
         if not same_errors and self._sample.in_memory and rows.in_memory:
-            weights = (np.asarray(each.rows().weights) for each in (self._sample, rows))
-            same_errors = not np.array_equal(*weights)
+            ours, other_weights = (np.asarray(s.rows().weights) for s in (self._sample, rows))
+            same_errors = not np.array_equal(ours, other_weights)
         return [removed_directions(self._spans[0], spans_of(other)[0], same_errors=same_errors)]
 
     def _independent_units(self) -> Units | Callable[[np.random.Generator], Vector]:

@@ -292,10 +292,9 @@ def test_large_data_paths_give_the_same(family):
         found = {name: value_of(large, name) for name in cheap(fit)}
     for name, value in found.items():
         expected = np.asarray(value_of(fit, name), dtype=float)
-        typical = np.nanmedian(np.abs(expected), axis=0 if expected.ndim else None)
-        gap = np.abs(np.asarray(value) - expected) / (np.abs(expected) + typical + 1e-2)
-        assert np.array_equal(np.isnan(value), np.isnan(expected)), name
-        assert not np.any(gap > 1e-6), name
+        size = np.nanmedian(np.abs(expected[np.isfinite(expected)]))
+        # Large mixed models take their degrees of freedom from first differences.
+        assert_allclose(value, expected, 1e-5, 1e-6 * size, err_msg=name)
 
 
 @each_family

@@ -52,7 +52,9 @@ def answers(fit):
 def test_order_and_units_change_nothing(family, change):
     case, data = cases()[family], DATA.sample(frac=1, random_state=0)
     if change == "units":
-        data = DATA.assign(z=DATA.z * (2**20 if case.invariant_to_units else 1) + 2**26)
+        # gls chooses its degrees of freedom by those of every coefficient, the intercept's too.
+        origin = 0 if family == "gls" else 2**26
+        data = DATA.assign(z=DATA.z * (2**20 if case.invariant_to_units else 1) + origin)
     found = answers(case.fit(data=data))
     for name, expected in answers(fit_of(family)).items():
         assert_allclose(found[name], expected, 2e-5, 1e-7, err_msg=name)

@@ -458,7 +458,8 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         return super()._refusals() | {"aic": "A quasi family has no likelihood, so this is NaN."}
 
     def _needs_rows(self, name: str) -> bool:
-        return super()._needs_rows(name) or (name == "anova" and not self._covariance.is_robust)
+        refits = not (self._covariance.is_robust or self._solution.absorbed)
+        return super()._needs_rows(name) or (name == "anova" and refits)
 
     def _test(self, test: str | None) -> str:
         is_known = self._solution.known_scale is not None and not self._covariance.is_robust

@@ -15,8 +15,8 @@ from linstat.data.sample import MemorySample, Sample
 from linstat.derived import CACHE
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, each_warning_once, warn
 from linstat.inference.covariance.sandwich import covariance_of_fit, with_uncertainty
-from linstat.inference.estimates import critical, two_sided
-from linstat.inference.working import solve_sample, warn_of_degeneracy
+from linstat.inference.estimates import Estimates, critical, two_sided
+from linstat.inference.working import classical, solve_sample, warn_of_degeneracy
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Indices
 from linstat.linalg.whitening import Autoregressive, Exchangeable, in_sequence
@@ -241,10 +241,11 @@ class GLS(LinearModel):
         """Tell whether the residual degrees of freedom, which nlme uses, would flatter a test."""
         if found.uncertainty is None or not np.any(self._groups) or solution.rank != self.rank:
             return False
-        # The worst direction is often that of the adjusted means.
-        least = found.uncertainty.least()
-        size = two_sided(critical(0.05, solution.df_resid), least)
-        return bool(2 * least < solution.df_resid or size > 0.075)
+        covariance = with_uncertainty(classical(solution), found.uncertainty)
+        df = Estimates(solution, covariance).coefficients().df
+        # The size of a 5% test in the worst direction, which is often that of the adjusted means.
+        size = two_sided(critical(0.05, solution.df_resid), found.uncertainty.least())
+        return bool((2 * df < solution.df_resid).any() or size > 0.075)
 
     def _at(self, sample: MemorySample) -> Self:
         model = copy.copy(self)
