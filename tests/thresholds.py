@@ -20,6 +20,7 @@ THRESHOLDS = {
     "data.reading": {"_MANY_COLUMNS": 1, "_FETCHED_TOGETHER": 2},
     "data.rows": {"_MANY_ROWS": 10},
     "inference.absorbed": {"_FIRST_ROWS": 2},
+    "inference.covariance.clusters": {"_PIECE_CELLS": 100},
     "inference.diagnostics.null_distributions": {"_BATCH_CELLS": 2**14},
     "inference.effects.margins": {"_PIECE_CELLS": 100},
     "inference.estimates": {"_PAIR_CELLS": 16},

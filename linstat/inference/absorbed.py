@@ -371,6 +371,8 @@ def dummy_columns(
     if not level_counts(sample.design):
         return None
     nested = [] if exact else nested_factors(sample, [name])
+    if len(nested) == len(level_counts(sample.design)):
+        return None
     dummies = exact_dummies(sample, kind, sample.nobs, nested)
     own = 0 if dummies.first in nested else len(dummies.totals)
     if (width := own + dummies.width) * sample.nobs > _MOST_CELLS:

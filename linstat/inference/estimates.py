@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import special
-from scipy.linalg import solve_triangular
+from scipy.linalg import block_diag, solve_triangular
 
 from linstat.arguments import check_probability
 from linstat.data.design import Design
 from linstat.exceptions import DataError, RankWarning, warn
 from linstat.inference.protocols import Coordinates
-from linstat.inference.satterthwaite import Adjustment, Satterthwaite
+from linstat.inference.satterthwaite import Adjustment, AfterLevel, DfRule, hotelling
 from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.stored import stored
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 # A robust variance this far below the largest one is rounding error.
 _UNRESOLVED = 1e-13
+_UNSEEN = 0.1
 _PAIR_CELLS = 2**19
 _NAMELESS: pd.Index = pd.Index([])
 
@@ -68,7 +69,7 @@ class Covariance:
         A robust covariance; None for ``scale * I``.
     blind : Matrix or None
         Rows q of leverage 1. A function that depends on one has no robust variance.
-    adjustment : Adjustment, Satterthwaite or None
+    adjustment : DfRule or None
         Gives each test its own degrees of freedom.
     settings : dict
         The options in force, without any values by row.
@@ -76,6 +77,9 @@ class Covariance:
         A variance up to this may be only the rounding error of `meat`.
     request : CovarianceRequest or None
         What was asked for, if it is robust.
+    rivals : list of Matrix
+        If there are any, each test uses the least favourable of these, and `meat` gives only the
+        correlations.
     """
 
     kind: str
@@ -84,17 +88,18 @@ class Covariance:
     use_t: bool
     meat: Matrix | None = None
     blind: Matrix | None = None
-    adjustment: Adjustment | Satterthwaite | None = None
+    adjustment: DfRule | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     noise: float = 0.0
     request: CovarianceRequest | None = None
+    rivals: list[Matrix] = field(default_factory=list)
 
     @property
     def adjusts_df(self) -> bool:
         """Whether each test has degrees of freedom of its own."""
         is_cr2 = self.kind == "CR2" and self.meat is not None
-        return self.use_t and (is_cr2 or isinstance(self.adjustment, Satterthwaite))
+        return self.use_t and (is_cr2 or self.adjustment is not None)
 
     @property
     def is_robust(self) -> bool:
@@ -107,8 +112,24 @@ class Covariance:
         largest = 0.0 if self.meat is None else float(np.abs(self.meat).max(initial=0))
         return max(_UNRESOLVED * max(largest, 1e-6 * self.scale), self.noise)
 
+    @property
+    def meats(self) -> list[Matrix]:
+        """The robust covariances that a test must consult."""
+        return self.rivals or ([] if self.meat is None else [self.meat])
+
+    def after_level(self) -> "Covariance":
+        """Return this with an uncorrelated first coordinate of variance `scale`."""
+        if self.meat is None:
+            return self
+        meat, *rivals = (block_diag([self.scale], each) for each in (self.meat, *self.rivals))
+        blind = None if self.blind is None else np.pad(self.blind, [(0, 0), (1, 0)])
+        adjustment = self.adjustment and AfterLevel(self.adjustment, self.df)
+        return replace(self, meat=meat, rivals=rivals, blind=blind, adjustment=adjustment)
+
     def __without_rows__(self) -> "Covariance":
-        return replace(self, adjustment=None) if isinstance(self.adjustment, Adjustment) else self
+        if not isinstance(self.adjustment, Adjustment) or self.meat is None:
+            return self
+        return replace(self, adjustment=self.adjustment.summed(len(self.meat)))
 
 
 @stored("linear_estimates")
@@ -267,7 +288,8 @@ class Estimates:
             errors = column_norms(q.T) * np.sqrt(self.covariance.scale)
             return np.where(self._is_blind(q), np.nan, errors)
         unit, lengths = _unit_rows(q)
-        variances = np.einsum("ij,ij->i", unit @ self.covariance.meat, unit)
+        each = [np.einsum("ij,ij->i", unit @ meat, unit) for meat in self.covariance.meats]
+        variances = np.max(each, axis=0)
         known = (variances > self._floor) & ~self._is_blind(unit)
         return np.where(lengths > 0, lengths * np.sqrt(np.where(known, variances, np.nan)), 0.0)
 
@@ -292,6 +314,9 @@ class Estimates:
         """Return the covariance matrix of the functions with rows `q`."""
         meat = self.covariance.meat
         matrix = self.covariance.scale * (q @ q.T) if meat is None else q @ meat @ q.T
+        if self.covariance.rivals:
+            growth = self.errors(q) / np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
+            matrix = matrix * growth * growth[:, None]
         blind = self._is_blind(q)
         return np.where(blind | blind[:, None], np.nan, (matrix + matrix.T) / 2)
 
@@ -310,13 +335,16 @@ class Estimates:
         if covariance.meat is None:
             chi2 = float(standard @ standard / covariance.scale)
         else:
-            variances, axes = np.linalg.eigh(directions.T @ covariance.meat @ directions)
-            if variances[0] <= self._floor:
+            spectra = [np.linalg.eigh(directions.T @ m @ directions) for m in covariance.meats]
+            each = [np.sum((standard @ axes) ** 2 / v) for v, axes in spectra if v[0] > self._floor]
+            if not each:
                 return undefined
-            chi2 = float(np.sum((standard @ axes) ** 2 / variances))
-        if not covariance.adjusts_df:
-            return Wald(chi2, chi2 / count, count, covariance.df)
-        shrink, df = self._adjustment.jointly(np.linalg.svd((r * lengths).T)[2] @ directions.T)
+            chi2 = float(min(each))
+        shrink, df = 1.0, covariance.df
+        if covariance.adjusts_df:
+            shrink, df = self._adjustment.jointly(np.linalg.svd((r * lengths).T)[2] @ directions.T)
+        elif count > 1 and covariance.use_t and "effective_clusters" in covariance.settings:
+            shrink, df = hotelling(covariance.settings["effective_clusters"] - 1, count)
         return Wald(chi2, chi2 / count * shrink, count, df) if df > 0 else undefined
 
     def test_zero(self, q: Matrix) -> Wald:
@@ -328,7 +356,7 @@ class Estimates:
         return self.covariance.floor
 
     @property
-    def _adjustment(self) -> Adjustment | Satterthwaite:
+    def _adjustment(self) -> DfRule:
         if self.covariance.adjustment is None:
             raise DataError(
                 "The degrees of freedom of a new CR2 test or interval need the fitted rows, which "
@@ -337,8 +365,12 @@ class Estimates:
         return self.covariance.adjustment
 
     def _is_blind(self, q: Matrix) -> Mask:
+        request = self.covariance.request
         blind, lost = self.covariance.blind, ~self.coordinates.is_bounded(q)
-        if blind is not None:
+        if blind is not None and request is not None and request.options.get("is_default"):
+            # What no cluster shows of a variance matters only if it is a fair part of it.
+            lost |= column_norms(blind @ q.T) > np.sqrt(_UNSEEN) * column_norms(q.T)
+        elif blind is not None:
             lost |= np.abs(q @ blind.T).max(axis=1) > 1e-7 * column_norms(q.T)
         return lost
 

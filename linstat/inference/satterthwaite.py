@@ -6,6 +6,7 @@ orthonormal coordinates and V = WU. A cluster matters only through the cross-pro
 [U V e], so a long cluster is first shortened to a triangle and nothing n x n is formed.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,17 +14,22 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import block_diag
 
+from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.stored import stored
 
 # A cluster that comes this close to fixing a coefficient would cancel digits in the fast sums.
 _DOMINANT = 1e-3
 _BATCH_CELLS = 2**22
+# Without its rows a fit keeps the fourth power of its rank in numbers, up to this rank.
+_MOST_KEPT, _MOST_CELLS = 30, 30_000_000
 
 
 def by_size(clusters: Indices) -> Iterator[Indices]:
     """Yield the rows of all clusters of one size, a cluster in each line."""
-    order, sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
+    sizes = np.bincount(clusters)
+    # Short integers are sorted by radix.
+    order = np.argsort(clusters.astype(np.min_scalar_type(len(sizes))), kind="stable")
     starts = np.cumsum(sizes) - sizes
     for size in np.unique(sizes[sizes > 0]):
         yield order[starts[sizes == size, None] + np.arange(size)]
@@ -34,7 +40,7 @@ def shorten_clusters(rows: Matrix, clusters: Indices) -> tuple[Matrix, Indices]:
     width = rows.shape[1]
     parts, owners = [rows[:0]], [clusters[:0]]
     for members in by_size(clusters):
-        stack = rows[members]
+        stack = rows.take(members, axis=0)
         if stack.shape[1] > width:
             stack = np.asarray(np.linalg.qr(stack, mode="r"))
         parts.append(stack.reshape(-1, width))
@@ -42,9 +48,104 @@ def shorten_clusters(rows: Matrix, clusters: Indices) -> tuple[Matrix, Indices]:
     return np.concatenate(parts), np.concatenate(owners)
 
 
+class DfRule(ABC):
+    """Gives each test its own degrees of freedom. Contrasts are orthonormal rows q of length 1."""
+
+    @abstractmethod
+    def separately(self, contrasts: Matrix) -> Vector:
+        """Return the degrees of freedom of each row of `contrasts`."""
+
+    @abstractmethod
+    def jointly(self, contrasts: Matrix) -> tuple[float, float]:
+        """Return the factor on the F of all `contrasts`, and its degrees of freedom."""
+
+
+def hotelling(wishart: float, count: int) -> tuple[float, float]:
+    """Return the factor on F and its df, if the covariance has `wishart` degrees of freedom."""
+    return (wishart - count + 1) / wishart, wishart - count + 1
+
+
+@stored("coefficient_df")
+@dataclass(frozen=True, eq=False)
+class ByCoefficient(DfRule):
+    """Each coefficient has its `df`, and a contrast the harmonic mean of those in it.
+
+    `duals` give the weight of each coefficient in a row q, in units of its classical error.
+    """
+
+    duals: Matrix
+    df: Vector
+
+    @classmethod
+    def of(cls, rows: Matrix, df: Vector) -> "ByCoefficient":
+        """Return the rule for coefficients with these rows q. Any `df` may be NaN."""
+        return cls(cls.duals_of(rows)[df > 0], df[df > 0])
+
+    @staticmethod
+    def duals_of(rows: Matrix) -> Matrix:
+        """Return the `duals` of coefficients with these rows q."""
+        lengths = column_norms(rows.T)
+        return np.linalg.pinv(rows / np.where(lengths > 0, lengths, 1.0)[:, None]).T
+
+    def separately(self, contrasts: Matrix) -> Vector:
+        """Return the degrees of freedom of each row of `contrasts`."""
+        weights = (contrasts @ self.duals.T) ** 2
+        with np.errstate(invalid="ignore"):
+            return np.asarray(weights.sum(axis=1) / (weights @ (1 / self.df)))
+
+    def jointly(self, contrasts: Matrix) -> tuple[float, float]:
+        """Return Hotelling's factor on F, and its degrees of freedom."""
+        weights = np.sum((contrasts @ self.duals.T) ** 2, axis=0)
+        return hotelling(float(weights.sum() / (weights @ (1 / self.df))), len(contrasts))
+
+
+@stored("cluster_moments")
+@dataclass(frozen=True, eq=False)
+class Moments(DfRule):
+    """An `Adjustment` summed over its clusters.
+
+    With P the covariance of two clusters' adjusted scores, `mean` sums it over each cluster with
+    itself, and `squares` sums ``P[i, j] P[k, l]`` over all pairs.
+    """
+
+    mean: Matrix
+    squares: Matrix
+
+    def separately(self, contrasts: Matrix) -> Vector:
+        """Return the degrees of freedom of each row of `contrasts`."""
+        outer = (contrasts[:, :, None] * contrasts[:, None]).reshape(-1, self.mean.size)
+        variances = np.einsum("ij,ij->i", outer @ self.squares.reshape(self.mean.size, -1), outer)
+        with np.errstate(all="ignore"):
+            return np.asarray((outer @ self.mean.ravel()) ** 2 / variances)
+
+    def jointly(self, contrasts: Matrix) -> tuple[float, float]:
+        """Return the factor on F, and its degrees of freedom, from the matching Wishart law."""
+        s = contrasts.T @ np.linalg.solve(contrasts @ self.mean @ contrasts.T, contrasts)
+        variance = np.einsum("ijkl,jk,li", self.squares + self.squares.swapaxes(0, 2), s, s)
+        return hotelling(float(len(contrasts) * (len(contrasts) + 1) / variance), len(contrasts))
+
+
+@dataclass(frozen=True, eq=False)
+class AfterLevel(DfRule):
+    """Another `rule`, after a first coordinate that has `df` degrees of freedom."""
+
+    rule: DfRule
+    df: float
+
+    def separately(self, contrasts: Matrix) -> Vector:
+        """Return the degrees of freedom of each row of `contrasts`."""
+        share = contrasts[:, 0] ** 2
+        rest = self.rule.separately(contrasts[:, 1:])
+        return np.asarray(1 / (share / self.df + np.where(rest > 0, (1 - share) / rest, 0.0)))
+
+    def jointly(self, contrasts: Matrix) -> tuple[float, float]:
+        """Return Hotelling's factor on F, and its degrees of freedom."""
+        return hotelling(float(self.separately(contrasts).min()), len(contrasts))
+
+
 @stored("cluster_adjustment")
 @dataclass(frozen=True, eq=False)
-class Adjustment:
+class Adjustment(DfRule):
     """With T = U, or [U V] under weights, ``(I - H)(I - H)' = I + T @ middle @ T'``.
 
     `spans` holds T and `adjusted` holds AV, stacked for the clusters of each size. A is the
@@ -75,7 +176,28 @@ class Adjustment:
         standard = (vectors / np.sqrt(values)).T @ contrasts
         count = len(contrasts)
         wishart = float(count * (count + 1) / self._variance(*self._moments(standard[None]))[0])
-        return (wishart - count + 1) / wishart, wishart - count + 1
+        return hotelling(wishart, count)
+
+    def summed(self, rank: int) -> DfRule:
+        """Return a rule that holds nothing of any cluster: the same one, unless `rank` is large."""
+        axes = np.eye(rank)
+        cells = rank * len(self._reduced[1])
+        if rank > _MOST_KEPT or cells * max(cells, len(self.dominant)) > _MOST_CELLS:
+            return ByCoefficient.of(axes, self.separately(axes))
+        (reach,), (own,) = self._moments(axes[None])
+        turned, flat = reach @ self._reduced[1], own.reshape(len(own), -1)
+        squares = flat.T @ flat
+        for cluster in np.flatnonzero(self.dominant):
+            pairs = turned[cluster] @ reach.swapaxes(1, 2)
+            pairs[cluster] = 0
+            both = np.vstack([pairs, pairs[~self.dominant].swapaxes(1, 2)]).reshape(-1, rank**2)
+            squares += both.T @ both
+        reach, turned = reach[~self.dominant], turned[~self.dominant]
+        flat = (turned @ reach.swapaxes(1, 2)).reshape(-1, rank**2)
+        total = (squares - flat.T @ flat).reshape((rank,) * 4)
+        left, right = (np.tensordot(each, each, (0, 0)) for each in (turned, reach))
+        total += np.einsum("iakb,jalb->ijkl", left, right, optimize=True)
+        return Moments(own.sum(axis=0), total)
 
     @cached_property
     def _reduced(self) -> tuple[list[Matrix], Matrix]:
@@ -141,28 +263,34 @@ def _wishart_terms(blocks: Matrix) -> Matrix:
 
 
 def bias_reduced(
-    rows: Matrix, clusters: Indices, rank: int, tolerance: float
-) -> tuple[Matrix, Adjustment]:
-    """Return the CR2 covariance in orthonormal coordinates, from rows [U e] or [U V e]."""
+    rows: Matrix, clusters: Indices, rank: int, tolerance: float, power: float = 0.5
+) -> tuple[Matrix, Adjustment, Matrix]:
+    """Return the CR2 covariance in orthonormal coordinates, from rows [U e] or [U V e].
+
+    A `power` of 1 gives CR3. Also return the unit directions that some cluster determines alone.
+    """
     middle = -np.eye(rank)
     if rows.shape[1] > rank + 1:
         v = rows[:, rank:-1]
         middle = np.block([[v.T @ v, middle], [middle, 0 * middle]])
     meat = np.zeros((rank, rank))
-    spans, adjusted, dominant = [], [], []
+    spans, adjusted, dominant, blind = [], [], [], []
     for members in by_size(clusters):
         span, residuals = rows[members, :-1], rows[members, -1]
         pulled = (span.reshape(-1, len(middle)) @ middle).reshape(span.shape)
         own = np.eye(members.shape[1]) + pulled @ span.swapaxes(1, 2)
         values, vectors = np.linalg.eigh(own)
         values[values <= tolerance] = np.inf
-        turned = vectors.swapaxes(1, 2) @ span[:, :, -rank:]
-        adjusted.append(vectors @ (turned / np.sqrt(values)[:, :, None]))
+        turned = vectors.swapaxes(1, 2) @ span
+        blind.append(turned[np.isinf(values), :rank])
+        adjusted.append(vectors @ (turned[:, :, -rank:] / values[:, :, None] ** power))
         scores = np.einsum("gmr,gm->gr", adjusted[-1], residuals)
         meat += scores.T @ scores
         spans.append(span)
         dominant.append(values.min(axis=1) < _DOMINANT)
-    return meat, Adjustment(spans, adjusted, middle, np.concatenate(dominant))
+    alone = np.concatenate(blind)
+    alone /= column_norms(alone.T)[:, None]
+    return meat, Adjustment(spans, adjusted, middle, np.concatenate(dominant)), alone
 
 
 def jackknife(rows: Matrix, clusters: Indices, tolerance: float) -> tuple[Matrix, Matrix]:
@@ -185,7 +313,7 @@ def jackknife(rows: Matrix, clusters: Indices, tolerance: float) -> tuple[Matrix
 
 @stored("satterthwaite")
 @dataclass(frozen=True, eq=False)
-class Satterthwaite:
+class Satterthwaite(DfRule):
     """The uncertainty that estimated variance parameters leave in the covariance of the effects.
 
     Each matrix of `changes` is how that covariance, relative to itself, moves with one standard

@@ -16,7 +16,7 @@ R = json.loads((FOLDER / "panels.json").read_text())
 def errors(name):
     """Return the arguments of `fit` for one of the script's kinds of errors."""
     plain = {"iid": {}, "HC1": {"cov_type": "HC1", "use_t": True}}
-    return plain.get(name, {"cluster": name.split()})
+    return plain.get(name, {"cov_type": "CR1", "cluster": name.split()})
 
 
 def lazy(data):

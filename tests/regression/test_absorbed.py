@@ -36,7 +36,7 @@ def test_fixest(case):
         )
     assert fit.nobs == case["nobs"]
     if family is iv:
-        assert_allclose(model.fit(cluster="state").first_stage()["F"], case["first"], rtol=1e-6)
+        assert_allclose(model.fit(**errors("state")).first_stage()["F"], case["first"], rtol=1e-6)
         return
     assert_allclose(fit.rsquared, case["r2"][0], rtol=1e-8)
     if "firm" in case["formula"]:

@@ -26,10 +26,11 @@ BALANCED = KEPT.sort_values("firm").assign(
 )
 def test_the_wild_bootstrap_is_refitting(absorbed, cluster):
     def t(y):
-        fit = wls(f"y ~ x + d {absorbed}", KEPT.assign(y=y), weights="w").fit(cluster=cluster)
+        fit = wls(f"y ~ x + d {absorbed}", KEPT.assign(y=y), weights="w")
+        fit = fit.fit(cov_type="CR1", cluster=cluster)
         return abs(fit.params["x"] - null) / fit.bse["x"]
 
-    fit = wls(f"y ~ x + d {absorbed}", KEPT, weights="w").fit(cluster=KEPT[cluster])
+    fit = wls(f"y ~ x + d {absorbed}", KEPT, weights="w").fit("qr", "CR1", cluster=KEPT[cluster])
     null, (codes, labels) = fit.params["x"] - fit.bse["x"], pd.factorize(KEPT[cluster])
     restricted = wls(f"I(y - {null} * x) ~ d {absorbed}", KEPT, weights="w").fit().resid
     points = np.sqrt([0.5, 1, 1.5] * 2) * np.repeat([-1, 1], 3) if len(labels) <= 12 else [-1, 1]
@@ -61,7 +62,7 @@ def test_the_wild_bootstrap_holds_its_size_in_ten_unequal_clusters():
     rejected = []
     for seed in range(600):
         x, y = rng.normal(size=(2, 200)) + rng.normal(size=(2, 10))[:, g]
-        fit = ols("y ~ x", {"x": x, "y": y}).fit(cluster=g)
+        fit = ols("y ~ x", {"x": x, "y": y}).fit(cov_type="CR1", cluster=g)
         rejected.append(
             [fit.wild_bootstrap("x", draws=199, random_state=seed).pvalue, fit.pvalues["x"]]
         )
@@ -174,7 +175,7 @@ def test_clusters_may_cross_columns(is_lazy):
 def test_a_robust_fit_of_cluster_means_has_no_clustered_errors():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"y": rng.normal(size=240), "k": rng.integers(0, 4, 240)})
-    with pytest.warns(RankWarning, match="zero or negative"):
+    with pytest.warns(RankWarning, match="One cluster alone"):
         fit = linstat.rlm("y ~ C(k)", frame).fit(cluster="k")
     assert fit.bse.isna().all()
     assert fit.pvalues.isna().all()

@@ -19,6 +19,8 @@ from linstat.linalg.whitening import group_sums
 
 # What a Dask frame may send back, in numbers: 400 MB.
 _MAX_GATHERED = 50_000_000
+# Clusters are shortened whenever so many numbers have been read.
+_PIECE_CELLS = 2**20
 
 
 def number(labels: list[Any]) -> tuple[Indices, list[pd.Index]]:
@@ -97,7 +99,7 @@ def _information(name: str, scores: Scores, rows: Rows) -> ByCluster:
     if len(labels[0]) * rank**2 > _MAX_GATHERED:
         raise LimitError(
             f"The information of {len(labels[0]):,} clusters on {rank:,} parameters would take "
-            "over 400 MB. With so many clusters, cov_type='cluster' does as well."
+            "over 400 MB. With so many clusters, cluster= without cov_type does as well."
         )
     sums = np.zeros((len(labels[0]), rank + 1, rank))
     for block in rows.blocks():
@@ -131,7 +133,19 @@ def _merge_sums(left: ByCluster, right: ByCluster) -> ByCluster:
 
 
 def _spans(name: str, values: Callable[[Block], Matrix], rows: Rows) -> ByCluster:
-    return _shortened(rows.gather(values), *number([rows.extras[name]]))
+    codes, labels = number([rows.extras[name]])
+    short, waiting, start, stop = [], [], 0, 0
+    for block in rows.blocks():
+        waiting.append(values(block))
+        stop += len(block)
+        if stop == len(rows) or (stop - start) * waiting[0].shape[1] > _PIECE_CELLS:
+            piece = np.empty((stop - start, waiting[0].shape[1]))
+            short.append(shorten_clusters(np.concatenate(waiting, out=piece), codes[start:stop]))
+            waiting, start = [], stop
+    if len(short) == 1:
+        return ByCluster(short[0][0], [labels[0][short[0][1]]])
+    stacked, owners = map(np.concatenate, zip(*short, strict=True))
+    return _shortened(stacked, owners, labels)
 
 
 def _merge_spans(left: ByCluster, right: ByCluster) -> ByCluster:

@@ -25,7 +25,7 @@ _OPTIONS: dict[str, tuple[str, ...]] = {
     "HAC": (*_LAGGED, "groups"),
     "DK": (*_LAGGED, "df_correction"),
     "cluster": _CLUSTERED,
-    "CR2": ("groups",),
+    **dict.fromkeys(("CR0", "CR1", "CR2"), ("groups",)),
     "CR3": _CLUSTERED,
     "hac-panel": (*_LAGGED, "groups", "df_correction"),
     "hac-groupsum": (*_LAGGED, "df_correction"),
@@ -43,15 +43,18 @@ _KERNELS: dict[str, Callable[[int], Vector]] = {
     "uniform": lambda lags: np.ones(lags + 1),
 }
 JACKKNIVES = ("CR3", "cluster-crv3", "cluster-jk")
-CLUSTERED = ("cluster", "CR2", *JACKKNIVES)
+CLUSTERED = ("cluster", "CR0", "CR1", "CR2", *JACKKNIVES)
 BY_PERIOD = ("DK", "hac-groupsum")
 _MOST_WAYS = 4
 
 
 def kind_of(cov_type: str, cluster: object) -> str:
-    """Return the usual spelling of the covariance that these arguments ask for."""
+    """Return the usual spelling of the covariance that these arguments ask for.
+
+    For `cluster` alone that is "CR2", though the estimator may find that another serves.
+    """
     kind = check_choice("cov_type", _SPELLINGS.get(str(cov_type).casefold(), cov_type), _OPTIONS)
-    return "cluster" if kind == "nonrobust" and cluster is not None else kind
+    return "CR2" if kind == "nonrobust" and cluster is not None else kind
 
 
 def read_request(
@@ -71,20 +74,26 @@ def read_request(
     if cluster is not None:
         if kind not in CLUSTERED or "groups" in options:
             raise ArgumentError(
-                "cluster= goes alone, or with cov_type='CR2' or 'CR3', and takes the place of the "
+                "cluster= goes alone, or with cov_type='CR0' to 'CR3', and takes the place of the "
                 "groups in cov_kwds."
             )
         options |= {"groups": cluster}
     _check_options(kind, options)
     if use_t is None:
-        use_t = kind in ("nonrobust", "CR2", "CR3", "DK") or cluster is not None
+        use_t = kind in ("nonrobust", "CR0", "CR1", "CR2", "CR3", "DK") or cluster is not None
     given: dict[str, Any] = {
         what: options.pop(what) for what in ("groups", "time") if what in options
     }
     given = {what: values for what, values in given.items() if values is not None}
     if kind in CLUSTERED:
-        given = _ways(given["groups"], "groups" if cluster is None else "cluster", kind)
-        options["fixest"] = cluster is not None
+        given = _ways(given["groups"], "groups" if cluster is None else "cluster")
+        options["fixest"] = cluster is not None or kind != "cluster"
+        if kind_of(cov_type, None) == "nonrobust":
+            options["is_default"] = True
+        elif len(given) > 1 and kind in ("CR2", *JACKKNIVES):
+            raise ArgumentError(
+                f"{kind} takes one way of clustering. For more, give cluster= without cov_type."
+            )
     elif "maxlags" in options:
         options |= _kernel(
             options, sample.nobs, is_one_series=kind not in BY_PERIOD and "groups" not in given
@@ -139,7 +148,7 @@ def _kernel(options: dict[str, Any], nobs: int, *, is_one_series: bool) -> dict[
     return {"maxlags": int(lags), "kernel": name, "weights": weights}
 
 
-def _ways(groups: Any, what: str, kind: str) -> dict[str, Any]:
+def _ways(groups: Any, what: str) -> dict[str, Any]:
     """Split `groups` into a set of labels for each way, named as errors should name them."""
     if isinstance(groups, pd.DataFrame) or (is_dask(groups) and groups.ndim == 2):
         ways = [groups.iloc[:, [way]].squeeze(axis=1) for way in range(groups.shape[1])]
@@ -154,8 +163,4 @@ def _ways(groups: Any, what: str, kind: str) -> dict[str, Any]:
         raise ArgumentError(f"{what} must give one to four ways of clustering, not {len(ways)}.")
     if len(ways) == 1:
         return {what: ways[0]}
-    if kind != "cluster":
-        raise ArgumentError(
-            f"{kind} takes one way of clustering. For more, use cov_type='cluster'."
-        )
     return {f"{what}[{at}]": labels for at, labels in enumerate(ways)}

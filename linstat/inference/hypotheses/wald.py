@@ -54,6 +54,8 @@ def with_covariance(estimates: Estimates, cov_p: Any) -> Estimates:
         blind=None,
         adjustment=None,
         noise=0.0,
+        rivals=[],
+        settings={},
     )
     return estimates.under(changed)
 

@@ -21,9 +21,9 @@ from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, LimitError
 from linstat.inference.absorbed import dummies_of, level_counts, nested_factors
+from linstat.inference.covariance.clustered import check_clusters
 from linstat.inference.covariance.clusters import number
 from linstat.inference.covariance.request import CLUSTERED, read_request
-from linstat.inference.covariance.sandwich import check_clusters
 from linstat.inference.estimates import Estimates
 from linstat.inference.working import solution_of
 from linstat.linalg.block import Block

@@ -225,7 +225,7 @@ class Stages:
             statistic = solution.nobs * float(values @ values) / solution.rss
         else:
             kind = "cluster" if request.kind in CLUSTERED else request.kind
-            options = request.options | {"use_correction": False}
+            options = request.options | {"use_correction": False, "is_default": False}
             plain = replace(request, kind="HC0" if kind[:2] == "HC" else kind, options=options)
             statistic = self._estimates(self._all, errors, plain, moments).wald(values, spare).chi2
         return Diagnostic(name, statistic, float(special.chdtrc(df, statistic)), df)

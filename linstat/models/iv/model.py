@@ -97,6 +97,7 @@ class IV(Model):
         rule = stages.rule(liml=method == "liml")
         warnings += warn_of_degeneracy(sample, rule.solution)
         scores = WorkingScores(rule, rule.inflation)
+        use_t = True if use_t is None else use_t
         covariance = covariance_of_fit(sample, scores, cov_type, cov_kwds, use_t, cluster)
         return IVResults(self, rule, warnings, covariance, method)
 

@@ -139,9 +139,8 @@ class AbsorbingResults(WaldResults):
         variance = sum(float(np.sum(a * b)) for a, b in zip(shares, tables, strict=True))
         root = block_diag(np.sqrt(variance) / self.nobs, solution.root)
         coordinates = Stacked([basis], np.r_[means[0], solution.coefficients], root)
-        design, meat = replace(self._design, intercept=True), self._covariance.meat
-        meat = None if meat is None else block_diag([self._covariance.scale], meat)
-        estimates = Estimates.of(design, coordinates, replace(self._covariance, meat=meat))
+        design = replace(self._design, intercept=True)
+        estimates = Estimates.of(design, coordinates, self._covariance.after_level())
         linear = partial(_at_average, basis, coordinates.coefficients)
         mean = LinkPredictor(basis, np.nan_to_num(coordinates.params()), linear)
         return self._sample.redesigned(design), estimates, mean

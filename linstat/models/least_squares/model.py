@@ -126,20 +126,19 @@ class IndependentModel(LinearModel):
             For ported code. Both give the same answer, by the algorithm that suits the data.
         cov_type : str
             The covariance behind every later error, test and interval: "nonrobust", "HC0" to
-            "HC3", "cluster", "CR2", the jackknife "CR3", "HAC", Driscoll and Kraay's "DK" or
-            "fixed scale"; or statsmodels' "hac-panel", "hac-groupsum", "cluster-crv3" and
-            "cluster-jk".
+            "HC3", the clustered "CR0" to "CR3", "HAC", Driscoll and Kraay's "DK" or "fixed scale";
+            or statsmodels' "cluster", "hac-panel", "hac-groupsum", "cluster-crv3" and "cluster-jk".
         cov_kwds : dict, optional
             ``maxlags``, ``kernel`` and ``time`` for "HAC" and "DK". ``groups``, the units for
             "HAC" and otherwise the clusters. ``scale`` for "fixed scale". statsmodels'
             ``use_correction``, ``df_correction`` and ``use_t``.
         use_t : bool, optional
-            Use Student's t. By default True with `cluster` and for "nonrobust", "CR2", "CR3" and
-            "DK", and otherwise False.
+            Use Student's t. By default True with `cluster` or absorbed effects, and for
+            "nonrobust", "CR0" to "CR3" and "DK"; otherwise False.
         cluster : column name, Series or array, or a list of them, optional
-            Cluster the errors as R's fixest does. With G clusters in the way that has fewest, the
-            sandwich is multiplied by ``G/(G - 1) (n - 1)/(n - K)`` and tests have G - 1 degrees
-            of freedom. K leaves out the absorbed effects that are nested in the clusters.
+            Cluster the errors: by CR2 with Satterthwaite's degrees of freedom, or by CR1 if the
+            clusters are so many and even that it agrees. With several ways, each error is at least
+            that of each way alone. ``cov_type="CR1"`` gives the numbers of R's fixest.
             ``"a^b"`` makes a cluster of each combination of two columns.
 
         Returns

@@ -363,14 +363,16 @@ class LeastSquaresResults(NormalResults):
         ``mean``, ``mean_se``, ``lower`` and ``upper``.
         """
         refuse_absorbed(self._design, "scheffe_band")
+        k, df, shrink = self._solution.rank, self.df_resid_inference, 1.0
         if self._covariance.adjusts_df:
-            raise ArgumentError("scheffe_band needs one number of degrees of freedom for all rows.")
-        k, df = self._solution.rank, self.df_resid_inference
+            # The band is what the joint test of all coefficients does not reject.
+            test = self._estimates.wald(np.ones(k), np.eye(k))
+            df, shrink = test.df_denom, test.fvalue * k / test.chi2
         alpha = check_probability("alpha", alpha)
         square = k * special.fdtri(k, df, 1 - alpha) if self.use_t else special.chdtri(k, alpha)
         weights = 1.0 if self._sample.weighted and not (exog is None or is_dask(exog)) else None
         band = self.get_prediction(exog, weights=weights).summary_frame()[["mean", "mean_se"]]
-        reach = square**0.5 * band["mean_se"]
+        reach = (square / shrink) ** 0.5 * band["mean_se"]
         return band.assign(lower=band["mean"] - reach, upper=band["mean"] + reach)
 
     @property

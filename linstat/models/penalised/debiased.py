@@ -11,7 +11,8 @@ from linstat.arguments import check_choice
 from linstat.data.design import Design
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
-from linstat.inference.covariance.sandwich import FEW_CLUSTERS, covariance_of_fit
+from linstat.inference.covariance.clustered import FEW_CLUSTERS
+from linstat.inference.covariance.sandwich import covariance_of_fit
 from linstat.inference.estimates import Estimates, Linear
 from linstat.inference.working import solve_sample
 from linstat.linalg.penalty import Problem
@@ -54,7 +55,8 @@ _OTHERWISE = (
 )
 _FEW_CLUSTERS = "With only {} clusters these tests may reject too often."
 # How far residuals are grown towards those of a fit without their row or cluster.
-_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0, "cluster": 0.0, "CR2": 0.5}
+_CLUSTER_POWERS = {"cluster": 0.0, "CR1": 0.0, "CR2": 0.5}
+_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0} | _CLUSTER_POWERS
 
 
 @stored("debiased_results")
@@ -205,10 +207,12 @@ def correct(
         if cluster is not None:
             count = int(sandwich.clusters.max()) + 1
             assumed = [f"Standard errors are clustered ({kind}), with {count:,} clusters."]
-            assumed += [_FEW_CLUSTERS.format(count)] * (kind == "cluster" and count < FEW_CLUSTERS)
+            assumed += [_FEW_CLUSTERS.format(count)] * (kind != "CR2" and count < FEW_CLUSTERS)
     elif kind != "nonrobust":
         solution = solve_sample(sample)
-        covariance = covariance_of_fit(sample, solution, kind, use_t=True, cluster=cluster)
+        asked = "nonrobust" if cov_type is None else kind
+        covariance = covariance_of_fit(sample, solution, asked, use_t=True, cluster=cluster)
+        kind = covariance.kind
         robust, assumed = Estimates(solution, covariance).coefficients(), covariance.notes
         se, df = np.where(np.isnan(value), np.nan, robust.se), robust.df
     messages = []
@@ -243,12 +247,10 @@ def _kind(cov_type: str | None, cluster: object) -> str:
         return "nonrobust" if cluster is None else "CR2"
     kinds = {kind.casefold(): kind for kind in ("nonrobust", *_POWERS)}
     kind = check_choice("cov_type", kinds.get(str(cov_type).casefold(), cov_type), kinds.values())
-    if kind in ("cluster", "CR2") and cluster is None:
+    if kind in _CLUSTER_POWERS and cluster is None:
         raise ArgumentError(f"cov_type={kind!r} needs cluster=, such as a column's name.")
-    if kind not in ("cluster", "CR2") and cluster is not None:
-        raise ArgumentError(
-            f"cov_type={kind!r} ignores clusters. Use 'CR2' or 'cluster' with them."
-        )
+    if kind not in _CLUSTER_POWERS and cluster is not None:
+        raise ArgumentError(f"cov_type={kind!r} ignores clusters. Use 'CR2' or 'CR1' with them.")
     return kind
 
 

@@ -473,7 +473,7 @@ class LassoResults(ElasticNetResults):
 
         Parameters
         ----------
-        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "CR2"}, optional
+        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "CR1", "CR2"}, optional
             By default errors are taken as independent with equal variances, or with `cluster`
             as "CR2". "HC3" allows for unequal variances.
         cluster : column name, Series or array, optional
