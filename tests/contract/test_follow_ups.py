@@ -293,8 +293,9 @@ def test_large_data_paths_give_the_same(family):
     for name, value in found.items():
         expected = np.asarray(value_of(fit, name), dtype=float)
         size = np.nanmedian(np.abs(expected[np.isfinite(expected)]))
-        # Large mixed models take their degrees of freedom from first differences.
-        assert_allclose(value, expected, 1e-5, 1e-6 * size, err_msg=name)
+        # The search of a large mixed model stops at a gain of 1e-10, which is 1e-5 in a variance.
+        rtol = 1e-4 if "(1" in cases()[family].formula else 2e-6
+        assert_allclose(value, expected, rtol, 1e-6 * size, err_msg=name)
 
 
 @each_family
