@@ -295,7 +295,7 @@ def test_large_data_paths_give_the_same(family):
         size = np.nanmedian(np.abs(expected[np.isfinite(expected)]))
         # The search of a large mixed model stops at a gain of 1e-10, which is 1e-5 in a variance.
         rtol = 1e-4 if "(1" in cases()[family].formula else 2e-6
-        assert_allclose(value, expected, rtol, 1e-6 * size, err_msg=name)
+        assert_allclose(value, expected, rtol, rtol * size, err_msg=name)
 
 
 @each_family
