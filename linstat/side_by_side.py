@@ -341,12 +341,12 @@ def _estimators(columns: list[_Column], words: Labels) -> dict[str, list[str]]:
 
 def _settings(fit: Any, words: Labels) -> dict[str, str]:
     """Return the choices that change the estimates of a model."""
-    sample, law = sample_of(fit.model), getattr(fit, "_law", None)
+    sample, likelihood = sample_of(fit.model), getattr(fit, "_likelihood", None)
     method = getattr(fit, "method", None) or getattr(fit, "_method", None) or ""
     settings = {
         "Method": method.upper() if method.islower() else method,
-        "Family": law.family.replace("_", " ") if law else "",
-        "Link": law.link_name.replace("_", " ") if law else "",
+        "Family": likelihood.title if likelihood else "",
+        "Link": likelihood.link_name.replace("_", " ") if likelihood else "",
         "Norm": getattr(getattr(fit, "_norm", None), "name", ""),
         "Correlation": getattr(fit.model, "_structure", None) or "",
         "Weights": words(sample.weight_column or "Yes") if sample.weighted else "",

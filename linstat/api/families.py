@@ -1,7 +1,7 @@
 """statsmodels' family classes, for `linstat.glm`."""
 
 from linstat.api import links
-from linstat.models.glm.families import (
+from linstat.likelihood.families import (
     Binomial,
     Gamma,
     Gaussian,
@@ -9,13 +9,17 @@ from linstat.models.glm.families import (
     NegativeBinomial,
     Poisson,
 )
+from linstat.likelihood.family import Family
+from linstat.likelihood.tweedie import Tweedie
 
 __all__ = [
     "Binomial",
+    "Family",
     "Gamma",
     "Gaussian",
     "InverseGaussian",
     "NegativeBinomial",
     "Poisson",
+    "Tweedie",
     "links",
 ]

@@ -1,6 +1,6 @@
 """statsmodels' link classes, for `linstat.api.families`."""
 
-from linstat.models.glm.links import (
+from linstat.likelihood.link_objects import (
     Cauchy,
     CLogLog,
     Identity,

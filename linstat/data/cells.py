@@ -11,7 +11,7 @@ from linstat.data.design import Design
 from linstat.data.frames import Columns, as_array, listing, name_rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, warn
-from linstat.likelihood.exponential import FAMILIES
+from linstat.likelihood.families import NATURAL
 from linstat.linalg.types import Matrix, Vector
 
 _RANGES = {
@@ -26,7 +26,7 @@ def read_families(family: Any, design: Design) -> tuple[str, ...]:
     """Return each column's family, from one name, a dict by column or a list in column order."""
     names = [str(name) for name in design.names]
     if not pd.api.types.is_list_like(family):
-        return (check_choice("family", family, FAMILIES),) * len(names)
+        return (check_choice("family", family, NATURAL),) * len(names)
     if not isinstance(family, Mapping | pd.Series):
         if len(family) != len(names):
             raise ArgumentError(
@@ -45,7 +45,7 @@ def read_families(family: Any, design: Design) -> tuple[str, ...]:
             f"family says nothing of {listing(map(repr, absent))}. Give every column a family, or "
             "leave the others out of the data."
         )
-    return tuple(check_choice(f"The family of {name!r}", given[name], FAMILIES) for name in names)
+    return tuple(check_choice(f"The family of {name!r}", given[name], NATURAL) for name in names)
 
 
 def check_ranges(x: Matrix, families: Sequence[str], names: Sequence[Any]) -> None:

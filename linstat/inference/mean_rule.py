@@ -7,7 +7,9 @@ import numpy as np
 from scipy import special
 
 from linstat.inference.working import WorkingRule
-from linstat.likelihood.families import TINY, Likelihood, RowTerms
+from linstat.likelihood.families import Gaussian
+from linstat.likelihood.family import TINY, RowTerms
+from linstat.likelihood.glm import Likelihood
 from linstat.likelihood.separation import Separation
 from linstat.linalg.block import Block
 from linstat.linalg.rule import LinearRule
@@ -20,9 +22,9 @@ RESIDUALS = ("pearson", "deviance", "working", "anscombe")
 
 
 class Means(ABC):
-    """What follows from a `law` and each row's linear predictor."""
+    """What follows from a `likelihood` and each row's linear predictor."""
 
-    law: Likelihood
+    likelihood: Likelihood
 
     @abstractmethod
     def linear(self, block: Block) -> Vector:
@@ -31,45 +33,50 @@ class Means(ABC):
     def fitted(self, block: Block) -> Vector:
         """Return the mean of each row."""
         with np.errstate(all="ignore"):
-            return self.law.link.mean(self.linear(block))
+            return self.likelihood.link.mean(self.linear(block))
 
     def residuals(self, block: Block) -> Vector:
         """Return the response less its mean."""
-        return self.law.observed(block)[0] - self.fitted(block)
+        return self.likelihood.observed(block)[0] - self.fitted(block)
 
     def terms(self, y: Vector, eta: Vector) -> RowTerms:
         """Return the terms of the likelihood, which vanish in a row that is predicted perfectly."""
         finite = np.isfinite(eta)
-        deviance, score, information = (np.where(finite, t, 0.0) for t in self.law.terms(y, eta))
+        deviance, score, information = (
+            np.where(finite, t, 0.0) for t in self.likelihood.terms(y, eta)
+        )
         return RowTerms(np.maximum(deviance, 0.0), score, np.maximum(information, TINY))
 
     def residuals_of(self, kind: str, block: Block) -> Vector:
         """Return residuals of one of the kinds in `RESIDUALS`, not divided by the dispersion."""
-        y, weights = self.law.observed(block)
-        if self.law.counted and block.weights is not None:
+        y, weights = self.likelihood.observed(block)
+        if self.likelihood.counted and block.weights is not None:
             weights = weights / block.weights
         deviance, score, information = self.terms(y, self.linear(block))
         if kind == "working":
             return score / information
         mean = self.fitted(block)
         if kind == "anscombe":
-            gap, spread = self.law.anscombe(y) - self.law.anscombe(mean), self.law.variance(mean)
+            gap, spread = (
+                self.likelihood.family.anscombe(y, mean),
+                self.likelihood.family.variance(mean),
+            )
             return np.asarray(np.sqrt(weights) * gap / np.maximum(spread, TINY) ** (1 / 6))
         squares = deviance if kind == "deviance" else score**2 / information
-        rising = np.sign(score * self.law.link.slope(np.ones(1)))
+        rising = np.sign(score * self.likelihood.link.slope(np.ones(1)))
         return np.asarray(rising * np.sqrt(weights * squares))
 
     def quantile_residuals(self, scale: float, seed: int, block: Block) -> Vector:
-        """Return the normal quantile of each response's place in its law (Dunn and Smyth, 1996).
+        """Return the normal quantile of each response's cdf (Dunn and Smyth, 1996).
 
         A discrete response is given a random place within its step, which depends only on `seed`
         and on the row's position.
         """
-        (y, weights), mean = self.law.observed(block), self.fitted(block)
-        size = weights / self.law.copies(block) / scale
-        if self.law.kind == "gaussian":
+        (y, weights), mean = self.likelihood.observed(block), self.fitted(block)
+        size = weights / self.likelihood.copies(block) / scale
+        if isinstance(self.likelihood.family, Gaussian):
             return np.asarray((y - mean) * np.sqrt(size))
-        below, above, equal = self.law.tails(y, mean, size)
+        below, above, equal = self.likelihood.family.tails(y, mean, size)
         share = uniforms(block.start + np.arange(len(block)), seed)
         below, above = below + share * equal, above + (1 - share) * equal
         size = -special.ndtri(np.maximum(np.minimum(below, above), 1e-300))
@@ -81,7 +88,7 @@ class Means(ABC):
 class LinkRule(Means, LinearRule):
     """Means ``g^-1(X b + offset)``, with a column for each if there are several b."""
 
-    law: Likelihood
+    likelihood: Likelihood
 
     def linear(self, block: Block) -> Vector:
         """Return the linear predictor, with its offset."""
@@ -90,8 +97,8 @@ class LinkRule(Means, LinearRule):
 
     def deviances(self, block: Block) -> Vector:
         """Return the sum of the weights, and then the deviance of each column."""
-        y, weights = self.law.observed(block)
-        each = [weights @ self.law.terms(y, eta).deviance for eta in self.linear(block).T]
+        y, weights = self.likelihood.observed(block)
+        each = [weights @ self.likelihood.terms(y, eta).deviance for eta in self.linear(block).T]
         return np.append(weights.sum(), np.where(np.isnan(each), np.inf, each))
 
 
@@ -100,7 +107,7 @@ class LinkRule(Means, LinearRule):
 class MeanRule(Means, WorkingRule):
     """Means ``g^-1(X b + offset)``. The rows of a `separation` have an infinite eta."""
 
-    law: Likelihood
+    likelihood: Likelihood
     separation: Separation | None = None
 
     def linear(self, block: Block) -> Vector:
@@ -119,13 +126,13 @@ class MeanRule(Means, WorkingRule):
 
     def working(self, block: Block) -> Block:
         """Return the rows of the last reweighted step. Separated rows have no weight."""
-        y, weights = self.law.observed(block)
+        y, weights = self.likelihood.observed(block)
         own, eta = self._linear(block)
         deviance, score, information = self.terms(y, eta)
-        if block.offset is not None and self.law.link_name == "log":
+        if block.offset is not None and self.likelihood.link_name == "log":
             y = y * np.exp(-block.offset)
         extras = {**block.extras, "deviance": weights * deviance, "observed": y}
-        if self.law.counted:
+        if self.likelihood.counted:
             extras["frequency"] = block.weights
         # As a correlation, the weights are the errors' true precisions and not a user's choice.
         precisions = Weights(weights * information)
@@ -135,15 +142,15 @@ class MeanRule(Means, WorkingRule):
     def excess_variance(self, block: Block) -> Vector:
         """Return the score for extra variance among counts or trials, and its variance.
 
-        These are the tests of Dean (1992) for the Poisson law and for the binomial.
+        These are the tests of Dean (1992) for the Poisson distribution and for the binomial.
         """
-        (y, weights), mean = self.law.observed(block), self.fitted(block)
-        copies = self.law.copies(block)
+        (y, weights), mean = self.likelihood.observed(block), self.fitted(block)
+        copies = self.likelihood.copies(block)
         size = weights / copies
         count, gap = size * y, size * (y - mean)
-        if self.law.kind == "poisson":
+        if self.likelihood.is_poisson:
             return np.array([copies @ (gap**2 - count), 2 * copies @ (size * mean) ** 2])
-        spread = self.law.variance(mean)
+        spread = self.likelihood.family.variance(mean)
         copies = copies * (size > 1) * (spread > 0)
         score = (gap**2 + mean * gap - count * (1 - mean)) / np.maximum(spread, TINY)
         return np.array([copies @ score, 2 * copies @ (size * (size - 1))])

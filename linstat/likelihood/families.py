@@ -1,235 +1,297 @@
-"""The law of a response in a generalised linear model: Var y = phi V(mean) / weight."""
+"""The usual families."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import special
 
-from linstat.likelihood.exponential import FAMILIES, log_one_plus
-from linstat.likelihood.links import LINKS, Link
-from linstat.linalg.block import Block
-from linstat.linalg.types import Vector
-from linstat.stored import stored
+from linstat.arguments import check_positive
+from linstat.exceptions import ArgumentError
+from linstat.likelihood.family import Family, NaturalForm, RowTerms
+from linstat.likelihood.links import LINKS
+from linstat.linalg.types import Matrix, Vector
 
-_BINOMIAL_LINKS = ("logit", "probit", "cloglog", "loglog", "cauchit", "log", "identity")
-_COUNT_LINKS = ("log", "identity", "sqrt")
-# The first link of each family is its default.
-FAMILY_LINKS = {
-    "gaussian": ("identity", "log", "inverse", "sqrt"),
-    "binomial": _BINOMIAL_LINKS,
-    "poisson": _COUNT_LINKS,
-    "negative_binomial": _COUNT_LINKS,
-    "gamma": ("inverse", "log", "identity", "sqrt"),
-    "inverse_gaussian": ("inverse_squared", "inverse", "log", "identity"),
-    "quasibinomial": _BINOMIAL_LINKS,
-    "quasipoisson": _COUNT_LINKS,
-}
-_VARIANCE_POWERS = {"gaussian": 0, "poisson": 1, "gamma": 2, "inverse_gaussian": 3}
-# The least information that a row is given, so that its working response stays finite.
-TINY = 1e-250
+Tails = tuple[Vector, Vector, Vector]
+
+# e^700 is the last round power that float64 holds with room for a sum.
+_LARGEST_EXPONENT = 700.0
 
 
-class RowTerms(NamedTuple):
-    """Each row's deviance, and its score and expected information for eta, at weight 1."""
+class PowerVariance(Family):
+    """A family with ``V = mu ** var_power``."""
 
-    deviance: Vector
-    score: Vector
-    information: Vector
+    var_power: float
+
+    def variance(self, mu: Vector) -> Vector:
+        return np.multiply(mu, 1.0) ** self.var_power
+
+    def saturated(self, y: Vector, size: Vector) -> Vector:
+        """Return the saddlepoint approximation, which is exact for the powers 0 and 3."""
+        return np.asarray(-np.log(2 * np.pi * self.variance(y) / size) / 2)
+
+    def anscombe(self, y: Vector, mu: Vector) -> Vector:
+        power = 1 - self.var_power / 3
+        return np.asarray((y**power - mu**power) / power if power else np.log(y / mu))
 
 
-@stored("likelihood")
-@dataclass(frozen=True)
-class Likelihood:
-    """A family and a link. The negative binomial has V = mean + alpha mean^2.
+class Gaussian(PowerVariance, NaturalForm):
+    """``V = 1``, by default with the identity link."""
 
-    The weights of a `counted` sample are frequencies. If the response is `whole`, any weight of a
-    discrete family repeats its row; otherwise it is the number of trials or the exposure.
-    """
+    links, canonical_link = ("identity", "log", "inverse", "sqrt"), "identity"
+    var_power, bounds = 0, (-np.inf, np.inf)
 
-    family: str
-    link_name: str
-    alpha: float = 0.0
-    counted: bool = False
-    whole: bool = False
+    def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
+        return (y - mu) ** 2
 
-    @property
-    def link(self) -> Link:
-        return LINKS[self.link_name]
+    def tails(self, y: Vector, mu: Vector, size: Vector) -> Tails:
+        z = (y - mu) * np.sqrt(size)
+        return special.ndtr(z), special.ndtr(-z), 0 * y
 
-    @property
-    def kind(self) -> str:
-        """The family whose deviance and variance function this one has."""
-        is_poisson = self.family == "negative_binomial" and not self.alpha
-        return "poisson" if is_poisson else self.family.removeprefix("quasi")
+    def mean(self, theta: Matrix) -> Matrix:
+        return theta.copy()
 
-    @property
-    def is_quasi(self) -> bool:
-        return self.family.startswith("quasi")
+    def natural(self, mu: Matrix) -> Matrix:
+        return mu.copy()
 
-    @property
-    def is_discrete(self) -> bool:
-        return self.kind in ("binomial", "poisson", "negative_binomial")
+    def anchor(self, x: Matrix) -> Matrix:
+        """Return zeros, which take no memory."""
+        return np.broadcast_to(0.0, x.shape)
 
-    @property
-    def has_dispersion(self) -> bool:
-        return self.is_quasi or not self.is_discrete
+    def misfit(self, x: Matrix, anchor: Matrix, theta: Matrix) -> tuple[Matrix, Matrix]:
+        half = theta - x
+        half *= half
+        half *= 0.5
+        return half, theta.copy()
 
-    @property
-    def has_edge(self) -> bool:
-        """Whether a finite eta can give a possible response no variance, and so infinite weight."""
-        is_log_chance = (self.link_name, self.kind) == ("log", "binomial")
-        return self.is_discrete and (self.link.has_units or is_log_chance)
 
-    @property
-    def is_canonical(self) -> bool:
-        """Whether the observed information is the expected one."""
-        return self.kind != "negative_binomial" and self.link_name == FAMILY_LINKS[self.kind][0]
+class Binomial(Family, NaturalForm):
+    """``V = mu (1 - mu)``, by default with the logit link."""
 
-    def observed(self, block: Block) -> tuple[Vector, Vector]:
-        """Return the response, as a proportion if it has two columns, and its weights."""
-        weights = np.ones(len(block)) if block.weights is None else block.weights
-        if "var_weights" in block.extras:
-            weights = weights * np.asarray(block.extras["var_weights"], dtype=np.float64)
-        if block.y.ndim == 1:
-            return block.y, weights
-        trials = block.y.sum(axis=1)
-        return block.y[:, 0] / trials, weights * trials
+    links = ("logit", "probit", "cloglog", "loglog", "cauchit", "log", "identity")
+    canonical_link, bounds = "logit", (0.0, 1.0)
+    includes_bounds, is_discrete, has_dispersion = True, True, False
 
-    def copies(self, block: Block) -> Vector:
-        """Return how many independent observations each row stands for."""
-        repeats = self.counted or (self.is_discrete and self.whole)
-        return block.weights if repeats and block.weights is not None else np.ones(len(block))
+    def variance(self, mu: Vector) -> Vector:
+        return np.multiply(mu, np.subtract(1.0, mu))
 
-    def observations(self, block: Block) -> Vector:
-        """Return how much each row counts in an average: its trials, or else its `copies`."""
-        return self.observed(block)[1] if self.kind == "binomial" else self.copies(block)
+    def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
+        return np.asarray(2 * (special.rel_entr(y, mu) + special.rel_entr(1 - y, 1 - mu)))
 
-    def sides(self, y: Vector) -> Vector:
-        """Return -1 or 1 where only an infinite eta of that sign would give `y`, and else 0."""
-        if self.link.has_units or not self.is_discrete:
-            return np.zeros(len(y))
-        has_top = self.kind == "binomial" and self.link_name != "log"
-        return np.asarray((has_top & (y == 1)) * 1.0 - (y == 0))
-
-    def first_guess(self, y: Vector, weights: Vector, mean: float) -> Vector:
-        """Return an eta for each row that is near its response, given their `mean`."""
-        if self.kind == "binomial":
-            return self.link.link((weights * y + 0.5) / (weights + 1))
-        if self.is_discrete:
-            return self.link.link(y + min(mean, 1.0) / 2)
-        return self.link.link(y if self.link_name == "identity" else np.where(y > 0, y, mean))
-
-    def variance(self, mean: Vector) -> Vector:
-        """Return V(mean)."""
-        if self.kind == "binomial":
-            return np.asarray(mean * (1 - mean))
-        if self.kind == "negative_binomial":
-            return np.asarray(mean * (1 + self.alpha * mean))
-        return np.asarray(mean ** _VARIANCE_POWERS[self.kind])
-
-    def terms(self, y: Vector, eta: Vector) -> RowTerms:
-        """Return the terms of each row. The deviance is not finite where `eta` is impossible."""
-        with np.errstate(all="ignore"):
-            if self.is_canonical and self.kind in FAMILIES:
-                return self._canonical(y, eta)
-            return self._binomial(y, eta) if self.kind == "binomial" else self._general(y, eta)
-
-    def curvature(self, y: Vector, eta: Vector, score: Vector) -> Vector:
-        """Return the observed information. It only steers, so seven digits are plenty."""
-        size = np.abs(eta) if self.link.has_units else 1.0
-        moved = eta + 1e-7 * size
-        with np.errstate(all="ignore"):
-            return np.asarray((score - self.terms(y, moved).score) / (moved - eta))
-
-    def tails(self, y: Vector, mean: Vector, size: Vector) -> tuple[Vector, Vector, Vector]:
-        """Return the chances of a response below `y`, above it, and equal to it."""
-        from scipy import stats
-
-        law: stats.rv_continuous | stats.rv_discrete
-        shape: tuple[Vector | float, ...]
-        if self.kind == "gamma":
-            law, value, shape = stats.gamma, size * y / mean, (size,)
-        elif self.kind == "inverse_gaussian":
-            law, value, shape = stats.invgauss, y / size, (mean / size,)
-        elif self.kind == "binomial":
-            law, value, shape = stats.binom, np.rint(size * y), (np.rint(size), mean)
-        elif self.kind == "poisson":
-            law, value, shape = stats.poisson, np.rint(size * y), (size * mean,)
-        else:
-            chance = 1 / (1 + self.alpha * mean)
-            law, value, shape = stats.nbinom, np.rint(size * y), (size / self.alpha, chance)
-        equal = law.pmf(value, *shape) if isinstance(law, stats.rv_discrete) else 0 * y
-        below = law.cdf(value - self.is_discrete, *shape)
-        return np.asarray(below), np.asarray(law.sf(value, *shape)), np.asarray(equal)
-
-    def anscombe(self, values: Vector) -> Vector:
-        """Return the integral of V^(-1/3), which makes the response as symmetric as can be."""
-        if self.kind == "binomial":
-            return np.asarray(special.betainc(2 / 3, 2 / 3, values) * special.beta(2 / 3, 2 / 3))
-        if self.kind == "negative_binomial":
-            series = special.hyp2f1(2 / 3, 1 / 3, 5 / 3, -self.alpha * values)
-            return np.asarray(1.5 * values ** (2 / 3) * series)
-        power = 1 - _VARIANCE_POWERS[self.kind] / 3
-        return np.asarray(values**power / power if power else np.log(values))
-
-    def _canonical(self, y: Vector, eta: Vector) -> RowTerms:
-        family = FAMILIES[self.kind]
-        if self.kind != "binomial":
-            half, mean = family.misfit(y, family.anchor(y), eta)
-            return RowTerms(2 * half, y - mean, family.variance(mean))
+    def terms(self, y: Vector, eta: Vector, link: str) -> RowTerms:
+        if link != "logit":
+            success, failure, slope = LINKS[link].logs(eta)
+            half = -y * success - (1 - y) * failure - self.anchor(y)
+            up, down = np.exp(slope - success), np.exp(slope - failure)
+            return RowTerms(2 * half, y * up - (1 - y) * down, up * down)
         # In terms of the less likely outcome, since one less the mean would lose its digits.
         size, is_up = np.abs(eta), eta > 0
         odds, share = np.exp(-size), np.abs(is_up - y)
-        chance, half = odds / (1 + odds), log_one_plus(odds) + share * size
-        if not self.whole:
-            half -= family.anchor(y)
+        chance, half = odds / (1 + odds), _log_one_plus(odds) + share * size
+        if not _is_binary(y):
+            half -= self.anchor(y)
         return RowTerms(2 * half, (share - chance) * (1.0 - 2.0 * is_up), chance * (1 - chance))
 
-    def _binomial(self, y: Vector, eta: Vector) -> RowTerms:
-        success, failure, slope = self.link.logs(eta)
-        half = -y * success - (1 - y) * failure - FAMILIES["binomial"].anchor(y)
-        up, down = np.exp(slope - success), np.exp(slope - failure)
-        return RowTerms(2 * half, y * up - (1 - y) * down, up * down)
-
-    def _general(self, y: Vector, eta: Vector) -> RowTerms:
-        mean, slope = self.link.mean(eta), self.link.slope(eta)
-        if self.is_discrete and self.link_name == "log":
-            mean = slope = np.maximum(mean, TINY)
-        gap = y - mean
-        if self.kind == "gaussian":
-            return RowTerms(gap**2, gap * slope, slope**2)
-        mean = np.where(mean > 0, mean, np.nan)
-        if self.kind == "inverse_gaussian":
-            half = (gap / mean) ** 2 / y / 2
-        elif self.kind == "gamma":
-            ratio = gap / mean
-            half = ratio - np.where(ratio > -0.5, np.log1p(ratio), np.log(y / mean))
-        elif self.kind == "poisson":
-            half = special.kl_div(y, mean)
-        else:
-            theta = 1 / self.alpha
-            half = special.xlogy(y, y / mean) - (y + theta) * np.log1p(gap / (mean + theta))
-        gain = slope / self.variance(mean)
-        return RowTerms(2 * half, gap * gain, slope * gain)
+    def starting_mean(self, y: Vector, weights: Vector, mean: float) -> Vector:
+        return (weights * y + 0.5) / (weights + 1)
 
     def saturated(self, y: Vector, size: Vector) -> Vector:
-        """Return the log-likelihood of rows whose means are their responses.
-
-        `size` is the weight over the dispersion: for a proportion, the number of trials.
-        """
-        if self.kind == "gamma":
-            return np.asarray(size * (np.log(size) - 1) - special.gammaln(size) - np.log(y))
-        if not self.is_discrete:
-            return np.asarray(-np.log(2 * np.pi * self.variance(y) / size) / 2)
         count = size * y
-        if self.kind == "poisson":
-            return _at_own_mean(count)
-        if self.kind == "binomial":
-            return np.asarray(_at_own_mean(count) + _at_own_mean(size - count) - _at_own_mean(size))
-        shape = size / self.alpha
+        return _at_own_mean(count) + _at_own_mean(size - count) - _at_own_mean(size)
+
+    def tails(self, y: Vector, mu: Vector, size: Vector) -> Tails:
+        return _count_tails("binom", size * y, np.rint(size), mu)
+
+    def anscombe(self, y: Vector, mu: Vector) -> Vector:
+        gap = special.betainc(2 / 3, 2 / 3, y) - special.betainc(2 / 3, 2 / 3, mu)
+        return np.asarray(gap * special.beta(2 / 3, 2 / 3))
+
+    def mean(self, theta: Matrix) -> Matrix:
+        return np.asarray(1 / (1 + np.exp(np.minimum(-theta, _LARGEST_EXPONENT))))
+
+    def natural(self, mu: Matrix) -> Matrix:
+        return np.asarray(special.logit(mu))
+
+    def capped_natural(self, x: Matrix, m: float) -> Matrix:
+        """Return the log-odds, which for binary data need no logarithms."""
+        return (x - 0.5) * (2 * m) if _is_binary(x) else super().capped_natural(x, m)
+
+    def anchor(self, x: Matrix) -> Matrix:
+        """Return the entropy of each proportion."""
+        if _is_binary(x):
+            return np.broadcast_to(0.0, x.shape)
+        return np.asarray(special.entr(x) + special.entr(1 - x))
+
+    def misfit(self, x: Matrix, anchor: Matrix, theta: Matrix) -> tuple[Matrix, Matrix]:
+        """Return log(1 + e^-|t|) + t ([t > 0] - x) - entropy, where nothing overflows."""
+        step = (theta > 0).astype(np.float64)
+        odds = np.abs(theta)
+        np.exp(np.negative(odds, out=odds), out=odds)
+        half = step - x
+        half *= theta
+        half += _log_one_plus(odds)
+        half -= anchor
+        mean = np.maximum(step, odds, out=step)
+        odds += 1
+        mean /= odds
+        return half, mean
+
+
+class Poisson(PowerVariance, NaturalForm):
+    """``V = mu``, by default with the log link."""
+
+    links, canonical_link, var_power = ("log", "identity", "sqrt"), "log", 1
+    includes_bounds, is_discrete, has_dispersion = True, True, False
+
+    def variance(self, mu: Vector) -> Vector:
+        return np.multiply(mu, 1.0)
+
+    def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
+        return np.asarray(2 * special.kl_div(y, mu))
+
+    def terms(self, y: Vector, eta: Vector, link: str) -> RowTerms:
+        if link != "log":
+            return super().terms(y, eta, link)
+        half, mean = self.misfit(y, self.anchor(y), eta)
+        return RowTerms(2 * half, y - mean, mean)
+
+    def derivatives(self, y: Vector, eta: Vector, link: str) -> tuple[Vector, Vector]:
+        if link != "log":
+            return super().derivatives(y, eta, link)
+        mean = self.mean(eta)
+        return y - mean, mean
+
+    def saturated(self, y: Vector, size: Vector) -> Vector:
+        return _at_own_mean(size * y)
+
+    def tails(self, y: Vector, mu: Vector, size: Vector) -> Tails:
+        return _count_tails("poisson", size * y, size * mu)
+
+    def mean(self, theta: Matrix) -> Matrix:
+        """Return e^t, which stops growing just short of overflow."""
+        return np.asarray(np.exp(np.minimum(theta, _LARGEST_EXPONENT)))
+
+    def natural(self, mu: Matrix) -> Matrix:
+        return LINKS["log"].link(mu)
+
+    def anchor(self, x: Matrix) -> Matrix:
+        """Return log x, and 0 for a zero count."""
+        return np.asarray(np.log(np.where(x > 0, x, 1.0)))
+
+    def misfit(self, x: Matrix, anchor: Matrix, theta: Matrix) -> tuple[Matrix, Matrix]:
+        """Return (e^t - x) - x (t - log x), grouped so that large counts do not cancel."""
+        mean = self.mean(theta)
+        half = anchor - theta
+        half *= x
+        half += mean - x
+        return half, mean
+
+
+class QuasiBinomial(Binomial):
+    """The binomial variance, times an estimated dispersion."""
+
+    name, has_dispersion, has_likelihood = "quasibinomial", True, False
+
+
+class QuasiPoisson(Poisson):
+    """The Poisson variance, times an estimated dispersion."""
+
+    name, has_dispersion, has_likelihood = "quasipoisson", True, False
+
+
+class NegativeBinomial(Family):
+    """``V = mu + alpha mu^2`` with a given `alpha`, or else an estimated one."""
+
+    links = Poisson.links
+    includes_bounds, is_discrete, has_dispersion = True, True, False
+
+    def __init__(self, link: object = None, alpha: float | None = None) -> None:
+        super().__init__(link)
+        self.alpha = alpha
+
+    def variance(self, mu: Vector) -> Vector:
+        return np.multiply(mu, 1 + np.multiply(self._alpha, mu))
+
+    def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
+        theta = 1 / self._alpha
+        half = special.xlogy(y, y / mu) - (y + theta) * np.log1p((y - mu) / (mu + theta))
+        return np.asarray(2 * half)
+
+    def saturated(self, y: Vector, size: Vector) -> Vector:
+        count, shape = size * y, size / self._alpha
         both = _at_own_mean(count) + _at_own_mean(shape) - _at_own_mean(count + shape)
         return np.asarray(both - np.log1p(count / shape))
+
+    def tails(self, y: Vector, mu: Vector, size: Vector) -> Tails:
+        return _count_tails("nbinom", size * y, size / self._alpha, 1 / (1 + self._alpha * mu))
+
+    def anscombe(self, y: Vector, mu: Vector) -> Vector:
+        upper, lower = (
+            1.5 * at ** (2 / 3) * special.hyp2f1(2 / 3, 1 / 3, 5 / 3, -self._alpha * at)
+            for at in (y, mu)
+        )
+        return np.asarray(upper - lower)
+
+    def alpha_derivatives(self, y: Vector, mu: Vector) -> tuple[Vector, Vector]:
+        """Return each row's score for log(alpha), and alpha^2 times its information for alpha."""
+        theta = 1 / self._alpha
+        share = (y - mu) / (mu + theta)
+        first = _digamma_gap(y + theta) - _digamma_gap(theta) + np.log1p(share) - share
+        second = _trigamma_gap(y + theta) - _trigamma_gap(theta) + share**2 / (y + theta)
+        return -theta * first, -(theta**2) * second
+
+    @property
+    def _alpha(self) -> float:
+        if self.alpha is None:
+            raise ArgumentError("Alpha is yet to be estimated. Use the family of the fit.")
+        return check_positive("alpha", self.alpha)
+
+
+class Gamma(PowerVariance):
+    """``V = mu^2``, by default with the inverse link."""
+
+    links, canonical_link, var_power = ("inverse", "log", "identity", "sqrt"), "inverse", 2
+
+    def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
+        ratio = (y - mu) / mu
+        return np.asarray(2 * (ratio - np.where(ratio > -0.5, np.log1p(ratio), np.log(y / mu))))
+
+    def saturated(self, y: Vector, size: Vector) -> Vector:
+        return np.asarray(size * (np.log(size) - 1) - special.gammaln(size) - np.log(y))
+
+    def tails(self, y: Vector, mu: Vector, size: Vector) -> Tails:
+        return special.gammainc(size, size * y / mu), special.gammaincc(size, size * y / mu), 0 * y
+
+
+class InverseGaussian(PowerVariance):
+    """``V = mu^3``, by default with the inverse squared link."""
+
+    links = ("inverse_squared", "inverse", "log", "identity")
+    canonical_link, var_power = "inverse_squared", 3
+
+    def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
+        return ((y - mu) / mu) ** 2 / y
+
+    def tails(self, y: Vector, mu: Vector, size: Vector) -> Tails:
+        from scipy.stats import invgauss
+
+        below, above = invgauss.cdf(y / size, mu / size), invgauss.sf(y / size, mu / size)
+        return np.asarray(below), np.asarray(above), 0 * y
+
+
+NATURAL: dict[str, NaturalForm] = {
+    "gaussian": Gaussian(),
+    "binomial": Binomial(),
+    "poisson": Poisson(),
+}
+
+
+def _count_tails(name: str, count: Vector, *shape: Vector) -> Tails:
+    from scipy import stats
+
+    distribution: Any = getattr(stats, name)
+    count = np.rint(count)
+    below = distribution.cdf(count - 1, *shape)
+    return below, distribution.sf(count, *shape), distribution.pmf(count, *shape)
 
 
 def _at_own_mean(count: Vector) -> Vector:
@@ -238,3 +300,28 @@ def _at_own_mean(count: Vector) -> Vector:
     series = -np.log(2 * np.pi * large) / 2 - 1 / (12 * large) + 1 / (360 * large**3)
     direct = special.xlogy(count, count) - count - special.gammaln(count + 1)
     return np.asarray(np.where(count < 1e3, direct, series))
+
+
+def _digamma_gap(x: Vector | float) -> Vector:
+    """Return digamma(x) - log(x), which for large x would cancel."""
+    series = -1 / (2 * x) - 1 / (12 * x**2) + 1 / (120 * x**4)
+    return np.where(x < 300, special.digamma(x) - np.log(x), series)
+
+
+def _trigamma_gap(x: Vector | float) -> Vector:
+    series = 1 / (2 * x**2) + 1 / (6 * x**3) - 1 / (30 * x**5)
+    return np.where(x < 300, special.zeta(2, x) - 1 / x, series)
+
+
+def _is_binary(x: Matrix) -> bool:
+    return not np.any((x > 0) & (x < 1))
+
+
+def _log_one_plus(small: Matrix) -> Matrix:
+    """Return ``log1p`` of numbers from 0 to 1, as exactly and in less time."""
+    rounded = small + 1
+    logs = np.log(rounded)
+    rounded -= 1
+    rounded -= small
+    logs -= rounded
+    return np.asarray(logs)

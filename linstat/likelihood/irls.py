@@ -14,9 +14,10 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from linstat.likelihood.families import TINY, Likelihood
+from linstat.likelihood.families import NegativeBinomial
+from linstat.likelihood.family import TINY
+from linstat.likelihood.glm import Likelihood
 from linstat.likelihood.separation import Separation, find_separation
 from linstat.linalg.basis import Basis
 from linstat.linalg.block import Block, Reducer
@@ -44,7 +45,7 @@ class GLMProblem:
     """
 
     read: Reducer
-    law: Likelihood
+    likelihood: Likelihood
     basis: Basis
     metric: Matrix
     nobs: int
@@ -94,7 +95,7 @@ class Point:
 class _Rows(NamedTuple):
     """What a worker needs of a problem to find each row's eta."""
 
-    law: Likelihood
+    likelihood: Likelihood
     basis: Basis
     separation: Separation | None
     coefficients: Vector
@@ -102,7 +103,7 @@ class _Rows(NamedTuple):
     def of(self, block: Block) -> tuple[Matrix, Vector, Vector, Vector]:
         """Return the working columns, response, weights and eta of the rows that count."""
         z = self.basis.rows(block.x)
-        y, weights = self.law.observed(block)
+        y, weights = self.likelihood.observed(block)
         eta = z @ self.coefficients
         if block.offset is not None:
             eta += block.offset
@@ -128,13 +129,13 @@ def _sums(
     """Sum one block. With a `guess` of the mean, start from each row's own response."""
     z, y, weights, eta = rows.of(block)
     with np.errstate(all="ignore"):
-        at = eta if guess is None else rows.law.first_guess(y, weights, guess)
-        deviance, score, information = rows.law.terms(y, at)
+        at = eta if guess is None else rows.likelihood.starting_eta(y, weights, guess)
+        deviance, score, information = rows.likelihood.terms(y, at)
         pearson = weights @ (score**2 / np.maximum(information, TINY))
         if guess is not None:
             score = score + information * (at - eta)
         if observed:
-            information = rows.law.curvature(y, at, score)
+            information = rows.likelihood.curvature(y, at, score)
         return _Sums(
             float(weights @ deviance),
             float(pearson),
@@ -163,8 +164,10 @@ def _products(
 def _jeffreys(rows: _Rows, root: Matrix, block: Block) -> _Sums:
     """Sum the score of half the log determinant, and the main part of its curvature."""
     z, y, weights, eta = rows.of(block)
-    q, step = (root.T @ z.T).T, 1e-4 * (np.abs(eta) if rows.law.link.has_units else 1.0)
-    low, middle, high = (rows.law.terms(y, eta + side * step).information for side in (-1, 0, 1))
+    q, step = (root.T @ z.T).T, 1e-4 * (np.abs(eta) if rows.likelihood.link.has_units else 1.0)
+    low, middle, high = (
+        rows.likelihood.terms(y, eta + side * step).information for side in (-1, 0, 1)
+    )
     half_leverage = weights * middle * np.einsum("ij,ij->i", q, q) / 2
     low, middle, high = (np.log(np.maximum(each, TINY)) for each in (low, middle, high))
     slope, bend = (high - low) / (2 * step), np.maximum(2 * middle - low - high, 0) / step**2
@@ -183,7 +186,7 @@ def evaluate(
 
     The `observed` information steers if it is positive definite, and else the expected one.
     """
-    rows = _Rows(problem.law, problem.basis, problem.separation, coefficients)
+    rows = _Rows(problem.likelihood, problem.basis, problem.separation, coefficients)
     r = problem.metric if before is None else before.r
     is_plain = _condition(r) < _SAFE_CONDITION
     for _ in range(6):
@@ -231,7 +234,7 @@ def first_point(problem: GLMProblem, origin: Vector, free: Matrix | None = None)
     if cold is None:
         return None
     start = origin + cold.step(free)
-    level = np.eye(1, len(start))[0] * problem.law.link.link(np.array(problem.mean))
+    level = np.eye(1, len(start))[0] * problem.likelihood.link.link(np.array(problem.mean))
     if free is not None:
         gap = problem.metric @ (level - origin)
         level = origin + free @ np.linalg.lstsq(problem.metric @ free, gap, rcond=None)[0]
@@ -249,24 +252,32 @@ def maximise(
 
     With `until_settled`, stop also where the deviance has converged and the coefficients have not.
     """
-    law, last, start = problem.law, np.inf, point.coefficients
-    typical = problem.weight / problem.nobs * min(problem.mean, 1.0) if law.is_discrete else 0.0
+    likelihood, last, start = problem.likelihood, np.inf, point.coefficients
+    typical = (
+        problem.weight / problem.nobs * min(problem.mean, 1.0)
+        if likelihood.family.is_discrete
+        else 0.0
+    )
     for steps in range(point.steps + 1, problem.max_steps + 1):
         step = point.step(free)
-        size = np.linalg.norm(problem.metric @ point.coefficients) if law.link.has_units else 1.0
+        size = (
+            np.linalg.norm(problem.metric @ point.coefficients)
+            if likelihood.link.has_units
+            else 1.0
+        )
         move = np.linalg.norm(problem.metric @ step) / (size or 1.0)
         # Only rounding error makes small steps stop shrinking.
         if move <= _TOLERANCE or last <= move < _SAFE_MOVE / np.sqrt(problem.nobs):
             arrived = point.coefficients + step
             # On the edge itself a row's weight is infinite, and past it there is none.
             inward = _OFF_EDGE * (start - arrived)
-            if law.has_edge and evaluate(problem, arrived - inward, point) is None:
+            if likelihood.has_edge and evaluate(problem, arrived - inward, point) is None:
                 arrived = point.coefficients + inward
             return replace(point, coefficients=arrived, converged=True, steps=steps)
         is_flat = np.sum((point.r @ step) ** 2) < _SETTLED * typical
         if until_settled and is_flat and move * np.sqrt(problem.nobs) > 1e-3:
             return replace(point, steps=steps)
-        observed = not (law.is_canonical or problem.firth) and bool(move < 0.5)
+        observed = not (likelihood.is_canonical or problem.firth) and bool(move < 0.5)
         for halving in range(_MOST_HALVINGS):
             coefficients = point.coefficients + step / 2**halving
             trial = evaluate(problem, coefficients, point, observed=observed)
@@ -286,21 +297,21 @@ def is_settled(problem: GLMProblem, point: Point) -> bool:
 def _suspects(rows: _Rows, least: float, block: Block) -> tuple[Matrix, Vector]:
     z, y, _, eta = rows._replace(separation=None).of(block)
     with np.errstate(all="ignore"):
-        is_near = np.abs(y - rows.law.link.mean(eta)) < least
+        is_near = np.abs(y - rows.likelihood.link.mean(eta)) < least
     if rows.separation is not None:
         is_near |= rows.separation.sides(z) != 0
-    return z, rows.law.sides(y) * is_near
+    return z, rows.likelihood.sides(y) * is_near
 
 
 def estimate(problem: GLMProblem, point: Point) -> tuple[GLMProblem, Point]:
     """Return the maximum, and the problem without any rows that it predicts perfectly."""
-    law, basis = problem.law, problem.basis
-    can_separate = bool(law.sides(np.zeros(1))[0]) and not problem.firth
+    likelihood, basis = problem.likelihood, problem.basis
+    can_separate = likelihood.can_separate and not problem.firth
     shift = np.concatenate([np.zeros(basis.constant), basis.shift[basis.columns]])
     while not (point := maximise(problem, point, until_settled=can_separate)).converged:
         if not can_separate:
             break
-        rows = _Rows(law, basis, problem.separation, point.coefficients)
+        rows = _Rows(likelihood, basis, problem.separation, point.coefficients)
         suspects = partial(_suspects, rows, 1e-3 * min(problem.mean, 1.0))
         found = find_separation(problem.read, suspects, point.coefficients, problem.metric, shift)
         if found is None or (problem.separation and found.count <= problem.separation.count):
@@ -317,25 +328,10 @@ def estimate(problem: GLMProblem, point: Point) -> tuple[GLMProblem, Point]:
 def _shape_sums(rows: _Rows, block: Block) -> Vector:
     """Return the score and the information of log(alpha), or at alpha = 0 their limits' parts."""
     _, y, weights, eta = rows.of(block)
-    mean, law = rows.law.link.mean(eta), rows.law
-    if not law.alpha:
+    mean, likelihood = rows.likelihood.link.mean(eta), rows.likelihood
+    if not isinstance(family := likelihood.family, NegativeBinomial):
         return np.array([weights @ ((y - mean) ** 2 - y), weights @ mean**2])
-    theta = 1 / law.alpha
-    share = (y - mean) / (mean + theta)
-    first = _digamma_gap(y + theta) - _digamma_gap(theta) + np.log1p(share) - share
-    second = _trigamma_gap(y + theta) - _trigamma_gap(theta) + share**2 / (y + theta)
-    return np.array([-theta * (weights @ first), -(theta**2) * (weights @ second)])
-
-
-def _digamma_gap(x: Vector | float) -> Vector:
-    """Return digamma(x) - log(x), which for large x would cancel."""
-    series = -1 / (2 * x) - 1 / (12 * x**2) + 1 / (120 * x**4)
-    return np.where(x < 300, special.digamma(x) - np.log(x), series)
-
-
-def _trigamma_gap(x: Vector | float) -> Vector:
-    series = 1 / (2 * x**2) + 1 / (6 * x**3) - 1 / (30 * x**5)
-    return np.where(x < 300, special.zeta(2, x) - 1 / x, series)
+    return np.array([weights @ each for each in family.alpha_derivatives(y, mean)])
 
 
 def estimate_alpha(problem: GLMProblem, point: Point) -> tuple[GLMProblem, Point, float]:
@@ -345,7 +341,7 @@ def estimate_alpha(problem: GLMProblem, point: Point) -> tuple[GLMProblem, Point
     """
 
     def sums() -> Vector:
-        rows = _Rows(problem.law, problem.basis, problem.separation, point.coefficients)
+        rows = _Rows(problem.likelihood, problem.basis, problem.separation, point.coefficients)
         return problem.read(partial(_shape_sums, rows), np.add)
 
     score, information = sums()
@@ -353,7 +349,7 @@ def estimate_alpha(problem: GLMProblem, point: Point) -> tuple[GLMProblem, Point
         return problem, point, np.nan
     alpha, steps = float(score / information), point.steps
     for _ in range(problem.max_steps):
-        problem = replace(problem, law=replace(problem.law, alpha=alpha))
+        problem = replace(problem, likelihood=problem.likelihood.with_alpha(alpha))
         start = evaluate(problem, point.coefficients, point)
         if start is None or not (point := maximise(problem, start)).converged:
             break

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from linstat.likelihood.exponential import FAMILIES
 from linstat.linalg.types import Matrix, Vector
 
 Function = Callable[[Vector], Vector]
@@ -19,6 +18,7 @@ class Link:
 
     The eta of a link that `has_units` grows with the units of the response. `tails` gives the
     logarithms of the mean, of one less the mean and of the slope, where those would underflow.
+    `means` is the range of the mean.
     """
 
     mean: Function
@@ -26,6 +26,7 @@ class Link:
     link: Function
     has_units: bool = False
     tails: Callable[[Vector], tuple[Vector, Vector, Vector]] | None = None
+    means: tuple[float, float] = (0.0, np.inf)
 
     def ends(self, intervals: Matrix) -> Matrix:
         """Return the means at the ends of intervals for eta, shape (k, 2), in rising order."""
@@ -47,7 +48,12 @@ def _of_tails(link: Function, tails: Callable[[Vector], tuple[Vector, Vector, Ve
     def slope(eta: Vector) -> Vector:
         return np.exp(tails(np.clip(eta, -1e100, 1e100))[2])
 
-    return Link(lambda eta: np.exp(tails(eta)[0]), slope, link, tails=tails)
+    return Link(lambda eta: np.exp(tails(eta)[0]), slope, link, tails=tails, means=(0.0, 1.0))
+
+
+def _log(mean: Vector) -> Vector:
+    with np.errstate(divide="ignore"):
+        return np.log(mean)
 
 
 def _logistic(eta: Vector) -> tuple[Vector, Vector, Vector]:
@@ -90,13 +96,16 @@ def _power(power: float) -> Link:
 
 
 LINKS = {
-    "identity": Link(np.positive, np.ones_like, np.positive, has_units=True),
-    "log": Link(np.exp, np.exp, FAMILIES["poisson"].link),
+    "identity": Link(
+        np.positive, np.ones_like, np.positive, has_units=True, means=(-np.inf, np.inf)
+    ),
+    "log": Link(np.exp, np.exp, _log),
     "logit": Link(
         special.expit,
         lambda eta: special.expit(eta) * special.expit(-eta),
         special.logit,
         tails=_logistic,
+        means=(0.0, 1.0),
     ),
     "probit": _of_tails(special.ndtri, _normal),
     "cloglog": _of_tails(lambda mean: np.log(-np.log1p(-mean)), _gumbel),

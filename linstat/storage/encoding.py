@@ -204,6 +204,11 @@ def _importable(value: Any) -> dict[str, Any]:
     for home in homes:
         if home != "__main__" and getattr(sys.modules.get(str(home)), str(name), None) is value:
             return {"is": "import", "module": home, "name": name}
+    if isinstance(value, type):
+        raise StorageError(
+            f"The fit uses the class {name!r}, which cannot be stored because another process "
+            "could not import it. Define it at the top level of a module, and import it from there."
+        )
     if callable(value):
         raise StorageError(
             f"The formula uses the function {name or value!r}, which cannot be stored because "
@@ -223,9 +228,7 @@ def _imported(module: str, name: str) -> Any:
         return getattr(found, name) if name else found
     except (ImportError, AttributeError) as error:
         wanted = f"{module}.{name}".rstrip(".")
-        raise StorageError(
-            f"The fit's formula needs {wanted}, which cannot be imported."
-        ) from error
+        raise StorageError(f"The fit needs {wanted}, which cannot be imported.") from error
 
 
 def _objects(shape: tuple[int, ...], items: list[Any]) -> Any:

@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 from scipy.special import expit
 
-from linstat.likelihood.exponential import family_of
 from linstat.models.decomposition.collins import Factors, fit_factors, fit_rows
 from linstat.models.decomposition.descent import Search
+from linstat.models.decomposition.families import family_of
 from linstat.models.decomposition.landgraf import ProjectionDeviance, fit_projection
 from linstat.models.decomposition.lowrank import Observations, learn_coding
 
@@ -33,13 +33,14 @@ def simulate(families, n=40, gaps=0.0, weighted=False, offset=False):
 
 
 def deviance(cells, theta):
-    each = family_of(cells.families).deviance(cells.x, theta)
+    family = family_of(cells.families)
+    each = 2 * family.misfit(cells.x, family.anchor(cells.x), theta)[0]
     return np.sum(each if cells.weights is None else each * cells.weights)
 
 
 def projection_deviance(cells, mu, basis, m=4):
     """The definition, written with the p x p projection."""
-    saturated = family_of(cells.families).saturated(cells.x, m)
+    saturated = family_of(cells.families).capped_natural(cells.x, m)
     if cells.gaps is not None:
         saturated = np.where(cells.gaps, mu, saturated)
     return deviance(cells, mu + (saturated - mu) @ basis @ np.linalg.pinv(basis))

@@ -7,7 +7,7 @@ import numpy as np
 
 from linstat.data.design import Design
 from linstat.inference.protocols import Predictor
-from linstat.likelihood.families import Likelihood
+from linstat.likelihood.glm import Likelihood
 from linstat.likelihood.links import LINKS, Link
 from linstat.linalg.basis import Basis
 from linstat.linalg.block import Block, RowFunction
@@ -108,9 +108,14 @@ def rule_predictor(design: Design, rule: Rule) -> LinkPredictor:
     return LinkPredictor(basis, rule.params(), rule.fitted)
 
 
-def through_link(predictor: LinkPredictor, law: Likelihood, linear: RowFunction) -> LinkPredictor:
+def through_link(
+    predictor: LinkPredictor, likelihood: Likelihood, linear: RowFunction
+) -> LinkPredictor:
     """Return the predictor of a generalised linear model's mean."""
-    bounds = {"binomial": "logit", "gaussian": "identity"}.get(law.kind, "log")
     return replace(
-        predictor, linear=linear, link_name=law.link_name, counts=law.observations, bounds=bounds
+        predictor,
+        linear=linear,
+        link_name=likelihood.link_name,
+        counts=likelihood.observations,
+        bounds=likelihood.range_link,
     )

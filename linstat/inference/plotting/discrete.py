@@ -19,16 +19,20 @@ _LOGITS = np.linspace(-16, 16, 6401)
 _MOST_BARS = 40
 
 
-def glm_residual_rows(sample: Sample, rule: Means, scale: float, has_law: bool) -> ResidualRows:
+def glm_residual_rows(
+    sample: Sample, rule: Means, scale: float, has_distribution: bool
+) -> ResidualRows:
     """Digest the quantile residuals, or else those of the deviance, along the linear predictor."""
     views = [("fitted", "resid"), ("fitted", "root")]
-    digest = digest_sample(sample, partial(_columns, rule, scale, has_law), views, ["scaled"])
-    name = "Quantile residual" if has_law else "Scaled deviance residual"
+    digest = digest_sample(
+        sample, partial(_columns, rule, scale, has_distribution), views, ["scaled"]
+    )
+    name = "Quantile residual" if has_distribution else "Scaled deviance residual"
     return ResidualRows(digest, response_name(sample), name, name, fitted_name="Linear predictor")
 
 
-def _columns(rule: Means, scale: float, has_law: bool, block: Block) -> dict[str, Vector]:
-    if has_law:
+def _columns(rule: Means, scale: float, has_distribution: bool, block: Block) -> dict[str, Vector]:
+    if has_distribution:
         resid = rule.quantile_residuals(scale, 0, block)
     else:
         resid = rule.residuals_of("deviance", block) / np.sqrt(scale or np.nan)
@@ -53,7 +57,7 @@ def calibration(sample: Sample, rule: Means, bins: int) -> pd.DataFrame:
 
 
 def _by_chance(rule: Means, block: Block) -> Matrix:
-    (y, weights), mean = rule.law.observed(block), rule.fitted(block)
+    (y, weights), mean = rule.likelihood.observed(block), rule.fitted(block)
     cells = np.searchsorted(_LOGITS, special.logit(mean))
     return np.array([np.bincount(cells, weights * each, len(_LOGITS) + 1) for each in (1, mean, y)])
 
@@ -75,8 +79,8 @@ def frequencies(sample: Sample, rule: Means) -> pd.DataFrame:
 
 
 def _counts(rule: Means, block: Block) -> tuple[Vector, Vector]:
-    y, weights = rule.law.observed(block)
-    size = weights / rule.law.copies(block)
+    y, weights = rule.likelihood.observed(block)
+    size = weights / rule.likelihood.copies(block)
     return np.rint(size * y), size
 
 
@@ -85,7 +89,13 @@ def _count_statistics(rule: Means, block: Block) -> OrderStatistics:
 
 
 def _tails(rule: Means, starts: Vector, block: Block) -> Matrix:
-    (counts, size), copies, mean = _counts(rule, block), rule.law.copies(block), rule.fitted(block)
+    (counts, size), copies, mean = (
+        _counts(rule, block),
+        rule.likelihood.copies(block),
+        rule.fitted(block),
+    )
     observed = [copies @ (counts >= start) for start in starts]
-    expected = [copies @ rule.law.tails((start - 1) / size, mean, size)[1] for start in starts]
+    expected = [
+        copies @ rule.likelihood.family.tails((start - 1) / size, mean, size)[1] for start in starts
+    ]
     return np.array([observed, expected])

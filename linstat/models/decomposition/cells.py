@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from linstat.exceptions import DataError
-from linstat.likelihood.exponential import Family, family_of
+from linstat.likelihood.family import NaturalForm
 from linstat.linalg.principal import column_noise, fixed_signs, principal_axes
 from linstat.linalg.threads import map_in_threads
 from linstat.linalg.types import EPS, Mask, Matrix, Vector
 from linstat.models.decomposition.descent import Search
+from linstat.models.decomposition.families import family_of
 
 # Larger blocks push their temporaries out of the cache; on smaller ones threads wait for the GIL.
 _BLOCK_CELLS = 64_000
@@ -38,7 +39,7 @@ class Cells:
     offset: Vector | None = None
 
     @cached_property
-    def family(self) -> Family:
+    def family(self) -> NaturalForm:
         """The functions of all the columns at once."""
         return family_of(self.families)
 
@@ -131,7 +132,7 @@ class Cells:
     @cached_property
     def null_mean(self) -> Vector:
         """The natural parameters of the model with one mean a column, offsets apart."""
-        theta = self.family.link(self.column_means(self.x)[None])[0]
+        theta = self.family.natural(self.column_means(self.x)[None])[0]
         if self.offset is None:
             return np.asarray(theta)
         top = self.offset.max()
@@ -146,7 +147,7 @@ class Cells:
 
     def centred_saturated(self, m: float) -> tuple[Vector, Matrix]:
         """Return the saturated parameters as column means and deviations, which are 0 in gaps."""
-        theta = self.family.saturated(self.x, m)
+        theta = self.family.capped_natural(self.x, m)
         if self.offset is not None:
             theta -= np.outer(self.offset, self._is_count)
         centre = self.column_means(theta)

@@ -49,7 +49,7 @@ class Projector(NaturalSubspace):
 
     def score(self, cells: Cells) -> Matrix:
         """Return the scores of any rows, by one matrix product."""
-        deviations = cells.family.saturated(cells.x, self.m) - self.mean
+        deviations = cells.family.capped_natural(cells.x, self.m) - self.mean
         if cells.gaps is not None:
             deviations[cells.gaps] = 0
         return np.asarray(deviations @ self.loadings)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linstat.exceptions import DataError
-from linstat.likelihood.exponential import family_of
 from linstat.linalg.types import Mask, Matrix, Vector
 from linstat.models.decomposition.cells import Cells, NaturalSubspace, SubspaceFit
 from linstat.models.decomposition.descent import Search
+from linstat.models.decomposition.families import family_of
 from linstat.stored import stored
 
 # Cells, the number of components, and m or the penalty.
@@ -136,7 +136,7 @@ def learn_coding(data: Observations, families: tuple[str, ...], dispersed: bool)
     if not varying.any():
         raise DataError("Every column is constant, so there is nothing for components to explain.")
     level = np.where(varying | np.isinf(low), 0.0, low)
-    origin = np.where(varying, 0.0, family_of(families).saturated(level[None], _EDGE)[0])
+    origin = np.where(varying, 0.0, family_of(families).capped_natural(level[None], _EDGE)[0])
     scale = np.ones(len(names))
     if (real := varying & (names == "gaussian")).any():
         weights = (counted if data.weights is None else counted * data.weights)[:, real]

@@ -24,7 +24,7 @@ from linstat.inference.absorbed import (
 from linstat.inference.mean_rule import MeanRule
 from linstat.inference.plotting.effects import Effect
 from linstat.inference.working import WorkingSample
-from linstat.likelihood.families import Likelihood
+from linstat.likelihood.glm import Likelihood
 from linstat.likelihood.irls import GLMProblem
 from linstat.linalg.absorbing import Effects, groups_of
 from linstat.linalg.block import Block
@@ -106,19 +106,19 @@ def _offset(block: Block) -> Vector | float:
     return 0.0 if block.offset is None else block.offset
 
 
-def _reweighted(law: Likelihood, mean: float, eta: _Eta | None, block: Block) -> Block:
-    y, weights = law.observed(block)
+def _reweighted(likelihood: Likelihood, mean: float, eta: _Eta | None, block: Block) -> Block:
+    y, weights = likelihood.observed(block)
     own = np.log((y + mean) / 2) - _offset(block) if eta is None else eta.at(block)
     fitted = np.maximum(np.exp(own + _offset(block)), 1e-100 * mean)
     return replace(block, y=own + y / fitted - 1, weights=weights * fitted)
 
 
-def _measure(law: Likelihood, old: _Eta | None, new: _Eta, block: Block) -> Vector:
+def _measure(likelihood: Likelihood, old: _Eta | None, new: _Eta, block: Block) -> Vector:
     """Return the deviance, and how many rows moved: at all, a little, and as no zero should."""
-    (y, weights), eta = law.observed(block), new.at(block)
+    (y, weights), eta = likelihood.observed(block), new.at(block)
     move = np.full(len(y), np.inf) if old is None else eta - old.at(block)
     with np.errstate(all="ignore"):
-        deviance = weights @ law.terms(y, eta + _offset(block)).deviance
+        deviance = weights @ likelihood.terms(y, eta + _offset(block)).deviance
     unsettled = np.where(y > 0, np.abs(move), move) > _STILL
     return np.array(
         [deviance, np.sum(np.abs(move) > _TOLERANCE), unsettled.sum(), np.sum(move < -0.5)]
@@ -130,7 +130,7 @@ def _not_falling(old: _Eta, new: _Eta, rows: Rows) -> Mask:
 
 
 def fit_absorbed(
-    sample: Sample, law: Likelihood, mean: float, most_steps: int
+    sample: Sample, likelihood: Likelihood, mean: float, most_steps: int
 ) -> tuple[Sample, AbsorbedMeanRule, GLMOutcome, list[str]]:
     """Maximise the likelihood, on the rows that are left once the separated ones are dropped.
 
@@ -140,12 +140,14 @@ def fit_absorbed(
     eta, deviance, moved, given = None, np.inf, 1.0, sample.nobs
     counted = None
     for steps in range(1, most_steps + 1):
-        rows = WorkingSample(sample, partial(_reweighted, law, mean, eta))
+        rows = WorkingSample(sample, partial(_reweighted, likelihood, mean, eta))
         counted = absorption = absorb(rows, None if eta is None else counted)
         solution = absorption.solve(sample.design)
         trial = _Eta.of(absorption, solution)
         for halvings in range(_MOST_HALVINGS):  # noqa: B007
-            found, moved, unsettled, falling = sample.sum_blocks(partial(_measure, law, eta, trial))
+            found, moved, unsettled, falling = sample.sum_blocks(
+                partial(_measure, likelihood, eta, trial)
+            )
             if eta is None or not unsettled or found <= deviance * (1 + 1e-9):
                 break
             trial = eta.halfway(trial)
@@ -173,7 +175,12 @@ def fit_absorbed(
         )
         notes.append(warn(f"{message} Raise maxiter.", ConvergenceWarning))
     outcome = GLMOutcome(float(found), float(found), not (moved or halvings), steps, False, None)
-    return sample, AbsorbedMeanRule(solution, law, effects=absorption.effects), outcome, notes
+    return (
+        sample,
+        AbsorbedMeanRule(solution, likelihood, effects=absorption.effects),
+        outcome,
+        notes,
+    )
 
 
 @stored("absorbed_glm_results")
@@ -210,7 +217,7 @@ class AbsorbedGLMResults(AbsorbingResults, GLMResults):
         constant = replace(basis, intercept=True, unit=np.ones(1))
         problem = GLMProblem(
             self._sample.reduce_blocks,
-            self._law,
+            self._likelihood,
             constant,
             np.ones((1, 1)),
             self.nobs,

@@ -14,7 +14,7 @@ from linstat.inference.covariance.sandwich import covariance_of_fit
 from linstat.inference.estimates import Covariance
 from linstat.inference.mean_rule import MeanRule
 from linstat.inference.working import warn_of_degeneracy
-from linstat.likelihood.families import FAMILY_LINKS, Likelihood
+from linstat.likelihood.glm import Likelihood
 from linstat.likelihood.irls import (
     GLMProblem,
     Point,
@@ -36,14 +36,18 @@ _PILOT_ROWS, _PILOT_ROWS_PER_COLUMN = 30_000, 200
 _NEAR_EDGE = 1e-8
 
 
-def pose(sample: Sample, law: Likelihood, plain: Solution, totals: ResponseTotals) -> GLMProblem:
+def set_up(
+    sample: Sample, likelihood: Likelihood, plain: Solution, totals: ResponseTotals
+) -> GLMProblem:
     """Return the problem of maximising the likelihood of a sample."""
     metric = plain.r / np.sqrt(sample.factor().weight)
     read = sample.reduce_blocks
-    return GLMProblem(read, law, plain.basis, metric, sample.nobs, totals.weight, totals.mean)
+    return GLMProblem(
+        read, likelihood, plain.basis, metric, sample.nobs, totals.weight, totals.mean
+    )
 
 
-def climb(
+def find_maximum(
     sample: Sample, problem: GLMProblem, start: Vector | None
 ) -> tuple[GLMProblem, Point, float]:
     """Return the maximum with its expected information, and the error of an estimated alpha."""
@@ -52,14 +56,14 @@ def climb(
     point = point or first_point(problem, np.zeros(problem.basis.rank))
     if point is None:
         raise DataError(
-            f"No starting point was found at which the {problem.law.link_name} link gives every "
-            f"row a mean that a {problem.law.family} response can have. Check the offset, choose "
-            "another link, or pass start_params."
+            f"No starting point was found at which the {problem.likelihood.link_name} link gives "
+            f"every row a mean that a {problem.likelihood.name} response can have. Check the "
+            "offset, choose another link, or pass start_params."
         )
     (problem, point), error = estimate(problem, point), np.nan
-    if problem.law.family == "negative_binomial" and not problem.law.alpha:
+    if problem.likelihood.lacks_alpha:
         problem, point, error = estimate_alpha(problem, point)
-    if problem.firth or not problem.law.is_canonical:
+    if problem.firth or not problem.likelihood.is_canonical:
         last = evaluate(replace(problem, firth=False), point.coefficients, point) or point
         point = replace(
             last, objective=point.objective, converged=point.converged, steps=point.steps
@@ -90,7 +94,7 @@ def mean_rule(problem: GLMProblem, point: Point, count: float, scale: float | No
     with np.errstate(over="ignore"):  # A search that failed may have stopped anywhere.
         ess = float(explained @ explained)
     terms = column_norms(r) @ (np.abs(point.coefficients)) + np.abs(r[:1, :1]).sum() * (
-        not problem.law.link.has_units
+        not problem.likelihood.link.has_units
     )
     solution = Solution(
         basis=basis,
@@ -106,7 +110,7 @@ def mean_rule(problem: GLMProblem, point: Point, count: float, scale: float | No
         known_scale=scale,
         unbounded=None if separation is None else np.linalg.qr(r @ separation.null)[0].T,
     )
-    return MeanRule(solution, problem.law, separation)
+    return MeanRule(solution, problem.likelihood, separation)
 
 
 def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point, mean: float) -> list[str]:
@@ -116,7 +120,8 @@ def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point, mean: float) -
         bounded = rule.solution.is_bounded(rule.solution.coefficient_rows())
         names = sample.design.index[~bounded].tolist()
         extent = "Complete" if rule.separation.count == sample.nobs else "Partial"
-        where = " on a quasipoisson glm" if rule.law.family == "negative_binomial" else ""
+        has_firth = rule.likelihood.is_binomial or rule.likelihood.is_poisson
+        where = "" if has_firth and rule.likelihood.alpha is None else " on a quasipoisson glm"
         message = (
             f"{extent} separation: {listing(map(repr, names), 10)} can predict "
             f"{rule.separation.count:,} of {plural(sample.nobs, 'row')} perfectly. Such "
@@ -129,13 +134,13 @@ def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point, mean: float) -
         message = (
             f"The best fit puts the mean of {plural(count, 'row')} on the edge of its range, where "
             "the usual errors, tests and measures of influence do not hold. Use the "
-            f"{FAMILY_LINKS[rule.law.kind][0]} link, or conf_int(method='profile') under the "
+            f"{rule.likelihood.family.links[0]} link, or conf_int(method='profile') under the "
             "classical covariance."
         )
         messages.append(warn(message, ConvergenceWarning))
     if not point.converged:
-        link, cause = rule.law.link_name, ""
-        if rule.law.link.has_units or rule.law.has_edge:
+        link, cause = rule.likelihood.link_name, ""
+        if rule.likelihood.link.has_units or rule.likelihood.has_edge:
             cause = f" Under the {link} link the best fit may put a mean on the edge of its range."
         message = (
             f"The fit did not converge in {plural(point.steps, 'step')}, so its coefficients are "
@@ -148,51 +153,57 @@ def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point, mean: float) -
 
 def _count_on_edge(sample: Sample, rule: MeanRule, mean: float) -> int:
     """Count the means that a finite eta has taken to 0, or to a chance of 1."""
-    if not rule.law.has_edge:
+    if not rule.likelihood.has_edge:
         return 0
     # The search stops within a share of the size of eta, whatever its units.
-    margin = _NEAR_EDGE * abs(float(rule.law.link.link(np.array(mean))))
+    margin = _NEAR_EDGE * abs(float(rule.likelihood.link.link(np.array(mean))))
     return int(sample.sum_blocks(partial(_on_edge, rule, margin)))
 
 
 def _on_edge(rule: MeanRule, margin: float, block: Block) -> Vector:
-    eta, law = rule.linear(block), rule.law
-    low = margin if law.link.has_units else -np.inf
-    high = law.link.link(np.array(1.0)) - margin if law.kind == "binomial" else np.inf
+    eta, likelihood = rule.linear(block), rule.likelihood
+    low = margin if likelihood.link.has_units else -np.inf
+    high = likelihood.link.link(np.array(1.0)) - margin if likelihood.is_binomial else np.inf
     return np.asarray(np.sum((eta < low) | (eta > high)))
 
 
 def null_deviance(sample: Sample, problem: GLMProblem) -> tuple[Likelihood, float]:
-    """Return the law and the deviance of the fit of a constant alone; of nothing, without one."""
-    basis, law = problem.basis, problem.law
+    """Return the likelihood and deviance of a constant alone; of nothing, without one."""
+    basis, likelihood = problem.basis, problem.likelihood
     if not basis.constant:
-        return law, sample.reduce_blocks(partial(_deviance_of_offset, law), float.__add__)
+        return likelihood, sample.reduce_blocks(
+            partial(_deviance_of_offset, likelihood), float.__add__
+        )
     only = replace(basis, columns=basis.columns[:0])
     null = replace(problem, basis=only, metric=np.ones((1, 1)), firth=False, separation=None)
-    start = None if sample.design.parts_of("offset") else law.link.link(np.array([problem.mean]))
+    start = (
+        None if sample.design.parts_of("offset") else likelihood.link.link(np.array([problem.mean]))
+    )
     try:
-        null, point, _ = climb(sample, null, start)
+        null, point, _ = find_maximum(sample, null, start)
     except DataError:
-        return law, np.nan
-    return null.law, point.deviance if point.converged else np.nan
+        return likelihood, np.nan
+    return null.likelihood, point.deviance if point.converged else np.nan
 
 
-def _deviance_of_offset(law: Likelihood, block: Block) -> float:
-    y, weights = law.observed(block)
-    return float(weights @ law.terms(y, 0 * y if block.offset is None else block.offset).deviance)
+def _deviance_of_offset(likelihood: Likelihood, block: Block) -> float:
+    y, weights = likelihood.observed(block)
+    return float(
+        weights @ likelihood.terms(y, 0 * y if block.offset is None else block.offset).deviance
+    )
 
 
-def log_likelihood(sample: Sample, law: Likelihood, deviance: float, scale: float) -> float:
+def log_likelihood(sample: Sample, likelihood: Likelihood, deviance: float, scale: float) -> float:
     """Return the log-likelihood of a fit with this deviance and dispersion."""
-    if law.is_quasi or not scale > 0:
+    if not likelihood.family.has_likelihood or not scale > 0:
         return np.nan
-    saturated = sample.reduce_blocks(partial(_saturated, law, scale), float.__add__)
+    saturated = sample.reduce_blocks(partial(_saturated, likelihood, scale), float.__add__)
     return saturated - deviance / scale / 2
 
 
-def _saturated(law: Likelihood, scale: float, block: Block) -> float:
-    (y, weights), copies = law.observed(block), law.copies(block)
-    return float(copies @ law.saturated(y, weights / copies / scale))
+def _saturated(likelihood: Likelihood, scale: float, block: Block) -> float:
+    (y, weights), copies = likelihood.observed(block), likelihood.copies(block)
+    return float(copies @ likelihood.family.saturated(y, weights / copies / scale))
 
 
 def glm_covariance(

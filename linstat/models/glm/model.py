@@ -18,13 +18,18 @@ from linstat.inference.distributions import by_labels
 from linstat.inference.mean_rule import MeanRule
 from linstat.inference.terms import response_name
 from linstat.inference.working import plain_solution, warn_of_degeneracy
-from linstat.likelihood.families import Likelihood
+from linstat.likelihood.family import Family
+from linstat.likelihood.glm import Likelihood
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Vector
-from linstat.models.glm import families
 from linstat.models.glm.absorbed import AbsorbedGLMResults, drop_uninformative, fit_absorbed
-from linstat.models.glm.families import Family, family_of
-from linstat.models.glm.fitting import climb, glm_covariance, mean_rule, pose, warn_of_trouble
+from linstat.models.glm.fitting import (
+    find_maximum,
+    glm_covariance,
+    mean_rule,
+    set_up,
+    warn_of_trouble,
+)
 from linstat.models.glm.response import (
     ResponseTotals,
     check_exposure,
@@ -44,7 +49,7 @@ _OPTIMISERS = ("irls", "newton", "bfgs", "lbfgs", "nm", "cg", "ncg", "powell")
 
 
 @dataclass(frozen=True)
-class _Asked:
+class _DataOptions:
     """The arguments that a formula and arrays share."""
 
     family: object
@@ -59,16 +64,18 @@ class _Asked:
 
     def read(self, reader: Callable[[prepare.Options], Sample]) -> tuple[Sample, Likelihood]:
         """Return the sample and its likelihood."""
-        law = replace(read_family(self.family, self.link), counted=self.freq_weights is not None)
+        likelihood = replace(
+            read_family(self.family, self.link), counted=self.freq_weights is not None
+        )
         if self.weights is not None and self.var_weights is not None:
             raise ArgumentError("weights and var_weights mean the same. Give one of them.")
-        check_exposure(law, self.exposure)
+        check_exposure(likelihood, self.exposure)
         precisions = self.var_weights if self.weights is None else self.weights
         options = replace(
             data_options(
-                self.missing, self.subset, self.freq_weights if law.counted else precisions
+                self.missing, self.subset, self.freq_weights if likelihood.counted else precisions
             ),
-            takes=formula_features(law),
+            takes=formula_features(likelihood),
             offset=self.offset,
             exposure=self.exposure,
             reserved=[precisions],
@@ -80,9 +87,9 @@ class _Asked:
                 f"{levels[0]!r}, so its coefficients have the other sign. To silence this, write "
                 "family='binomial', or make the response 0 and 1."
             )
-        if law.counted and precisions is not None:
+        if likelihood.counted and precisions is not None:
             sample = sample.attach(var_weights=precisions)
-        return sample, law
+        return sample, likelihood
 
 
 def glm(
@@ -110,8 +117,9 @@ def glm(
         ``cbind(successes, failures)``.
     family : str or an object of ``linstat.api.families``
         "gaussian", "binomial", "poisson", "negative_binomial", "gamma", "inverse_gaussian",
-        "quasibinomial" or "quasipoisson". The negative binomial's alpha is estimated, unless it
-        is given as in ``NegativeBinomial(alpha=0.5)``.
+        "quasibinomial", "quasipoisson" or "tweedie", or a subclass of ``Family``. The negative
+        binomial's alpha is estimated, unless it is given as in ``NegativeBinomial(alpha=0.5)``.
+        The Tweedie power is 1.5, unless it is given as in ``Tweedie(var_power=1.2)``.
     link : str, optional
         "identity", "log", "logit", "probit", "cloglog", "loglog", "cauchit", "inverse",
         "inverse_squared" or "sqrt". The default is R's.
@@ -131,10 +139,10 @@ def glm(
     >>> fit.coef_table(exponentiate=True)["coef"].round(2).tolist()
     [3408.43, 1.01, 1.37, 1.17]
     """
-    asked = _Asked(
+    given = _DataOptions(
         family, link, missing, subset, offset, exposure, weights, var_weights, freq_weights
     )
-    return build(GLM, *asked.read(partial(prepare.from_formula, formula, data, eval_env=eval_env)))
+    return build(GLM, *given.read(partial(prepare.from_formula, formula, data, eval_env=eval_env)))
 
 
 class _Formula(Protocol):
@@ -166,7 +174,7 @@ class GLM(Model):
     array([2., 2., 6., 6.])
     """
 
-    _law: Likelihood
+    _likelihood: Likelihood
 
     def __init__(
         self,
@@ -185,16 +193,14 @@ class GLM(Model):
     ) -> None:
         given = (missing, subset, offset, exposure, weights, var_weights, freq_weights)
         reader = partial(prepare.from_arrays, endog, exog, intercept=False)
-        self._hold(*_Asked(family, link, *given).read(reader))
+        self._hold(*_DataOptions(family, link, *given).read(reader))
 
     from_formula = FromFormula(glm)
 
     @property
     def family(self) -> Family:
         """The family as an object; ``family.link.inverse`` turns a linear predictor into a mean."""
-        if self._law.family == "negative_binomial" and not self._law.alpha:
-            return families.NegativeBinomial(family_of(self._law).link)
-        return family_of(self._law)
+        return self._likelihood.declared()
 
     @property
     def endog_names(self) -> str:
@@ -204,7 +210,7 @@ class GLM(Model):
     @property
     def endog(self) -> Vector:
         """The response in the rows used; for successes and failures, the proportion."""
-        return self._sample.rows("endog").gather(lambda block: self._law.observed(block)[0])
+        return self._sample.rows("endog").gather(lambda block: self._likelihood.observed(block)[0])
 
     def fit(
         self,
@@ -242,11 +248,14 @@ class GLM(Model):
         tol, disp
             Accepted for statsmodels' sake. A fit is silent, and runs to the limit of float64.
         """
+        likelihood = self._likelihood
         chosen = method.lower() if isinstance(method, str) else method
         is_firth = check_choice("method", chosen, ("firth", *_OPTIMISERS)) == "firth"
-        if is_firth and self._law.family.removeprefix("quasi") not in ("binomial", "poisson"):
+        if is_firth and (
+            likelihood.lacks_alpha or not (likelihood.is_binomial or likelihood.is_poisson)
+        ):
             raise ArgumentError(
-                f"method='firth' is for binomial and Poisson models, not {self._law.family} ones."
+                f"method='firth' is for binomial and Poisson models, not {likelihood.name} ones."
             )
         rule: MeanRule
         model, most_steps = self, check_count("maxiter", maxiter)
@@ -254,7 +263,7 @@ class GLM(Model):
             if is_firth:
                 refuse_absorbed(self._sample.design, "method='firth'")
             sample, rule, outcome, warnings = fit_absorbed(
-                self._sample, self._law, self._totals.mean, most_steps
+                self._sample, likelihood, self._totals.mean, most_steps
             )
             known = self._known_scale(scale, outcome.deviance, rule.solution.df_resid)
             rule = replace(rule, solution=replace(rule.solution, known_scale=known))
@@ -263,13 +272,15 @@ class GLM(Model):
         else:
             sample, plain, count = self._sample, self._plain, self._totals.count
             problem = replace(
-                pose(sample, self._law, plain, self._totals), firth=is_firth, max_steps=most_steps
+                set_up(sample, likelihood, plain, self._totals),
+                firth=is_firth,
+                max_steps=most_steps,
             )
-            problem, point, alpha_se = climb(sample, problem, self._start(start_params))
+            problem, point, alpha_se = find_maximum(sample, problem, self._start(start_params))
             known = self._known_scale(scale, point.deviance, count - plain.rank)
             rule = mean_rule(problem, point, count, known)
             warnings = warn_of_trouble(sample, rule, point, problem.mean)
-            has_alpha = self._law.family == "negative_binomial" and not self._law.alpha
+            has_alpha = likelihood.lacks_alpha
             outcome = GLMOutcome(
                 point.deviance,
                 point.objective,
@@ -280,16 +291,21 @@ class GLM(Model):
             )
         totals = model._totals  # noqa: SLF001
         is_plain = cov_type == "nonrobust" and cluster is None
-        if self._law.is_discrete and rule.solution.known_scale and is_plain and not totals.events:
-            has_weights = totals.whole or (sample.weighted and not self._law.counted)
+        if (
+            likelihood.family.is_discrete
+            and rule.solution.known_scale
+            and is_plain
+            and not totals.events
+        ):
+            has_weights = totals.whole or (sample.weighted and not likelihood.counted)
             message = _WEIGHTED_NOT_COUNTS if has_weights else _NOT_COUNTS
-            warnings.append(warn(message.format(self.endog_names, self._law.family)))
+            warnings.append(warn(message.format(self.endog_names, likelihood.name)))
         if (
             use_t is None
             and kind_of(cov_type, cluster) != "CR2"
             and (is_plain or cluster is not None)
         ):
-            use_t = self._law.has_dispersion if scale is None else isinstance(scale, str)
+            use_t = likelihood.family.has_dispersion if scale is None else isinstance(scale, str)
         covariance = glm_covariance(
             sample, rule, outcome.converged, cov_type, cov_kwds, use_t, cluster
         )
@@ -297,13 +313,13 @@ class GLM(Model):
         return results(model, rule, warnings, covariance, plain, totals, outcome)
 
     def _hold(self, sample: Sample, *settings: Any) -> None:
-        self._sample, (self._law,) = drop_uninformative(with_trials(sample)), settings
-        self._law = replace(self._law, whole=self._totals.whole)
-        self._sample = with_counted_levels(self._sample, self._law)
+        self._sample, (self._likelihood,) = drop_uninformative(with_trials(sample)), settings
+        self._likelihood = replace(self._likelihood, whole=self._totals.whole)
+        self._sample = with_counted_levels(self._sample, self._likelihood)
 
     @derived
     def _totals(self) -> ResponseTotals:
-        return checked_totals(self._sample, self._law)
+        return checked_totals(self._sample, self._likelihood)
 
     @derived
     def _plain(self) -> Solution:
@@ -321,7 +337,7 @@ class GLM(Model):
 
     def _known_scale(self, scale: float | str | None, deviance: float, df: float) -> float | None:
         if scale is None:
-            return None if self._law.has_dispersion else 1.0
+            return None if self._likelihood.family.has_dispersion else 1.0
         if not isinstance(scale, str):
             return check_positive("scale", scale)
         is_pearson = check_choice("scale", scale.lower(), ("x2", "dev")) == "x2"
@@ -375,9 +391,9 @@ def _function_of(cls: type[_Named], name: str, doc: str) -> _Formula:
         missing: str = "drop",
         eval_env: Scope = None,
     ) -> GLM:
-        asked = _Asked(*cls._family, missing, subset, offset, exposure, weights)
+        given = _DataOptions(*cls._family, missing, subset, offset, exposure, weights)
         reader = partial(prepare.from_formula, formula, data, eval_env=eval_env)
-        return build(cls, *asked.read(reader))
+        return build(cls, *given.read(reader))
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc

@@ -27,12 +27,12 @@ from linstat.inference.mean_rule import MeanRule
 from linstat.inference.nesting import Span
 from linstat.inference.plotting.effects import Effect
 from linstat.inference.resampling.units import Units
-from linstat.likelihood.families import Likelihood
+from linstat.likelihood.family import Family
+from linstat.likelihood.glm import Likelihood
 from linstat.likelihood.irls import GLMProblem
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Matrix, Vector
-from linstat.models.glm.families import Family, family_of
-from linstat.models.glm.fitting import glm_covariance, log_likelihood, null_deviance, pose
+from linstat.models.glm.fitting import glm_covariance, log_likelihood, null_deviance, set_up
 from linstat.models.glm.refit import GLMRefit
 from linstat.models.glm.response import ResponseTotals
 from linstat.models.glm.views import MeanViews
@@ -92,14 +92,17 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
     @property
     def family(self) -> Family:
         """The family as an object; ``family.link.inverse`` turns a linear predictor into a mean."""
-        return family_of(self._law)
+        likelihood = self._likelihood
+        if likelihood.lacks_alpha:
+            likelihood = Likelihood("poisson", likelihood.link_name)
+        return likelihood.declared()
 
     @property
     def alpha(self) -> float:
         """The negative binomial's alpha, in ``Var y = mean + alpha mean^2``; R's 1 / theta."""
-        if self._law.family != "negative_binomial":
+        if self._likelihood.alpha is None:
             raise AttributeError("Only a negative binomial fit has alpha.")
-        return self._law.alpha
+        return self._likelihood.alpha
 
     @property
     def alpha_se(self) -> float:
@@ -131,7 +134,7 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
 
         As in R and in `linstat.ols`, an estimated dispersion enters as the deviance over n.
         """
-        return self._log_likelihood(self._law, self.deviance)
+        return self._log_likelihood(self._likelihood, self.deviance)
 
     @kept
     def llnull(self) -> float:
@@ -209,12 +212,12 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
     def resid_quantile(self, random_state: Any = 0) -> Any:
         """Return ``Phi^-1(F(y))``, which is standard normal if the model holds.
 
-        F is each row's fitted law. A discrete response gets a random place within its step of F.
+        F is each row's fitted cdf. A discrete response gets a random place within its step of F.
         """
-        if not self._has_law:
+        if not self._has_distribution:
             raise DataError(
-                "Quantile residuals need the law of the response, which a quasi family, an "
-                "estimated scale or counts that are not whole do not give. Use resid_deviance."
+                "Quantile residuals need the distribution of the response, which a quasi family, "
+                "an estimated scale or counts that are not whole do not give. Use resid_deviance."
             )
         seed = seed_of(random_state)
         return self._sample.per_row(partial(self._rule.quantile_residuals, self.scale, seed))
@@ -274,10 +277,10 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         table = super().coef_table(alpha)
         if not check_choice("exponentiate", exponentiate, (False, True)):
             return table
-        if self._law.link_name not in ("log", "logit", "cloglog"):
+        if self._likelihood.link_name not in ("log", "logit", "cloglog"):
             raise ArgumentError(
-                f"Under the {self._law.link_name} link, exp(coefficient) is no ratio of anything. "
-                "marginal_effects() gives effects on the scale of the response."
+                f"Under the {self._likelihood.link_name} link, exp(coefficient) is no ratio of "
+                "anything. marginal_effects() gives effects on the scale of the response."
             )
         with np.errstate(over="ignore"):
             table[["coef", "ci_lower", "ci_upper"]] = np.exp(
@@ -303,19 +306,23 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
 
     def summary(self, alpha: float = 0.05, *, title: str | None = None) -> Summary:
         """Return the facts of the fit, the coefficients with ``1 - alpha`` intervals, and notes."""
-        law, outcome = self._law, self._outcome
+        likelihood, outcome = self._likelihood, self._outcome
         title = title or f"{family_name(self.model)} Regression Results"
-        has_alpha = law.family == "negative_binomial"
+        alpha_or_scale = (
+            ("Dispersion", float(self.scale))
+            if likelihood.alpha is None
+            else ("Alpha", likelihood.alpha)
+        )
         facts: Facts = [
             ("Dep. Variable", self._response),
-            ("Family", law.family.replace("_", " ")),
-            ("Link", law.link_name.replace("_", " ")),
+            ("Family", likelihood.title),
+            ("Link", likelihood.link_name.replace("_", " ")),
             ("Method", self._method if self._has_likelihood or outcome.is_firth else "Quasi"),
             ("No. Observations", self.nobs),
             ("Df Residuals", self.df_resid),
             ("Df Model", self.df_model),
             ("Covariance Type", self.cov_type),
-            ("Alpha", law.alpha) if has_alpha else ("Dispersion", float(self.scale)),
+            alpha_or_scale,
             ("Deviance", self.deviance),
             ("Null Deviance", self.null_deviance),
             ("Pearson chi2", self.pearson_chi2),
@@ -342,12 +349,13 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
 
     @property
     def _has_likelihood(self) -> bool:
-        return not self._law.is_quasi
+        return self._likelihood.family.has_likelihood
 
     @property
-    def _has_law(self) -> bool:
-        if not self._law.is_discrete:
-            return self.scale > 0
+    def _has_distribution(self) -> bool:
+        family = self._likelihood.family
+        if not (family.has_cdf and family.is_discrete):
+            return family.has_cdf and self.scale > 0
         return self._solution.known_scale == 1 and self._totals.events
 
     @property
@@ -356,17 +364,21 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
 
     @property
     def _problem(self) -> GLMProblem:
-        return pose(self._sample, self._law, self._plain, self._totals)
+        return set_up(self._sample, self._likelihood, self._plain, self._totals)
 
     @derived
     def _null(self) -> tuple[Likelihood, float]:
-        law = self._law if self._outcome.alpha_se is None else replace(self._law, alpha=0.0)
-        return null_deviance(self._sample, replace(self._problem, law=law))
+        likelihood = (
+            self._likelihood
+            if self._outcome.alpha_se is None
+            else self._likelihood.with_alpha(None)
+        )
+        return null_deviance(self._sample, replace(self._problem, likelihood=likelihood))
 
     @property
     def _overlap(self) -> Solution:
         # A row near the edge outweighs the rest, which makes any predictors look alike.
-        return self._plain if self._law.has_edge else self._solution
+        return self._plain if self._likelihood.has_edge else self._solution
 
     @property
     def _notes(self) -> list[str]:
@@ -380,12 +392,12 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         ratio = self.pearson_chi2 / (self.df_resid or np.nan)
         if self.cov_type == "nonrobust" and ratio > _EXCESS_RATIO and self._excess > _EXCESS_SCORE:
             is_absorbed = bool(self._design.parts_of("absorbed"))
-            others = f"'quasi{self._law.family}'"
-            if self._law.kind == "poisson" and not (is_absorbed or outcome.is_firth):
+            others = f"'quasi{self._likelihood.name}'"
+            if self._likelihood.is_poisson and not (is_absorbed or outcome.is_firth):
                 others += " or 'negative_binomial'"
             notes.append(
                 f"The response is overdispersed: it varies {ratio:.3g} times as much as the "
-                f"{self._law.family} law allows, so these errors are too small. Fit with "
+                f"{self._likelihood.name} family allows, so these errors are too small. Fit with "
                 + ("cluster=" if is_absorbed else "cov_type='HC3'")
                 + f", or use glm with family={others}."
             )
@@ -394,7 +406,11 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
     @kept
     def _excess(self) -> float:
         """The z score of extra variance, in a family that allows none."""
-        if not (self._law.family in ("binomial", "poisson") and self._has_law and self.converged):
+        if not (
+            self._likelihood.name in ("binomial", "poisson")
+            and self._has_distribution
+            and self.converged
+        ):
             return 0.0
         score, variance = self._sample.sum_blocks(self._rule.excess_variance)
         return float(score / np.sqrt(variance)) if variance else 0.0
@@ -403,13 +419,13 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
     def _sums_of_squares(self) -> tuple[float, float]:
         return self.deviance, self.null_deviance
 
-    def _log_likelihood(self, law: Likelihood, deviance: float) -> float:
+    def _log_likelihood(self, likelihood: Likelihood, deviance: float) -> float:
         scale = self.scale
-        if law.is_discrete:
+        if not likelihood.family.has_dispersion and likelihood.family.is_discrete:
             scale = 1.0
         elif self._solution.known_scale is None and scale:
             scale = deviance / self._totals.count
-        return log_likelihood(self._sample, law, deviance, scale)
+        return log_likelihood(self._sample, likelihood, deviance, scale)
 
     @property
     def _dispersion(self) -> float:
@@ -468,7 +484,7 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         return super()._test(test or ("Chisq" if is_known else None))
 
     def _independent_units(self) -> Units | Callable[[np.random.Generator], Vector]:
-        if self._law.counted:
+        if self._likelihood.counted:
             return Units.of_rows(self.nobs, self._sample.rows().weights)
         return super()._independent_units()
 
@@ -478,7 +494,7 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         advice = variance_advice(self.cov_type, "use cov_type='HC3', or another family")
         checks = self._family_checks(advice)
         if self._excess:
-            advice = variance_advice(self.cov_type, f"use family='quasi{self._law.family}'")
+            advice = variance_advice(self.cov_type, f"use family='quasi{self._likelihood.name}'")
             ratio, pvalue = self.pearson_chi2 / self.df_resid, float(special.ndtr(-self._excess))
             checks.insert(0, Check("Dean", "no overdispersion", ratio, pvalue, advice))
         return checks
@@ -489,12 +505,14 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         for fit in (self, other):
             fit._require_convergence()
             refuse_absorbed(fit._design, "Comparing likelihoods")
-        law = other._law
+        likelihood = other._likelihood
         if self._outcome.alpha_se is not None and (
-            law.family == "poisson" or other._outcome.alpha_se is not None
+            likelihood.name == "poisson" or other._outcome.alpha_se is not None
         ):
-            law = replace(law, family=self._law.family, alpha=self._law.alpha)
-        if law != self._law or self._outcome.is_firth != other._outcome.is_firth:
+            likelihood = replace(
+                self._likelihood, link_name=likelihood.link_name, counted=likelihood.counted
+            )
+        if likelihood != self._likelihood or self._outcome.is_firth != other._outcome.is_firth:
             raise DataError(
                 "The fits differ in family, link or method, so one is no restriction of the other. "
                 "Compare them by evaluate() on new rows, or by aic if neither is quasi or Firth's."
@@ -508,7 +526,7 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         return removed
 
     def _likelihood_ratio(self, restricted: Any) -> tuple[float, bool]:
-        on_edge = self._law.family != restricted._law.family
+        on_edge = self._likelihood.name != restricted._likelihood.name
         return self._rise(restricted) / (self.scale or np.nan), on_edge
 
     def _require_convergence(self) -> None:
@@ -528,7 +546,7 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
 
     def _compare(self, fits: Sequence[Any], test: str | None) -> pd.DataFrame:
         table = super()._compare(fits, test)
-        if any(fit._law.family != self._law.family for fit in fits):
+        if any(fit._likelihood.name != self._likelihood.name for fit in fits):
             raise DataError(
                 "To test a Poisson fit against a negative binomial, use compare_lr_test."
             )
@@ -545,9 +563,9 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         return glm_covariance(self._sample, self._rule, self.converged, cov_type, cov_kwds, use_t)
 
     def _on_response_scale(self, effect: Effect) -> Effect:
-        is_rate = self._law.link_name == "log" and bool(self._design.parts_of("offset"))
+        is_rate = self._likelihood.link_name == "log" and bool(self._design.parts_of("offset"))
         name = self._response + " per exposure" * is_rate
-        return replace(effect.through(self._law.link), response=name)
+        return replace(effect.through(self._likelihood.link), response=name)
 
 
 def _check_transform(transform: object) -> None:

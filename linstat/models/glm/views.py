@@ -18,7 +18,7 @@ from linstat.inference.mean_rule import Means
 from linstat.inference.plotting.discrete import calibration, frequencies, glm_residual_rows
 from linstat.inference.plotting.residuals import ResidualRows
 from linstat.inference.protocols import Predictor
-from linstat.likelihood.families import Likelihood
+from linstat.likelihood.glm import Likelihood
 from linstat.linalg.block import Block
 from linstat.linalg.types import Matrix
 from linstat.models.glm.response import MeanScoring
@@ -39,7 +39,7 @@ class MeanViews(AverageMethods):
 
     def pred_table(self, threshold: float = 0.5) -> Matrix:
         """Count a binomial fit's outcomes (rows) by whether the chance exceeds `threshold`."""
-        self._require_family("pred_table", "binomial")
+        self._require_family("pred_table", "binomial", self._likelihood.is_binomial)
         cut = check_probability("threshold", threshold)
         return self._sample.sum_blocks(partial(_confusion, self._mean_rule, cut))
 
@@ -64,7 +64,7 @@ class MeanViews(AverageMethods):
         return self._evaluate(data, wanted, path)
 
     def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
-        """Draw `plot_residuals`, `plot_qq`, a check of the law, and a fourth panel.
+        """Draw `plot_residuals`, `plot_qq`, a check of the family, and a fourth panel.
 
         The check is `plot_calibration` for a binomial fit, `plot_rootogram` for counts, and else
         `plot_scale_location`. The residuals are quantile ones wherever those exist. The
@@ -76,9 +76,9 @@ class MeanViews(AverageMethods):
         rows, panels = self._residual_rows(labels), figures.panels(fig, 4)
         residual_plots.residuals(panels[0], rows, labels)
         residual_plots.qq(panels[1], rows, labels)
-        if self._law.kind == "binomial":
+        if self._likelihood.is_binomial:
             self.plot_calibration(ax=panels[2])
-        elif self._law.is_discrete and self._has_law:
+        elif self._likelihood.family.is_discrete and self._has_distribution:
             self.plot_rootogram(ax=panels[2])
         else:
             residual_plots.scale_location(panels[2], rows, labels)
@@ -91,7 +91,7 @@ class MeanViews(AverageMethods):
         """
         from linstat.report.plots import discrete
 
-        self._require_family("plot_calibration", "binomial")
+        self._require_family("plot_calibration", "binomial", self._likelihood.is_binomial)
         table = calibration(self._sample, self._mean_rule, check_count("bins", bins))
         return discrete.calibration(ax, table, self._response)
 
@@ -102,45 +102,48 @@ class MeanViews(AverageMethods):
         """
         from linstat.report.plots import discrete
 
-        self._require_family("plot_rootogram", "poisson", "negative_binomial")
-        if not self._has_law:
-            raise DataError("A rootogram needs whole counts, and a law for them: no quasi family.")
+        is_count = self._likelihood.family.is_discrete and not self._likelihood.is_binomial
+        self._require_family("plot_rootogram", "poisson", is_count)
+        if not self._has_distribution:
+            raise DataError(
+                "A rootogram needs whole counts, and their distribution: no quasi family."
+            )
         return discrete.rootogram(ax, frequencies(self._sample, self._mean_rule), self._response)
 
     @property
-    def _law(self) -> Likelihood:
-        return self._mean_rule.law
+    def _likelihood(self) -> Likelihood:
+        return self._mean_rule.likelihood
 
     @property
     def _response(self) -> str:
         levels = self._design.response_levels
         return self.model.endog_names + (f" = {levels[1]}" if levels else "")
 
-    def _require_family(self, what: str, *kinds: str) -> None:
-        if self._law.kind not in kinds:
+    def _require_family(self, what: str, kind: str, is_met: bool) -> None:
+        if not is_met:
             raise ArgumentError(
-                f"{what} is for {kinds[0]} fits, and this one is {self._law.family}."
+                f"{what} is for {kind} fits, and this one is {self._likelihood.name}."
             )
 
     @property
     def _mean(self) -> Predictor:
         plain = super()._mean
         assert isinstance(plain, LinkPredictor)
-        return through_link(plain, self._law, self._mean_rule.linear)
+        return through_link(plain, self._likelihood, self._mean_rule.linear)
 
     def _family_checks(self, robust_advice: str) -> list[Check]:
         """Test the variance function and the distribution, where the response can show them."""
-        rule, law = self._mean_rule, self._law
-        if law.kind == "binomial" and law.whole:
+        rule, likelihood = self._mean_rule, self._likelihood
+        if likelihood.is_binomial and likelihood.whole:
             return []
         checks = ResidualChecks(self._sample, rule.linear)
         residuals = partial(rule.residuals_of, "pearson")
-        if self._has_law:
+        if self._has_distribution:
             residuals = partial(rule.quantile_residuals, self._dispersion, 0)
         found = [checks.variance(residuals, robust_advice, "variance function")]
-        if self._has_law:
+        if self._has_distribution:
             advice = "see plot_qq; try another family"
-            found.append(checks.normality(residuals, f"{law.family} distribution", advice))
+            found.append(checks.normality(residuals, f"{likelihood.name} distribution", advice))
         return found
 
     @property
@@ -157,7 +160,9 @@ class MeanViews(AverageMethods):
         return wanted
 
     def _digest_residuals(self) -> ResidualRows:
-        return glm_residual_rows(self._sample, self._mean_rule, self._dispersion, self._has_law)
+        return glm_residual_rows(
+            self._sample, self._mean_rule, self._dispersion, self._has_distribution
+        )
 
     @property
     def _mean_rule(self) -> Means:
@@ -166,8 +171,8 @@ class MeanViews(AverageMethods):
 
     @property
     @abstractmethod
-    def _has_law(self) -> bool:
-        """Whether the fit gives each response a whole law, and not only a mean and a variance."""
+    def _has_distribution(self) -> bool:
+        """Whether the fit gives each response a distribution, not only a mean and a variance."""
 
     @property
     @abstractmethod
@@ -180,5 +185,5 @@ class MeanViews(AverageMethods):
 
 
 def _confusion(rule: Means, threshold: float, block: Block) -> Matrix:
-    (y, weights), above = rule.law.observed(block), rule.fitted(block) > threshold
+    (y, weights), above = rule.likelihood.observed(block), rule.fitted(block) > threshold
     return np.asarray((np.array([1 - y, y]) * weights) @ np.column_stack([~above, above]))

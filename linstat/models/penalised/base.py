@@ -19,7 +19,7 @@ from linstat.derived import derived
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
 from linstat.inference.effects.evaluation import Predictions
 from linstat.inference.terms import response_name
-from linstat.likelihood.families import Likelihood
+from linstat.likelihood.glm import Likelihood
 from linstat.linalg.factor import Factor
 from linstat.linalg.penalty import Centring, Problem
 from linstat.linalg.rank import rounding_noise
@@ -55,21 +55,21 @@ def read_data(
     exposure: object = None,
     takes: Collection[Feature] = (),
 ) -> tuple[prepare.Options, Likelihood | None]:
-    """Return how a penalised model wants its data, and any law that was asked for."""
+    """Return how a penalised model wants its data, and any family that was asked for."""
     options = prepare.Options(
         prepare.check_missing(missing), subset=subset, weights=weights, takes=takes
     )
     if all(each is None for each in (family, link, offset, exposure)):
         return options, None
-    law = read_family(family, link)
-    check_exposure(law, exposure)
-    if law.family == "negative_binomial" and not law.alpha:
+    likelihood = read_family(family, link)
+    check_exposure(likelihood, exposure)
+    if likelihood.lacks_alpha:
         raise ArgumentError(
             "A penalised fit cannot estimate the negative binomial's dispersion. Fix it, as in "
             "family=linstat.api.families.NegativeBinomial(alpha=0.5), or use 'poisson'."
         )
-    takes = [feature for feature in formula_features(law) if feature != "absorbed"]
-    return replace(options, takes=takes, offset=offset, exposure=exposure), law
+    takes = [feature for feature in formula_features(likelihood) if feature != "absorbed"]
+    return replace(options, takes=takes, offset=offset, exposure=exposure), likelihood
 
 
 class PenalisedModel(Model):
@@ -78,7 +78,7 @@ class PenalisedModel(Model):
     _standardize: bool
     _factors: Vector
     # None for least squares.
-    _law: Likelihood | None
+    _likelihood: Likelihood | None
 
     _takes: ClassVar[tuple[Feature, ...]] = ()
 
@@ -99,10 +99,10 @@ class PenalisedModel(Model):
         missing: str = "drop",
     ) -> None:
         asked = missing, subset, weights, family, link, offset, exposure
-        options, law = read_data(*asked, self._takes)
+        options, likelihood = read_data(*asked, self._takes)
         intercept = bool(check_choice("intercept", intercept, (True, False)))
         sample = prepare.from_arrays(endog, exog, options, intercept=intercept)
-        self._hold(sample, standardize, penalty_factor, law)
+        self._hold(sample, standardize, penalty_factor, likelihood)
 
     @property
     def standardize(self) -> bool:
@@ -113,12 +113,12 @@ class PenalisedModel(Model):
     def endog(self) -> Vector:
         """The response in the rows used; for successes and failures, the proportion."""
         y = super().endog
-        return y if self._law is None or y.ndim == 1 else y[:, 0] / y.sum(axis=1)
+        return y if self._likelihood is None or y.ndim == 1 else y[:, 0] / y.sum(axis=1)
 
     @property
     def endog_names(self) -> str:
         """The name of the response, or those of several as in a formula."""
-        return super().endog_names if self._law is None else response_name(self._sample)
+        return super().endog_names if self._likelihood is None else response_name(self._sample)
 
     @property
     def penalty_factor(self) -> Vector:
@@ -130,16 +130,16 @@ class PenalisedModel(Model):
         sample: Sample,
         standardize: bool,
         penalty_factor: object,
-        law: Likelihood | None = None,
+        likelihood: Likelihood | None = None,
     ) -> None:
         if not sample.design.predictors:
             raise DataError("The model has no predictors to penalise. For a mean alone, use ols.")
-        if law == Likelihood("gaussian", "identity") and not sample.design.parts:
-            law = None
-        if law is not None:
+        if likelihood == Likelihood("gaussian", "identity") and not sample.design.parts:
+            likelihood = None
+        if likelihood is not None:
             sample = with_trials(sample)
-            law = replace(law, whole=checked_totals(sample, law).whole)
-        self._sample, self._law = sample, law
+            likelihood = replace(likelihood, whole=checked_totals(sample, likelihood).whole)
+        self._sample, self._likelihood = sample, likelihood
         self._standardize = bool(check_choice("standardize", standardize, (True, False)))
         self._factors = read_factors(penalty_factor, sample.design)
 

@@ -19,7 +19,7 @@ from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.effects.evaluation import Scoring
 from linstat.inference.mean_rule import LinkRule
 from linstat.inference.working import WorkingSample
-from linstat.likelihood.families import Likelihood
+from linstat.likelihood.glm import Likelihood
 from linstat.linalg.block import Block
 from linstat.linalg.rule import LinearRule
 from linstat.linalg.types import Indices, Matrix, Vector
@@ -116,8 +116,8 @@ class PenalisedGLMResults(MeanViews, SelectingResults):
     def debiased(self, *args: object, **kwargs: object) -> NoReturn:
         """Raise an error: the correction is for least squares."""
         raise ArgumentError(
-            f"debiased() is for a least-squares lasso, and this fit is {self._law.family}. See "
-            "selection_frequencies(), or fit glm to columns that were chosen on other rows."
+            f"debiased() is for a least-squares lasso, and this fit is {self._likelihood.name}. "
+            "See selection_frequencies(), or fit glm to columns that were chosen on other rows."
         )
 
     def plot_cv(self, ax: "Axes | None" = None) -> "Figure":
@@ -128,8 +128,8 @@ class PenalisedGLMResults(MeanViews, SelectingResults):
     def summary(self) -> Summary:
         """Return the penalty, the fit and the coefficients that are not zero."""
         facts = [
-            ("Family", self._law.family),
-            ("Link", self._law.link_name),
+            ("Family", self._likelihood.title),
+            ("Link", self._likelihood.link_name),
             *[("Selected", len(self.selected))] * (self._l1_ratio > 0),
             *[("l1_ratio", f"{self.l1_ratio:g}")] * ("l1_ratio" in self._choice.settings),
             ("alpha", f"{self.alpha:.5g}"),
@@ -163,16 +163,18 @@ class PenalisedGLMResults(MeanViews, SelectingResults):
 
     @property
     def _fitter(self) -> Fitter:
-        return Fitter(self.model, self._law)
+        return Fitter(self.model, self._likelihood)
 
     @kept
-    def _has_law(self) -> bool:
-        return not self._law.has_dispersion and checked_totals(self._sample, self._law).events
+    def _has_distribution(self) -> bool:
+        family = self._likelihood.family
+        is_known = family.has_cdf and not family.has_dispersion
+        return is_known and checked_totals(self._sample, self._likelihood).events
 
     @property
     def _dispersion(self) -> float:
         spare = max(self.nobs - self.df_effective - self._design.intercept, 1.0)
-        return 1.0 if self._has_law else self.deviance / spare
+        return 1.0 if self._has_distribution else self.deviance / spare
 
     @property
     def _cv_error(self) -> float:
@@ -223,7 +225,7 @@ class PenalisedGLMResults(MeanViews, SelectingResults):
 
 
 def _information(rule: LinkRule, block: Block) -> Matrix:
-    y, weights = rule.law.observed(block)
+    y, weights = rule.likelihood.observed(block)
     return np.column_stack([weights, weights * rule.terms(y, rule.linear(block)).information])
 
 
@@ -236,9 +238,9 @@ def _reweighted(rule: LinkRule, block: Block) -> Block:
     return replace(block, y=_pearson(rule, 1.0, block), weights=_information(rule, block)[:, 1])
 
 
-def fit(model: PenalisedModel, law: Likelihood, plan: Plan) -> PenalisedGLMResults:
+def fit(model: PenalisedModel, likelihood: Likelihood, plan: Plan) -> PenalisedGLMResults:
     """Fit at the penalty that the `plan` gives, or that its folds choose."""
-    fitter, design = Fitter(model, law), sample_of(model).design
+    fitter, design = Fitter(model, likelihood), sample_of(model).design
     descent, null = fitter.run(fitter.start())
     notes = _null_notes(model, null)
     if plan.folds:
@@ -268,7 +270,7 @@ def fit(model: PenalisedModel, law: Likelihood, plan: Plan) -> PenalisedGLMResul
         notes += sparse_path.tie_notes(design, last.problem, rule.slopes, alpha)
     return PenalisedGLMResults(
         model,
-        LinkRule(rule.centre, rule.level, rule.slopes, rule.intercept, law),
+        LinkRule(rule.centre, rule.level, rule.slopes, rule.intercept, likelihood),
         notes,
         _choice=choice,
         _centred_total=None,
@@ -282,13 +284,13 @@ def fit(model: PenalisedModel, law: Likelihood, plan: Plan) -> PenalisedGLMResul
 
 def path(
     model: PenalisedModel,
-    law: Likelihood,
+    likelihood: Likelihood,
     alphas: Penalties | None,
     l1_ratio: float,
     progress: bool | None,
 ) -> pd.DataFrame:
     """Return the coefficients in the data's units, a row for each of `alphas`."""
-    fitter = Fitter(model, law)
+    fitter = Fitter(model, likelihood)
     _, null = fitter.run(fitter.start())
     _null_notes(model, null)
     usual = sparse_path.default_alphas(null.problem, l1_ratio)

@@ -10,7 +10,8 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from linstat.likelihood.families import TINY, Likelihood
+from linstat.likelihood.family import TINY
+from linstat.likelihood.glm import Likelihood
 from linstat.linalg.block import Block
 from linstat.linalg.factor import Factor, factorise_arrays
 from linstat.linalg.penalty import Problem
@@ -43,25 +44,27 @@ class Sums(NamedTuple):
 Search: TypeAlias = Generator[LinearRule | None, Sums, T]
 
 
-def working_sums(law: Likelihood, rule: LinearRule | None, whole: bool, block: Block) -> Sums:
+def working_sums(
+    likelihood: Likelihood, rule: LinearRule | None, whole: bool, block: Block
+) -> Sums:
     """Sum a block; if it is the `whole` of the rows, the factor is not to be merged.
 
     Without a rule the factor is of the offset at the prior weights, and the response is summed in
     place of the deviance.
     """
-    y, weights = law.observed(block)
+    y, weights = likelihood.observed(block)
     offset = np.zeros(len(y)) if block.offset is None else block.offset
     if rule is None:
         total, response = float(weights @ y), offset
     else:
         own = rule.fitted(block)
-        deviance, score, information = law.terms(y, own + offset)
+        deviance, score, information = likelihood.terms(y, own + offset)
         if not np.isfinite(total := float(weights @ deviance)):
             return Sums(Factor.empty(block.x.shape[1] + 1), np.inf)
         # The curvature only steers, so it may be raised where the step would be wild.
-        if not law.is_canonical:
-            information = np.fmax(law.curvature(y, own + offset, score), information / 10)
-        least = 0.0 if law.link.has_units else 1e-6 * np.abs(score)
+        if not likelihood.is_canonical:
+            information = np.fmax(likelihood.curvature(y, own + offset, score), information / 10)
+        least = 0.0 if likelihood.link.has_units else 1e-6 * np.abs(score)
         information = np.maximum(information, least + TINY)
         response, weights = own + score / information, weights * information
     if whole and len(y) <= block.x.shape[1] + 1:
@@ -91,7 +94,7 @@ class NoStartError(ArithmeticError):
 class Descent:
     """The state carried along a path: the last `rule` that was summed, and what came of it."""
 
-    law: Likelihood
+    likelihood: Likelihood
     prior: Problem
     rule: LinearRule
     deviance: float = np.inf
@@ -100,17 +103,17 @@ class Descent:
 
     @classmethod
     def start(
-        cls, law: Likelihood, factors: Vector, *, intercept: bool, standardize: bool
+        cls, likelihood: Likelihood, factors: Vector, *, intercept: bool, standardize: bool
     ) -> "Search[tuple[Descent, Step]]":
         """Learn the columns' scales, and fit those that have no penalty."""
         factor, total = yield None
         prior = Problem.of(factor, factors, intercept=intercept, standardize=standardize)
         with np.errstate(all="ignore"):
-            level = law.link.link(np.array([total / factor.weight]))[0] - factor.mean[-1]
+            level = likelihood.link.link(np.array([total / factor.weight]))[0] - factor.mean[-1]
         if not np.isfinite(level := level if intercept else 0.0):
             raise NoStartError
         rule = LinearRule(prior.centring.means, level, np.zeros(len(factors)), intercept)
-        self, sums = cls(law, prior, rule), (yield rule)
+        self, sums = cls(likelihood, prior, rule), (yield rule)
         if not np.isfinite(sums.deviance):
             raise NoStartError
         self._move(rule, sums)
@@ -157,7 +160,7 @@ class Descent:
             new = problem.centring.rule(path.coef[0] / problem.scale)
             level = float(new.level + (old.centre - new.centre) @ new.slopes)
             rise, change = level - float(old.level), new.slopes - old.slopes
-            has_units = self.law.link.has_units
+            has_units = self.likelihood.link.has_units
             unit = (self._size(self.prior, level, new.slopes) if has_units else 0.0) or 1.0
             typical = unit * np.sqrt(self.first_weight / self.prior.mean_weight)
             move = self._size(problem, rise, change) / typical

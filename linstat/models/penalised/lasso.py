@@ -79,9 +79,9 @@ def lasso(
     >>> model.fit(alpha=600).selected
     ['sex[T.male]', 'flipper_length_mm']
     """
-    options, law = read_data(missing, subset, weights, family, link, offset, exposure)
+    options, likelihood = read_data(missing, subset, weights, family, link, offset, exposure)
     sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
-    return build(Lasso, sample, standardize, penalty_factor, law)
+    return build(Lasso, sample, standardize, penalty_factor, likelihood)
 
 
 def elastic_net(
@@ -111,9 +111,9 @@ def elastic_net(
     >>> elastic_net(formula, datasets.load("penguins")).fit(alpha=1, l1_ratio=0.9).selected
     ['flipper_length_mm', 'bill_length_mm']
     """
-    options, law = read_data(missing, subset, weights, family, link, offset, exposure)
+    options, likelihood = read_data(missing, subset, weights, family, link, offset, exposure)
     sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
-    return build(ElasticNet, sample, standardize, penalty_factor, law)
+    return build(ElasticNet, sample, standardize, penalty_factor, likelihood)
 
 
 class _Sparse(PenalisedModel):
@@ -133,8 +133,8 @@ class _Sparse(PenalisedModel):
         sample = self._sample
         given = given_penalty(sizes, rule)
         plan = plan_fit(sample, ratios, given, cv, rule, alphas, random_state, progress)
-        if self._law is not None:
-            return generalised.fit(self, self._law, plan)
+        if self._likelihood is not None:
+            return generalised.fit(self, self._likelihood, plan)
         alpha, grid, folds = plan.alpha, plan.alphas, plan.folds
         factor = folds.whole if folds else short_factor(sample)
         problem = problem_of(self, factor)
@@ -212,8 +212,8 @@ class _Sparse(PenalisedModel):
     def _path(
         self, alphas: Penalties | None, l1_ratio: float, progress: bool | None
     ) -> pd.DataFrame:
-        if self._law is not None:
-            return generalised.path(self, self._law, alphas, l1_ratio, progress)
+        if self._likelihood is not None:
+            return generalised.path(self, self._likelihood, alphas, l1_ratio, progress)
         problem = problem_of(self, short_factor(self._sample))
         data_notes(self, problem)
         grid = (

@@ -11,7 +11,7 @@ from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ConvergenceWarning, DataError, warn
 from linstat.inference.mean_rule import LinkRule
-from linstat.likelihood.families import Likelihood
+from linstat.likelihood.glm import Likelihood
 from linstat.linalg.block import Block
 from linstat.linalg.rule import LinearRule
 from linstat.linalg.types import Matrix, Vector
@@ -37,16 +37,19 @@ _HELD_CELLS = 20_000_000
 
 @dataclass(frozen=True)
 class Fitter:
-    """A model and its law. Each method without `Sides` reads all of the model's rows."""
+    """A model and its family. Each method without `Sides` reads all of the model's rows."""
 
     model: PenalisedModel
-    law: Likelihood
+    likelihood: Likelihood
 
     def start(self) -> Search[tuple[Descent, Step]]:
         """Fit the columns that have no penalty."""
         model, intercept = self.model, sample_of(self.model).design.intercept
         return Descent.start(
-            self.law, model.penalty_factor, intercept=intercept, standardize=model.standardize
+            self.likelihood,
+            model.penalty_factor,
+            intercept=intercept,
+            standardize=model.standardize,
         )
 
     def path(
@@ -67,7 +70,7 @@ class Fitter:
             slopes[:, at] = found.rule.slopes
             levels[at] = found.rule.level + (centre - found.rule.centre) @ found.rule.slopes
             step()
-        return LinkRule(centre, levels, slopes, descent.rule.intercept, self.law), converged
+        return LinkRule(centre, levels, slopes, descent.rule.intercept, self.likelihood), converged
 
     def run(self, search: Search[T]) -> T:
         """Return what a search finds on all rows."""
@@ -84,8 +87,9 @@ class Fitter:
             return [_drive([search()], self._reader(_train(rows, each)))[0] for each in splits]
         except NoStartError:
             raise DataError(
-                f"No constant under the {self.law.link_name} link gives every row a mean that a "
-                f"{self.law.family} response can have. Check the offset, or choose another link."
+                f"No constant under the {self.likelihood.link_name} link gives every row a mean "
+                f"that a {self.likelihood.name} response can have. Check the offset, or "
+                "choose another link."
                 if splits[0] is None
                 else "The training rows of some split have only one class, or no positive count. "
                 "Use folds that share out the rare outcome, such as StratifiedKFold's."
@@ -94,16 +98,16 @@ class Fitter:
     def _read(
         self, sample: Sample, splits: Sequence[Sides | None], asked: Asked
     ) -> dict[int, Sums]:
-        summed = partial(_partition_sums, self.law, splits, asked)
+        summed = partial(_partition_sums, self.likelihood, splits, asked)
         return sample.reduce(summed, _merge_each, ordered=splits[0] is not None)
 
     def _reader(self, rows: Rows) -> Callable[[Asked], dict[int, Sums]]:
         width = len(rows.design.predictors)
         if len(rows) <= width + 1:
             whole = rows.block()
-            return lambda asked: {0: working_sums(self.law, asked[0], True, whole)}
+            return lambda asked: {0: working_sums(self.likelihood, asked[0], True, whole)}
         held = list(rows.blocks()) if len(rows) * width <= _HELD_CELLS else None
-        return lambda asked: {0: _sums(self.law, asked[0], iter(held or rows.blocks()))}
+        return lambda asked: {0: _sums(self.likelihood, asked[0], iter(held or rows.blocks()))}
 
 
 def _drive(searches: list[Search[T]], read: Callable[[Asked], dict[int, Sums]]) -> list[T]:
@@ -123,14 +127,16 @@ def _train(rows: Rows, sides: Sides | None) -> Rows:
     return rows if sides is None else replace(rows, sources={}).take(sides(rows)[0])
 
 
-def _sums(law: Likelihood, rule: LinearRule | None, blocks: Iterator[Block]) -> Sums:
-    return reduce(Sums.merge, (working_sums(law, rule, False, block) for block in blocks))
+def _sums(likelihood: Likelihood, rule: LinearRule | None, blocks: Iterator[Block]) -> Sums:
+    return reduce(Sums.merge, (working_sums(likelihood, rule, False, block) for block in blocks))
 
 
 def _partition_sums(
-    law: Likelihood, splits: Sequence[Sides | None], asked: Asked, rows: Rows
+    likelihood: Likelihood, splits: Sequence[Sides | None], asked: Asked, rows: Rows
 ) -> dict[int, Sums]:
-    return {at: _sums(law, rule, _train(rows, splits[at]).blocks()) for at, rule in asked.items()}
+    return {
+        at: _sums(likelihood, rule, _train(rows, splits[at]).blocks()) for at, rule in asked.items()
+    }
 
 
 def _merge_each(left: dict[int, Sums], right: dict[int, Sums]) -> dict[int, Sums]:

@@ -109,11 +109,11 @@ def ridge(
     >>> fit.params.round(2).tolist()
     [-4873.32, 45.17]
     """
-    options, law = read_data(
+    options, likelihood = read_data(
         missing, subset, weights, family, link, offset, exposure, ["responses"]
     )
     sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
-    return build(Ridge, sample, standardize, penalty_factor, law)
+    return build(Ridge, sample, standardize, penalty_factor, likelihood)
 
 
 @stored("ridge_model")
@@ -189,14 +189,14 @@ class Ridge(PenalisedModel):
         1.5
         """
         given = given_penalty({"alpha": alpha, "lam": lam, "df": df}, rule)
-        if self._law is not None:
+        if self._likelihood is not None:
             if df is not None or (isinstance(cv, str) and cv == "gcv"):
                 raise ArgumentError(
-                    f"df and cv='gcv' rest on least squares, so a {self._law.family} ridge has "
-                    "neither. Give alpha, or a fold count such as cv=10."
+                    f"df and cv='gcv' rest on least squares, so a {self._likelihood.name} ridge "
+                    "has neither. Give alpha, or a fold count such as cv=10."
                 )
             plan = plan_fit(self._sample, [0.0], given, cv, rule, alphas, random_state, progress)
-            return generalised.fit(self, self._law, plan)
+            return generalised.fit(self, self._likelihood, plan)
         validated = is_validated(given, cv, alphas, self.nobs)
         check_choice("progress", progress, (None, True, False))
         grid = None if alphas is None else read_alphas(alphas)
@@ -253,8 +253,8 @@ class Ridge(PenalisedModel):
         By default the penalties run from almost full shrinkage to almost none. The columns of
         several responses are under their names.
         """
-        if self._law is not None:
-            return generalised.path(self, self._law, alphas, 0.0, None)
+        if self._likelihood is not None:
+            return generalised.path(self, self._likelihood, alphas, 0.0, None)
         problems = _problems(self, short_factor(self._sample))
         smoothers, frames = Smoother.each(problems), []
         grid = (

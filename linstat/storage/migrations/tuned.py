@@ -6,6 +6,7 @@ from linstat.derived import UNAVAILABLE
 from linstat.storage.records import Record, Tree
 
 _COMPONENTS = ("pcr_results", "pls_results", "continuum_results")
+_PENALISED_MODELS = ["ridge_model", "lasso_model", "elastic_net_model"]
 _GLM_MODELS = [
     f"{name}_model" for name in ("glm", "logit", "probit", "poisson", "negative_binomial")
 ]
@@ -41,7 +42,7 @@ def from_format_1(tree: Tree) -> None:
         fit["_further_slopes"] = np.empty((0, len(space["scale"])))
         # They only rank a summary's rows, so the part that the components explain will do.
         fit["_column_norms"] = np.linalg.norm(space["loadings"] * space["norms"], axis=1)
-    tree.add_field(["ridge_model", "lasso_model", "elastic_net_model"], "_law", None)
+    tree.add_field(_PENALISED_MODELS, "_law", None)
     tree.add_field("bayes_results", "_spans_constant", False)
     tree.add_field("debiased_results", "_cov_type", "nonrobust")
     tree.add_field(
@@ -61,3 +62,11 @@ def from_format_2(tree: Tree) -> None:
         # The names in vc_formula were not kept, so its effects go by those of their terms.
         record.fields["_components"] = {} if record.fields.pop("_is_ported") else None
     tree.add_field("mixedlm_results", "_components", lambda _: {})
+    for record in tree.records("likelihood"):
+        old = record.fields
+        name, alpha = old.pop("family"), old.pop("alpha")
+        old["definition"] = name
+        old["parameters"] = {"alpha": alpha or None} if name == "negative_binomial" else {}
+    tree.rename_field(["link_rule", "mean_rule", "absorbed_mean_rule"], "law", "likelihood")
+    tree.rename_field([*_GLM_MODELS, *_PENALISED_MODELS], "_law", "_likelihood")
+    tree.rename_kept("penalised_glm_results", "_has_law", "_has_distribution")
