@@ -46,6 +46,11 @@ class Limit(NamedTuple):
     def is_reached(self) -> bool:
         return self.bound is None or not np.isnan(self.bound)
 
+    @property
+    def separates(self) -> bool:
+        """Whether some response draws eta to infinity."""
+        return self.is_reached and np.isinf(self.eta)
+
     def reaches(self, y: Vector) -> Vector:
         """Return 1 for each row whose mean can be at this end, and else 0."""
         return np.ones(len(y)) if self.bound is None else (y == self.bound) * 1.0
@@ -160,11 +165,11 @@ class Likelihood:
     @property
     def can_separate(self) -> bool:
         """Whether only an infinite eta would give some possible response."""
-        return bool(self.sides(np.array(self.family.bounds)).any())
+        return any(end.separates for end in self.limits)
 
     def sides(self, y: Vector) -> Vector:
         """Return -1 or 1 where only an infinite eta of that sign would give `y`, and else 0."""
-        infinite = (end for end in self.limits if np.isinf(end.eta) and end.is_reached)
+        infinite = (end for end in self.limits if end.separates)
         return sum((end.side * end.reaches(y) for end in infinite), np.zeros(len(y)))
 
     def observed(self, block: Block) -> tuple[Vector, Vector]:

@@ -1,362 +1,106 @@
-"""Maximum likelihood for generalised linear models, by Newton's method over blocks of rows.
+"""Iteratively reweighted least squares: the one loop that proposes, halves and stops.
 
-Each pass sums the score and the information. The score is exact, so the estimate is as accurate as
-the rows allow however roughly the information steers. Where cross-products would lose digits, they
-are taken in the orthonormal coordinates of the pass before.
+A solver gives two functions. `propose` solves the weighted problem at a point, be it dense,
+absorbed or penalised. `advance` evaluates the point that lies some share of the way along that
+step, or returns None if it is impossible.
 
-Progress is the change in eta, which does not depend on units. Under separation the deviance
-settles while eta does not, and that is when a linear programme is asked.
+Progress is the change in eta, which does not depend on units.
 """
 
-import operator
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import NamedTuple
+from collections.abc import Callable, Generator
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
-import numpy as np
-
-from linstat.likelihood.families import NegativeBinomial
-from linstat.likelihood.family import TINY
-from linstat.likelihood.glm import Likelihood
-from linstat.likelihood.separation import Separation, find_separation
-from linstat.linalg.basis import Basis
-from linstat.linalg.block import Block, Reducer
-from linstat.linalg.triangular import cholesky, column_norms, invert
-from linstat.linalg.types import Matrix, Vector
-
-# The root mean square of the last change in eta. What remains after it is about its square.
-_TOLERANCE = 1e-10
-# A change this small is taken even if the deviance rises, which is then rounding error.
-_SAFE_MOVE = 1e-5
-_SETTLED = 1e-10
-# A share of the way back to the start: under the tolerance, and well over rounding error.
-_OFF_EDGE = 1e-11
-_SAFE_CONDITION = 300.0
+# A change this small is taken even if the objective rises, which is then rounding error.
+SAFE_MOVE = 1e-5
 _MOST_HALVINGS = 40
 
 
-@dataclass(frozen=True, eq=False)
-class GLMProblem:
-    """The rows, and what is to be maximised on them.
+class HasObjective(Protocol):
+    """A point of a search."""
 
-    `metric` is the triangle of the working columns at weights that sum to 1, `weight` the sum of
-    the `nobs` weights, and `mean` that of the response. `firth` adds half the log determinant of
-    the information. The rows of a `separation` are left out.
+    @property
+    def objective(self) -> float:
+        """What is to be made least: the deviance, with any penalty."""
+
+
+P = TypeVar("P", bound=HasObjective)
+S = TypeVar("S")
+Request = TypeVar("Request")
+Answer = TypeVar("Answer")
+
+
+class Proposal(NamedTuple, Generic[S]):
+    """A `step` that changes eta by `move`. If it `drifts`, only eta has yet to converge."""
+
+    step: S
+    move: float
+    drifts: bool = False
+
+
+class Stopping(NamedTuple):
+    """When a search ends.
+
+    It has converged at a move within `tolerance`, or at one under `noise` that is no less than the
+    last. `slack` is the share of the objective that an inexact solver may add to it.
     """
 
-    read: Reducer
-    likelihood: Likelihood
-    basis: Basis
-    metric: Matrix
-    nobs: int
-    weight: float
-    mean: float
-    firth: bool = False
-    separation: Separation | None = None
-    max_steps: int = 100
-
-    @cached_property
-    def anchor(self) -> Matrix:
-        """Rows that hold still the directions which only separated rows could determine."""
-        if self.separation is None:
-            return self.metric[:0]
-        directions = np.linalg.qr(self.metric @ self.separation.null)[0]
-        return np.asarray(np.sqrt(self.weight) / 4 * directions.T @ self.metric)
+    tolerance: float
+    max_steps: int
+    noise: float = 0.0
+    slack: float = 0.0
 
 
-@dataclass(frozen=True, eq=False)
-class Point:
-    """The sums at some `coefficients`.
+class Outcome(NamedTuple, Generic[P, S]):
+    """The last `point`, and the last `step` proposed, which if it `converged` is yet to be added.
 
-    `r` is the triangle of the information that steers, and `effects` the score in its orthonormal
-    coordinates. `objective` is the deviance less any penalty of Firth's.
+    A search that failed has used all its `steps`.
     """
 
-    coefficients: Vector
-    deviance: float
-    objective: float
-    pearson: float
-    r: Matrix
-    effects: Vector
-    converged: bool = False
-    steps: int = 0
-
-    @cached_property
-    def root(self) -> Matrix:
-        return invert(self.r)
-
-    def step(self, free: Matrix | None) -> Vector:
-        """Return Newton's step, within the span of the columns of `free` if that is given."""
-        if free is None:
-            return self.root @ self.effects
-        return np.asarray(free @ np.linalg.lstsq(self.r @ free, self.effects, rcond=1e-15)[0])
+    point: P
+    step: S
+    converged: bool
+    steps: int
 
 
-class _Rows(NamedTuple):
-    """What a worker needs of a problem to find each row's eta."""
-
-    likelihood: Likelihood
-    basis: Basis
-    separation: Separation | None
-    coefficients: Vector
-
-    def of(self, block: Block) -> tuple[Matrix, Vector, Vector, Vector]:
-        """Return the working columns, response, weights and eta of the rows that count."""
-        z = self.basis.rows(block.x)
-        y, weights = self.likelihood.observed(block)
-        eta = z @ self.coefficients
-        if block.offset is not None:
-            eta += block.offset
-        if self.separation is None:
-            return z, y, weights, eta
-        kept = self.separation.sides(z) == 0
-        return z[kept], y[kept], weights[kept], eta[kept]
-
-
-class _Sums(NamedTuple):
-    deviance: float
-    pearson: float
-    score: Vector
-    gram: Matrix
-
-    def merge(self, other: "_Sums") -> "_Sums":
-        return _Sums._make(map(operator.add, self, other))
-
-
-def _sums(
-    rows: _Rows, frame: Matrix | None, observed: bool, guess: float | None, block: Block
-) -> _Sums:
-    """Sum one block. With a `guess` of the mean, start from each row's own response."""
-    z, y, weights, eta = rows.of(block)
-    with np.errstate(all="ignore"):
-        at = eta if guess is None else rows.likelihood.starting_eta(y, weights, guess)
-        deviance, score, information = rows.likelihood.terms(y, at)
-        pearson = weights @ (score**2 / np.maximum(information, TINY))
-        if guess is not None:
-            score = score + information * (at - eta)
-        if observed:
-            information = rows.likelihood.curvature(y, at, score)
-        return _Sums(
-            float(weights @ deviance),
-            float(pearson),
-            *_products(z, frame, weights, score, information, z is not block.x),
-        )
-
-
-def _products(
-    z: Matrix,
-    frame: Matrix | None,
-    weights: Vector,
-    score: Vector,
-    information: Vector,
-    is_own: bool,
-) -> tuple[Vector, Matrix]:
-    """Return the sums of the score and the information, overwriting `z` if it `is_own`."""
-    z = z if frame is None else (frame.T @ z.T).T
-    total = (weights * score) @ z
-    information = weights * information
-    if information.min(initial=0) < 0:
-        return total, (z.T * information) @ z
-    scaled = np.multiply(z, np.sqrt(information)[:, None], out=z if is_own else None)
-    return total, np.dot(scaled.T, scaled)
-
-
-def _jeffreys(rows: _Rows, root: Matrix, block: Block) -> _Sums:
-    """Sum the score of half the log determinant, and the main part of its curvature."""
-    z, y, weights, eta = rows.of(block)
-    q, step = (root.T @ z.T).T, 1e-4 * (np.abs(eta) if rows.likelihood.link.has_units else 1.0)
-    low, middle, high = (
-        rows.likelihood.terms(y, eta + side * step).information for side in (-1, 0, 1)
-    )
-    half_leverage = weights * middle * np.einsum("ij,ij->i", q, q) / 2
-    low, middle, high = (np.log(np.maximum(each, TINY)) for each in (low, middle, high))
-    slope, bend = (high - low) / (2 * step), np.maximum(2 * middle - low - high, 0) / step**2
-    return _Sums(0.0, 0.0, *_products(q, None, half_leverage, slope, bend, True))
-
-
-def evaluate(
-    problem: GLMProblem,
-    coefficients: Vector,
-    before: Point | None = None,
-    *,
-    observed: bool = False,
-    cold: bool = False,
-) -> Point | None:
-    """Return the sums at `coefficients`, or None if they are impossible.
-
-    The `observed` information steers if it is positive definite, and else the expected one.
-    """
-    rows = _Rows(problem.likelihood, problem.basis, problem.separation, coefficients)
-    r = problem.metric if before is None else before.r
-    is_plain = _condition(r) < _SAFE_CONDITION
-    for _ in range(6):
-        frame = None if is_plain else invert(r)
-        summed = partial(_sums, rows, frame, observed, problem.mean if cold else None)
-        sums = problem.read(summed, _Sums.merge)
-        if not np.isfinite(sums.deviance):
-            return None
-        anchor = problem.anchor if frame is None else problem.anchor @ frame
-        gram = sums.gram + anchor.T @ anchor
-        exact = cholesky(gram) if np.isfinite(gram).all() else None
-        if exact is None and observed:
-            return evaluate(problem, coefficients, before)
-        inner = cholesky(gram + np.diag(1e-12 * gram.diagonal())) if exact is None else exact
-        if inner is None or not np.isfinite(inner).all():
-            return None
-        r, is_plain = inner if frame is None else inner @ r, False
-        if exact is not None and _condition(inner) < 10 * _SAFE_CONDITION:
-            deviance, effects = float(sums.deviance), sums.score @ invert(inner)
-            point = Point(coefficients, deviance, deviance, float(sums.pearson), r, effects)
-            return _penalised(problem, rows, point) if problem.firth and not cold else point
-    return None
-
-
-def _penalised(problem: GLMProblem, rows: _Rows, point: Point) -> Point | None:
-    more = problem.read(partial(_jeffreys, rows, point.root), _Sums.merge)
-    inner = cholesky(np.eye(len(point.r)) + more.gram)
-    if inner is None:
-        return None
-    return replace(
-        point,
-        objective=point.deviance - 2 * float(np.log(point.r.diagonal()).sum()),
-        r=inner @ point.r,
-        effects=(point.effects + more.score) @ invert(inner),
-    )
-
-
-def _condition(r: Matrix) -> float:
-    return float(column_norms((column_norms(r)[:, None] * invert(r)).T).max(initial=1))
-
-
-def first_point(problem: GLMProblem, origin: Vector, free: Matrix | None = None) -> Point | None:
-    """Return a possible point near the responses, that differs from `origin` along `free`."""
-    cold = evaluate(problem, origin, cold=True)
-    if cold is None:
-        return None
-    start = origin + cold.step(free)
-    level = np.eye(1, len(start))[0] * problem.likelihood.link.link(np.array(problem.mean))
-    if free is not None:
-        gap = problem.metric @ (level - origin)
-        level = origin + free @ np.linalg.lstsq(problem.metric @ free, gap, rcond=None)[0]
-    # A link that cannot give every mean may start out of range: go towards the plain mean.
-    for share in (1.0, 0.5, 0.25, 0.1, 0.0):
-        if point := evaluate(problem, level + share * (start - level), cold):
-            return point
-    return None
-
-
-def maximise(
-    problem: GLMProblem, point: Point, free: Matrix | None = None, *, until_settled: bool = False
-) -> Point:
-    """Climb from `point`, along the columns of `free` if they are given.
-
-    With `until_settled`, stop also where the deviance has converged and the coefficients have not.
-    """
-    likelihood, last, start = problem.likelihood, np.inf, point.coefficients
-    typical = (
-        problem.weight / problem.nobs * min(problem.mean, 1.0)
-        if likelihood.family.is_discrete
-        else 0.0
-    )
-    for steps in range(point.steps + 1, problem.max_steps + 1):
-        step = point.step(free)
-        size = (
-            np.linalg.norm(problem.metric @ point.coefficients)
-            if likelihood.link.has_units
-            else 1.0
-        )
-        move = np.linalg.norm(problem.metric @ step) / (size or 1.0)
-        # Only rounding error makes small steps stop shrinking.
-        if move <= _TOLERANCE or last <= move < _SAFE_MOVE / np.sqrt(problem.nobs):
-            arrived = point.coefficients + step
-            # On the edge itself a row's weight is infinite, and past it there is none.
-            inward = _OFF_EDGE * (start - arrived)
-            if likelihood.has_edge and evaluate(problem, arrived - inward, point) is None:
-                arrived = point.coefficients + inward
-            return replace(point, coefficients=arrived, converged=True, steps=steps)
-        is_flat = np.sum((point.r @ step) ** 2) < _SETTLED * typical
-        if until_settled and is_flat and move * np.sqrt(problem.nobs) > 1e-3:
-            return replace(point, steps=steps)
-        observed = not (likelihood.is_canonical or problem.firth) and bool(move < 0.5)
+def search(
+    propose: Callable[[P], Proposal[S]],
+    advance: Callable[[P, S, float], Generator[Request, Answer, P | None]],
+    point: P,
+    stopping: Stopping,
+) -> Generator[Request, Answer, Outcome[P, S]]:
+    """Descend from `point`. What `advance` asks is passed on, so that searches can share a pass."""
+    last = float("inf")
+    for steps in range(1, stopping.max_steps + 1):
+        step, move, drifts = propose(point)
+        if move <= stopping.tolerance or last <= move < stopping.noise:
+            return Outcome(point, step, True, steps)
+        if drifts:
+            return Outcome(point, step, False, steps)
+        highest = point.objective + stopping.slack * abs(point.objective)
         for halving in range(_MOST_HALVINGS):
-            coefficients = point.coefficients + step / 2**halving
-            trial = evaluate(problem, coefficients, point, observed=observed)
-            if trial and (trial.objective <= point.objective or move < _SAFE_MOVE):
+            trial = yield from advance(point, step, 0.5**halving)
+            if trial is not None and (trial.objective <= highest or move < SAFE_MOVE):
                 break
         else:
-            return replace(point, steps=problem.max_steps)
-        point, last = trial, float(move)
-    return replace(point, steps=problem.max_steps)
-
-
-def is_settled(problem: GLMProblem, point: Point) -> bool:
-    """Tell whether the deviance of what `maximise` returned is its least."""
-    return point.converged or point.steps < problem.max_steps
-
-
-def _suspects(rows: _Rows, least: float, block: Block) -> tuple[Matrix, Vector]:
-    z, y, _, eta = rows._replace(separation=None).of(block)
-    with np.errstate(all="ignore"):
-        is_near = np.abs(y - rows.likelihood.link.mean(eta)) < least
-    if rows.separation is not None:
-        is_near |= rows.separation.sides(z) != 0
-    return z, rows.likelihood.sides(y) * is_near
-
-
-def estimate(problem: GLMProblem, point: Point) -> tuple[GLMProblem, Point]:
-    """Return the maximum, and the problem without any rows that it predicts perfectly."""
-    likelihood, basis = problem.likelihood, problem.basis
-    can_separate = likelihood.can_separate and not problem.firth
-    shift = np.concatenate([np.zeros(basis.constant), basis.shift[basis.columns]])
-    while not (point := maximise(problem, point, until_settled=can_separate)).converged:
-        if not can_separate:
             break
-        rows = _Rows(likelihood, basis, problem.separation, point.coefficients)
-        suspects = partial(_suspects, rows, 1e-3 * min(problem.mean, 1.0))
-        found = find_separation(problem.read, suspects, point.coefficients, problem.metric, shift)
-        if found is None or (problem.separation and found.count <= problem.separation.count):
-            can_separate = False
-            continue
-        problem = replace(problem, separation=found)
-        # Nothing is lost by leaving out the part that was running off, and digits are gained.
-        metric, at = problem.metric, point.coefficients
-        away = np.linalg.lstsq(metric @ found.null, metric @ at, rcond=None)[0]
-        point = evaluate(problem, at - found.null @ away) or point
-    return problem, point
+        point, last = trial, move
+    return Outcome(point, step, False, stopping.max_steps)
 
 
-def _shape_sums(rows: _Rows, block: Block) -> Vector:
-    """Return the score and the information of log(alpha), or at alpha = 0 their limits' parts."""
-    _, y, weights, eta = rows.of(block)
-    mean, likelihood = rows.likelihood.link.mean(eta), rows.likelihood
-    if not isinstance(family := likelihood.family, NegativeBinomial):
-        return np.array([weights @ ((y - mean) ** 2 - y), weights @ mean**2])
-    return np.array([weights @ each for each in family.alpha_derivatives(y, mean)])
+def iterate(
+    propose: Callable[[P], Proposal[S]],
+    advance: Callable[[P, S, float], P | None],
+    point: P,
+    stopping: Stopping,
+) -> Outcome[P, S]:
+    """Run `search` for a solver that reads its own rows."""
 
+    def at_once(point: P, step: S, share: float) -> Generator[None, None, P | None]:
+        yield from ()
+        return advance(point, step, share)
 
-def estimate_alpha(problem: GLMProblem, point: Point) -> tuple[GLMProblem, Point, float]:
-    """From a Poisson fit, estimate the negative binomial's alpha too, with its standard error.
-
-    The two sets of parameters are orthogonal, so taking them in turn converges quickly.
-    """
-
-    def sums() -> Vector:
-        rows = _Rows(problem.likelihood, problem.basis, problem.separation, point.coefficients)
-        return problem.read(partial(_shape_sums, rows), np.add)
-
-    score, information = sums()
-    if score <= 0 or not point.converged:
-        return problem, point, np.nan
-    alpha, steps = float(score / information), point.steps
-    for _ in range(problem.max_steps):
-        problem = replace(problem, likelihood=problem.likelihood.with_alpha(alpha))
-        start = evaluate(problem, point.coefficients, point)
-        if start is None or not (point := maximise(problem, start)).converged:
-            break
-        steps, (score, information) = steps + point.steps, sums()
-        if information > 0 and abs(score) < 1e-9 * max(information, np.sqrt(information)):
-            return problem, replace(point, steps=steps), alpha / float(np.sqrt(information))
-        # The curvature in log(alpha) differs from that information by the score.
-        bend = max(information + score, information / 2, abs(score) / 1.5)
-        alpha *= float(np.exp(score / bend))
-    return problem, replace(point, converged=False), np.nan
+    try:
+        next(search(propose, at_once, point, stopping))
+    except StopIteration as end:
+        outcome: Outcome[P, S] = end.value
+    return outcome

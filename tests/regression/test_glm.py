@@ -86,7 +86,9 @@ def test_rows_match_r(name):
 @every_case
 def test_likelihood_ratios_match_r(name):
     fit, expected = model_of(name).fit(), R["cases"][name]
-    assert_allclose(fit.conf_int(method="profile").loc["x"], expected["profile"], rtol=1e-6)
+    # R refers the profile to chi-squared even where the dispersion is estimated.
+    profile = fit.model.fit(use_t=False).conf_int(method="profile")
+    assert_allclose(profile.loc["x"], expected["profile"], rtol=1e-6)
     if expected["anova1"] is not None:
         assert_allclose(fit.anova(1)["deviance"], expected["anova1"], rtol=1e-6)
         table = fit.anova(2, test="Chisq")
@@ -320,8 +322,9 @@ def test_rootogram_and_calibration_show_the_frequencies():
 
 def test_a_maximum_on_the_edge_is_not_silent():
     data = {"y": [0, 0, 1, 0, 1, 0, 1, 1, 1, 1], "x": range(10)}
-    with pytest.warns(ConvergenceWarning, match="edge of its range"):
+    with pytest.warns(ConvergenceWarning, match="1 row on the edge"):
         fit = glm("y ~ x", data, family="binomial", link="log").fit()
+    assert fit.converged
     assert_allclose(fit.fittedvalues.max(), 1)
 
 
@@ -347,7 +350,7 @@ def test_a_chance_of_one_leaves_the_leverages_and_the_notes_sound(seed):
         fit = glm("y ~ x + z", data, family="binomial", link="log").fit()
     assert fit.get_influence().hat_matrix_diag.sum() == pytest.approx(3, abs=1e-3)
     assert np.isfinite(fit.resid_pearson).all()
-    assert len(fit.summary().notes) == 1
+    assert len(fit.summary().notes) == 2  # The edge, and the tests that it calls for.
 
 
 def test_a_row_on_the_edge_does_not_make_predictors_collinear():
@@ -406,6 +409,7 @@ def test_a_gaussian_glm_is_least_squares(family):
     fit = glm("size ~ x + g", DATA, family=family, weights="t").fit()
     expected = linstat.wls("size ~ x + g", DATA, weights="t").fit()
     assert_allclose(fit.coef_table(), expected.coef_table())
+    assert_allclose(fit.conf_int(method="profile"), expected.conf_int())
     assert_allclose([fit.llf, fit.aic, fit.bic], [expected.llf, expected.aic, expected.bic])
     assert_allclose(fit.anova(2)["pvalue"], expected.anova(2)["PR(>F)"][:-1])
     assert_allclose(fit.get_prediction().conf_int(), expected.get_prediction().conf_int())
@@ -425,6 +429,8 @@ def test_an_estimated_dispersion_gives_t_tests(family, scale, use_t):
     fit = glm("I(count + 1) ~ x", DATA, family=family).fit(scale=scale)
     reference = stats.t(fit.df_resid) if use_t else stats.norm
     assert_allclose(fit.pvalues, 2 * reference.sf(abs(fit.tvalues)))
+    row = fit.anova().loc["x"]
+    assert_allclose(row["pvalue"], 2 * reference.sf(np.sqrt(row["deviance"] / fit.scale)))
 
 
 def test_successes_and_failures_are_named_as_written():

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from linstat.arguments import check_probability
 from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
-from linstat.inference.estimates import Covariance, Estimates, warn_untestable
+from linstat.inference.estimates import Covariance, Estimates, critical, warn_untestable
 from linstat.inference.hypotheses.anova import all_hypotheses
 from linstat.inference.nesting import SAME_MODEL
 from linstat.inference.protocols import Refit
@@ -64,18 +63,29 @@ def likelihood_ratio_test(
 
 
 def profile_intervals(refit: Refit, estimates: Estimates, params: Vector, alpha: float) -> Matrix:
-    """Return each parameter's ``1 - alpha`` profile interval."""
+    """Return each parameter's ``1 - alpha`` profile interval, by F(1, df) if the fit uses t."""
     covariance = estimates.covariance
     if covariance.is_robust:
         raise ArgumentError(
             "A profile interval trusts the likelihood, and so would ignore the "
             f"{covariance.kind} covariance. Use the Wald interval, or the classical covariance."
         )
-    rise = covariance.scale * float(special.chdtri(1, check_probability("alpha", alpha)))
+    df = covariance.df if covariance.use_t else np.inf
+    rise = covariance.scale * float(critical(alpha, df)) ** 2
     ends = np.array([_profile(refit, place, value, rise) for place, value in enumerate(params)])
     failed = np.isnan(ends).any(axis=1) & refit.geometry.coefficient_rows().any(axis=1)
     _warn_unsettled(estimates.index[failed].tolist())
     return ends
+
+
+def signed_roots(refit: Refit, estimates: Estimates, params: Vector) -> Vector:
+    """Return the root of the likelihood-ratio statistic of each parameter, with its sign."""
+    rows, rises = refit.geometry.coefficient_rows(), np.full(len(params), np.nan)
+    for place in np.flatnonzero(rows.any(axis=1)):
+        rises[place] = refit.restricted(rows[[place]] / np.linalg.norm(rows[place])) - refit.least
+    _warn_unsettled(estimates.index[np.isnan(rises) & rows.any(axis=1)].tolist())
+    statistics = np.maximum(rises, 0.0) / (estimates.covariance.scale or np.nan)
+    return np.asarray(np.copysign(np.sqrt(statistics), params))
 
 
 def _profile(refit: Refit, place: int, estimate: float, rise: float) -> list[float]:
@@ -115,6 +125,9 @@ def _crossing(excess: Callable[[float], float], inside: float, step: float) -> f
         if np.isnan(inside) or np.isnan(height := excess(inside + step)):
             return np.nan
         if height > 0:
+            # An estimate on the edge of what is possible is an end itself.
+            if height > 100 * abs(step) and excess(inside + 1e-7 * step) == height:
+                return inside
             try:
                 return float(brentq(excess, inside, inside + step, xtol=1e-10 * abs(step)))
             except ValueError:
@@ -158,6 +171,6 @@ def _warn_unsettled(names: list[Any]) -> None:
     if names:
         warn(
             f"A refit for {listing(map(repr, names))} did not converge, so the result there is "
-            "NaN. Its means may have reached the edge of their range.",
+            "NaN.",
             ConvergenceWarning,
         )

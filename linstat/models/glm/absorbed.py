@@ -1,4 +1,4 @@
-"""Poisson regression with absorbed effects: each reweighted step is an absorbed least squares."""
+"""Generalised linear models with absorbed effects: each step is an absorbed least squares."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -24,8 +24,10 @@ from linstat.inference.absorbed import (
 from linstat.inference.mean_rule import MeanRule
 from linstat.inference.plotting.effects import Effect
 from linstat.inference.working import WorkingSample
+from linstat.likelihood.dense import GLMProblem
+from linstat.likelihood.family import TINY
 from linstat.likelihood.glm import Likelihood
-from linstat.likelihood.irls import GLMProblem
+from linstat.likelihood.irls import Proposal, Stopping, iterate
 from linstat.linalg.absorbing import Effects, groups_of
 from linstat.linalg.block import Block
 from linstat.linalg.solution import Solution
@@ -36,30 +38,37 @@ from linstat.models.least_squares.absorbed import AbsorbingResults, sum_effects
 from linstat.stored import stored
 
 _TOLERANCE, _STILL = 1e-8, 1e-5
-_MOST_HALVINGS = 30
 
 
-def drop_uninformative(sample: Sample) -> Sample:
-    """Leave out singletons, and the levels whose counts are all zero, until there are none."""
-    whole = sample
+def drop_uninformative(sample: Sample, likelihood: Likelihood) -> Sample:
+    """Leave out singletons, and the levels whose effects are infinite, until there are none."""
+    whole, bounds = sample, [end.bound for end in likelihood.limits if end.separates]
+    reason = "from absorbed levels whose responses are all " + " or all ".join(
+        "zero" if bound == 0 else f"{bound:g}" for bound in bounds
+    )
     while level_counts(sample.design):
         before = sample.nobs
-        totals = sample.reduce(_totals, lambda left, right: list(map(np.add, left, right)))
-        if not all(each.all() for each in totals):
-            keep = partial(in_levels, [each > 0 for each in totals])
-            sample = sample.narrow(keep, "from absorbed levels whose responses are all zero")
+        for bound in bounds:
+            counted = partial(_others, likelihood, bound)
+            totals = sample.reduce(counted, lambda left, right: list(map(np.add, left, right)))
+            if not all(each.all() for each in totals):
+                sample = sample.narrow(partial(in_levels, [each > 0 for each in totals]), reason)
         if (sample := without_singletons(sample)).nobs == before:
             break
-    return with_singletons(whole, sample, _exact_eta)
+    return with_singletons(whole, sample, partial(_exact_eta, likelihood))
 
 
-def _exact_eta(block: Block) -> Vector:
-    return np.asarray(np.log(np.where(block.y > 0, block.y, np.nan)) - _offset(block))
+def _exact_eta(likelihood: Likelihood, block: Block) -> Vector:
+    with np.errstate(all="ignore"):
+        eta = likelihood.link.link(likelihood.observed(block)[0])
+    return np.asarray(np.where(np.isfinite(eta), eta, np.nan) - _offset(block))
 
 
-def _totals(rows: Rows) -> list[Vector]:
+def _others(likelihood: Likelihood, bound: float | None, rows: Rows) -> list[Vector]:
+    """Count in each level the responses that are not `bound`."""
+    is_other = likelihood.observed(Block(rows.numbers, rows.y))[0] != bound
     pairs = zip(rows.groups("absorbed"), level_counts(rows.design), strict=True)
-    return [np.bincount(groups, rows.y != 0, size) for groups, size in pairs]
+    return [np.bincount(groups, is_other, size) for groups, size in pairs]
 
 
 @stored("absorbed_mean_rule")
@@ -97,9 +106,13 @@ class _Eta(NamedTuple):
         )
         return np.asarray((block.x - self.centre) @ self.slopes + sum(effects))
 
-    def halfway(self, other: "_Eta") -> "_Eta":
-        tables = [(a + b) / 2 for a, b in zip(self.tables, other.tables, strict=True)]
-        return _Eta(self.centre, (self.slopes + other.slopes) / 2, tables)
+    def towards(self, other: "_Eta", share: float) -> "_Eta":
+        tables = [a + share * (b - a) for a, b in zip(self.tables, other.tables, strict=True)]
+        return _Eta(self.centre, self.slopes + share * (other.slopes - self.slopes), tables)
+
+    def flat(self, level: float) -> "_Eta":
+        first, *others = (0 * table for table in self.tables)
+        return _Eta(self.centre, 0 * self.slopes, [first + level, *others])
 
 
 def _offset(block: Block) -> Vector | float:
@@ -108,25 +121,104 @@ def _offset(block: Block) -> Vector | float:
 
 def _reweighted(likelihood: Likelihood, mean: float, eta: _Eta | None, block: Block) -> Block:
     y, weights = likelihood.observed(block)
-    own = np.log((y + mean) / 2) - _offset(block) if eta is None else eta.at(block)
-    fitted = np.maximum(np.exp(own + _offset(block)), 1e-100 * mean)
-    return replace(block, y=own + y / fitted - 1, weights=weights * fitted)
+    if eta is None:
+        own = likelihood.starting_eta((y + mean) / 2, weights, mean) - _offset(block)
+    else:
+        own = eta.at(block)
+    score, information = likelihood.derivatives(y, own + _offset(block))
+    information = np.maximum(information, 1e-100 * np.abs(score) + TINY)
+    return replace(block, y=own + score / information, weights=weights * information)
 
 
-def _measure(likelihood: Likelihood, old: _Eta | None, new: _Eta, block: Block) -> Vector:
-    """Return the deviance, and how many rows moved: at all, a little, and as no zero should."""
+class _Measures(NamedTuple):
+    """The deviance after a step, and its largest move in any row.
+
+    A row that is `running` went far towards a response that it can never reach. `unsettled` is the
+    largest move that was not in such a direction.
+    """
+
+    deviance: float
+    move: float
+    unsettled: float
+    running: bool
+
+    def merge(self, other: "_Measures") -> "_Measures":
+        return _Measures(self.deviance + other.deviance, *map(max, self[1:], other[1:]))
+
+
+def _measure(likelihood: Likelihood, old: _Eta | None, new: _Eta, block: Block) -> _Measures:
     (y, weights), eta = likelihood.observed(block), new.at(block)
-    move = np.full(len(y), np.inf) if old is None else eta - old.at(block)
     with np.errstate(all="ignore"):
-        deviance = weights @ likelihood.terms(y, eta + _offset(block)).deviance
-    unsettled = np.where(y > 0, np.abs(move), move) > _STILL
-    return np.array(
-        [deviance, np.sum(np.abs(move) > _TOLERANCE), unsettled.sum(), np.sum(move < -0.5)]
-    )
+        deviance = float(weights @ likelihood.terms(y, eta + _offset(block)).deviance)
+    if old is None:
+        return _Measures(deviance, np.inf, np.inf, False)
+    move, sides = eta - old.at(block), likelihood.sides(y)
+    outward, size = sides * move, np.abs(move)
+    unsettled = np.max(size * (outward <= 0), initial=0)
+    running = bool(outward.max(initial=0) > _far(likelihood))
+    return _Measures(deviance, size.max(initial=0), unsettled, running)
 
 
-def _not_falling(old: _Eta, new: _Eta, rows: Rows) -> Mask:
-    return rows.gather(lambda block: new.at(block) - old.at(block) > -0.5).astype(bool)
+def _far(likelihood: Likelihood) -> float:
+    """Return half a separated row's step, which is less where the link has a thin tail."""
+    return 0.5 if likelihood.link_name in ("log", "logit") else 0.02
+
+
+def _not_running(likelihood: Likelihood, old: _Eta, new: _Eta, rows: Rows) -> Mask:
+    def outward(block: Block) -> Vector:
+        return likelihood.sides(likelihood.observed(block)[0]) * (new.at(block) - old.at(block))
+
+    return rows.gather(outward) <= _far(likelihood)
+
+
+class _Point(NamedTuple):
+    """An `eta` and its deviance. Without one, each row starts from its own response."""
+
+    eta: _Eta | None
+    objective: float
+
+
+class _Step(NamedTuple):
+    absorption: Absorption
+    solution: Solution
+    eta: _Eta
+    measures: _Measures
+
+
+@dataclass
+class _Solver:
+    """Reweighted steps on a `sample` whose response has this `mean`."""
+
+    sample: Sample
+    likelihood: Likelihood
+    mean: float
+    counted: Absorption | None = None
+
+    def propose(self, point: _Point) -> Proposal[_Step]:
+        step = partial(_reweighted, self.likelihood, self.mean, point.eta)
+        self.counted = absorption = absorb(WorkingSample(self.sample, step), self.counted)
+        solution = absorption.solve(self.sample.design)
+        found = self._measure(point.eta, eta := _Eta.of(absorption, solution))
+        unit = abs(self._level) if self.likelihood.link.has_units else 1.0
+        if self.likelihood.link.has_units and point.eta is not None:
+            unit = max(unit, *(np.abs(table).max() for table in eta.tables))
+        drifts = found.running and found.unsettled <= _STILL * unit
+        return Proposal(_Step(absorption, solution, eta, found), found.move / (unit or 1.0), drifts)
+
+    def advance(self, point: _Point, step: _Step, share: float) -> _Point | None:
+        eta, deviance = step.eta, step.measures.deviance
+        if share < 1:
+            eta = (point.eta or eta.flat(self._level)).towards(eta, share)
+            deviance = self._measure(None, eta).deviance
+        return _Point(eta, deviance) if np.isfinite(deviance) else None
+
+    @property
+    def _level(self) -> float:
+        return float(self.likelihood.link.link(np.array(self.mean)))
+
+    def _measure(self, old: _Eta | None, new: _Eta) -> _Measures:
+        measure = partial(_measure, self.likelihood, old, new)
+        return self.sample.reduce_blocks(measure, _Measures.merge)
 
 
 def fit_absorbed(
@@ -135,46 +227,34 @@ def fit_absorbed(
     """Maximise the likelihood, on the rows that are left once the separated ones are dropped.
 
     A step that lowers only zeros and moves nothing else can be repeated for ever, and so proves
-    that their means go to zero (Correia, Guimaraes and Zylkin, 2020).
+    that their means go to zero (Correia, Guimaraes and Zylkin, 2020). So it is at any bound.
     """
-    eta, deviance, moved, given = None, np.inf, 1.0, sample.nobs
-    counted = None
-    for steps in range(1, most_steps + 1):
-        rows = WorkingSample(sample, partial(_reweighted, likelihood, mean, eta))
-        counted = absorption = absorb(rows, None if eta is None else counted)
-        solution = absorption.solve(sample.design)
-        trial = _Eta.of(absorption, solution)
-        for halvings in range(_MOST_HALVINGS):  # noqa: B007
-            found, moved, unsettled, falling = sample.sum_blocks(
-                partial(_measure, likelihood, eta, trial)
-            )
-            if eta is None or not unsettled or found <= deviance * (1 + 1e-9):
-                break
-            trial = eta.halfway(trial)
-        if not moved and not halvings:
+    steps, given, what = 0, sample.nobs, "outcomes" if likelihood.is_binomial else "zeros"
+    while True:
+        solver = _Solver(sample, likelihood, mean)
+        stopping = Stopping(_TOLERANCE, most_steps - steps, slack=1e-9)
+        end = iterate(solver.propose, solver.advance, _Point(None, np.inf), stopping)
+        steps += end.steps
+        if end.converged or steps >= most_steps or end.point.eta is None:
             break
-        if eta is not None and falling and not unsettled and steps < most_steps:
-            keep = partial(_not_falling, eta, trial)
-            sample = drop_uninformative(
-                sample.narrow(keep, "as zeros that are predicted perfectly")
-            )
-            eta, deviance = None, np.inf
-        else:
-            eta, deviance = trial, found
+        keep = partial(_not_running, likelihood, end.point.eta, end.step.eta)
+        sample = sample.narrow(keep, f"as {what} that are predicted perfectly")
+        sample = drop_uninformative(sample, likelihood)
+    absorption, solution, _, (deviance, *_) = end.step
     notes = absorption.notes()
     if sample.nobs < given:
         message = (
-            "Separation: the predictors and effects can predict some zeros perfectly, so those "
+            f"Separation: the predictors and effects can predict some {what} perfectly, so those "
             "rows are dropped. A coefficient that only they would determine is infinite, and is "
             "shown as NaN."
         )
         notes.append(warn(message, RankWarning))
-    if moved or halvings:
+    if not end.converged:
         message = (
             f"The fit did not converge in {plural(steps, 'step')}, so its errors and tests are NaN."
         )
         notes.append(warn(f"{message} Raise maxiter.", ConvergenceWarning))
-    outcome = GLMOutcome(float(found), float(found), not (moved or halvings), steps, False, None)
+    outcome = GLMOutcome(deviance, deviance, end.converged, steps, False, None)
     return (
         sample,
         AbsorbedMeanRule(solution, likelihood, effects=absorption.effects),
@@ -235,4 +315,4 @@ class AbsorbedGLMResults(AbsorbingResults, GLMResults):
         return float(np.log(total / self.nobs))
 
     def _informative(self, sample: Sample) -> Sample:
-        return drop_uninformative(sample)
+        return drop_uninformative(sample, self._likelihood)

@@ -14,8 +14,7 @@ from linstat.inference.covariance.sandwich import covariance_of_fit
 from linstat.inference.estimates import Covariance
 from linstat.inference.mean_rule import MeanRule
 from linstat.inference.working import warn_of_degeneracy
-from linstat.likelihood.glm import Likelihood
-from linstat.likelihood.irls import (
+from linstat.likelihood.dense import (
     GLMProblem,
     Point,
     estimate,
@@ -23,7 +22,10 @@ from linstat.likelihood.irls import (
     evaluate,
     first_point,
     maximise,
+    moved_inside,
 )
+from linstat.likelihood.edges import OFF_EDGE, Edges
+from linstat.likelihood.glm import Likelihood
 from linstat.linalg.block import Block
 from linstat.linalg.scramble import scrambled
 from linstat.linalg.solution import Solution
@@ -33,7 +35,6 @@ from linstat.models.glm.response import ResponseTotals
 
 # A fit to about this many rows starts a much larger one near its end.
 _PILOT_ROWS, _PILOT_ROWS_PER_COLUMN = 30_000, 200
-_NEAR_EDGE = 1e-8
 
 
 def set_up(
@@ -55,20 +56,29 @@ def find_maximum(
     point = None if start is None else evaluate(problem, start)
     point = point or first_point(problem, np.zeros(problem.basis.rank))
     if point is None:
-        raise DataError(
-            f"No starting point was found at which the {problem.likelihood.link_name} link gives "
-            f"every row a mean that a {problem.likelihood.name} response can have. Check the "
-            "offset, choose another link, or pass start_params."
-        )
+        raise _no_start(problem)
     (problem, point), error = estimate(problem, point), np.nan
     if problem.likelihood.lacks_alpha:
         problem, point, error = estimate_alpha(problem, point)
-    if problem.firth or not problem.likelihood.is_canonical:
-        last = evaluate(replace(problem, firth=False), point.coefficients, point) or point
+    if problem.edges is not None:
+        if (inside := moved_inside(problem, point.coefficients, None, OFF_EDGE)) is None:
+            raise _no_start(problem)
+        point = replace(point, coefficients=inside)
+    if problem.firth or problem.edges or not problem.likelihood.is_canonical:
+        plain = replace(problem, firth=False, strict=True)
+        last = evaluate(plain, point.coefficients, point) or point
         point = replace(
             last, objective=point.objective, converged=point.converged, steps=point.steps
         )
     return problem, point, error
+
+
+def _no_start(problem: GLMProblem) -> DataError:
+    return DataError(
+        f"No starting point was found at which the {problem.likelihood.link_name} link gives "
+        f"every row a mean that a {problem.likelihood.name} response can have. Check the "
+        "offset, choose another link, or pass start_params."
+    )
 
 
 def _pilot(sample: Sample, problem: GLMProblem) -> Vector | None:
@@ -113,8 +123,8 @@ def mean_rule(problem: GLMProblem, point: Point, count: float, scale: float | No
     return MeanRule(solution, problem.likelihood, separation)
 
 
-def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point, mean: float) -> list[str]:
-    """Warn of aliased columns, separation and a search that failed. `mean` is the response's."""
+def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point, on_edge: int) -> list[str]:
+    """Warn of aliased columns, separation, rows `on_edge` and a search that failed."""
     messages = warn_of_degeneracy(sample, rule.solution)
     if rule.separation is not None:
         bounded = rule.solution.is_bounded(rule.solution.coefficient_rows())
@@ -130,41 +140,33 @@ def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point, mean: float) -
             "classical covariance, anova() and conf_int(method='profile') hold as they are."
         )
         messages.append(warn(message, RankWarning))
-    if point.converged and (count := _count_on_edge(sample, rule, mean)):
+    if on_edge:
         message = (
-            f"The best fit puts the mean of {plural(count, 'row')} on the edge of its range, where "
-            "the usual errors, tests and measures of influence do not hold. Use the "
-            f"{rule.likelihood.family.links[0]} link, or conf_int(method='profile') under the "
-            "classical covariance."
+            f"The best fit puts the mean of {plural(on_edge, 'row')} on the edge of its range, "
+            "where standard errors, Wald tests and measures of influence do not hold. Under the "
+            "classical covariance pvalues, conf_int() and anova() use likelihood ratios, which do. "
+            f"For anything else use the {rule.likelihood.family.links[0]} link."
         )
         messages.append(warn(message, ConvergenceWarning))
     if not point.converged:
-        link, cause = rule.likelihood.link_name, ""
-        if rule.likelihood.link.has_units or rule.likelihood.has_edge:
-            cause = f" Under the {link} link the best fit may put a mean on the edge of its range."
         message = (
             f"The fit did not converge in {plural(point.steps, 'step')}, so its coefficients are "
-            f"not the estimates, and its errors and tests are NaN.{cause} Raise maxiter, or try "
-            "another link."
+            "not the estimates, and its errors and tests are NaN. Raise maxiter, or try another "
+            "link."
         )
         messages.append(warn(message, ConvergenceWarning))
     return messages
 
 
-def _count_on_edge(sample: Sample, rule: MeanRule, mean: float) -> int:
-    """Count the means that a finite eta has taken to 0, or to a chance of 1."""
+def count_on_edge(sample: Sample, rule: MeanRule, mean: float) -> int:
+    """Count the means that a finite eta has taken to an end of their range."""
     if not rule.likelihood.has_edge:
         return 0
-    # The search stops within a share of the size of eta, whatever its units.
-    margin = _NEAR_EDGE * abs(float(rule.likelihood.link.link(np.array(mean))))
-    return int(sample.sum_blocks(partial(_on_edge, rule, margin)))
+    return sample.reduce_blocks(partial(_on_edge, rule, Edges(rule.likelihood, mean)), int.__add__)
 
 
-def _on_edge(rule: MeanRule, margin: float, block: Block) -> Vector:
-    eta, likelihood = rule.linear(block), rule.likelihood
-    low = margin if likelihood.link.has_units else -np.inf
-    high = likelihood.link.link(np.array(1.0)) - margin if likelihood.is_binomial else np.inf
-    return np.asarray(np.sum((eta < low) | (eta > high)))
+def _on_edge(rule: MeanRule, edges: Edges, block: Block) -> int:
+    return edges.count(rule.likelihood.observed(block)[0], rule.linear(block))
 
 
 def null_deviance(sample: Sample, problem: GLMProblem) -> tuple[Likelihood, float]:

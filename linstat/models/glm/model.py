@@ -24,6 +24,7 @@ from linstat.linalg.solution import Solution
 from linstat.linalg.types import Vector
 from linstat.models.glm.absorbed import AbsorbedGLMResults, drop_uninformative, fit_absorbed
 from linstat.models.glm.fitting import (
+    count_on_edge,
     find_maximum,
     glm_covariance,
     mean_rule,
@@ -279,7 +280,8 @@ class GLM(Model):
             problem, point, alpha_se = find_maximum(sample, problem, self._start(start_params))
             known = self._known_scale(scale, point.deviance, count - plain.rank)
             rule = mean_rule(problem, point, count, known)
-            warnings = warn_of_trouble(sample, rule, point, problem.mean)
+            on_edge = count_on_edge(sample, rule, problem.mean) if point.converged else 0
+            warnings = warn_of_trouble(sample, rule, point, on_edge)
             has_alpha = likelihood.lacks_alpha
             outcome = GLMOutcome(
                 point.deviance,
@@ -288,6 +290,7 @@ class GLM(Model):
                 point.steps,
                 is_firth,
                 alpha_se if has_alpha else None,
+                on_edge > 0,
             )
         totals = model._totals  # noqa: SLF001
         is_plain = cov_type == "nonrobust" and cluster is None
@@ -313,7 +316,8 @@ class GLM(Model):
         return results(model, rule, warnings, covariance, plain, totals, outcome)
 
     def _hold(self, sample: Sample, *settings: Any) -> None:
-        self._sample, (self._likelihood,) = drop_uninformative(with_trials(sample)), settings
+        (self._likelihood,) = settings
+        self._sample = drop_uninformative(with_trials(sample), self._likelihood)
         self._likelihood = replace(self._likelihood, whole=self._totals.whole)
         self._sample = with_counted_levels(self._sample, self._likelihood)
 

@@ -1,6 +1,6 @@
 """The deviance of a generalised linear model under constraints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
 import numpy as np
@@ -9,8 +9,16 @@ from linstat.data.design import Design
 from linstat.inference.estimates import Equation
 from linstat.inference.mean_rule import MeanRule
 from linstat.inference.protocols import Refit
-from linstat.likelihood.irls import GLMProblem, evaluate, first_point, is_settled, maximise
+from linstat.likelihood.dense import (
+    GLMProblem,
+    evaluate,
+    first_point,
+    is_settled,
+    maximise,
+    point_inside,
+)
 from linstat.linalg.solution import Solution
+from linstat.linalg.triangular import invert
 from linstat.linalg.types import Matrix, Vector
 
 
@@ -26,8 +34,11 @@ class GLMRefit(Refit):
 
     @property
     def coordinates(self) -> Solution:
-        """The fit's own."""
-        return self.rule.solution
+        """The fit's own; but at equal weights if a row on an edge could outweigh the rest."""
+        if (edges := self.problem.edges) is None:
+            return self.rule.solution
+        r = self.problem.metric * np.sqrt(self.weight * edges.information)
+        return replace(self.rule.solution, r=r, root=invert(r), unbounded=None)
 
     @property
     def geometry(self) -> Solution:
@@ -53,14 +64,22 @@ class GLMRefit(Refit):
         """Return the least deviance where the rows `q` have the values they have at `origin`."""
         if not len(q):
             return self.least
-        free = self.plain.root @ np.linalg.qr(q.T, mode="complete")[0][:, len(q) :]
+        axes = np.linalg.qr(q.T, mode="complete")[0]
+        free, problem = (
+            self.plain.root @ axes[:, len(q) :],
+            replace(self.problem, held=axes[:, : len(q)].T),
+        )
         is_near = origin is not None and self.rule.separation is None
         origin = np.zeros(self.plain.rank) if origin is None else origin
-        starts = [evaluate(self.problem, origin)] if is_near else []
+        starts = [evaluate(problem, origin)] if is_near else []
+        if is_near and problem.edges and starts[0] is None:
+            if (inside := point_inside(problem, origin, free)) is None:
+                return np.inf
+            starts = [inside]
         if not any(start and start.objective < 2 * self.least + 100 for start in starts):
-            starts.append(first_point(self.problem, origin, free))
+            starts.append(first_point(problem, origin, free))
         if not (possible := [start for start in starts if start is not None]):
             return np.inf
         start = min(possible, key=attrgetter("objective"))
-        point = maximise(self.problem, start, free, until_settled=True)
-        return point.objective if is_settled(self.problem, point) else np.nan
+        point = maximise(problem, start, free, until_settled=True)
+        return point.objective if is_settled(problem, point) else np.nan

@@ -1,5 +1,6 @@
 """The results of generalised linear models."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import partial
@@ -9,29 +10,32 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from linstat.arguments import check_choice, seed_of
+from linstat.arguments import check_choice, check_probability, seed_of
 from linstat.data.new_data import map_new
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.diagnostics.assumptions import Check, variance_advice
 from linstat.inference.effects.column_effects import ColumnEffects, column_effects
+from linstat.inference.effects.delta import delta_table
 from linstat.inference.effects.prediction import MeanPrediction
-from linstat.inference.estimates import Covariance
+from linstat.inference.estimates import Covariance, Estimates, two_sided
 from linstat.inference.hypotheses.likelihood_ratio import (
     LRComparison,
     likelihood_ratio_test,
+    signed_roots,
     with_tests,
 )
 from linstat.inference.mean_rule import MeanRule
 from linstat.inference.nesting import Span
 from linstat.inference.plotting.effects import Effect
 from linstat.inference.resampling.units import Units
+from linstat.likelihood.dense import GLMProblem
 from linstat.likelihood.family import Family
 from linstat.likelihood.glm import Likelihood
-from linstat.likelihood.irls import GLMProblem
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Matrix, Vector
+from linstat.models.glm.alpha import with_alpha
 from linstat.models.glm.fitting import glm_covariance, log_likelihood, null_deviance, set_up
 from linstat.models.glm.refit import GLMRefit
 from linstat.models.glm.response import ResponseTotals
@@ -57,7 +61,8 @@ _EXCESS_SCORE, _EXCESS_RATIO = 3.09, 1.1
 class GLMOutcome:
     """How the search ended. `objective` is the deviance less any penalty of Firth's.
 
-    `alpha_se` is None unless the negative binomial's alpha was estimated.
+    `alpha_se` is None unless the negative binomial's alpha was estimated. A maximum `on_edge` has
+    some mean at an end of its range.
     """
 
     deviance: float
@@ -66,6 +71,7 @@ class GLMOutcome:
     steps: int
     is_firth: bool
     alpha_se: float | None
+    on_edge: bool = False
 
 
 @stored("glm_results")
@@ -106,10 +112,20 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
 
     @property
     def alpha_se(self) -> float:
-        """The standard error of an estimated `alpha`; NaN if that is 0."""
+        """The error of an estimated `alpha`, under the fit's covariance; NaN if alpha is 0."""
         if self._outcome.alpha_se is None:
             raise AttributeError("Only a fit that estimated alpha has alpha_se.")
-        return self._outcome.alpha_se
+        return self._alpha_error
+
+    @derived
+    def tvalues(self) -> Any:
+        """Each coefficient over its error; on an edge, the signed root of its likelihood ratio."""
+        return self._parameters.label(self._statistics)
+
+    @derived
+    def pvalues(self) -> Any:
+        """The two-sided p-value of each of `tvalues`."""
+        return self._parameters.label(two_sided(self._statistics, self._coefficients.df))
 
     @property
     def deviance(self) -> float:
@@ -260,13 +276,17 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         assert isinstance(found, MeanPrediction)
         return found if which == "mean" else found.linpred
 
-    def conf_int(self, alpha: float = 0.05, *, method: str = "wald") -> Any:
+    def conf_int(self, alpha: float = 0.05, *, method: str | None = None) -> Any:
         """Return the ``1 - alpha`` interval of each coefficient, in columns 0 and 1.
 
         A "profile" interval holds the values that a likelihood-ratio test would not reject, as R's
         ``confint`` does. It is the better one in small samples, and is one-sided under separation.
+        The default is "wald", or "profile" if the fit puts a mean on the edge of its range.
         """
-        return self._conf_int(alpha, method)
+        if method is not None or not self._tests_ratios:
+            return self._conf_int(alpha, "wald" if method is None else method)
+        ends, design = self._interval_ends(alpha).copy(), self._parameters
+        return pd.DataFrame(ends, design.index.view()) if design.labelled else ends
 
     def coef_table(self, alpha: float = 0.05, *, exponentiate: bool = False) -> pd.DataFrame:
         """Return each coefficient with its error, test and ``1 - alpha`` interval.
@@ -275,6 +295,9 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         link. The error is then by the delta method, and the test is unchanged.
         """
         table = super().coef_table(alpha)
+        if self._tests_ratios:
+            table[["tvalue", "pvalue"]] = np.column_stack([self.tvalues, self.pvalues])
+            table[["ci_lower", "ci_upper"]] = self._interval_ends(alpha)
         if not check_choice("exponentiate", exponentiate, (False, True)):
             return table
         if self._likelihood.link_name not in ("log", "logit", "cloglog"):
@@ -287,6 +310,31 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
                 table[["coef", "ci_lower", "ci_upper"]]
             )
         return table.assign(se=table["se"] * table["coef"])
+
+    def delta_method(
+        self, expression: str | Sequence[str] | Mapping[str, str], *, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Return a function of the coefficients, as `linstat.ols` does, with its error.
+
+        In a negative binomial fit it may also have ``alpha``, unless a coefficient has that name.
+
+        Examples
+        --------
+        >>> from linstat import negativebinomial
+        >>> data = {"eggs": [0, 9, 2, 1, 27, 4, 11, 3], "site": list("aaaabbbb")}
+        >>> fit = negativebinomial("eggs ~ site", data).fit()
+        >>> fit.delta_method("1 / alpha")["estimate"].round(1).tolist()
+        [1.3]
+        """
+        texts = expression.values() if isinstance(expression, Mapping) else expression
+        is_named = re.search(r"\balpha\b", str(texts)) and "alpha" not in self._design.names
+        if self._outcome.alpha_se is None or not is_named:
+            return super().delta_method(expression, alpha=alpha)
+        self._require_convergence()
+        if not self.alpha:
+            raise DataError("Alpha is 0, the edge of its range, where it has no standard error.")
+        params = np.append(self._rule.params(), self.alpha)
+        return delta_table(self._with_alpha, params, expression, alpha)
 
     def get_margeff(
         self,
@@ -344,6 +392,46 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         return {"method": method, "scale": "X2", "start_params": self._solution.params()}
 
     @property
+    def _tests_ratios(self) -> bool:
+        """Whether the coefficients' tests and intervals are likelihood-ratio ones."""
+        return self._outcome.on_edge and not self._covariance.is_robust
+
+    @kept
+    def _signed_roots(self) -> Vector | None:
+        if not self._tests_ratios:
+            return None
+        return signed_roots(self._refit, self._estimates, self._rule.params())
+
+    @kept
+    def _usual_profile(self) -> Matrix | None:
+        return np.asarray(self._conf_int(0.05, "profile")) if self._tests_ratios else None
+
+    @property
+    def _statistics(self) -> Vector:
+        roots = self._signed_roots
+        return self._coefficients.statistics() if roots is None else roots
+
+    def _interval_ends(self, alpha: float) -> Matrix:
+        if not self._tests_ratios:
+            return super()._interval_ends(alpha)
+        is_usual = check_probability("alpha", alpha) == 0.05
+        return np.asarray(self._usual_profile if is_usual else self._conf_int(alpha, "profile"))
+
+    @derived
+    def _with_alpha(self) -> Estimates:
+        assert self._outcome.alpha_se is not None
+        error = self._outcome.alpha_se
+        return with_alpha(self._sample, self._rule, self._covariance, self.alpha, error)
+
+    @kept
+    def _alpha_error(self) -> float:
+        if self._outcome.alpha_se is None:
+            return np.nan
+        if not (self._covariance.is_robust and self.alpha):
+            return self._outcome.alpha_se
+        return float(self._with_alpha.coefficients().se[-1])
+
+    @property
     def _method(self) -> str:
         return "Firth" if self._outcome.is_firth else "ML"
 
@@ -383,9 +471,14 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
     @property
     def _notes(self) -> list[str]:
         notes, outcome = super()._notes, self._outcome
+        if self._tests_ratios:
+            notes.append(
+                f"Tests are likelihood-ratio tests, with {self._statistic} the signed root of the "
+                "statistic, and intervals are from the profile likelihood."
+            )
         if outcome.alpha_se is not None and self.converged:
             notes.append(
-                f"Alpha has a standard error of {outcome.alpha_se:.3g}."
+                f"Alpha has a standard error of {self.alpha_se:.3g}."
                 if self.alpha
                 else "The counts vary no more than Poisson ones, so alpha is 0."
             )
@@ -478,10 +571,11 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         return super()._needs_rows(name) or (name == "anova" and refits)
 
     def _test(self, test: str | None) -> str:
-        is_known = self._solution.known_scale is not None and not self._covariance.is_robust
-        if is_known and test == "F":
+        # A dispersion that was estimated from the deviance is held as a known one, with t tests.
+        is_known = self._solution.known_scale is not None and not self.use_t
+        if is_known and test == "F" and not self._covariance.is_robust:
             raise ArgumentError("An F test is for an estimated dispersion. Use test='Chisq'.")
-        return super()._test(test or ("Chisq" if is_known else None))
+        return super()._test(test)
 
     def _independent_units(self) -> Units | Callable[[np.random.Generator], Vector]:
         if self._likelihood.counted:

@@ -12,6 +12,7 @@ import numpy as np
 
 from linstat.likelihood.family import TINY
 from linstat.likelihood.glm import Likelihood
+from linstat.likelihood.irls import Proposal, Stopping, search
 from linstat.linalg.block import Block
 from linstat.linalg.factor import Factor, factorise_arrays
 from linstat.linalg.penalty import Problem
@@ -24,7 +25,7 @@ T = TypeVar("T")
 
 # Bounds on the root mean square of the last change in eta. What remains is about its square.
 EXACT, ROUGH = 1e-7, 1e-3
-_MOST_STEPS, _MOST_HALVINGS = 100, 30
+_MOST_STEPS = 100
 _LONGEST_JUMP = 0.3
 # A penalty that leaves only the unpenalised columns.
 _INFINITE = 1e100
@@ -83,6 +84,21 @@ class Step(NamedTuple):
     problem: Problem
     converged: bool
     drifts: bool
+    aliased: Indices
+
+
+class _Point(NamedTuple):
+    rule: LinearRule
+    sums: Sums | None
+    objective: float
+
+
+class _Change(NamedTuple):
+    """The solution of a weighted problem, and how its level differs from the last."""
+
+    rule: LinearRule
+    rise: float
+    unit: float
     aliased: Indices
 
 
@@ -153,31 +169,32 @@ class Descent:
         return float(np.sqrt(spread + middle**2 * problem.mean_weight / self.prior.mean_weight))
 
     def _solve(self, alpha: float, l1_ratio: float, tolerance: float) -> Search[Step]:
-        for _ in range(_MOST_STEPS):
+        def propose(point: _Point) -> Proposal[_Change]:
+            if point.sums is not None:
+                self._move(point.rule, point.sums)
             problem, old = self.problem, self.rule
             alphas, start = np.array([problem.nobs * alpha]), old.slopes * problem.scale
             path = lasso_path(problem.x, problem.y, alphas, l1_ratio, problem.factors, start=start)
             new = problem.centring.rule(path.coef[0] / problem.scale)
             level = float(new.level + (old.centre - new.centre) @ new.slopes)
-            rise, change = level - float(old.level), new.slopes - old.slopes
-            has_units = self.likelihood.link.has_units
+            rise, has_units = level - float(old.level), self.likelihood.link.has_units
             unit = (self._size(self.prior, level, new.slopes) if has_units else 0.0) or 1.0
             typical = unit * np.sqrt(self.first_weight / self.prior.mean_weight)
-            move = self._size(problem, rise, change) / typical
-            if move <= tolerance:
-                drifts = self._size(self.prior, rise, change) > 1e-3 * unit
-                return Step(new, self.deviance, problem, True, drifts, path.aliased)
-            objective = self._objective(old, self.deviance, alpha, l1_ratio)
-            for halving in range(_MOST_HALVINGS):
-                share = 0.5**halving
-                slopes = old.slopes + share * change if halving else new.slopes
-                rule = replace(old, level=old.level + share * rise, slopes=slopes)
-                sums = yield rule
-                # Rounding can hide the gain of a short step.
-                is_short = move < 1e-5 and np.isfinite(sums.deviance)
-                if is_short or self._objective(rule, sums.deviance, alpha, l1_ratio) <= objective:
-                    break
-            else:
-                break
-            self._move(rule, sums)
-        return Step(self.rule, self.deviance, self.problem, False, False, path.aliased)
+            move = self._size(problem, rise, new.slopes - old.slopes) / typical
+            return Proposal(_Change(new, rise, unit, path.aliased), move)
+
+        def advance(point: _Point, change: _Change, share: float) -> Search[_Point | None]:
+            old, slopes = point.rule, change.rule.slopes
+            slopes = old.slopes + share * (slopes - old.slopes) if share < 1 else slopes
+            rule = replace(old, level=old.level + share * change.rise, slopes=slopes)
+            sums = yield rule
+            objective = self._objective(rule, sums.deviance, alpha, l1_ratio)
+            return _Point(rule, sums, objective) if np.isfinite(sums.deviance) else None
+
+        start = _Point(self.rule, None, self._objective(self.rule, self.deviance, alpha, l1_ratio))
+        end = yield from search(propose, advance, start, Stopping(tolerance, _MOST_STEPS))
+        new, rise, unit, aliased = end.step
+        if not end.converged:
+            return Step(self.rule, self.deviance, self.problem, False, False, aliased)
+        drifts = self._size(self.prior, rise, new.slopes - self.rule.slopes) > 1e-3 * unit
+        return Step(new, self.deviance, self.problem, True, drifts, aliased)

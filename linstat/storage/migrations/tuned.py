@@ -7,6 +7,7 @@ from linstat.storage.records import Record, Tree
 
 _COMPONENTS = ("pcr_results", "pls_results", "continuum_results")
 _PENALISED_MODELS = ["ridge_model", "lasso_model", "elastic_net_model"]
+_GLM_RESULTS = ("glm_results", "absorbed_glm_results")
 _GLM_MODELS = [
     f"{name}_model" for name in ("glm", "logit", "probit", "poisson", "negative_binomial")
 ]
@@ -70,3 +71,11 @@ def from_format_2(tree: Tree) -> None:
     tree.rename_field(["link_rule", "mean_rule", "absorbed_mean_rule"], "law", "likelihood")
     tree.rename_field([*_GLM_MODELS, *_PENALISED_MODELS], "_law", "_likelihood")
     tree.rename_kept("penalised_glm_results", "_has_law", "_has_distribution")
+    tree.add_field("glm_outcome", "on_edge", False)
+    tree.add_kept(_GLM_RESULTS, "_signed_roots", None)
+    tree.add_kept(_GLM_RESULTS, "_usual_profile", None)
+    tree.add_kept(
+        _GLM_RESULTS,
+        "_alpha_error",
+        lambda fit: fit.fields["_outcome"].fields["alpha_se"] or np.nan,
+    )
