@@ -316,7 +316,9 @@ def maximise(
         typical *= min(problem.mean, 1.0) if family.is_discrete else mean**2 / family.variance(mean)
 
     def propose(point: Point) -> Proposal[tuple[Vector, bool]]:
-        step = constraints and constraints.step(point.coefficients, point.r, point.effects)
+        step = None
+        if constraints is not None:
+            step = constraints.step(point.coefficients, point.r, point.effects)
         step = point.step(free) if step is None else step
         has_units, gain = likelihood.link.has_units, np.linalg.norm(point.r @ step)
         size = np.linalg.norm(problem.metric @ point.coefficients) if has_units else 1.0

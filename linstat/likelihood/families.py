@@ -41,7 +41,7 @@ class Gaussian(PowerVariance, NaturalForm):
     var_power, bounds = 0, (-np.inf, np.inf)
 
     def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
-        return (y - mu) ** 2
+        return np.asarray((y - mu) ** 2)
 
     def tails(self, y: Vector, mu: Vector, size: Vector) -> Tails:
         z = (y - mu) * np.sqrt(size)
@@ -92,11 +92,11 @@ class Binomial(Family, NaturalForm):
         return RowTerms(2 * half, (share - chance) * (1.0 - 2.0 * is_up), chance * (1 - chance))
 
     def starting_mean(self, y: Vector, weights: Vector, mean: float) -> Vector:
-        return (weights * y + 0.5) / (weights + 1)
+        return np.asarray((weights * y + 0.5) / (weights + 1))
 
     def saturated(self, y: Vector, size: Vector) -> Vector:
         count = size * y
-        return _at_own_mean(count) + _at_own_mean(size - count) - _at_own_mean(size)
+        return np.asarray(_at_own_mean(count) + _at_own_mean(size - count) - _at_own_mean(size))
 
     def tails(self, y: Vector, mu: Vector, size: Vector) -> Tails:
         return _count_tails("binom", size * y, np.rint(size), mu)
@@ -209,7 +209,8 @@ class NegativeBinomial(Family):
         self.alpha = alpha
 
     def variance(self, mu: Vector) -> Vector:
-        return np.multiply(mu, 1 + np.multiply(self._alpha, mu))
+        variance: Vector = np.multiply(mu, 1 + np.multiply(self._alpha, mu))
+        return variance
 
     def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
         theta = 1 / self._alpha
@@ -269,7 +270,7 @@ class InverseGaussian(PowerVariance):
     canonical_link, var_power = "inverse_squared", 3
 
     def unit_deviance(self, y: Vector, mu: Vector) -> Vector:
-        return ((y - mu) / mu) ** 2 / y
+        return np.asarray(((y - mu) / mu) ** 2 / y)
 
     def tails(self, y: Vector, mu: Vector, size: Vector) -> Tails:
         from scipy.stats import invgauss

@@ -153,7 +153,9 @@ class Family(ABC):
         """Return the log-likelihood of rows whose means are their responses."""
         low, high = self.bounds
         mean = np.where((y > low) & (y < high), y, min(low + 1, (low + high) / 2))
-        return self.log_density(y, mean, 1 / size) + size * self.unit_deviance(y, mean) / 2
+        return np.asarray(
+            self.log_density(y, mean, 1 / size) + size * self.unit_deviance(y, mean) / 2
+        )
 
     def tails(self, y: Vector, mu: Vector, size: Vector) -> tuple[Vector, Vector, Vector]:
         """Return the chances of a response below `y`, above it, and equal to it."""

@@ -143,7 +143,9 @@ class _Measures(NamedTuple):
     running: bool
 
     def merge(self, other: "_Measures") -> "_Measures":
-        return _Measures(self.deviance + other.deviance, *map(max, self[1:], other[1:]))
+        move, unsettled = max(self.move, other.move), max(self.unsettled, other.unsettled)
+        running = self.running or other.running
+        return _Measures(self.deviance + other.deviance, move, unsettled, running)
 
 
 def _measure(likelihood: Likelihood, old: _Eta | None, new: _Eta, block: Block) -> _Measures:
@@ -166,7 +168,9 @@ def _far(likelihood: Likelihood) -> float:
 
 def _not_running(likelihood: Likelihood, old: _Eta, new: _Eta, rows: Rows) -> Mask:
     def outward(block: Block) -> Vector:
-        return likelihood.sides(likelihood.observed(block)[0]) * (new.at(block) - old.at(block))
+        return np.asarray(
+            likelihood.sides(likelihood.observed(block)[0]) * (new.at(block) - old.at(block))
+        )
 
     return rows.gather(outward) <= _far(likelihood)
 

@@ -34,7 +34,7 @@ class AlphaScores(Scores):
         own = self.rule.solution
         unbounded = None if own.unbounded is None else np.pad(own.unbounded, ((0, 0), (0, 1)))
         coefficients = np.append(own.coefficients, self.alpha)
-        root = block_diag(own.root, [[self.error]])
+        root = block_diag(own.root, np.array([[self.error]]))
         return Stacked([own.basis, CONSTANT], coefficients, root, unbounded=unbounded)
 
     @property
