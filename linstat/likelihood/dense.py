@@ -352,7 +352,7 @@ def _suspects(rows: _Rows, least: float, block: Block) -> tuple[Matrix, Vector]:
         is_near = np.abs(y - rows.likelihood.link.mean(eta)) < least
     if rows.separation is not None:
         is_near |= rows.separation.sides(z) != 0
-    return z, rows.likelihood.sides(y) * is_near
+    return z, np.where(is_near, rows.likelihood.sides(y), 0.0)
 
 
 def estimate(problem: GLMProblem, point: Point) -> tuple[GLMProblem, Point]:

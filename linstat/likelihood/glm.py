@@ -169,8 +169,11 @@ class Likelihood:
 
     def sides(self, y: Vector) -> Vector:
         """Return -1 or 1 where only an infinite eta of that sign would give `y`, and else 0."""
-        infinite = (end for end in self.limits if end.separates)
-        return sum((end.side * end.reaches(y) for end in infinite), np.zeros(len(y)))
+        sides = np.zeros(len(y), np.int8)
+        for end in self.limits:
+            if end.separates:
+                sides += np.int8(end.side) * (y == end.bound)
+        return sides
 
     def observed(self, block: Block) -> tuple[Vector, Vector]:
         """Return the response, as a proportion if it has two columns, and its weights."""

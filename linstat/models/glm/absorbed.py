@@ -25,7 +25,6 @@ from linstat.inference.mean_rule import MeanRule
 from linstat.inference.plotting.effects import Effect
 from linstat.inference.working import WorkingSample
 from linstat.likelihood.dense import GLMProblem
-from linstat.likelihood.family import TINY
 from linstat.likelihood.glm import Likelihood
 from linstat.likelihood.irls import Proposal, Stopping, iterate
 from linstat.linalg.absorbing import Effects, groups_of
@@ -38,6 +37,7 @@ from linstat.models.least_squares.absorbed import AbsorbingResults, sum_effects
 from linstat.stored import stored
 
 _TOLERANCE, _STILL = 1e-8, 1e-5
+_LEAST_INFORMATION = 1e-100
 
 
 def drop_uninformative(sample: Sample, likelihood: Likelihood) -> Sample:
@@ -122,11 +122,15 @@ def _offset(block: Block) -> Vector | float:
 def _reweighted(likelihood: Likelihood, mean: float, eta: _Eta | None, block: Block) -> Block:
     y, weights = likelihood.observed(block)
     if eta is None:
-        own = likelihood.starting_eta((y + mean) / 2, weights, mean) - _offset(block)
+        start = (y + mean) / 2
+        own = likelihood.link.link(np.where(start > likelihood.link.means[0], start, mean))
+        own = own - _offset(block)
     else:
         own = eta.at(block)
-    score, information = likelihood.derivatives(y, own + _offset(block))
-    information = np.maximum(information, 1e-100 * np.abs(score) + TINY)
+    score, information = likelihood.derivatives(
+        y, own if block.offset is None else own + block.offset
+    )
+    np.maximum(information, _LEAST_INFORMATION, out=information)
     return replace(block, y=own + score / information, weights=weights * information)
 
 
@@ -154,11 +158,13 @@ def _measure(likelihood: Likelihood, old: _Eta | None, new: _Eta, block: Block) 
         deviance = float(weights @ likelihood.terms(y, eta + _offset(block)).deviance)
     if old is None:
         return _Measures(deviance, np.inf, np.inf, False)
-    move, sides = eta - old.at(block), likelihood.sides(y)
-    outward, size = sides * move, np.abs(move)
-    unsettled = np.max(size * (outward <= 0), initial=0)
-    running = bool(outward.max(initial=0) > _far(likelihood))
-    return _Measures(deviance, size.max(initial=0), unsettled, running)
+    move = eta - old.at(block)
+    largest = max(move.max(initial=0), -move.min(initial=0))
+    if largest <= _STILL:
+        return _Measures(deviance, largest, largest, False)
+    outward = likelihood.sides(y) * move
+    unsettled = np.max(np.abs(move) * (outward <= 0), initial=0)
+    return _Measures(deviance, largest, unsettled, bool(outward.max() > _far(likelihood)))
 
 
 def _far(likelihood: Likelihood) -> float:
