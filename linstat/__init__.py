@@ -48,10 +48,19 @@ if _typing.TYPE_CHECKING:
     from linstat.models.least_squares.model import OLS, WLS, ols, wls
     from linstat.models.least_squares.selection import best_subsets, stepwise
     from linstat.models.mixed.model import MixedLM, lmer, mixedlm
+    from linstat.models.multinomial.model import MNLogit, mnlogit
+    from linstat.models.ordinal.model import OrderedModel, ordinal
     from linstat.models.penalised.lasso import ElasticNet, Lasso, elastic_net, lasso
     from linstat.models.penalised.ridge import Ridge, ridge
     from linstat.models.quantile.model import QuantReg, quantreg
     from linstat.models.robust.model import RLM, rlm
+    from linstat.models.tobit.model import Tobit, tobit
+    from linstat.models.zeros.model import (
+        ZeroInflatedNegativeBinomialP,
+        ZeroInflatedPoisson,
+        hurdle,
+        zeroinflated,
+    )
     from linstat.side_by_side import summary_col
 
 __version__ = "0.2.0"
@@ -84,15 +93,20 @@ __all__ = [
     "LinstatError",
     "LinstatWarning",
     "Logit",
+    "MNLogit",
     "MixedLM",
     "NegativeBinomial",
+    "OrderedModel",
     "Poisson",
     "Probit",
     "QuantReg",
     "RankWarning",
     "Ridge",
     "StorageError",
+    "Tobit",
     "UnavailableError",
+    "ZeroInflatedNegativeBinomialP",
+    "ZeroInflatedPoisson",
     "add_constant",
     "anova_lm",
     "bayes",
@@ -104,6 +118,7 @@ __all__ = [
     "glm",
     "gls",
     "gpca",
+    "hurdle",
     "iv",
     "lasso",
     "lmer",
@@ -111,8 +126,10 @@ __all__ = [
     "logit",
     "mixedlm",
     "mle",
+    "mnlogit",
     "negativebinomial",
     "ols",
+    "ordinal",
     "pca",
     "pcr",
     "pls",
@@ -125,7 +142,9 @@ __all__ = [
     "rlm",
     "stepwise",
     "summary_col",
+    "tobit",
     "wls",
+    "zeroinflated",
 ]
 
 # A family is imported on first use, so nobody waits for the ones they do not need.
@@ -147,6 +166,15 @@ _HOMES = {
         "negativebinomial",
         "poisson",
         "probit",
+    ),
+    "models.ordinal.model": ("OrderedModel", "ordinal"),
+    "models.multinomial.model": ("MNLogit", "mnlogit"),
+    "models.tobit.model": ("Tobit", "tobit"),
+    "models.zeros.model": (
+        "ZeroInflatedNegativeBinomialP",
+        "ZeroInflatedPoisson",
+        "hurdle",
+        "zeroinflated",
     ),
     "models.mixed.model": ("MixedLM", "lmer", "mixedlm"),
     "models.robust.model": ("RLM", "rlm"),

@@ -6,15 +6,14 @@ from types import ModuleType
 
 # The packages that exist only as statsmodels' import paths.
 PACKAGES = (
-    "discrete genmod graphics iolib multivariate nonparametric regression robust sandbox "
-    "stats tools"
+    "discrete genmod graphics iolib miscmodels multivariate nonparametric regression robust "
+    "sandbox stats tools"
 ).split()
 
 _OUT_OF_SCOPE = {
     "time-series models": "tsa tsaplots acorr_ljungbox acorr_lm het_arch yule_walker",
     "survival models": "duration PHReg phreg",
     "additive models": "gam GLMGam",
-    "multinomial models": "MNLogit mnlogit",
     "multiple imputation": "imputation",
     "density estimation": "KDEUnivariate kde",
     "tests that involve no model": "weightstats proportion power contingency_tables ttest_ind "

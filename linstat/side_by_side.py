@@ -15,7 +15,6 @@ from linstat.arguments import check_choice, check_probability
 from linstat.data.design import Design, Term
 from linstat.data.frames import listing, plural
 from linstat.exceptions import ArgumentError, warn
-from linstat.inference.identified import unidentified
 from linstat.inference.terms import columns_of, named_terms
 from linstat.models.least_squares.selection import was_selected
 from linstat.models.penalised.debiased import DebiasedResults
@@ -25,10 +24,18 @@ from linstat.report.labels import Labels, factors_of
 from linstat.report.row_names import Row, shared_rows
 from linstat.report.summary import Format, formatter
 from linstat.report.tables import SideBySide, Summary
-from linstat.results.base import RegressionResults, cv_error_of, family_name, is_centred, sample_of
+from linstat.results.base import (
+    RegressionResults,
+    cv_error_of,
+    family_name,
+    is_centred,
+    parameters_of,
+    sample_of,
+    settings_of,
+)
 from linstat.results.effects_column import EffectsColumn, is_effects
 from linstat.results.several import SeveralFits
-from linstat.results.wald import WaldResults, design_solution_of
+from linstat.results.wald import WaldResults, unidentified_of
 
 _STARS = {"*": 0.1, "**": 0.05, "***": 0.01}
 # Methods that go without saying, unless a fit beside them has another.
@@ -219,7 +226,7 @@ class _Column:
 
     @property
     def design(self) -> Design:
-        return sample_of(self.fit.model).design
+        return _design_of(self.fit)
 
     @property
     def effects(self) -> list[str]:
@@ -293,8 +300,12 @@ def _columns(results: Any, names: list[Any], words: Labels) -> list[_Column]:
         raise ArgumentError(f"model_names has {len(names)} names for {len(fits)} fits.")
     if len(set(names)) < len(names):
         names = [f"{number} {name}" for number, name in zip(numbers, names, strict=True)]
-    rows = shared_rows([sample_of(fit.model).design for fit in fits])
+    rows = shared_rows(list(map(_design_of, fits)))
     return list(map(_Column, names, fits, rows))
+
+
+def _design_of(fit: Any) -> Design:
+    return parameters_of(fit) if isinstance(fit, RegressionResults) else sample_of(fit.model).design
 
 
 def _marks(stars: Any) -> dict[str, float]:
@@ -341,23 +352,16 @@ def _estimators(columns: list[_Column], words: Labels) -> dict[str, list[str]]:
 
 def _settings(fit: Any, words: Labels) -> dict[str, str]:
     """Return the choices that change the estimates of a model."""
-    sample, likelihood = sample_of(fit.model), getattr(fit, "_likelihood", None)
-    method = getattr(fit, "method", None) or getattr(fit, "_method", None) or ""
-    settings = {
-        "Method": method.upper() if method.islower() else method,
-        "Family": likelihood.title if likelihood else "",
-        "Link": likelihood.link_name.replace("_", " ") if likelihood else "",
-        "Norm": getattr(getattr(fit, "_norm", None), "name", ""),
-        "Correlation": getattr(fit.model, "_structure", None) or "",
-        "Weights": words(sample.weight_column or "Yes") if sample.weighted else "",
-    }
+    sample = sample_of(fit.model)
+    settings = dict(settings_of(fit)) if isinstance(fit, RegressionResults) else {}
+    settings["Weights"] = words(sample.weight_column or "Yes") if sample.weighted else ""
     return {name: value for name, value in settings.items() if value}
 
 
 def _arbitrary(fit: object) -> list[Hashable]:
     if not isinstance(fit, WaldResults) or not fit.aliased:
         return []
-    return unidentified(sample_of(fit).design, design_solution_of(fit))
+    return unidentified_of(fit)
 
 
 def _names(what: str, given: Any) -> list[Any]:

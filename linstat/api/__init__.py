@@ -14,8 +14,10 @@ from linstat.models.glm.model import GLM, Logit, NegativeBinomial, Poisson, Prob
 from linstat.models.gls.model import GLS
 from linstat.models.least_squares.model import OLS, WLS
 from linstat.models.mixed.model import MixedLM
+from linstat.models.multinomial.model import MNLogit
 from linstat.models.quantile.model import QuantReg
 from linstat.models.robust.model import RLM
+from linstat.models.zeros.model import ZeroInflatedNegativeBinomialP, ZeroInflatedPoisson
 
 __all__ = [
     "GLM",
@@ -25,11 +27,14 @@ __all__ = [
     "RLM",
     "WLS",
     "Logit",
+    "MNLogit",
     "MixedLM",
     "NegativeBinomial",
     "Poisson",
     "Probit",
     "QuantReg",
+    "ZeroInflatedNegativeBinomialP",
+    "ZeroInflatedPoisson",
     "add_constant",
     "datasets",
     "families",

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, Literal, TypeAlias
 
@@ -139,6 +139,19 @@ class Singletons:
         return Singletons(self.levels, self.rows[:0], self.alone[:0], self.values[:0])
 
 
+@stored("second_equation")
+@dataclass(frozen=True)
+class Second:
+    """The terms from the one `written` in this place on belong to a second linear predictor.
+
+    Its names begin with `prefix`. `intercepts` says which of the two has one.
+    """
+
+    prefix: str
+    written: int
+    intercepts: tuple[bool, bool]
+
+
 @stored("design")
 @dataclass(eq=False)
 class Design:
@@ -146,7 +159,7 @@ class Design:
 
     `coded_terms` is None if each variable is one numeric column and a term by itself, in order.
     `formula` is None for arrays and whole tables; `labelled` is False if results should be arrays.
-    A response with `response_levels` is 1 at the second of them. `endogenous` has places among
+    A response with `response_levels` is its place among them. `endogenous` has places among
     `predictors`, and `dotted` the frame's columns that are predictors only through ``.``.
     `preprocessing` has places among `predictors`, and the steps taken along them in each row.
     """
@@ -165,6 +178,7 @@ class Design:
     dotted: tuple[str, ...] = ()
     preprocessing: tuple[Indices, tuple[Callable[[Matrix], Matrix], ...]] | None = None
     singletons: Singletons | None = None
+    second: Second | None = None
 
     @property
     def responses(self) -> list[Variable]:
@@ -174,6 +188,21 @@ class Design:
     def parts_of(self, role: Role) -> list[Part]:
         """Return the parts that have one role, in the order in which blocks carry them."""
         return [part for part in self.parts if part.role == role]
+
+    @cached_property
+    def equations(self) -> "list[tuple[Design, int]]":
+        """The design of each linear predictor, and the place of its first among `predictors`."""
+        if (second := self.second) is None:
+            return [(self, 0)]
+        found, start = [], 0
+        for is_second, intercept in enumerate(second.intercepts):
+            own = [term for term in self.terms if (term.written >= second.written) == is_second]
+            terms = [replace(t, start=t.start - start, stop=t.stop - start) for t in own]
+            names = self.predictors[start : own[-1].stop if own else start]
+            design = replace(self, coded_terms=terms, intercept=intercept, predictors=names)
+            found.append((replace(design, second=None), start))
+            start += len(names)
+        return found
 
     def known_levels(self, part: Part) -> pd.Index:
         """Return the groups that a part of new rows may have: the fitted ones, then singletons'."""

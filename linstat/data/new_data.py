@@ -68,6 +68,16 @@ class Wanted:
     unseen: str = "error"
     endog: object = None
 
+    @classmethod
+    def beside(cls, exog: object, offset: object, exposure: object) -> "Wanted":
+        """Return what a prediction needs that is given an offset or an exposure with its rows."""
+        wanted = cls(offset=offset, exposure=exposure)
+        if exog is None and wanted.by_row:
+            raise ArgumentError(
+                "offset and exposure are for new rows; the fitted ones have theirs."
+            )
+        return wanted
+
     @property
     def by_row(self) -> dict[str, object]:
         """The offset and exposure, where they are given."""

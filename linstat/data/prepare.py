@@ -218,9 +218,7 @@ def _read(
         if (expression := request.variables[number].expression) is not None:
             expression.row_wise = False
     findings = [section.finding() for section in reading.sections]
-    design, notes = outline.design(
-        findings, reading.tally, columns, options.max_columns, whole=True
-    )
+    design, notes = outline.design(findings, reading.tally, columns, options, whole=True)
     positions = reading.kept
     if chosen is not None:
         positions = chosen if positions is None else chosen[positions]

@@ -19,8 +19,9 @@ from linstat.data.totals import Totals
 from linstat.exceptions import DataError, warn
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
 
-# What a variable must be. An "outcome" is numbers, or else levels that get a column of numbers.
-Kind: TypeAlias = Literal["numbers", "levels", "any", "outcome"]
+# What a variable must be. "classes" are levels that get a column of numbers, and an "outcome" is
+# numbers or else classes.
+Kind: TypeAlias = Literal["numbers", "levels", "any", "outcome", "classes"]
 
 # With this many short columns, pandas' cost per column outweighs that of one more copy.
 _MANY_COLUMNS, _SHORT = 32, 20_000
@@ -31,7 +32,7 @@ _FETCHED_TOGETHER = 1000
 class Request:
     """What to read of a design: its responses or not, and the parts in `roles`, or else all.
 
-    For a draft, `unsettled` is the kind of its predictors, a `binary` response may have levels,
+    For a draft, `unsettled` is the kind of its predictors and `outcome` that of a lone response,
     and the rows are the `whole` data or a partition. With `keep_gaps`, rows keep their NaN cells.
     """
 
@@ -40,7 +41,7 @@ class Request:
     response: bool = True
     roles: Collection[Role] | None = None
     unsettled: Kind | None = None
-    binary: bool = False
+    outcome: Kind = "numbers"
     whole: bool = False
 
     def parts(self, design: Design) -> list[Part]:
@@ -64,8 +65,8 @@ class Request:
         kinds, keys = self._kinds(design), {}
         for number in range(len(design.responses) * self.response):
             keys[len(kinds)] = f"endog {number}"
-            has_levels = design.response_levels or (self.binary and not design.further_responses)
-            kinds.append("outcome" if has_levels else "numbers")
+            kind = "numbers" if design.further_responses else self.outcome
+            kinds.append("classes" if design.response_levels else kind)
         for part in self.parts(design):
             if part.role == "offset":
                 keys[len(kinds)] = part.name
@@ -281,7 +282,7 @@ def read_table(request: Request, columns: Columns, given: Mapping[str, pd.Series
                 raw[variable.name] = slot
         if isinstance(values, Coded):
             coded[number] = values
-            values = np.zeros((len(index), int(kinds[number] == "outcome")))
+            values = np.zeros((len(index), int(kinds[number] in ("outcome", "classes"))))
         if width := values.shape[1]:
             strips.append(Strip(slot, values))
         widths.append(width)
@@ -376,6 +377,7 @@ def _interpret(
 ) -> Matrix | Coded:
     """Return a variable's values as a matrix of floats, or coded as levels."""
     declared = variable.expression is not None and variable.expression.is_factor
+    kind = "levels" if kind == "classes" else kind
     if not isinstance(values, pd.Series):
         if declared or kind == "levels":
             raise DataError(f"{variable.name!r} must be one column to serve as a factor.")

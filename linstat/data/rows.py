@@ -106,8 +106,6 @@ class Rows:
         if (outcome := main.coded.get(len(design.variables))) is not None:
             name = design.responses[0].name
             main.numbers[:, -1] = outcome.recode(name, design.response_levels or [])
-        elif request.response and design.response_levels and len(main.numbers):
-            raise DataError(f"The response must have the levels {design.response_levels}.")
         sources = {}
         computed = [variable for variable in design.variables if variable.expression is not None]
         for name in {name: None for variable in computed for name in variable.columns}:

@@ -1,5 +1,5 @@
 """The import path ``statsmodels.discrete.discrete_model``."""
 
-from linstat.api import Logit, NegativeBinomial, Poisson, Probit
+from linstat.api import Logit, MNLogit, NegativeBinomial, Poisson, Probit
 
-__all__ = ["Logit", "NegativeBinomial", "Poisson", "Probit"]
+__all__ = ["Logit", "MNLogit", "NegativeBinomial", "Poisson", "Probit"]

@@ -8,6 +8,7 @@ from linstat.models.glm.model import glm, logit, negativebinomial, poisson, prob
 from linstat.models.gls.model import gls
 from linstat.models.least_squares.model import ols, wls
 from linstat.models.mixed.model import mixedlm
+from linstat.models.multinomial.model import mnlogit
 from linstat.models.quantile.model import quantreg
 from linstat.models.robust.model import rlm
 
@@ -16,6 +17,7 @@ __all__ = [
     "gls",
     "logit",
     "mixedlm",
+    "mnlogit",
     "negativebinomial",
     "ols",
     "poisson",

@@ -442,3 +442,12 @@ def differences(first: Indices, second: Indices, size: int) -> "sparse.csr_array
 
     cells = sparse.eye_array(size, format="csr")
     return cells[first] - cells[second]
+
+
+def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
+    """Return a coefficient table as ratios, whose errors are by the delta method."""
+    with np.errstate(over="ignore"):
+        table = table.assign(
+            **{name: np.exp(table[name]) for name in ("coef", "ci_lower", "ci_upper")}
+        )
+    return table.assign(se=table["se"] * table["coef"])

@@ -33,9 +33,9 @@ def unidentified(design: Design, solution: Solution) -> list[Any]:
     return [design.names[at] for at in np.flatnonzero(~known)]
 
 
-def unidentified_notes(design: Design, solution: Solution) -> list[str]:
+def unidentified_notes(names: list[Any]) -> list[str]:
     """Say why a summary has no tests of such coefficients."""
-    if not (names := unidentified(design, solution)):
+    if not names:
         return []
     return [
         f"These coefficients are not identified, and so are not tested: {listing(map(repr, names))}"

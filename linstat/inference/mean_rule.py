@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
 
 from linstat.inference.working import WorkingRule
 from linstat.likelihood.families import Gaussian
@@ -13,7 +12,7 @@ from linstat.likelihood.glm import Likelihood
 from linstat.likelihood.separation import Separation
 from linstat.linalg.block import Block
 from linstat.linalg.rule import LinearRule
-from linstat.linalg.scramble import uniforms
+from linstat.linalg.scramble import randomised_scores
 from linstat.linalg.types import Vector
 from linstat.linalg.whitening import Weights
 from linstat.stored import stored
@@ -76,11 +75,7 @@ class Means(ABC):
         size = weights / self.likelihood.copies(block) / scale
         if isinstance(self.likelihood.family, Gaussian):
             return np.asarray((y - mean) * np.sqrt(size))
-        below, above, equal = self.likelihood.family.tails(y, mean, size)
-        share = uniforms(block.start + np.arange(len(block)), seed)
-        below, above = below + share * equal, above + (1 - share) * equal
-        size = -special.ndtri(np.maximum(np.minimum(below, above), 1e-300))
-        return np.asarray(np.where(below < above, -size, size))
+        return randomised_scores(*self.likelihood.family.tails(y, mean, size), block.start, seed)
 
 
 @stored("link_rule")

@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
+from linstat.arguments import check_choice
 from linstat.data.design import Design
 from linstat.data.sample import Sample
 from linstat.linalg.block import Block
@@ -104,6 +105,11 @@ class Predictor(ABC):
     def range_link(self) -> str:
         """The link that maps the range of the mean onto all numbers. Intervals are made there."""
         return "identity"
+
+    def predicting(self, which: str) -> "Predictor":
+        """Return the predictor of the quantity that a user names."""
+        check_choice("which", which, ("mean",))
+        return self
 
     @abstractmethod
     def mean(self, block: Block) -> Matrix:

@@ -202,8 +202,8 @@ def solve_sample(sample: Sample) -> Solution:
     return refine(solution, sample.reduce_blocks, in_memory=sample.in_memory)
 
 
-def warn_of_degeneracy(sample: Sample, solution: Solution) -> list[str]:
-    """Warn of aliased columns and of a fit that leaves no error to estimate."""
+def warn_of_aliasing(sample: Sample, solution: Solution) -> list[str]:
+    """Warn of aliased columns."""
     messages = []
     if len(aliased := solution.basis.aliased) and solution.absorbed:
         messages.append(
@@ -223,6 +223,12 @@ def warn_of_degeneracy(sample: Sample, solution: Solution) -> list[str]:
         messages[0] = messages[0].replace("earlier", "other") + (
             " They stand for a reference level, so the rest of the term are differences from it."
         )
+    return [warn(message, RankWarning) for message in messages]
+
+
+def warn_of_degeneracy(sample: Sample, solution: Solution) -> list[str]:
+    """Warn of aliased columns and of a fit that leaves no error to estimate."""
+    messages = warn_of_aliasing(sample, solution)
     if solution.is_perfect:
         if not solution.df_resid:
             cause = f"With {plural(solution.nobs, 'row')} there are no residual degrees of freedom"
@@ -230,5 +236,6 @@ def warn_of_degeneracy(sample: Sample, solution: Solution) -> list[str]:
             cause = "The response is constant" + " but for the effects" * bool(solution.absorbed)
         else:
             cause = "The fit is perfect, up to rounding error"
-        messages.append(f"{cause}, so tests and intervals are undefined and are NaN.")
-    return [warn(message, RankWarning) for message in messages]
+        message = f"{cause}, so tests and intervals are undefined and are NaN."
+        messages.append(warn(message, RankWarning))
+    return messages

@@ -141,7 +141,7 @@ class RegressionResults(Capable, archive.Saveable):
     @derived
     def params(self) -> Any:
         """The coefficients, in the data's own units."""
-        return self._parameters.label(self._rule.params())
+        return self._by_parameter(self._rule.params())
 
     @derived
     def fittedvalues(self) -> Any:
@@ -328,7 +328,7 @@ class RegressionResults(Capable, archive.Saveable):
                     ax, course.times, drawn, is_fixed, (name, response), alpha
                 )
         elif not check_choice("intercept", intercept, (False, True)) and len(places) > 1:
-            places = np.setdiff1d(places, self._constant_columns)
+            places = np.setdiff1d(places, self._constant_parameters)
         return effect_plots.coefficients(
             ax, design.index[places].tolist(), values[places], ends[places], alpha
         )
@@ -434,6 +434,11 @@ class RegressionResults(Capable, archive.Saveable):
     @property
     def _family_name(self) -> str:
         return family_name(self.model)
+
+    @property
+    def _settings(self) -> Mapping[str, str]:
+        """The choices that tell this fit from others of its model, for tables."""
+        return {}
 
     @property
     def _parameters(self) -> Design:
@@ -578,6 +583,13 @@ class RegressionResults(Capable, archive.Saveable):
     def _constant_columns(self) -> list[int]:
         return [0] * self._design.intercept
 
+    @property
+    def _constant_parameters(self) -> list[int]:
+        return self._constant_columns
+
+    def _by_parameter(self, values: Vector) -> Any:
+        return self._parameters.label(values)
+
     def _interval_ends(self, alpha: float) -> Matrix:
         return np.full((len(self._parameters.names), 2), np.nan)
 
@@ -628,6 +640,16 @@ def build(cls: type[Built], sample: Sample, *settings: object) -> Built:
 def sample_of(owner: Model | RegressionResults) -> Sample:
     """Return the data of a model or a fit."""
     return owner._sample  # noqa: SLF001
+
+
+def parameters_of(fit: RegressionResults) -> Design:
+    """Return a design whose columns are named as a fit's parameters are."""
+    return fit._parameters  # noqa: SLF001
+
+
+def settings_of(fit: RegressionResults) -> Mapping[str, str]:
+    """Return the choices that tell a fit from others of its model."""
+    return fit._settings  # noqa: SLF001
 
 
 def notes_of(fit: RegressionResults) -> list[str]:

@@ -36,6 +36,7 @@ class AverageMethods(RegressionResults):
         pairs: str = "reference",
         elasticity: str | None = None,
         between: str | None = None,
+        which: str = "mean",
     ) -> pd.DataFrame:
         """Return the average over rows of ``d E(y) / d variable``, through every term and the link.
 
@@ -64,6 +65,8 @@ class AverageMethods(RegressionResults):
             Take ``d log(y) / d log(x)``, ``d log(y) / dx`` or ``dy / d log(x)`` in each row.
         between : str, optional
             A column of `by` or `at`, to compare the effects between its values: an interaction.
+        which : str
+            What is predicted, in a family that has more than its "mean".
 
         Returns
         -------
@@ -87,7 +90,8 @@ class AverageMethods(RegressionResults):
         contrasts = effect_contrasts(
             self._sample, self._constant_columns, variable, all_pairs=all_pairs, is_ratio=is_ratio
         )
-        return self._averages(contrasts, how, levels=is_ratio or elasticity in ("eyex", "eydx"))
+        levels = is_ratio or elasticity in ("eyex", "eydx")
+        return self._averages(contrasts, how, which, levels=levels)
 
     def average_predictions(
         self,
@@ -98,6 +102,7 @@ class AverageMethods(RegressionResults):
         weights: Any = None,
         between: str | None = None,
         comparison: str = "difference",
+        which: str = "mean",
     ) -> pd.DataFrame:
         """Return the average over rows of ``E(y)``, with every row given the values in `at`.
 
@@ -113,7 +118,7 @@ class AverageMethods(RegressionResults):
         """
         self._require("average_predictions")
         how = Averaging(by, at, alpha, weights, comparison, None, between)
-        return self._averages([Contrast("mean", Quantity())], how, levels=True)
+        return self._averages([Contrast("mean", Quantity())], how, which, levels=True)
 
     def plot_predictions(
         self,
@@ -122,6 +127,7 @@ class AverageMethods(RegressionResults):
         *,
         at: Mapping[str, Any] | None = None,
         alpha: float = 0.05,
+        which: str = "mean",
         ax: "Axes | None" = None,
     ) -> "Figure":
         """Plot `average_predictions` along a column, with their intervals.
@@ -136,7 +142,9 @@ class AverageMethods(RegressionResults):
         values = settings.pop(variable, levels)
         if values is None and (spread := spreads(self._sample, [variable]).get(variable)):
             values = np.linspace(spread.low, spread.high, 2 if spread.two_valued else 40).tolist()
-        table = self.average_predictions({variable: values, **settings}, by=by, alpha=alpha)
+        table = self.average_predictions(
+            {variable: values, **settings}, by=by, alpha=alpha, which=which
+        )
         is_smooth, name = levels is None and len(values or ()) > 2, self.model.endog_names
         return margins.estimates(
             ax, table, "Average predictions", name, alpha, continuous=is_smooth
@@ -152,8 +160,11 @@ class AverageMethods(RegressionResults):
         """Return what is averaged. Without `levels`, only changes in the mean are needed."""
         return self._sample, None, self._mean
 
-    def _averages(self, contrasts: list[Contrast], how: Averaging, *, levels: bool) -> pd.DataFrame:
-        table = averages(*self._averaged(how, levels=levels), contrasts, how)
+    def _averages(
+        self, contrasts: list[Contrast], how: Averaging, which: str, *, levels: bool
+    ) -> pd.DataFrame:
+        sample, estimates, mean = self._averaged(how, levels=levels)
+        table = averages(sample, estimates, mean.predicting(which), contrasts, how)
         if not hasattr(type(self), "t_test"):
             table = table.drop(columns=["df", "tvalue", "pvalue"], errors="ignore")
         table.attrs.update(response=self.model.endog_names, nobs=self.nobs)

@@ -268,6 +268,8 @@ class MeansMethods(PredictionMethods):
         name, link = self.model.endog_names, self._link_name
         if scale == "response" and BackTransform.of(self._design, link) != BackTransform(link):
             name = (self._design.responses[0].columns or [name])[0]
+        elif not isinstance(self._mean, LinkPredictor):
+            name = f"{name} (latent scale)"
         elif scale == "link" and link != "identity":
             name = f"{name} ({link} scale)"
         return margins.estimates(ax, table, "Adjusted means", name, alpha, continuous=False)
@@ -309,6 +311,11 @@ class MeansMethods(PredictionMethods):
     ) -> Means:
         back = BackTransform()
         if check_choice("scale", scale, ("link", "response")) == "response":
+            if not isinstance(self._mean, LinkPredictor):
+                raise ArgumentError(
+                    "The mean of this fit is no function of one linear predictor. For the scale "
+                    "of the response, use average_predictions()."
+                )
             back = BackTransform.of(self._design, self._link_name)
         levels = slope is None and (levels or (back != BackTransform() and not back.ratio_name))
         sample, estimates, mean = self._averaged(Averaging(), levels=levels)

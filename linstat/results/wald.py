@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice
+from linstat.data.design import Design
 from linstat.data.frames import is_dask, plural
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
@@ -46,7 +47,7 @@ from linstat.linalg.block import Block, RowFunction
 from linstat.linalg.rule import Rule
 from linstat.linalg.solution import Solution
 from linstat.linalg.triangular import column_norms
-from linstat.linalg.types import Matrix, Vector
+from linstat.linalg.types import Mask, Matrix, Vector
 from linstat.report.tables import Summary
 from linstat.results.base import family_name
 from linstat.results.diagnostics import DiagnosticMethods
@@ -66,17 +67,17 @@ class WaldResults(MeansMethods, DiagnosticMethods):
     def bse(self) -> Any:
         """The standard errors of the coefficients."""
         errors = self._estimates.errors(self._estimates.coefficient_rows)
-        return self._parameters.label(np.where(np.isnan(self._rule.params()), np.nan, errors))
+        return self._by_parameter(np.where(np.isnan(self._rule.params()), np.nan, errors))
 
     @derived
     def tvalues(self) -> Any:
         """Each coefficient over its standard error."""
-        return self._parameters.label(self._coefficients.statistics())
+        return self._by_parameter(self._coefficients.statistics())
 
     @derived
     def pvalues(self) -> Any:
         """The two-sided p-value of each coefficient."""
-        return self._parameters.label(self._coefficients.pvalues())
+        return self._by_parameter(self._coefficients.pvalues())
 
     @property
     def aliased(self) -> list[Any]:
@@ -376,8 +377,8 @@ class WaldResults(MeansMethods, DiagnosticMethods):
         species            4.51   2       1.46
         flipper_length_mm  4.51   1       2.12
         """
-        warn_about_inflation(self._design, self._overlap)
-        return inflation_table(self._design, self._overlap)
+        warn_about_inflation(self._main_design, self._overlap)
+        return inflation_table(self._main_design, self._overlap)
 
     def get_robustcov_results(
         self, cov_type: str = "HC1", use_t: bool | None = None, **kwargs: Any
@@ -467,14 +468,22 @@ class WaldResults(MeansMethods, DiagnosticMethods):
 
     @property
     def _notes(self) -> list[str]:
-        collinear = collinearity_notes(self._design, self._overlap)
-        arbitrary = unidentified_notes(self._design, self._solution)
+        collinear = collinearity_notes(self._main_design, self._overlap)
+        arbitrary = unidentified_notes(self._unidentified)
         return [*super()._notes, *arbitrary, *self._covariance.notes, *collinear]
+
+    @property
+    def _main_design(self) -> Design:
+        return self._design.equations[0][0]
+
+    @property
+    def _unidentified(self) -> list[Any]:
+        return unidentified(self._design, self._solution)
 
     def _tested_table(self, alpha: float) -> pd.DataFrame:
         """Return `coef_table` without the tests and intervals of what is not identified."""
         table = self.coef_table(alpha)
-        arbitrary = table.index.isin(unidentified(self._design, self._solution))
+        arbitrary = table.index.isin(self._unidentified)
         table.loc[arbitrary, ["tvalue", "pvalue", "ci_lower", "ci_upper"]] = np.nan
         return table
 
@@ -546,7 +555,11 @@ class WaldResults(MeansMethods, DiagnosticMethods):
         curvature = []
         if isinstance(scores, WorkingScores) and not np.isnan(self._covariance.df):
             curvature = [ResidualChecks(self._working, solution.fitted).curvature(scores.whitened)]
-        return [*curvature, *self._error_checks(), collinearity_check(self._design, self._overlap)]
+        return [
+            *curvature,
+            *self._error_checks(),
+            collinearity_check(self._main_design, self._overlap),
+        ]
 
     def _error_checks(self) -> list[Check]:
         """Return the checks of what the family assumes of the errors."""
@@ -574,10 +587,7 @@ class WaldResults(MeansMethods, DiagnosticMethods):
         predict = predict or self._rule.fitted
         if exog is None or not self.aliased:
             return predict
-        if is_dask(exog):
-            message = "The fit has aliased columns, so rows that it does not determine get NaN."
-            warn(message, RankWarning)
-        return partial(_predict_where_determined, predict, self._solution, is_dask(exog))
+        return where_determined(predict, partial(_determined, self._solution), exog)
 
 
 def compare_nested(fits: Sequence[WaldResults], test: str | None) -> pd.DataFrame:
@@ -585,9 +595,9 @@ def compare_nested(fits: Sequence[WaldResults], test: str | None) -> pd.DataFram
     return fits[-1]._compare(fits, test)  # noqa: SLF001
 
 
-def design_solution_of(fit: WaldResults) -> Solution:
-    """Return least squares on a fit's design, or on its working rows."""
-    return fit._solution  # noqa: SLF001
+def unidentified_of(fit: WaldResults) -> list[Any]:
+    """Name the parameters that depend on which aliased column is left out."""
+    return fit._unidentified  # noqa: SLF001
 
 
 def spans_of(fit: WaldResults) -> list[Span]:
@@ -605,15 +615,28 @@ def estimates_of(fit: WaldResults) -> Estimates:
     return fit._estimates  # noqa: SLF001
 
 
-def _predict_where_determined(
-    predict: RowFunction, solution: Solution, is_lazy: bool, block: Block
-) -> Vector:
+def where_determined(
+    predict: RowFunction, determined: Callable[[Block], Mask], exog: object
+) -> RowFunction:
+    """Return `predict`, with a warning of the rows that aliasing leaves open."""
+    if is_dask(exog):
+        message = "The fit has aliased columns, so rows that it does not determine get NaN."
+        warn(message, RankWarning)
+    return partial(_predict_where_determined, predict, determined, is_dask(exog))
+
+
+def _determined(solution: Solution, block: Block) -> Mask:
     z = solution.basis.rows(block.x)
-    determined = solution.basis.determined(block.x, z, column_norms(solution.orthonormal(z).T))
-    fitted = predict(block)
+    return solution.basis.determined(block.x, z, column_norms(solution.orthonormal(z).T))
+
+
+def _predict_where_determined(
+    predict: RowFunction, is_determined: Callable[[Block], Mask], is_lazy: bool, block: Block
+) -> Vector:
+    fitted, determined = predict(block), is_determined(block)
     if is_lazy:
         # A warning raised on a worker might never reach the user.
-        return np.where(determined, fitted, np.nan)
+        return np.where(determined, fitted.T, np.nan).T
     if not determined.all():
         warn(
             "The fitted rows do not determine the prediction for "

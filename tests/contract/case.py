@@ -26,7 +26,9 @@ def _data(count=180):
     frame["count"] = rng.poisson(np.exp(1 + eta) * rng.gamma(3, 1 / 3, count))
     frame["size"] = rng.gamma(4, np.exp(eta) / 4)
     rating = pd.cut(eta + rng.logistic(size=count), [-99, -1, 0, 1.2, 99], labels=list("wxyz"))
-    return frame.assign(rating=rating, eta=eta)
+    catch = rng.poisson(np.exp(1.2 + eta / 2) * rng.gamma(4, 1 / 4, count))
+    catch *= rng.logistic(size=count) > frame.u - 0.8
+    return frame.assign(rating=rating, eta=eta, catch=catch, hours=frame.y.clip(-1, 3))
 
 
 DATA = _data()
@@ -52,6 +54,10 @@ class Case:
     invariant_to_units: bool = True
     # Maps what predict gives to the scale of the linear predictor.
     link: Callable | None = None
+    # The options of predict that give the latent response.
+    latent: dict = field(default_factory=dict)
+    # Whether a row's information can be negative, so that its leverage is cut off at zero.
+    is_concave: bool = True
     # The parameter that is the slope of z.
     slope: str = "z"
 

@@ -112,6 +112,7 @@ def get_prediction(case, fit):
     assert_allclose(np.reshape(found.predicted_mean, (5, -1)), predictions(fit, DATA[:5]))
     frame = found.summary_frame()
     assert frame["mean"].between(frame["mean_ci_lower"], frame["mean_ci_upper"]).all()
+    found = fit.get_prediction(DATA[:5], **case.latent)
     names = table(fit).index.tolist()
     if "|" not in case.formula and names == fit.model.exog_names and hasattr(fit, "bse"):
         x, found = fit.model.exog[:5], getattr(found, "linpred", found)
@@ -120,7 +121,7 @@ def get_prediction(case, fit):
 
 def on_grid(case, fit):
     """Return the linear predictor at each level of g, averaged over any groups."""
-    options = {"random_effects": False} if "(1" in case.formula else {}
+    options = {"random_effects": False} if "(1" in case.formula else case.latent
     grids = (DATA.assign(x=DATA.x.mean(), z=DATA.z.mean(), g=level) for level in "abc")
     link = case.link or np.asarray
     return np.array([np.mean(link(np.asarray(fit.predict(g, **options)))) for g in grids])
@@ -193,7 +194,7 @@ def leverage(case, fit):
         moved = first(case.fit(data=DATA.assign(y=DATA.y + 1e-4 * (DATA.index == 7))))
         assert (moved.fittedvalues - fit.fittedvalues)[7] == pytest.approx(1e-4 * values[7], 1e-4)
     elif hasattr(fit, "df_resid") and "(1" not in case.formula:
-        assert values.sum() == pytest.approx(fit.nobs - fit.df_resid)
+        assert -1e-6 < values.sum() - (fit.nobs - fit.df_resid) < (1e-6 if case.is_concave else 1)
 
 
 def get_influence(case, fit):

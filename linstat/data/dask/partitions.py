@@ -206,7 +206,7 @@ def prepare(outline: Outline, data: Any, options: Options, endog: dict[str, Any]
             found.teach(request.variables)
     found.tally.check(options.missing, options.missing_advice)
     design, notes = outline.design(
-        found.findings, found.tally, columns_of(data), options.max_columns, whole=False
+        found.findings, found.tally, columns_of(data), options, whole=False
     )
     weighted = options.weights is not None
     milestones = np.cumsum([np.zeros(3), *np.column_stack([found.sizes, found.checksums])], axis=0)

@@ -142,7 +142,7 @@ def survey(outline: Outline, options: Options, frame: pd.DataFrame, _: int) -> S
     has_levels = len(outline.draft.variables) in findings[0].censuses
     sums = checksum(reading.sections[0].numbers, skip_last=has_levels)
     if not any(finding.censuses for finding in findings) and not request.keep_gaps:
-        design = outline.design(findings, tally, columns, options.max_columns, whole=False)[0]
+        design = outline.design(findings, tally, columns, options, whole=False)[0]
         factor = Rows.of(design, reading).factor()
     witnesses = {
         number: Witnesses(expression, expression.telling_rows(columns))

@@ -8,22 +8,22 @@ from typing import Literal, TypeAlias
 
 import pandas as pd
 
-from linstat.data.design import Design, Grouping, Part, Role, Variable
-from linstat.data.formula.coding import Terms, code_terms, refuse_width
+from linstat.data.design import Design, Grouping, Part, Role, Second, Variable
+from linstat.data.formula.coding import Terms, refuse_width
 from linstat.data.formula.expressions import (
     compile_expression,
-    factor_options,
     outside_variable_error,
 )
 from linstat.data.formula.lexing import protect, quoted, shorten
 from linstat.data.formula.sections import Sections, cut, split
+from linstat.data.formula.settling import Settler
 from linstat.data.formula.terms import MAX_TERMS, Atom, Expansion, Sum
-from linstat.data.frames import Columns, listing
-from linstat.data.levels import choose_levels, look_alike_groups
-from linstat.data.reading import Finding, Request, Tally
+from linstat.data.frames import Columns
+from linstat.data.levels import look_alike_groups
+from linstat.data.reading import Finding, Kind, Request, Tally
 from linstat.exceptions import ArgumentError, DataError, FormulaError, warn
 
-Feature: TypeAlias = Role | Literal["responses", "counts", "binary"]
+Feature: TypeAlias = Role | Literal["responses", "counts", "binary", "levels", "order"]
 
 _TAKERS: dict[Feature, str] = {
     "offset": "an offset, which this model does not take. glm and poisson do; in least squares, "
@@ -51,7 +51,11 @@ class Options:
     weights, offset, exposure : column name, Series, array or number
     takes : collection
         What the formula may have besides one numeric response and predictors: a part's role,
-        several "responses", the "counts" of ``cbind(a, b)``, or a "binary" response of two levels.
+        several "responses", the "counts" of ``cbind(a, b)``, a "binary" response of two levels, or
+        one of any number of "levels", which may need an "order".
+    second : str
+        If given, what follows a bar is a second linear predictor, whose names begin with this.
+        Without a bar it has the terms of the first.
     reserved : sequence
         Further arguments, such as groups. ``.`` leaves out those that are names of columns.
     """
@@ -65,6 +69,14 @@ class Options:
     offset: object = None
     exposure: object = None
     reserved: Sequence[object] = ()
+    second: str = ""
+
+    @property
+    def outcome(self) -> Kind:
+        """What a lone response may be."""
+        if "levels" in self.takes:
+            return "classes"
+        return "outcome" if "binary" in self.takes else "numbers"
 
     @property
     def by_row(self) -> dict[str, object]:
@@ -99,7 +111,7 @@ class Outline:
             self.draft,
             keep_gaps=options.missing == "keep",
             unsettled="numbers" if self.numeric else "any",
-            binary="binary" in options.takes,
+            outcome=options.outcome,
             whole=whole,
         )
 
@@ -108,14 +120,16 @@ class Outline:
         findings: Sequence[Finding],
         tally: Tally,
         columns: Columns,
-        limit: int,
+        options: Options,
         *,
         whole: bool,
     ) -> tuple[Design, list[str]]:
         """Settle kinds and levels from what was read, code the terms, and return any warnings."""
         self._refuse_response_as_predictor()
         room = max(_CODED_COLUMNS, _CODED_CELLS // tally.used) + 4 * sum(findings[0].widths)
-        settler = _Settler(self.scope, columns, tally, min(limit, room), whole)
+        settler = Settler(
+            self.scope, columns, tally, min(options.max_columns, room), whole, options.takes
+        )
         design = settler.settle(self.draft, self.terms[0], findings[0])
         exogenous = len(self.terms[0]) - self.endogenous
         parts = []
@@ -159,96 +173,6 @@ class Outline:
                     )
 
 
-@dataclass
-class _Settler:
-    """Makes designs of drafts, which it leaves as they are, since other threads read them."""
-
-    scope: Mapping[str, object]
-    columns: Columns
-    tally: Tally
-    limit: int
-    whole: bool
-    notes: list[str] = field(default_factory=list)
-
-    def settle(
-        self, draft: Design, terms: Terms, found: Finding, beside: Sequence[list[Variable]] = ()
-    ) -> Design:
-        """Return the design, coded so as not to repeat what the terms `beside` it span."""
-        inputs, slot = [], 0
-        contrasts: dict[int, object] = {}
-        count, response_levels = len(draft.variables), None
-        for number, (variable, width) in enumerate(zip(draft.inputs, found.widths, strict=True)):
-            if number in found.censuses:
-                levels, contrast = self._levels(variable, found, number, draft.dotted)
-                if number < count:
-                    counts = [found.censuses[number].counts[level] for level in levels]
-                    inputs.append(
-                        replace(variable, levels=levels, slot=len(contrasts), counts=counts)
-                    )
-                    contrasts[number] = contrast
-                    continue
-                response_levels = _two_levels(variable.name, levels)
-            if number >= count and width > 1:
-                raise FormulaError(
-                    f"{variable.name!r} makes several responses. Name each one, as in a + b ~ x."
-                )
-            is_settled = variable.slot == slot and width == 1
-            if not is_settled:
-                variable = Variable(
-                    variable.name, variable.column, variable.expression, None, width, slot
-                )
-            inputs.append(variable)
-            slot += width
-        variables, coded = inputs[:count], None
-        names: list[object] = draft.predictors or [variable.name for variable in variables]
-        if set(found.widths) != {1} or not len(terms) == count == sum(map(len, terms)):
-            coded, labels = code_terms(
-                variables, terms, draft.intercept, contrasts, self.limit, beside
-            )
-            names = [*labels]
-        design = replace(
-            draft,
-            variables=variables,
-            response=inputs[count] if draft.response else None,
-            further_responses=tuple(inputs[count + 1 :]),
-            response_levels=response_levels,
-            coded_terms=coded,
-            predictors=names,
-        )
-        if len(set(design.names)) < len(names) + design.intercept:
-            repeated = design.index[design.index.duplicated()].unique()
-            raise DataError(
-                f"The design would have several columns named {listing(map(repr, repeated))}. "
-                "Rename the column or the level that clashes."
-            )
-        return design
-
-    def _levels(
-        self, variable: Variable, found: Finding, number: int, dotted: Collection[str]
-    ) -> tuple[list[object], object]:
-        name, census, options = variable.name, found.censuses[number], {}
-        if variable.expression is not None:
-            options = factor_options(name, self.columns, self.scope, whole=self.whole)
-        gaps = self.tally.blame(besides=name) if census.had_others or not self.whole else ""
-        levels, notes = choose_levels(name, census, options.get("levels"), gaps)
-        if len(levels) > max(9, 0.8 * self.tally.used) and variable.column in dotted:
-            notes.append(
-                f"{name!r} has {len(levels):,} levels in {self.tally.used:,} rows, so it looks "
-                f"like an identifier. Write . - {quoted(name)} to leave it out."
-            )
-        self.notes += [warn(note) for note in notes if note not in self.notes]
-        return levels, options.get("contrast")
-
-
-def _two_levels(name: str, levels: list[object]) -> list[object]:
-    if len(levels) > 2:
-        raise DataError(
-            f"The response {name!r} has {len(levels):,} levels ({listing(map(repr, levels))}), "
-            f"but must have two. Choose the one to model, as in I({name} == {levels[-1]!r})."
-        )
-    return levels
-
-
 def outline_formula(
     formula: str,
     columns: Columns,
@@ -273,6 +197,9 @@ def outline_formula(
         )
         raise FormulaError(f"The formula {shorten(formula)!r} {wanted}.")
     responses = drafter.responses(expansion.expand(sides[0])) if has_response else []
+    after_bar = sections.absorbed
+    if options.second:
+        sections.absorbed = None
     endogenous, instruments = drafter.add_parts(sections)
     used = [*responses, *drafter.variables(endogenous)[0]]
     for part, _ in drafter.parts:
@@ -290,15 +217,26 @@ def outline_formula(
         for key in other.terms.keys() & one.terms.keys():
             raise FormulaError(f"{expansion.name(one.terms[key])!r} is both {roles}. Remove one.")
     right.add(endogenous.terms.values())
+    others = [right] * bool(options.second)
+    if options.second and after_bar is not None:
+        others = [expansion.expand(expansion.sides(f"~ {after_bar}")[0])]
     if len(right.terms) > options.max_columns:
         term = list(right.terms.values())[options.max_columns]
         refuse_width(expansion.name(term), len(right.terms), options.max_columns)
-    variables, terms = drafter.variables(right)
+    variables, terms = drafter.variables(right, *others)
     is_absorbed = any(part.role == "absorbed" for part, _ in drafter.parts)
     intercept = has_response and (right.intercept is not False or is_absorbed)
+    if others:
+        second = Second(
+            options.second, len(right.terms), (intercept, others[0].intercept is not False)
+        )
+        if not ((right.terms or intercept) and (others[0].terms or second.intercepts[1])):
+            raise FormulaError(f"A part of the formula {shorten(formula)!r} has no terms.")
+        intercept = any(second.intercepts)
     if not terms and not intercept and not sections.random:
         raise FormulaError(f"The formula {shorten(formula)!r} has no terms.")
     draft = _draft(formula, responses, variables, intercept, drafter.parts)
+    draft.second = second if others else None
     outline = Outline(draft, [terms, *(t for _, t in drafter.parts)], not has_response, scope)
     outline.endogenous = len(endogenous.terms)
     if expansion.used_dot:
@@ -337,13 +275,14 @@ class _Drafter:
         self._options = options
         self._known: list[Variable] = []
 
-    def variables(self, expanded: Sum) -> tuple[list[Variable], Terms]:
+    def variables(self, *sums: Sum) -> tuple[list[Variable], Terms]:
         """Return the variables that some terms use, and the terms as places among them."""
         # Subtracted terms are checked too: a typo there would leave the real column in.
         self._known += map(self._variable, self.expansion.atoms[len(self._known) :])
-        used = dict.fromkeys(itertools.chain.from_iterable(expanded.terms.values()))
+        written = [term for each in sums for term in each.terms.values()]
+        used = dict.fromkeys(itertools.chain.from_iterable(written))
         renumber = dict(zip(used, itertools.count())).__getitem__
-        terms = [tuple(map(renumber, term)) for term in expanded.terms.values()]
+        terms = [tuple(map(renumber, term)) for term in written]
         return [self._known[atom] for atom in used], terms
 
     def responses(self, left: Sum) -> list[Variable]:

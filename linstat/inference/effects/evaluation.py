@@ -16,6 +16,10 @@ from linstat.linalg.types import Matrix, Vector
 
 # For a block, one prediction a row, or a column for each point of a path.
 Predictions = Callable[[Block], Matrix]
+NOTHING_TO_SCORE = (
+    "No row can be scored: each lacks the response or a predictor, or has a level that the fitted "
+    "rows do not."
+)
 
 
 class Scoring:
@@ -79,10 +83,7 @@ class Errors:
     def scores(self, index: pd.Index | None = None) -> pd.DataFrame | pd.Series:
         """Return the scores: of one prediction, or with a row for each point of a path."""
         if not self.count:
-            raise DataError(
-                "No row can be scored: each lacks the response or a predictor, or has a level "
-                "that the fitted rows do not."
-            )
+            raise DataError(NOTHING_TO_SCORE)
         means = {name: total / self.count for name, total in self.sums.items()}
         mse = means.pop("squares")
         r2 = 1 - mse * self.count / (self.spread or np.nan)

@@ -19,7 +19,7 @@ from linstat.inference.diagnostics.assumptions import Check, variance_advice
 from linstat.inference.effects.column_effects import ColumnEffects, column_effects
 from linstat.inference.effects.delta import delta_table
 from linstat.inference.effects.prediction import MeanPrediction
-from linstat.inference.estimates import Covariance, Estimates, two_sided
+from linstat.inference.estimates import Covariance, Estimates, exponentiated, two_sided
 from linstat.inference.hypotheses.likelihood_ratio import (
     LRComparison,
     likelihood_ratio_test,
@@ -305,11 +305,7 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
                 f"Under the {self._likelihood.link_name} link, exp(coefficient) is no ratio of "
                 "anything. marginal_effects() gives effects on the scale of the response."
             )
-        with np.errstate(over="ignore"):
-            table[["coef", "ci_lower", "ci_upper"]] = np.exp(
-                table[["coef", "ci_lower", "ci_upper"]]
-            )
-        return table.assign(se=table["se"] * table["coef"])
+        return exponentiated(table)
 
     def delta_method(
         self, expression: str | Sequence[str] | Mapping[str, str], *, alpha: float = 0.05
@@ -430,6 +426,10 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         if not (self._covariance.is_robust and self.alpha):
             return self._outcome.alpha_se
         return float(self._with_alpha.coefficients().se[-1])
+
+    @property
+    def _settings(self) -> Mapping[str, str]:
+        return {"Method": self._method, **super()._settings}
 
     @property
     def _method(self) -> str:

@@ -1,6 +1,7 @@
 """The scores and plots of any fit that has a family and a link."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,12 +16,12 @@ from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.effects.evaluation import Scoring
 from linstat.inference.effects.predictors import LinkPredictor, through_link
 from linstat.inference.mean_rule import Means
-from linstat.inference.plotting.discrete import calibration, frequencies, glm_residual_rows
+from linstat.inference.plotting.discrete import Counts, calibration, frequencies, residuals_along
 from linstat.inference.plotting.residuals import ResidualRows
 from linstat.inference.protocols import Predictor
 from linstat.likelihood.glm import Likelihood
 from linstat.linalg.block import Block
-from linstat.linalg.types import Matrix
+from linstat.linalg.types import Matrix, Vector
 from linstat.models.glm.response import MeanScoring
 from linstat.results.effects import AverageMethods
 
@@ -92,7 +93,9 @@ class MeanViews(AverageMethods):
         from linstat.report.plots import discrete
 
         self._require_family("plot_calibration", "binomial", self._likelihood.is_binomial)
-        table = calibration(self._sample, self._mean_rule, check_count("bins", bins))
+        table = calibration(
+            self._sample, partial(_chances, self._mean_rule), check_count("bins", bins)
+        )
         return discrete.calibration(ax, table, self._response)
 
     def plot_rootogram(self, *, ax: "Axes | None" = None) -> "Figure":
@@ -108,7 +111,9 @@ class MeanViews(AverageMethods):
             raise DataError(
                 "A rootogram needs whole counts, and their distribution: no quasi family."
             )
-        return discrete.rootogram(ax, frequencies(self._sample, self._mean_rule), self._response)
+        return discrete.rootogram(
+            ax, frequencies(self._sample, partial(_counts, self._mean_rule)), self._response
+        )
 
     @property
     def _likelihood(self) -> Likelihood:
@@ -152,17 +157,16 @@ class MeanViews(AverageMethods):
 
     def _asked(self, exog: Any, which: str, offset: Any, exposure: Any) -> Wanted:
         check_choice("which", which, ("mean", "linear"))
-        wanted = Wanted(offset=offset, exposure=exposure)
-        if exog is None and wanted.by_row:
-            raise ArgumentError(
-                "offset and exposure are for new rows; the fitted ones have theirs."
-            )
-        return wanted
+        return Wanted.beside(exog, offset, exposure)
 
     def _digest_residuals(self) -> ResidualRows:
-        return glm_residual_rows(
-            self._sample, self._mean_rule, self._dispersion, self._has_distribution
-        )
+        rule, scale = self._mean_rule, self._dispersion
+        if self._has_distribution:
+            return residuals_along(
+                self._sample, rule.linear, partial(rule.quantile_residuals, scale, 0)
+            )
+        scaled = partial(_scaled_deviance, rule, scale)
+        return residuals_along(self._sample, rule.linear, scaled, "Scaled deviance residual")
 
     @property
     def _mean_rule(self) -> Means:
@@ -183,7 +187,28 @@ class MeanViews(AverageMethods):
     def _last_panel(self, labels: int, ax: "Axes") -> "Figure":
         """Draw the fourth panel of the diagnostics."""
 
+    @property
+    def _settings(self) -> Mapping[str, str]:
+        return {
+            "Family": self._likelihood.title,
+            "Link": self._likelihood.link_name.replace("_", " "),
+        }
+
 
 def _confusion(rule: Means, threshold: float, block: Block) -> Matrix:
     (y, weights), above = rule.likelihood.observed(block), rule.fitted(block) > threshold
     return np.asarray((np.array([1 - y, y]) * weights) @ np.column_stack([~above, above]))
+
+
+def _scaled_deviance(rule: Means, scale: float, block: Block) -> Vector:
+    return np.asarray(rule.residuals_of("deviance", block) / np.sqrt(scale or np.nan))
+
+
+def _chances(rule: Means, block: Block) -> tuple[Vector, Vector, Vector]:
+    return *rule.likelihood.observed(block), rule.fitted(block)
+
+
+def _counts(rule: Means, block: Block) -> Counts:
+    (y, weights), copies = rule.likelihood.observed(block), rule.likelihood.copies(block)
+    size, mean, tails = weights / copies, rule.fitted(block), rule.likelihood.family.tails
+    return Counts(np.rint(size * y), copies, lambda count: tails((count - 1) / size, mean, size)[1])

@@ -308,6 +308,10 @@ class IVResults(AbsorbingResults):
     def _endogeneity(self) -> tuple[str, float, float, int, float]:
         return (*self._stages.endogeneity(self._request),)
 
+    @property
+    def _settings(self) -> Mapping[str, str]:
+        return {"Method": self._method.upper()}
+
 
 _WEAK = "use anderson_rubin()"
 _HEADINGS = {

@@ -469,6 +469,11 @@ class LeastSquaresResults(NormalResults):
         other = super()._other_covariance(cov_type, cov_kwds, use_t)
         return with_uncertainty(other, self._uncertainty)
 
+    @property
+    def _settings(self) -> Mapping[str, str]:
+        structure = getattr(self.model, "_structure", None)
+        return {"Method": (self._method or "").upper(), "Correlation": structure or ""}
+
 
 def _ratio(numerator: float, denominator: float) -> float:
     return numerator / denominator if denominator else np.nan

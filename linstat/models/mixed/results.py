@@ -498,6 +498,10 @@ class MixedResults(LikelihoodMethods, HatPlot):
     def _digest_residuals(self) -> ResidualRows:
         return self._digest_influence()
 
+    @property
+    def _settings(self) -> Mapping[str, str]:
+        return {"Method": self.method.upper()}
+
 
 # The criteria of REML fits do not compare if their fixed parts differ.
 _BY_AIC = "Fit each with method='ml', and compare them by aic."

@@ -357,6 +357,10 @@ class RobustResults(EstimatingResults):
         rows = super()._digest_residuals()
         return replace(rows, scale=self.scale or rows.scale)
 
+    @property
+    def _settings(self) -> Mapping[str, str]:
+        return {"Norm": self._norm.name}
+
 
 def _weight_columns(rule: RobustRule, block: Block) -> dict[str, Vector]:
     return {

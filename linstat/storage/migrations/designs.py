@@ -28,5 +28,6 @@ def from_format_1(tree: Tree) -> None:
 def from_format_2(tree: Tree) -> None:
     """Bring the records of format 2 to format 3."""
     tree.add_field("design", "singletons", None)
+    tree.add_field("design", "second", None)
     tree.add_field("coding", "reference", None)
     tree.add_field("covariance", "rivals", lambda _: [])

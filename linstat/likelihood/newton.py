@@ -1,0 +1,162 @@
+"""Newton's method for any `Density`, with sums by block.
+
+The search is in coordinates where each predictor's weighted columns are orthonormal, so units,
+offsets and collinearity do not matter. Where the information is not positive, its size is used.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from linstat.likelihood.density import Density, Predictors
+from linstat.likelihood.separation import Separation, find_separation
+from linstat.linalg.block import Block, Reducer
+from linstat.linalg.stacked import Stacked
+from linstat.linalg.types import Matrix, Vector
+
+# The gains in twice the log-likelihood at which a search ends: at a peak, and on a slope that
+# levels off towards infinity.
+_EXACT, _LEVEL = 1e-14, 1e-9
+# With a direction whose mean information is below this, separation is looked for.
+_FLAT = 1e-7
+# With plateaus, no step may move a predictor further than the first, within +- the second.
+_LONGEST, _SATURATED = 5.0, 15.0
+
+
+class Point(NamedTuple):
+    """The log-likelihood and its derivatives `at` some orthonormal coordinates."""
+
+    at: Vector
+    value: float
+    gradient: Vector
+    information: Matrix
+    converged: bool = False
+    steps: int = 0
+
+
+class Maximum(NamedTuple):
+    """The estimates in the `coordinates` of their information, and how the search ended."""
+
+    coordinates: Stacked
+    separation: Separation | None
+    point: Point
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A likelihood to maximise. The block-diagonal `root` makes the columns orthonormal."""
+
+    read: Reducer
+    density: Density
+    predictors: Predictors
+    root: Matrix
+    mean_weight: float
+    most_steps: int = 200
+
+    @cached_property
+    def r(self) -> Matrix:
+        """The map from working coefficients to the coordinates of the search."""
+        return np.asarray(np.linalg.inv(self.root))
+
+    def evaluate(self, at: Vector, origin: Vector | None = None) -> Point:
+        """Return the point, with no value if it is impossible or too long a step from `origin`."""
+        origin = origin if self.density.has_plateaus else None
+        summed = partial(_sums, self.density, self.predictors, self.root, at, origin)
+        sums = self.read(summed, np.add)
+        value = float(sums[0, 0]) if np.isfinite(sums).all() else -np.inf
+        upper = np.triu(sums[1:, 1:])
+        return Point(at, value, sums[0, 1:], upper + np.triu(upper, 1).T)
+
+    def climb(self, point: Point, free: Matrix | None = None) -> Point:
+        """Return the peak above a point, moving only along the orthonormal columns `free`."""
+        free, last = np.eye(len(point.at)) if free is None else free, np.inf
+        for step in range(self.most_steps if np.isfinite(point.value) else 0):
+            bends, axes = np.linalg.eigh(free.T @ point.information @ free)
+            slopes, noise = point.gradient @ free @ axes, 1e-15 * bends.max(initial=1.0)
+            moves = slopes / np.maximum(np.abs(bends), noise)
+            move, gain = free @ axes @ moves, float(moves @ slopes) / self.mean_weight
+            is_peak = bends.min(initial=0) > -100 * noise
+            if is_peak and (gain < _EXACT or last / 100 < gain < _LEVEL):
+                at = point.at + move * (gain < _EXACT)
+                return point._replace(at=at, converged=True, steps=step)
+            for halving in range(60):
+                trial = self.evaluate(point.at + move / 2**halving, point.at)
+                if trial.value >= point.value - 1e-13 * (abs(point.value) + self.mean_weight):
+                    break
+            else:
+                break
+            point, last = trial._replace(steps=step + 1), gain
+        return point
+
+    def maximise(self, *starts: Vector) -> Maximum:
+        """Return the highest peak above some working coefficients, which may be at infinity."""
+        point, *others = (self.climb(self.evaluate(self.r @ start)) for start in starts)
+        for other in others:
+            margin = 1e-7 * self.mean_weight
+            if (other.converged, other.value - margin) > (point.converged, point.value):
+                point = other
+        free, found, rank = np.eye(len(point.at)), None, len(point.at)
+        if point.converged and np.linalg.eigvalsh(point.information)[0] < _FLAT:
+            found = self._separation(self.root @ point.at)
+        if found is not None:
+            free = np.linalg.qr(self.r @ found.null, mode="complete")[0][:, found.null.shape[1] :]
+            point = self.climb(point._replace(converged=False), free)._replace(steps=point.steps)
+        root, unbounded = self.root, None
+        if point.converged:
+            bends, axes = np.linalg.eigh(free.T @ point.information @ free)
+            point = point._replace(converged=bends.min(initial=1) > 1e-14 * bends.max(initial=1))
+        if point.converged:
+            root = self.root @ free @ (axes / np.sqrt(bends))
+            if found is not None:
+                root, unbounded = np.hstack([root, found.null]), np.eye(rank)[len(bends) :]
+        coordinates = Stacked(self.predictors.bases, self.root @ point.at, root, None, unbounded)
+        return Maximum(coordinates, found if point.converged else None, point)
+
+    def _separation(self, coefficients: Vector) -> Separation | None:
+        shifts = [np.r_[[0.0] * b.constant, b.shift[b.columns]] for b in self.predictors.bases]
+        suspects = partial(_margins, self.density, self.predictors, coefficients)
+        return find_separation(self.read, suspects, coefficients, self.r, np.concatenate(shifts))
+
+
+def _sums(
+    density: Density,
+    predictors: Predictors,
+    root: Matrix,
+    at: Vector,
+    origin: Vector | None,
+    block: Block,
+) -> Matrix:
+    """Return the log-likelihood and its gradient, over the upper triangle of the information."""
+    sums, places = np.zeros((len(at) + 1,) * 2), predictors.places
+    if not len(block):
+        return sums
+    rows, weights = predictors.rows(block, root), block.weights
+    eta = predictors.linear(rows, at, block)
+    if origin is not None:
+        ends = np.clip([predictors.linear(rows, origin, block), eta], -_SATURATED, _SATURATED)
+        if np.abs(ends[1] - ends[0]).max() > _LONGEST:
+            return sums * np.nan
+    weighted = rows if weights is None else [z * weights[:, None] for z in rows]
+    with np.errstate(all="ignore"):
+        value, first, information = density.derivatives(block.y, eta)
+        sums[0, 0] = value.sum() if weights is None else weights @ value
+        sums[0, 1:] = np.concatenate([own @ z for own, z in zip(first, weighted, strict=True)])
+        for (a, b), second in information.items():
+            sums[1:, 1:][places[a], places[b]] = weighted[a].T @ (rows[b].T * second).T
+    return sums
+
+
+def _margins(
+    density: Density, predictors: Predictors, coefficients: Vector, block: Block
+) -> tuple[Matrix, Vector]:
+    """Return every margin of every row as a function of the coefficients, and its side."""
+    rows = predictors.rows(block)
+    with np.errstate(all="ignore"):
+        margins = density.margins(block.y, predictors.linear(rows, coefficients, block))
+    stacked = np.zeros((len(margins), len(block), len(coefficients)))
+    for own, margin in zip(stacked, margins, strict=True):
+        for number, weights in margin.weights.items():
+            own[:, predictors.places[number]] = np.reshape(weights, (-1, 1)) * rows[number]
+    return stacked.reshape(-1, len(coefficients)), np.concatenate([m.side for m in margins])

@@ -1,0 +1,1 @@
+"""Unordered outcomes."""

@@ -1,0 +1,1 @@
+"""Censored outcomes."""
