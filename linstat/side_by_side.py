@@ -26,12 +26,12 @@ from linstat.report.summary import Format, formatter
 from linstat.report.tables import SideBySide, Summary
 from linstat.results.base import (
     RegressionResults,
+    choices_of,
     cv_error_of,
     family_name,
     is_centred,
     parameters_of,
     sample_of,
-    settings_of,
 )
 from linstat.results.effects_column import EffectsColumn, is_effects
 from linstat.results.several import SeveralFits
@@ -353,7 +353,7 @@ def _estimators(columns: list[_Column], words: Labels) -> dict[str, list[str]]:
 def _settings(fit: Any, words: Labels) -> dict[str, str]:
     """Return the choices that change the estimates of a model."""
     sample = sample_of(fit.model)
-    settings = dict(settings_of(fit)) if isinstance(fit, RegressionResults) else {}
+    settings = dict(choices_of(fit)) if isinstance(fit, RegressionResults) else {}
     settings["Weights"] = words(sample.weight_column or "Yes") if sample.weighted else ""
     return {name: value for name, value in settings.items() if value}
 

@@ -19,6 +19,7 @@ from linstat.linalg.types import Indices, Matrix, Vector
 __all__ = ["Classifier", "Regressor", "Transformer"]
 
 _TAKE_GAPS = ("ppca", "epca", "gpca")
+_TAKE_CLASSES = ("mnlogit", "ordinal")
 _TAKE_RESPONSES = ("ols", "wls", "ridge", "pcr", "pls")
 _NEED_A_RESPONSE = ("pcr", "pls", "continuum")
 _NEVER_NEGATIVE = ("poisson", "quasipoisson", "negativebinomial", "gamma", "inversegaussian")
@@ -209,7 +210,7 @@ class Regressor(base.RegressorMixin, _Adapter):  # type: ignore[misc]
 
 
 class Classifier(base.ClassifierMixin, _Adapter):  # type: ignore[misc]
-    """Any model of a binary response, for pipelines and searches."""
+    """Any model of a response with classes, for pipelines and searches."""
 
     __doc__ += _PARAMETERS
 
@@ -223,14 +224,32 @@ class Classifier(base.ClassifierMixin, _Adapter):  # type: ignore[misc]
         super().__init__(model, formula, model_options, fit_options)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the chance of the second of two classes. Any ``family`` is "binomial"."""
+        """Fit the chance of each class. Any ``family`` is "binomial".
+
+        Only "mnlogit" and "ordinal" take more than two classes. Their order is that of numbers, or
+        of an ordered Categorical.
+        """
+        declared = getattr(y, "dtype", None)
         frame, y = self._frame(X, reset=True), validation.column_or_1d(y, warn=True)
         multiclass.check_classification_targets(y)
         self.classes_, outcomes = np.unique(y, return_inverse=True)
+        if self._name == "ordinal" and getattr(declared, "ordered", False):
+            assert isinstance(declared, pd.CategoricalDtype)
+            self._order = np.argsort(np.argsort(declared.categories.get_indexer(self.classes_)))
+        elif (
+            self._name == "ordinal" and len(self.classes_) > 2 and isinstance(self.classes_[0], str)
+        ):
+            raise DataError(
+                "The classes have no order. Give y as numbers, or as an ordered Categorical."
+            )
+        else:
+            self._order = np.arange(len(self.classes_))
+        if self._name in _TAKE_CLASSES and len(self.classes_) > 1:
+            return self._fit(frame, self._order[outcomes], sample_weight)
         if len(self.classes_) != 2:
             raise DataError(
                 f"Only binary classification is supported, and y has {len(self.classes_)} "
-                "class(es). Wrap this in scikit-learn's OneVsRestClassifier."
+                "class(es). For more, use the model 'mnlogit' or 'ordinal'."
             )
         has_family = "family" in inspect.signature(self._function).parameters
         if not has_family and self._function not in (linstat.logit, linstat.probit):
@@ -243,18 +262,23 @@ class Classifier(base.ClassifierMixin, _Adapter):  # type: ignore[misc]
         """Return the chance of each class."""
         frame = self._frame(X)
         chances = np.asarray(self.results_.predict(frame))
-        return np.column_stack([1 - chances, chances])
+        if chances.ndim == 1:
+            return np.column_stack([1 - chances, chances])
+        # A class whose rows all have no weight has no chance.
+        every = np.zeros((len(chances), len(self.classes_)))
+        every[:, self.results_.levels] = chances
+        return every[:, self._order]
 
     def predict(self, X: Any) -> Any:
         """Return the likelier class."""
-        chances = self.predict_proba(X)[:, 1]
+        chances = self.predict_proba(X)
         if np.isnan(chances).any():
             raise DataError("Some rows lack a predictor, so they have no class. Impute them first.")
-        return self.classes_[(chances > 0.5).astype(np.intp)]
+        return self.classes_[chances.argmax(axis=1)]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class = self._name in _TAKE_CLASSES
         return tags
 
 

@@ -204,6 +204,10 @@ class Design:
             start += len(names)
         return found
 
+    def prefix_of(self, term: Term) -> str:
+        """Return what stands before the names of a term that is not of the only predictor."""
+        return term.name[: -len(":".join(self.variables[at].name for at in term.variables))]
+
     def known_levels(self, part: Part) -> pd.Index:
         """Return the groups that a part of new rows may have: the fitted ones, then singletons'."""
         if self.singletons is None or part.role != "absorbed":

@@ -18,6 +18,7 @@ from linstat.likelihood.newton import Problem
 from linstat.linalg.block import Block
 from linstat.linalg.scramble import randomised_scores
 from linstat.linalg.stacked import Stacked
+from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import Matrix, Vector
 from linstat.stored import stored
 
@@ -59,9 +60,8 @@ class DensityRule(Predictor):
             return params
         rows = coordinates.coefficient_rows()
         along = coordinates.r @ self.direction
-        signs = np.where(
-            np.abs(rows @ along) > 1e-9 * np.abs(rows) @ np.abs(along), rows @ along, np.nan
-        )
+        least = 1e-9 * column_norms(rows.T) * np.linalg.norm(along)
+        signs = np.where(np.abs(rows @ along) > least, rows @ along, np.nan)
         return np.where(coordinates.is_bounded(rows), params, signs * np.inf)
 
     def predictors_of(self, block: Block) -> Matrix:
@@ -264,7 +264,7 @@ def curvature_test(sample: Sample, scores: DensityScores, numbers: range) -> tup
 
 def _moments(rule: DensityRule, numbers: range, block: Block) -> Vector:
     eta = rule.predictors_of(block)[numbers]
-    return np.r_[len(block), eta.sum(axis=1), np.sum(eta**2, axis=1)]
+    return np.concatenate([[len(block)], eta.sum(axis=1), np.sum(eta**2, axis=1)])
 
 
 def _powers(

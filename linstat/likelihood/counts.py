@@ -139,7 +139,7 @@ class Inflated(Counts):
             after * rest - counted * prior,
             *(counted * each for each in first[2:]),
         ]
-        value = np.where(after > 0.5, eta[1] - np.log(after), value - raised)
+        value = np.where(after > 0.5, eta[1] - np.log(np.maximum(after, 0.5)), value - raised)
         return Derivatives(value + logs, first, found)
 
     def margins(self, y: Vector, eta: Matrix) -> list[Margin]:

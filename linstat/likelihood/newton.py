@@ -4,16 +4,18 @@ The search is in coordinates where each predictor's weighted columns are orthono
 offsets and collinearity do not matter. Where the information is not positive, its size is used.
 """
 
-from dataclasses import dataclass
+import operator
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from linstat.likelihood.density import Density, Predictors
-from linstat.likelihood.separation import Separation, find_separation
+from linstat.likelihood.separation import Separation, find_separation, untouched
 from linstat.linalg.block import Block, Reducer
 from linstat.linalg.stacked import Stacked
+from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import Matrix, Vector
 
 # The gains in twice the log-likelihood at which a search ends: at a peak, and on a slope that
@@ -64,7 +66,7 @@ class Problem:
         """Return the point, with no value if it is impossible or too long a step from `origin`."""
         origin = origin if self.density.has_plateaus else None
         summed = partial(_sums, self.density, self.predictors, self.root, at, origin)
-        sums = self.read(summed, np.add)
+        sums = self.read(summed, operator.add)
         value = float(sums[0, 0]) if np.isfinite(sums).all() else -np.inf
         upper = np.triu(sums[1:, 1:])
         return Point(at, value, sums[0, 1:], upper + np.triu(upper, 1).T)
@@ -117,7 +119,17 @@ class Problem:
     def _separation(self, coefficients: Vector) -> Separation | None:
         shifts = [np.r_[[0.0] * b.constant, b.shift[b.columns]] for b in self.predictors.bases]
         suspects = partial(_margins, self.density, self.predictors, coefficients)
-        return find_separation(self.read, suspects, coefficients, self.r, np.concatenate(shifts))
+        found = find_separation(self.read, suspects, coefficients, self.r, np.concatenate(shifts))
+        idle = untouched(self.read, suspects, self.r, np.concatenate(shifts))
+        if not idle.shape[1]:
+            return found
+        if found is None:
+            return Separation(0 * coefficients, idle, 0)
+        # A coefficient that makes no difference runs in no direction.
+        sizes = column_norms(self.r)
+        part = idle @ np.linalg.lstsq(sizes[:, None] * idle, sizes * found.direction, rcond=None)[0]
+        rest = found.direction - part
+        return replace(found, direction=np.where(np.abs(rest) > 1e-9 * np.abs(part), rest, 0.0))
 
 
 def _sums(

@@ -68,6 +68,16 @@ def find_separation(
     return Separation(found.direction, null, count)
 
 
+def untouched(read: Reducer, suspects: Suspects, metric: Matrix, shift: Vector) -> Matrix:
+    """Return the directions, as columns, along which no row changes at all."""
+    return _null_space(read, partial(_every, suspects), metric, shift)
+
+
+def _every(suspects: Suspects, block: Block) -> tuple[Matrix, int]:
+    z = suspects(block)[0]
+    return triangle(z), len(z)
+
+
 def _others(suspects: Suspects, found: Separation | None, block: Block) -> tuple[Matrix, int]:
     z, sides = suspects(block)
     others = z[(sides if found is None else found.sides(z)) == 0]

@@ -51,12 +51,16 @@ class Labels:
         if not self._rewrites or design.formula is None or name not in design.predictors:
             return name
         at = design.predictors.index(name)
-        term = next(term for term in design.terms if term.start <= at < term.stop)
+        term = next((term for term in design.terms if term.start <= at < term.stop), None)
+        if term is None:
+            return name
         variables = [design.variables[number] for number in term.variables]
-        variables.sort(key=lambda variable: f":{name}".find(f":{variable.name}"))
+        prefix = design.prefix_of(term)
+        own = str(name).removeprefix(prefix)
+        variables.sort(key=lambda variable: f":{own}".find(f":{variable.name}"))
         pattern = ":".join(f"{re.escape(v.name)}(.*?)" for v in variables)
-        found = re.fullmatch(pattern, str(name), re.DOTALL)
-        return _TIMES.join(map(self._piece, variables, found.groups())) if found else name
+        found = re.fullmatch(pattern, own, re.DOTALL)
+        return prefix + _TIMES.join(map(self._piece, variables, found.groups())) if found else name
 
     def _piece(self, variable: Variable, suffix: str) -> str:
         if variable.name + suffix in self._words:

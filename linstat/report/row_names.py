@@ -40,7 +40,7 @@ def _rows(design: Design) -> Iterator[Row]:
             columns = [_columns(design.variables[c.variable], c) for c in reversed(product)]
             for pieces in itertools.product(*columns):
                 against = tuple(level for _, levels in reversed(pieces) for level in levels)
-                yield Row(next(names), frozenset(pieces), against)
+                yield Row(next(names), (design.prefix_of(term), frozenset(pieces)), against)
 
 
 def _columns(variable: Variable, coding: Coding) -> list[tuple[Hashable, tuple[str, ...]]]:

@@ -436,7 +436,7 @@ class RegressionResults(Capable, archive.Saveable):
         return family_name(self.model)
 
     @property
-    def _settings(self) -> Mapping[str, str]:
+    def _choices(self) -> Mapping[str, str]:
         """The choices that tell this fit from others of its model, for tables."""
         return {}
 
@@ -647,9 +647,9 @@ def parameters_of(fit: RegressionResults) -> Design:
     return fit._parameters  # noqa: SLF001
 
 
-def settings_of(fit: RegressionResults) -> Mapping[str, str]:
+def choices_of(fit: RegressionResults) -> Mapping[str, str]:
     """Return the choices that tell a fit from others of its model."""
-    return fit._settings  # noqa: SLF001
+    return fit._choices  # noqa: SLF001
 
 
 def notes_of(fit: RegressionResults) -> list[str]:

@@ -212,7 +212,7 @@ class DensityResults(LikelihoodMethods):
         """Return the facts of the fit, the parameters with ``1 - alpha`` intervals, and notes."""
         facts: Facts = [
             ("Dep. Variable", self.model.endog_names),
-            *self._settings.items(),
+            *self._choices.items(),
             ("No. Observations", self._scores.nobs),
             ("Df Residuals", self.df_resid),
             ("Df Model", self.df_model),
@@ -326,12 +326,15 @@ class DensityResults(LikelihoodMethods):
 
     @derived
     def _parameters(self) -> Design:
-        terms = []
+        terms, names = [], self._scores.labels
         for (design, _), numbers in zip(self._design.equations, self._numbers, strict=True):
             for number, term in product(numbers, design.terms):
                 at = self._showing(number, design.intercept + np.arange(term.start, term.stop))
-                terms += [replace(term, start=at[0], stop=at[-1] + 1)] if at else []
-        names = self._scores.labels
+                if at:
+                    prefix = str(names[at[0]]).removesuffix(str(design.predictors[term.start]))
+                    terms.append(
+                        replace(term, name=prefix + term.name, start=at[0], stop=at[-1] + 1)
+                    )
         return replace(
             self._design, coded_terms=terms, intercept=False, predictors=names, second=None
         )

@@ -165,7 +165,8 @@ class DensityModel(Model, Generic[Results]):
     def _report(self, predictors: Predictors, declared: list[Declared]) -> Matrix:
         """Return the map from the coefficients of every predictor's columns to the parameters."""
         widths = [basis.width for basis in predictors.bases]
-        return np.eye(sum(widths))[np.repeat([d.equation is not None for d in declared], widths)]
+        shown = np.repeat([each.equation is not None for each in declared], widths)
+        return np.asarray(np.eye(sum(widths))[shown])
 
     def _names(self) -> list[Any]:
         """Return the names of the parameters."""
@@ -180,7 +181,7 @@ class DensityModel(Model, Generic[Results]):
     ) -> tuple[DensityRule, list[str]]:
         """Tell boundaries, which get a note, from separation, which gets a warning."""
         assert rule.direction is not None
-        highest = self._sample.reduce_blocks(partial(_highest, rule), np.maximum)
+        highest = self._sample.reduce_blocks(partial(_highest, rule), _higher)
         coordinates, direction, notes = rule.coordinates, rule.direction.copy(), []
         explained = np.zeros(len(direction), dtype=bool)
         for each, top, basis, at in zip(
@@ -195,13 +196,15 @@ class DensityModel(Model, Generic[Results]):
         rule = replace(rule, direction=direction)
         others = replace(coordinates, root=coordinates.root * ~explained[:, None])
         if len(lost := np.flatnonzero(~others.is_bounded(others.coefficient_rows()))):
-            names = self._names()
+            names, params = self._names(), rule.params()
+            named = listing((repr(names[at]) for at in lost), 10)
             message = (
-                f"Separation: {listing((repr(names[at]) for at in lost), 10)} can predict some "
-                "rows perfectly. Such coefficients are infinite, or NaN if they then make no "
-                "difference, and have no standard errors. Merge sparse levels or leave out a term. "
+                f"Separation: {named} can predict some rows perfectly. Such coefficients are "
+                "infinite, or NaN if they then make no difference, and have no standard errors. "
                 "Under the classical covariance, anova() holds as it is."
-            )
+                if np.isinf(params[lost]).any()
+                else f"The rows do not determine {named}, which is NaN."
+            ) + " Merge sparse levels, or leave out a term."
             notes.append(warn(message, RankWarning))
         return rule, notes
 
@@ -267,6 +270,10 @@ def _sums(block: Block) -> Vector:
 
 def _highest(rule: DensityRule, block: Block) -> Vector:
     return np.asarray(rule.predictors_of(block).max(axis=1, initial=-np.inf))
+
+
+def _higher(one: Vector, other: Vector) -> Vector:
+    return np.maximum(one, other)
 
 
 def _laid_out(

@@ -146,6 +146,9 @@ class AverageMethods(RegressionResults):
             {variable: values, **settings}, by=by, alpha=alpha, which=which
         )
         is_smooth, name = levels is None and len(values or ()) > 2, self.model.endog_names
+        name = (
+            f"Chance of {name}" if self._mean.outcomes else name + f" ({which})" * (which != "mean")
+        )
         return margins.estimates(
             ax, table, "Average predictions", name, alpha, continuous=is_smooth
         )

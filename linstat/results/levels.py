@@ -1,5 +1,6 @@
 """The results of a fit whose response has levels, and whose predictions are their chances."""
 
+import operator
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -70,7 +71,7 @@ class LevelResults(DensityResults):
         if path:
             self._path_predictor()
         summed = partial(_losses, self._predictor(data, self._rule.mean))
-        count, *sums = reduce_new(self._design, data, wanted, summed, np.add)
+        count, *sums = reduce_new(self._design, data, wanted, summed, operator.add)
         if not count:
             raise DataError(NOTHING_TO_SCORE)
         names, count = ["deviance", "accuracy", "brier"], int(count)

@@ -52,6 +52,13 @@ MAKERS = {
     "poisson": lambda: ls.poisson("firm ~ x + g", DATA, exposure="w").fit(cov_type="HC1"),
     "negativebinomial": lambda: ls.negativebinomial("firm ~ x + g", DATA).fit(),
     "glm": lambda: ls.glm("x ~ z + g", DATA, family="gamma", freq_weights="w").fit(),
+    "ordinal": lambda: ls.ordinal("w ~ x + g", DATA, link="probit").fit(cluster="firm"),
+    "mnlogit": lambda: ls.mnlogit("g ~ x + z", DATA, reference="b", freq_weights="w").fit(),
+    "zeroinflated": lambda: ls.zeroinflated(
+        "I(firm * (w > 1)) ~ x + g", DATA, zero="~ z", family="negative_binomial"
+    ).fit(),
+    "hurdle": lambda: ls.hurdle("I(firm * (w > 1)) ~ x", DATA, exposure="w").fit(),
+    "tobit": lambda: ls.tobit("I(np.maximum(y, 4)) ~ x + g", DATA, left=4).fit(),
     "lmer": lambda: ls.lmer("y ~ x + (z | firm) + (1 | g)", DATA).fit(df_method="kenward-roger"),
     "mixedlm": lambda: ls.mixedlm("y ~ x + z", DATA, groups="firm").fit(),
     "rlm": lambda: ls.rlm(PLAIN, DATA).fit(cluster="firm"),

@@ -16,6 +16,7 @@ from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.diagnostics.assumptions import Check, variance_advice
+from linstat.inference.diagnostics.zeros import ExcessZeros, excess_zeros
 from linstat.inference.effects.column_effects import ColumnEffects, column_effects
 from linstat.inference.effects.delta import delta_table
 from linstat.inference.effects.prediction import MeanPrediction
@@ -348,6 +349,18 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         refuse_absorbed(self._design, "get_margeff")
         return column_effects(self._sample, self._estimates, self._mean, at, method, atexog, dummy)
 
+    def excess_zeros(self) -> ExcessZeros:
+        """Test whether counts have more zeros than the fit expects, allowing for its estimation.
+
+        If so, try a negative binomial family, and then `linstat.zeroinflated` or `linstat.hurdle`.
+        """
+        if not self._counts_zeros:
+            raise ArgumentError(
+                "excess_zeros is for whole counts in a Poisson or negative binomial fit with a log "
+                "link, an estimated alpha, and no weights, absorbed effects or Firth's penalty."
+            )
+        return excess_zeros(self._sample, self._plain, self._outcome.alpha_se is not None)
+
     def summary(self, alpha: float = 0.05, *, title: str | None = None) -> Summary:
         """Return the facts of the fit, the coefficients with ``1 - alpha`` intervals, and notes."""
         likelihood, outcome = self._likelihood, self._outcome
@@ -428,8 +441,8 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         return float(self._with_alpha.coefficients().se[-1])
 
     @property
-    def _settings(self) -> Mapping[str, str]:
-        return {"Method": self._method, **super()._settings}
+    def _choices(self) -> Mapping[str, str]:
+        return {"Method": self._method, **super()._choices}
 
     @property
     def _method(self) -> str:
@@ -582,11 +595,23 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
             return Units.of_rows(self.nobs, self._sample.rows().weights)
         return super()._independent_units()
 
+    @property
+    def _counts_zeros(self) -> bool:
+        likelihood, outcome = self._likelihood, self._outcome
+        is_count = likelihood.name == "poisson" or outcome.alpha_se is not None
+        is_plain = not (outcome.is_firth or self._design.parts_of("absorbed"))
+        is_whole = self._has_distribution and (likelihood.counted or not self._sample.weighted)
+        return is_count and is_plain and is_whole and likelihood.link_name == "log"
+
     def _error_checks(self) -> list[Check]:
         if not self.converged:
             return []
         advice = variance_advice(self.cov_type, "use cov_type='HC3', or another family")
         checks = self._family_checks(advice)
+        if self._counts_zeros:
+            more = "family='negative_binomial', " * self._likelihood.is_poisson
+            advice, test = f"try {more}zeroinflated or hurdle", self.excess_zeros()
+            checks.append(Check("Zeros", "no excess zeros", test.statistic, test.pvalue, advice))
         if self._excess:
             advice = variance_advice(self.cov_type, f"use family='quasi{self._likelihood.name}'")
             ratio, pvalue = self.pearson_chi2 / self.df_resid, float(special.ndtr(-self._excess))

@@ -188,7 +188,7 @@ class MeanViews(AverageMethods):
         """Draw the fourth panel of the diagnostics."""
 
     @property
-    def _settings(self) -> Mapping[str, str]:
+    def _choices(self) -> Mapping[str, str]:
         return {
             "Family": self._likelihood.title,
             "Link": self._likelihood.link_name.replace("_", " "),

@@ -309,7 +309,7 @@ class IVResults(AbsorbingResults):
         return (*self._stages.endogeneity(self._request),)
 
     @property
-    def _settings(self) -> Mapping[str, str]:
+    def _choices(self) -> Mapping[str, str]:
         return {"Method": self._method.upper()}
 
 

@@ -470,7 +470,7 @@ class LeastSquaresResults(NormalResults):
         return with_uncertainty(other, self._uncertainty)
 
     @property
-    def _settings(self) -> Mapping[str, str]:
+    def _choices(self) -> Mapping[str, str]:
         structure = getattr(self.model, "_structure", None)
         return {"Method": (self._method or "").upper(), "Correlation": structure or ""}
 

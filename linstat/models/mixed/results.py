@@ -499,7 +499,7 @@ class MixedResults(LikelihoodMethods, HatPlot):
         return self._digest_influence()
 
     @property
-    def _settings(self) -> Mapping[str, str]:
+    def _choices(self) -> Mapping[str, str]:
         return {"Method": self.method.upper()}
 
 

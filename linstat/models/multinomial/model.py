@@ -86,7 +86,7 @@ class MNLogitResults(LevelResults):
         return self.levels[self._rule.density.reference]
 
     @property
-    def _settings(self) -> Mapping[str, str]:
+    def _choices(self) -> Mapping[str, str]:
         return {"Reference": format_label(self.reference)}
 
     @property

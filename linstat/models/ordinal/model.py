@@ -57,13 +57,13 @@ class OrdinalResults(LevelResults):
         return pd.DataFrame(tests, [term.name for term in terms])
 
     @property
-    def _settings(self) -> Mapping[str, str]:
+    def _choices(self) -> Mapping[str, str]:
         assert isinstance(self._rule.density, Ordered)
         return {"Link": self._rule.density.link}
 
     @property
     def _has_ratios(self) -> bool:
-        return self._settings["Link"] != "probit"
+        return self._choices["Link"] != "probit"
 
     def _error_checks(self) -> list[Check]:
         if len(self.levels) < 3 or not self.df_model:

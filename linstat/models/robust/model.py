@@ -358,7 +358,7 @@ class RobustResults(EstimatingResults):
         return replace(rows, scale=self.scale or rows.scale)
 
     @property
-    def _settings(self) -> Mapping[str, str]:
+    def _choices(self) -> Mapping[str, str]:
         return {"Norm": self._norm.name}
 
 

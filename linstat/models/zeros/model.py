@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from linstat.arguments import check_choice
@@ -23,7 +22,7 @@ from linstat.likelihood.newton import Problem
 from linstat.linalg.block import Block
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Matrix, Vector
-from linstat.models.zeros.results import ZerosResults
+from linstat.models.zeros.results import ZerosResults, with_inflation
 from linstat.results.base import Scope, build
 from linstat.results.density_model import Declared, DensityModel, density_options
 from linstat.stored import stored
@@ -94,7 +93,6 @@ class ZeroInflatedPoisson(ZeroInflated):
     """A zero-inflated Poisson model from arrays. See `linstat.zeroinflated`.
 
     As in statsmodels, `params` begin with those of `exog_infl`, which is a constant unless given.
-    New rows have the columns of `exog`, and then those of `exog_infl` as ``inflate_`` columns.
     """
 
     _has_alpha: ClassVar[bool] = False
@@ -111,15 +109,7 @@ class ZeroInflatedPoisson(ZeroInflated):
     ) -> None:
         check_choice("inflation", inflation, ("logit",))
         options = density_options(["offset"], missing, None, None, None, offset, exposure)
-        table = prepare.as_table(exog, "exog", options, name_constant=True)
-        width = table.shape[1]
-        if exog_infl is not None:
-            more = prepare.as_table(exog_infl, "exog_infl", options, name_constant=True)
-            if len(more) != len(table):
-                raise DataError(f"exog_infl has {len(more):,} rows, but exog has {len(table):,}.")
-            if not (is_labelled(exog) and is_labelled(exog_infl)):
-                more = more.set_axis(table.index)
-            table = pd.concat([table, more.add_prefix(self._prefix)], axis=1)
+        table, width = with_inflation(exog, exog_infl), with_inflation(exog, None).shape[1]
         sample = prepare.from_arrays(endog, table, options, intercept=False)
         second = Second(self._prefix, width, (False, exog_infl is None))
         labelled = is_labelled(exog) or is_labelled(endog)

@@ -6,8 +6,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
+from linstat.data import prepare
+from linstat.data.frames import is_labelled
 from linstat.derived import kept
+from linstat.exceptions import DataError
 from linstat.inference.density import DensityRule
 from linstat.inference.diagnostics.assumptions import Check
 from linstat.inference.diagnostics.zeros import ExcessZeros, excess_zeros
@@ -47,6 +51,18 @@ class ZerosResults(DensityResults):
         """The standard error of `alpha`, under the fit's covariance; NaN if alpha is 0."""
         return self._ancillary_error if self.alpha else np.nan
 
+    def predict(
+        self, exog: Any = None, transform: bool = True, *, exog_infl: Any = None, **options: Any
+    ) -> Any:
+        """Return the prediction ``which``, of new rows or else of the fitted ones.
+
+        It also takes ``offset``, ``exposure`` and ``unseen``. `exog_infl` is for a fit to arrays.
+        """
+        if exog_infl is not None:
+            table = with_inflation(exog, exog_infl)
+            exog = table if is_labelled(exog) else table.to_numpy()
+        return super().predict(exog, transform, **options)
+
     def excess_zeros(self) -> ExcessZeros:
         """Test whether the count part, fitted by itself, leaves too many zeros.
 
@@ -70,7 +86,7 @@ class ZerosResults(DensityResults):
         return self._rule.density.has_alpha
 
     @property
-    def _settings(self) -> Mapping[str, str]:
+    def _choices(self) -> Mapping[str, str]:
         return {"Family": "negative binomial" if self._has_ancillary else "poisson"}
 
     @property
@@ -123,11 +139,25 @@ def _counts(rule: DensityRule, block: Block) -> tallies.Counts:
 
 
 def _excess_variance(rule: DensityRule, block: Block) -> Vector:
-    """Return the sum of the scores for a small alpha, and that of their squares."""
+    """Return the sum of the scores for a small alpha, and a bound on its variance."""
     assert isinstance(rule.density, Counts)
     eta = np.vstack([rule.predictors_of(block), np.full(len(block), -40.0)])
     with np.errstate(all="ignore"):
         scores = replace(rule.density, has_alpha=True).derivatives(block.y, eta).first[-1] * np.exp(
             40
         )
-    return np.array([rule.weights(block) @ scores, rule.weights(block) @ scores**2])
+    variances = rule.fitted(block) * rule.predicting("count").fitted(block) / 2
+    return np.asarray(np.array([scores, variances]) @ rule.weights(block))
+
+
+def with_inflation(exog: Any, exog_infl: Any) -> pd.DataFrame:
+    """Return one table of both parts' columns."""
+    table = prepare.as_table(exog, "exog", prepare.Options(), name_constant=True)
+    if exog_infl is None:
+        return table
+    more = prepare.as_table(exog_infl, "exog_infl", prepare.Options(), name_constant=True)
+    if len(more) != len(table):
+        raise DataError(f"exog_infl has {len(more):,} rows, but exog has {len(table):,}.")
+    if not (is_labelled(exog) and is_labelled(exog_infl)):
+        more = more.set_axis(table.index)
+    return pd.concat([table, more.add_prefix("inflate_")], axis=1)
