@@ -21,6 +21,7 @@ TOPICS = [
     "least_squares",
     "panels",
     "generalised",
+    "outcomes",
     "mixed",
     "robust",
     "penalised",
