@@ -19,6 +19,8 @@ from linstat.linalg.types import Indices, Matrix, Vector
 __all__ = ["Classifier", "Regressor", "Transformer"]
 
 _TAKE_GAPS = ("ppca", "epca", "gpca")
+# Their own weights give other estimates than repeated rows do.
+_PRECISIONS = ("rlm", "gls", "bayes")
 _TAKE_CLASSES = ("mnlogit", "ordinal")
 _TAKE_RESPONSES = ("ols", "wls", "ridge", "pcr", "pls")
 _NEED_A_RESPONSE = ("pcr", "pls", "continuum")
@@ -107,7 +109,10 @@ class _Adapter(base.BaseEstimator):  # type: ignore[misc]
         if sample_weight is not None:
             weights = validation.check_array(sample_weight, ensure_2d=False, dtype=np.float64)
             function = linstat.wls if function is linstat.ols else function
-            if "weights" in inspect.signature(function).parameters:
+            if (
+                "weights" in inspect.signature(function).parameters
+                and self._name not in _PRECISIONS
+            ):
                 key = "weights" if options.get("var_weights") is None else "var_weights"
                 own = options.get(key)
                 options[key] = weights if own is None else weights * _values(own, frame, key)
@@ -157,7 +162,7 @@ def _repeated(weights: Vector, model: object) -> Indices:
     """Return each row as often as its weight, which is what scikit-learn means by a whole one."""
     if (weights < 0).any() or (weights % 1).any():
         raise ArgumentError(
-            f"{model} takes no weights, so sample_weight must hold whole numbers, to repeat rows."
+            f"For {model}, sample_weight must hold whole numbers, since it repeats rows."
         )
     return np.repeat(np.arange(len(weights)), weights.astype(np.intp))
 

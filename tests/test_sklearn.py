@@ -67,7 +67,7 @@ def test_sample_weight_multiplies_the_models_weights(own):
     assert_allclose(fitted.predict(frame), expected.fittedvalues)
 
 
-def test_whole_weights_repeat_the_rows_of_a_model_that_takes_none():
+def test_whole_weights_repeat_the_rows_of_a_robust_fit():
     counts = np.arange(len(X)) % 3
     expected = rlm("body_mass_g ~ .", X.join(MASS).loc[X.index.repeat(counts)]).fit()
     assert_allclose(Regressor("rlm").fit(X, MASS, counts).results_.params, expected.params)

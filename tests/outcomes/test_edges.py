@@ -198,6 +198,16 @@ def test_a_level_with_no_positive_count_has_no_count_coefficient():
     assert table.isna().all(axis=1).tolist() == [False, False, True, False, False]
 
 
+def test_a_hurdle_can_end_at_a_logarithmic_series():
+    counts = np.repeat([0, 1, 2, 3, 60, 200], [20, 30, 5, 2, 1, 1])
+    fit = hurdle("y ~ 1", {"y": counts}, **NB).fit()
+    assert (fit.alpha, fit.params["Intercept"]) == (np.inf, -np.inf)
+    assert "logarithmic series" in " ".join(fit.summary().notes)
+    mean = fit.average_predictions().iloc[0]
+    assert mean["estimate"] == pytest.approx(counts.mean())
+    assert 0 < mean["se"] < np.inf
+
+
 def test_excess_zeros_are_found_in_every_count_model():
     plain, mixed = poisson("catch ~ x", DATA).fit(), negativebinomial("catch ~ x", DATA).fit()
     for fit, options in ((plain, {}), (mixed, NB)):

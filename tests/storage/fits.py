@@ -57,6 +57,8 @@ MAKERS = {
     "zeroinflated": lambda: ls.zeroinflated(
         "I(firm * (w > 1)) ~ x + g", DATA, zero="~ z", family="negative_binomial"
     ).fit(),
+    "zip": lambda: ls.ZeroInflatedPoisson(DATA.firm * (DATA.w > 1), DATA[["w", "z"]]).fit(),
+    "zinb": lambda: ls.ZeroInflatedNegativeBinomialP(DATA.firm * (DATA.w > 1), DATA[["z"]]).fit(),
     "hurdle": lambda: ls.hurdle("I(firm * (w > 1)) ~ x", DATA, exposure="w").fit(),
     "tobit": lambda: ls.tobit("I(np.maximum(y, 4)) ~ x + g", DATA, left=4).fit(),
     "lmer": lambda: ls.lmer("y ~ x + (z | firm) + (1 | g)", DATA).fit(df_method="kenward-roger"),

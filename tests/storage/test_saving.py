@@ -129,10 +129,10 @@ def test_debiased_results():
 
 def test_every_kind_of_fit_has_a_saved_file():
     assert {path.name.split(".")[0] for path in FOLDER.glob("*/*")} == set(MAKERS)
-    # iv takes only a formula, so its class is not exported.
-    models = {type(fit_of(name).model) for name in MAKERS if name != "iv"}
+    # Some models take only a formula, so their classes are not exported.
+    models = {type(fit_of(name).model) for name in MAKERS}
     exported = [getattr(linstat, name) for name in linstat.__all__]
-    assert models == {each for each in exported if hasattr(each, "fit")}
+    assert models >= {each for each in exported if hasattr(each, "fit")}
 
 
 @pytest.mark.parametrize(

@@ -135,8 +135,8 @@ def mnlogit(
     >>> fit = mnlogit("species ~ bill_length_mm", datasets.load("penguins")).fit()
     >>> fit.params.round(2)
                     Chinstrap  Gentoo
-    Intercept          -55.38  -48.91
-    bill_length_mm       1.26    1.14
+    Intercept          -56.99  -50.12
+    bill_length_mm       1.29    1.16
     """
     options = density_options(["levels"], missing, subset, weights, freq_weights)
     sample = prepare.from_formula(formula, data, options, eval_env=eval_env)

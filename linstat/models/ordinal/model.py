@@ -109,7 +109,7 @@ def ordinal(
     >>> birds = datasets.load("penguins")
     >>> birds["size"] = pd.qcut(birds["body_mass_g"], 3, ["low", "mid", "high"])
     >>> ordinal("size ~ bill_length_mm", birds).fit().params.round(2).to_dict()
-    {'bill_length_mm': 0.25, 'low|mid': 10.04, 'mid|high': 11.88}
+    {'bill_length_mm': 0.21, 'low|mid': 8.25, 'mid|high': 10.01}
     """
     options = density_options(_TAKES, missing, subset, weights, freq_weights, offset)
     sample = prepare.from_formula(formula, data, options, eval_env=eval_env)

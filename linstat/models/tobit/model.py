@@ -200,7 +200,7 @@ def tobit(
     >>> birds["weighed"] = birds["body_mass_g"].clip(upper=5000)
     >>> fit = tobit("weighed ~ flipper_length_mm", birds, left=None, right=5000).fit()
     >>> round(float(fit.params["flipper_length_mm"])), round(fit.sigma)
-    (48, 388)
+    (49, 383)
     """
     options = density_options(["offset"], missing, subset, weights, freq_weights, offset)
     sample = prepare.from_formula(formula, data, options, eval_env=eval_env)

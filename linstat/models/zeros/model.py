@@ -14,6 +14,7 @@ from linstat.data.formula.sections import Sections, cut
 from linstat.data.frames import is_labelled
 from linstat.data.sample import Sample
 from linstat.exceptions import DataError, FormulaError
+from linstat.inference.density import DensityRule
 from linstat.inference.diagnostics.zeros import count_level
 from linstat.likelihood.counts import Counts, Hurdle, Inflated
 from linstat.likelihood.density import Predictors
@@ -30,6 +31,10 @@ from linstat.stored import stored
 # With no more rows than this, a likelihood may well have several peaks, and they are cheap to seek.
 _FEW_ROWS = 20_000
 _NO_ALPHA = "The counts vary no more than Poisson ones, so alpha is 0."
+_LOGARITHMIC = (
+    "The positive counts are so skewed that alpha is infinite and their intercept minus infinity: "
+    "they follow a logarithmic series. The slopes, predictions and effects hold."
+)
 _NO_INFLATION = (
     "There are no excess zeros: the chance of a structural zero is 0, the edge of its range. The "
     "other coefficients and their errors are those of the plain count model."
@@ -86,6 +91,15 @@ class HurdleModel(ZerosModel):
     """A hurdle model, as `linstat.hurdle` makes it."""
 
     _name, _prefix, _kind = "Hurdle", "hurdle_", Hurdle
+
+    def _at_infinity(
+        self, rule: DensityRule, declared: list[Declared]
+    ) -> tuple[DensityRule, list[str]]:
+        assert rule.direction is not None
+        assert rule.coordinates.unbounded is not None
+        if len(declared) == 3 and rule.direction[-1] > 0 and len(rule.coordinates.unbounded) == 1:
+            return rule, [_LOGARITHMIC]
+        return super()._at_infinity(rule, declared)
 
 
 @stored("inflated_poisson_model")
