@@ -240,7 +240,9 @@ class Classifier(base.ClassifierMixin, _Adapter):  # type: ignore[misc]
         self.classes_, outcomes = np.unique(y, return_inverse=True)
         if self._name == "ordinal" and getattr(declared, "ordered", False):
             assert isinstance(declared, pd.CategoricalDtype)
-            self._order = np.argsort(np.argsort(declared.categories.get_indexer(self.classes_)))
+            self._order = np.argsort(
+                np.argsort(declared.categories.get_indexer(pd.Index(self.classes_)))
+            )
         elif (
             self._name == "ordinal" and len(self.classes_) > 2 and isinstance(self.classes_[0], str)
         ):

@@ -379,7 +379,7 @@ def dummy_columns(
         raise LimitError(
             f"{kind} would need a column for each of {width:,} absorbed levels, in "
             f"{sample.nobs:,} rows. Only one factor that is nested in the clusters is free"
-            f"{', and under weights only for CR3' * exact}. Use cluster= alone, or wild_bootstrap."
+            f"{', and under weights only for CR3' * exact}. Use cluster= alone, or bootstrap()."
         )
     return partial(_dummy_columns, dummies, own)
 

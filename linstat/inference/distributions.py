@@ -14,6 +14,7 @@ from scipy.linalg import qr, solve_triangular
 
 from linstat.arguments import check_count, check_positive, check_probability, random_generator
 from linstat.data.frames import listing
+from linstat.data.labelled import Array, Frame, Values
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.derived import derived
@@ -238,22 +239,22 @@ class Normal:
         return self._spread.rank
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Values:
         """The mean of each entry."""
         return self._series(self._mean.copy())
 
     @property
-    def std(self) -> Any:
+    def std(self) -> Values:
         """The standard deviation of each entry."""
         return self._series(self._deviations.copy())
 
     @property
-    def var(self) -> Any:
+    def var(self) -> Values:
         """The variance of each entry."""
         return self._series(self._deviations**2)
 
     @property
-    def cov(self) -> Any:
+    def cov(self) -> Frame:
         """The covariance matrix, for up to 20,000 entries."""
         size = len(self._mean)
         check_dense("cov", size, size, "var for its diagonal, or leverage and hat_block of the fit")
@@ -262,7 +263,7 @@ class Normal:
             return dense
         return pd.DataFrame(dense, self._index.view(), self._index.view(), copy=False)
 
-    def rvs(self, size: int | None = None, random_state: Any = 0) -> Any:
+    def rvs(self, size: int | None = None, random_state: Any = 0) -> Frame:
         """Return `size` draws, one in each row; or one draw as a vector if `size` is None.
 
         The same `random_state` gives the same draws. Pass None for fresh ones.
@@ -275,7 +276,7 @@ class Normal:
             return self._series(draws[0])
         return pd.DataFrame(draws, columns=self._index.view()) if self._labelled else draws
 
-    def logpdf(self, x: Any) -> Any:
+    def logpdf(self, x: Any) -> Array:
         """Return the log density at a vector, or at each row of a table.
 
         A singular law has its density on its own subspace, and is ``-inf`` off it.
@@ -292,7 +293,7 @@ class Normal:
         density[column_norms(outside) > rounding] = -np.inf
         return float(density[0]) if points.ndim == 1 else density
 
-    def interval(self, confidence: float = 0.95) -> Any:
+    def interval(self, confidence: float = 0.95) -> Frame:
         """Return the `lower` and `upper` ends of the central interval of each entry."""
         reach = -special.ndtri((1 - check_probability("confidence", confidence)) / 2)
         ends = self._mean[:, None] + self._deviations[:, None] * [-reach, reach]

@@ -10,6 +10,7 @@ import pandas as pd
 
 from linstat.arguments import check_choice, check_count
 from linstat.data.frames import is_dask
+from linstat.data.labelled import Frame
 from linstat.data.new_data import map_new
 from linstat.data.sample import Sample
 from linstat.derived import derived
@@ -51,16 +52,16 @@ class ComponentViews(ABC):
         return int(self._projection.loadings.shape[1])
 
     @derived
-    def loadings(self) -> Any:
+    def loadings(self) -> Frame:
         """The loadings, with a row for each variable and a column for each component."""
         return self._loadings() if self._sample.design.labelled else self._projection.loadings
 
     @derived
-    def scores(self) -> Any:
+    def scores(self) -> Frame:
         """The scores, with a row for each fitted row and a column for each component."""
         return self._sample.per_row(self._projection.scores, self._components)
 
-    def transform(self, data: object) -> Any:
+    def transform(self, data: object) -> Frame:
         """Return the scores of new rows.
 
         Parameters
@@ -194,7 +195,7 @@ class ComponentViews(ABC):
 class OutlierViews(ComponentViews):
     """The same for linear components, which can also say how unusual a row is."""
 
-    def outlier_scores(self, new: object = None, *, alpha: float = 0.05) -> Any:
+    def outlier_scores(self, new: object = None, *, alpha: float = 0.05) -> Frame:
         """Return how unusual each row is, within the components and away from them.
 
         Parameters
@@ -221,7 +222,7 @@ class OutlierViews(ComponentViews):
 
         return plot_outliers(self._monitor().plotted(self._sample, new, alpha), alpha, ax)
 
-    def contributions(self, new: object = None, *, kind: str = "q") -> Any:
+    def contributions(self, new: object = None, *, kind: str = "q") -> Frame:
         """Return each variable's part of each row's ``q`` or ``t2`` in `outlier_scores`.
 
         For a centred and scaled row z with scores t, a part of Q is that variable's squared

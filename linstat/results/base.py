@@ -16,6 +16,7 @@ from linstat.arguments import check_choice, check_count, check_probability, list
 from linstat.data.design import Design
 from linstat.data.formula.lexing import shorten
 from linstat.data.frames import plural
+from linstat.data.labelled import Values
 from linstat.data.new_data import Wanted, map_new, reduce_new
 from linstat.data.responses import with_all_responses
 from linstat.data.sample import Sample
@@ -139,17 +140,17 @@ class RegressionResults(Capable, archive.Saveable):
     _warnings: list[str]
 
     @derived
-    def params(self) -> Any:
+    def params(self) -> Values:
         """The coefficients, in the data's own units."""
         return self._by_parameter(self._rule.params())
 
     @derived
-    def fittedvalues(self) -> Any:
+    def fittedvalues(self) -> Values:
         """The prediction for each row used."""
         return self._sample.per_row(self._rule.fitted)
 
     @derived
-    def resid(self) -> Any:
+    def resid(self) -> Values:
         """The response less `fittedvalues`."""
         return self._sample.per_row(self._rule.residuals)
 
@@ -164,7 +165,7 @@ class RegressionResults(Capable, archive.Saveable):
         unexplained, total = self._sums_of_squares
         return 1 - unexplained / total if total else np.nan
 
-    def predict(self, exog: Any = None, transform: bool = True, *, unseen: str = "error") -> Any:
+    def predict(self, exog: Any = None, transform: bool = True, *, unseen: str = "error") -> Values:
         """Return ``X @ params`` for new rows, or else the fitted values.
 
         Parameters

@@ -12,6 +12,7 @@ from scipy.linalg import block_diag
 
 from linstat.arguments import check_choice, listed, seed_of
 from linstat.data.design import Design
+from linstat.data.labelled import Frame, Values, ValuesOrFrame
 from linstat.data.new_data import Wanted, map_new
 from linstat.data.rows import Rows
 from linstat.derived import derived, kept
@@ -121,7 +122,7 @@ class DensityResults(LikelihoodMethods):
         """The number of observations less that of all parameters."""
         return self._scores.df_resid
 
-    def resid_quantile(self, random_state: object = 0) -> Any:
+    def resid_quantile(self, random_state: object = 0) -> Values:
         """Return ``Phi^-1(F(y))``, which is standard normal if the model holds.
 
         Where the response is discrete or censored, it is given a random place within its step.
@@ -137,7 +138,7 @@ class DensityResults(LikelihoodMethods):
         offset: object = None,
         exposure: object = None,
         unseen: str = "error",
-    ) -> Any:
+    ) -> ValuesOrFrame:
         """Return the prediction `which`, of new rows or else of the fitted ones.
 
         The "mean" of a response with levels is the chance of each, in a column of its own. `offset`
@@ -183,7 +184,7 @@ class DensityResults(LikelihoodMethods):
         wanted = Wanted(offset=offset, exposure=exposure, response=True, unseen=unseen, endog=endog)
         return self._evaluate(data, wanted, path)
 
-    def conf_int(self, alpha: float = 0.05, *, method: str = "wald") -> Any:
+    def conf_int(self, alpha: float = 0.05, *, method: str = "wald") -> Frame:
         """Return the "wald" or "profile" ``1 - alpha`` interval of each parameter."""
         return self._conf_int(alpha, method)
 
@@ -272,7 +273,7 @@ class DensityResults(LikelihoodMethods):
     @property
     def _facts(self) -> Facts:
         """What the summary shows of this family alone."""
-        return [(self._ancillary_name.title(), self._ancillary)] * self._has_ancillary
+        return [(self._ancillary_name.title(), self._ancillary)] if self._has_ancillary else []
 
     @property
     def _notes(self) -> list[str]:

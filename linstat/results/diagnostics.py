@@ -1,11 +1,12 @@
 """Leverage, influence and checks of assumptions, for any regression."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from linstat.arguments import check_count, check_probability
+from linstat.data.labelled import Values
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.inference.diagnostics.assumptions import NOT_NORMAL, Check, checks_table
@@ -26,7 +27,7 @@ class DiagnosticMethods(RegressionResults):
     """Results that supply a `Hat`, and a list of checks."""
 
     @derived
-    def leverage(self) -> Any:
+    def leverage(self) -> Values:
         """How far each row can pull its own fitted value. The sum is the rank, or the effective df.
 
         For least squares it is the diagonal of the whitened model's projection.

@@ -10,6 +10,7 @@ import pandas as pd
 
 from linstat.arguments import check_count
 from linstat.data.frames import plural
+from linstat.data.labelled import Frame
 from linstat.data.new_data import Wanted, reduce_new
 from linstat.data.rows import Rows
 from linstat.derived import derived
@@ -36,12 +37,12 @@ class LevelResults(DensityResults):
         return list(self._rule.levels or ())
 
     @derived
-    def fittedvalues(self) -> Any:
+    def fittedvalues(self) -> Frame:
         """The chance of each level in each row used."""
         return self.predict()
 
     @derived
-    def resid(self) -> Any:
+    def resid(self) -> Frame:
         """1 at each row's level and 0 at the others, less `fittedvalues`."""
         return self._sample.per_row(partial(_residuals, self._rule), self.levels)
 

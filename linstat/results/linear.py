@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from linstat.arguments import check_count, check_probability
+from linstat.data.labelled import Frame
 from linstat.data.sample import Sample
 from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.diagnostics.influence import Influence, hat_block, leverage, outlier_test
@@ -33,7 +34,7 @@ class LinearResults(WaldResults, HatPlot):
         return self._covariance.scale
 
     @property
-    def hat_matrix(self) -> Any:
+    def hat_matrix(self) -> Frame:
         """The matrix H with ``fittedvalues = H @ y``, for up to 20,000 rows."""
         return hat_block(
             self._working,
@@ -44,7 +45,7 @@ class LinearResults(WaldResults, HatPlot):
             self._hat_is_symmetric,
         )
 
-    def hat_block(self, rows: Any, columns: Any = None) -> Any:
+    def hat_block(self, rows: Any, columns: Any = None) -> Frame:
         """Return part of `hat_matrix`, however many rows were fitted.
 
         Parameters
@@ -74,7 +75,7 @@ class LinearResults(WaldResults, HatPlot):
         labels: Any = None,
         order: bool = False,
         cutoff: float | None = None,
-    ) -> Any:
+    ) -> Frame:
         """Refer each externally studentised residual to t on ``df_resid - 1`` degrees of freedom.
 
         Parameters

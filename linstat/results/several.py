@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from linstat.data.frames import plural
+from linstat.data.labelled import Frame, Values
 from linstat.data.new_data import Wanted, map_new
 from linstat.data.prepare import split_responses
 from linstat.data.sample import Sample
@@ -52,16 +53,18 @@ class SeveralFits(Capable, archive.Saveable, Generic[R]):
         return self.model.nobs
 
     @derived
-    def fittedvalues(self) -> Any:
+    def fittedvalues(self) -> Frame:
         """The predictions for the rows used, with a column for each fit."""
         return self.predict()
 
     @derived
-    def resid(self) -> Any:
+    def resid(self) -> Frame:
         """The response less `fittedvalues`."""
         return self._sample.per_row(self._residuals, self._keys.tolist())
 
-    def predict(self, exog: object = None, transform: bool = True, *, unseen: str = "error") -> Any:
+    def predict(
+        self, exog: object = None, transform: bool = True, *, unseen: str = "error"
+    ) -> Frame:
         """Return a column of predictions for each fit, as each one's ``predict`` does."""
         return self._predict(
             [predictor_of(fit, exog) for fit in self._fits], exog, transform, unseen
@@ -146,13 +149,13 @@ class SeveralResults(SeveralFits[R]):
         return [fit.model.endog_names for fit in self._fits]
 
     @property
-    def rsquared(self) -> Any:
+    def rsquared(self) -> Values:
         """The R-squared of each response."""
         values = np.array([fit.rsquared for fit in self._fits])
         return pd.Series(values, self.responses) if self._sample.design.labelled else values
 
     @property
-    def resid_cov(self) -> Any:
+    def resid_cov(self) -> Frame:
         """The residuals' cross-products over their degrees of freedom, weighted as the fit is."""
         cov, names = self._residual_products / (self._df_resid or np.nan), self.responses
         return pd.DataFrame(cov, names, names) if self._sample.design.labelled else cov

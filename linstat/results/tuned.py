@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import pandas as pd
 
 from linstat.data.design import Design
+from linstat.data.labelled import Frame, Values
 from linstat.data.responses import with_all_responses
 from linstat.data.sample import label_rows
 from linstat.derived import derived
@@ -45,7 +46,7 @@ class TunedResults(AverageMethods, DiagnosticMethods):
         return self._choice.table
 
     @derived
-    def cv_predictions(self) -> Any:
+    def cv_predictions(self) -> Values:
         """Each row's prediction when it was held out; None without cross-validation.
 
         The folds are those behind `cv_results`, and the settings are this fit's. A row that a
@@ -97,7 +98,7 @@ class SeveralTuned(SeveralResults[T]):
         return self._choice.table
 
     @property
-    def cv_predictions(self) -> Any:
+    def cv_predictions(self) -> Frame:
         """Each row's predictions when it was held out; None without cross-validation."""
         if self._choice.table is None:
             return None

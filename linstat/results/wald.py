@@ -11,6 +11,7 @@ import pandas as pd
 from linstat.arguments import check_choice
 from linstat.data.design import Design
 from linstat.data.frames import is_dask, plural
+from linstat.data.labelled import Frame, Values
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, RankWarning, warn
@@ -64,18 +65,18 @@ class WaldResults(MeansMethods, DiagnosticMethods):
     _anova_type: ClassVar[int] = 1
 
     @derived
-    def bse(self) -> Any:
+    def bse(self) -> Values:
         """The standard errors of the coefficients."""
         errors = self._estimates.errors(self._estimates.coefficient_rows)
         return self._by_parameter(np.where(np.isnan(self._rule.params()), np.nan, errors))
 
     @derived
-    def tvalues(self) -> Any:
+    def tvalues(self) -> Values:
         """Each coefficient over its standard error."""
         return self._by_parameter(self._coefficients.statistics())
 
     @derived
-    def pvalues(self) -> Any:
+    def pvalues(self) -> Values:
         """The two-sided p-value of each coefficient."""
         return self._by_parameter(self._coefficients.pvalues())
 
@@ -119,7 +120,7 @@ class WaldResults(MeansMethods, DiagnosticMethods):
         """1 if the design spans a constant, as an intercept or otherwise; else 0."""
         return int(self._solution.basis.constant or self._solution.absorbed > 0)
 
-    def conf_int(self, alpha: float = 0.05) -> Any:
+    def conf_int(self, alpha: float = 0.05) -> Frame:
         """Return the ``1 - alpha`` confidence interval of each coefficient, in columns 0 and 1."""
         return self._coefficients.conf_int(self._parameters, alpha)
 
@@ -129,7 +130,7 @@ class WaldResults(MeansMethods, DiagnosticMethods):
             self._parameters.index, alpha, df=self._covariance.adjusts_df
         )
 
-    def cov_params(self, r_matrix: Any = None, column: Any = None) -> Any:
+    def cov_params(self, r_matrix: Any = None, column: Any = None) -> Frame:
         """Return the covariance of the coefficients, or of ``r_matrix @ params``.
 
         `column` picks some coefficients by name or position.

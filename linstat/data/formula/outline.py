@@ -30,9 +30,9 @@ _TAKERS: dict[Feature, str] = {
     "subtract it from the response, as in I(y - x) ~ z",
     "absorbed": "absorbed effects after |, which this model does not take. ols, wls, poisson and "
     "iv do; here, write C(group). For a logical or, write I(a | b)",
-    "instruments": "instruments, which this model does not take. Use iv",
-    "random": "a random term, and this model fits no random effects. Use lmer, or C(group) for "
-    "fixed effects. For a logical or, write I(a | b)",
+    "instruments": "instruments, which this model does not take. iv fits a linear model with them",
+    "random": "a random term, and this model fits no random effects. lmer fits them for a normal "
+    "response; or write C(group) for fixed effects. For a logical or, write I(a | b)",
     "responses": "several responses, which this model does not take. ols, ridge, pcr and pls do, "
     "and a binomial glm takes cbind(successes, failures). Write I(a + b) for their sum",
 }
@@ -217,7 +217,7 @@ def outline_formula(
         for key in other.terms.keys() & one.terms.keys():
             raise FormulaError(f"{expansion.name(one.terms[key])!r} is both {roles}. Remove one.")
     right.add(endogenous.terms.values())
-    others = [right] * bool(options.second)
+    others = [right] if options.second else []
     if options.second and after_bar is not None:
         others = [expansion.expand(expansion.sides(f"~ {after_bar}")[0])]
     if len(right.terms) > options.max_columns:

@@ -11,6 +11,7 @@ from scipy import special
 
 from linstat.arguments import check_probability
 from linstat.data.frames import choose_subset, is_dask
+from linstat.data.labelled import Array, Frame
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.derived import derived
@@ -179,39 +180,39 @@ class Influence:
         self._sample, self._solution = sample, solution
 
     @derived
-    def hat_matrix_diag(self) -> Any:
+    def hat_matrix_diag(self) -> Array:
         """The leverage of each row."""
         return self._values("leverage")
 
     @derived
-    def hat_diag_factor(self) -> Any:
+    def hat_diag_factor(self) -> Array:
         """``h / (1 - h)``."""
         return self._values("odds")
 
     @derived
-    def resid_studentized_internal(self) -> Any:
+    def resid_studentized_internal(self) -> Array:
         """Each residual over its standard error: R's ``rstandard``."""
         return self._values("internal")
 
     resid_studentized = resid_studentized_internal
 
     @derived
-    def resid_studentized_external(self) -> Any:
+    def resid_studentized_external(self) -> Array:
         """The same, with the error variance estimated without the row: R's ``rstudent``."""
         return self._values("external")
 
     @derived
-    def resid_var(self) -> Any:
+    def resid_var(self) -> Array:
         """The estimated variance of each whitened residual."""
         return self._values("variance")
 
     @property
-    def resid_std(self) -> Any:
+    def resid_std(self) -> Array:
         """The standard error of each whitened residual."""
         return self.resid_var**0.5
 
     @derived
-    def resid_press(self) -> Any:
+    def resid_press(self) -> Array:
         """The error of predicting each row from the others."""
         return self._values("press")
 
@@ -221,12 +222,12 @@ class Influence:
         return self._sample.reduce_blocks(partial(_squared_press, self._solution), float.__add__)
 
     @derived
-    def influence(self) -> Any:
+    def influence(self) -> Array:
         """How much each row moves its own fitted value."""
         return self._values("fit_change")
 
     @derived
-    def cooks_distance(self) -> tuple[Any, Any]:
+    def cooks_distance(self) -> tuple[Array, Array]:
         """Cook's distances, and their upper tail areas under F(r, n - r)."""
         return self._values("cooks"), self._values("cooks_pvalue")
 
@@ -241,31 +242,31 @@ class Influence:
         return self._values("dffits_internal"), self._dffits_threshold
 
     @derived
-    def dfbeta(self) -> Any:
+    def dfbeta(self) -> Array:
         """The coefficients with each row less those without it, a column for each."""
         return self._values("dfbeta", self._sample.design.index)
 
     @derived
-    def dfbetas(self) -> Any:
+    def dfbetas(self) -> Array:
         """`dfbeta` over the coefficients' standard errors as estimated without the row."""
         return self._values("dfbetas", self._sample.design.index)
 
     @property
-    def params_not_obsi(self) -> Any:
+    def params_not_obsi(self) -> Array:
         """The coefficients without each row."""
         return -self.dfbeta + self._solution.params()
 
     @derived
-    def sigma2_not_obsi(self) -> Any:
+    def sigma2_not_obsi(self) -> Array:
         """The error variance estimated without each row."""
         return self._values("scale_without")
 
     @derived
-    def cov_ratio(self) -> Any:
+    def cov_ratio(self) -> Array:
         """The determinant of the coefficients' covariance without each row, over that with it."""
         return self._values("cov_ratio")
 
-    def summary_frame(self) -> Any:
+    def summary_frame(self) -> Frame:
         """Return DFBETAS and the main measures as a frame with a row for each row used."""
         columns = [f"dfb_{name}" for name in self._sample.design.names]
         columns += ["cooks_d", "standard_resid", "hat_diag", "dffits_internal", "student_resid"]

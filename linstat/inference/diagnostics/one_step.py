@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from linstat.data.labelled import Array, Frame
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.inference.estimates import Estimates
@@ -92,30 +93,30 @@ class OneStepInfluence:
         self._sample, self._hat = sample, hat
 
     @property
-    def hat_matrix_diag(self) -> Any:
+    def hat_matrix_diag(self) -> Array:
         """The leverage of each row."""
         return self._values("hat_diag")
 
     @property
-    def resid_studentized_internal(self) -> Any:
+    def resid_studentized_internal(self) -> Array:
         """Each residual over its standard error."""
         return self._values("standard_resid")
 
     resid_studentized = resid_studentized_internal
 
     @property
-    def cooks_distance(self) -> tuple[Any, Any]:
+    def cooks_distance(self) -> tuple[Array, Array]:
         """Cook's distances, and their upper tail areas under F(rank, n - rank)."""
         distances, rank = self._values("cooks_d"), self._hat.rank
         return distances, special.fdtrc(rank, self._sample.nobs - rank, distances)
 
     @property
-    def dfbeta(self) -> Any:
+    def dfbeta(self) -> Array:
         """The coefficients with each row less those without it, a column for each."""
         return self.dfbetas * self._errors
 
     @property
-    def dfbetas(self) -> Any:
+    def dfbetas(self) -> Array:
         """`dfbeta` over the coefficients' classical standard errors."""
         if self._hat.changes is None:
             raise AttributeError(
@@ -123,7 +124,7 @@ class OneStepInfluence:
             )
         return self._values(list(self._frame.columns[len(_COLUMNS) :]))
 
-    def summary_frame(self) -> Any:
+    def summary_frame(self) -> Frame:
         """Return the measures as a frame with a row for each row used."""
         return self._frame.copy()
 

@@ -10,6 +10,7 @@ import pandas as pd
 from linstat.arguments import check_probability
 from linstat.data.design import Design
 from linstat.data.frames import align, is_dask, uncovered_error
+from linstat.data.labelled import Array, Frame
 from linstat.data.new_data import Wanted, map_new, new_frame, read_new, with_weights
 from linstat.data.sample import Sample, label_rows
 from linstat.exceptions import ArgumentError, DataError, warn
@@ -50,45 +51,45 @@ class Prediction:
         self._table: Any = pd.DataFrame(table, columns=_COLUMNS) if is_bare else table
 
     @property
-    def predicted_mean(self) -> Any:
+    def predicted_mean(self) -> Array:
         """The prediction for each row."""
         return self._column("mean")
 
     @property
-    def var_pred_mean(self) -> Any:
+    def var_pred_mean(self) -> Array:
         """The variance of each predicted mean."""
         return self._column("var_mean")
 
     @property
-    def var_resid(self) -> Any:
+    def var_resid(self) -> Array:
         """The variance of each row's error."""
         return self._column("var_noise")
 
     @property
-    def se_mean(self) -> Any:
+    def se_mean(self) -> Array:
         """The standard error of each predicted mean."""
         return self.var_pred_mean**0.5
 
     @property
-    def se_obs(self) -> Any:
+    def se_obs(self) -> Array:
         """The standard error of predicting each row's response."""
         return (self.var_pred_mean + self.var_resid) ** 0.5
 
     predicted, var_pred, se = predicted_mean, var_pred_mean, se_mean
 
     @property
-    def df(self) -> Any:
+    def df(self) -> Array:
         """The intervals' degrees of freedom: one number if the rows share it, inf if normal."""
         df = self._column("df")
         distinct = np.empty(0) if is_dask(df) else np.unique(df[~np.isnan(df)])
         return float(distinct[0]) if len(distinct) == 1 else df
 
     @property
-    def row_labels(self) -> Any:
+    def row_labels(self) -> pd.Index | Any:
         """The index of the rows."""
         return self._table.index
 
-    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Any:
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
         """Return the ends of each interval: for the mean, or with `obs` for a new response."""
         if not isinstance(obs, bool | np.bool_):
             raise ArgumentError(f"obs must be True or False, not {obs!r}. Pass alpha by name.")
@@ -96,7 +97,7 @@ class Prediction:
         ends = self.summary_frame(alpha)[[f"{kind}_ci_lower", f"{kind}_ci_upper"]]
         return ends if is_dask(ends) else ends.to_numpy(copy=True)
 
-    def summary_frame(self, alpha: float = 0.05) -> Any:
+    def summary_frame(self, alpha: float = 0.05) -> Frame:
         """Return the mean, its standard error and both ``1 - alpha`` intervals for each row."""
         check_probability("alpha", alpha)
         if is_dask(self._table):
@@ -127,13 +128,13 @@ class MeanPrediction(Prediction):
         """The same predictions on the scale of the linear predictor."""
         return MeanPrediction(self._table, "identity")
 
-    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Any:
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
         """Return the ends of each mean's interval."""
         if obs is True:
             raise ArgumentError(_ONLY_MEANS)
         return super().conf_int(obs, alpha)
 
-    def summary_frame(self, alpha: float = 0.05) -> Any:
+    def summary_frame(self, alpha: float = 0.05) -> Frame:
         """Return the mean, its standard error and its ``1 - alpha`` interval for each row."""
         return self._mapped(_mean_intervals, check_probability("alpha", alpha))
 

@@ -11,6 +11,7 @@ from scipy import special
 from linstat.arguments import check_choice, check_count, check_probability
 from linstat.data.design import Design
 from linstat.data.frames import listing, plural
+from linstat.data.labelled import Array
 from linstat.exceptions import ArgumentError, RankWarning, warn
 from linstat.inference.estimates import (
     Covariance,
@@ -208,7 +209,7 @@ class WaldTest:
     df_denom: float
 
     @property
-    def fvalue(self) -> Any:
+    def fvalue(self) -> float | Any:
         """The F statistic."""
         if self.distribution != "F":
             raise AttributeError("A chi-squared test has no fvalue. Use statistic, or use_f=True.")
@@ -248,22 +249,22 @@ class TermTests:
     distribution: str
 
     @property
-    def statistic(self) -> Any:
+    def statistic(self) -> Array:
         """The statistic of each term."""
         return self.table["statistic"].to_numpy()
 
     @property
-    def pvalues(self) -> Any:
+    def pvalues(self) -> Array:
         """The p-value of each term."""
         return self.table["pvalue"].to_numpy()
 
     @property
-    def df_constraints(self) -> Any:
+    def df_constraints(self) -> Array:
         """The number of constraints in each test."""
         return self.table["df_constraint"].to_numpy()
 
     @property
-    def df_denom(self) -> Any:
+    def df_denom(self) -> Array:
         """The denominator's degrees of freedom in each F test."""
         if self.distribution != "F":
             raise AttributeError("Chi-squared tests have no df_denom.")

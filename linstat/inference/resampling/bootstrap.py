@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from scipy import special
 from linstat.arguments import check_choice, check_probability
 from linstat.data.design import Design
 from linstat.data.frames import listing, plural
+from linstat.data.labelled import Frame, Values
 from linstat.data.rows import Rows
 from linstat.data.sample import MemorySample, Sample
 from linstat.exceptions import (
@@ -51,7 +51,7 @@ class Bootstrap:
         self._left_out = left_out[_is_usable(left_out, params)]
 
     @property
-    def params(self) -> Any:
+    def params(self) -> Values:
         """The coefficients of the fit itself."""
         return self._design.label(self._params.copy())
 
@@ -66,15 +66,15 @@ class Bootstrap:
         return self._failed
 
     @property
-    def bse(self) -> Any:
+    def bse(self) -> Values:
         """The standard deviation of each coefficient's draws."""
         return self._design.label(self._draws.std(axis=0, ddof=1))
 
-    def cov_params(self) -> Any:
+    def cov_params(self) -> Frame:
         """Return the covariance of the draws."""
         return self._design.label(np.atleast_2d(np.cov(self._draws.T)))
 
-    def conf_int(self, alpha: float = 0.05, method: str = "percentile") -> Any:
+    def conf_int(self, alpha: float = 0.05, method: str = "percentile") -> Frame:
         """Return the ``1 - alpha`` intervals, in columns 0 and 1.
 
         A "percentile" interval has the draws' quantiles at ``Phi(z)``, for the normal quantiles z.
@@ -162,7 +162,8 @@ class Resampling:
         rows, count, trouble = sample.rows(), units.count, list[LinstatWarning]()
         if np.isinf(self.params).any():
             raise DataError(
-                "Infinite coefficients cannot be bootstrapped. Fit with method='firth'."
+                "Infinite coefficients cannot be bootstrapped. Leave out their terms, or fit a "
+                "binomial or Poisson model with method='firth'."
             )
         if isinstance(self.refit, Solution):
             estimate = _reweighting(rows, self.refit, units.codes, count)

@@ -11,6 +11,7 @@ from scipy.linalg import block_diag
 
 from linstat.arguments import check_choice, check_positive, listed
 from linstat.data import prepare
+from linstat.data.labelled import Frame, Values
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, warn
@@ -318,7 +319,7 @@ class BayesResults(MeansMethods, DiagnosticMethods):
     }
 
     @property
-    def prior_sd(self) -> Any:
+    def prior_sd(self) -> Values:
         """The prior's standard deviation, as given or as chosen by the evidence."""
         return self._posterior.unseen if self._scales is None else self.prior.std
 
@@ -368,11 +369,11 @@ class BayesResults(MeansMethods, DiagnosticMethods):
         return Normal("the coefficients, given the data", self._rule.params(), spread, index)
 
     @derived
-    def bse(self) -> Any:
+    def bse(self) -> Values:
         """The coefficients' posterior standard deviations."""
         return self.posterior.std
 
-    def conf_int(self, alpha: float = 0.05) -> Any:
+    def conf_int(self, alpha: float = 0.05) -> Frame:
         """Return the central ``1 - alpha`` credible interval of each coefficient."""
         return self._coefficients.conf_int(self._design, alpha)
 

@@ -13,6 +13,7 @@ from linstat.arguments import check_choice, check_count, check_each
 from linstat.data import prepare
 from linstat.data.design import Design
 from linstat.data.frames import is_dask, listing, plural
+from linstat.data.labelled import Frame, Values, ValuesOrFrame
 from linstat.data.responses import ResponseSample, each_response, with_all_responses
 from linstat.data.sample import Sample
 from linstat.data.spectra import Steps, preprocessed
@@ -416,7 +417,7 @@ class ComponentResults(TunedResults, PredictionMethods, OutlierViews):
     _share_label: ClassVar[str] = "Share of the predictors' variance"
 
     @derived
-    def x_weights(self) -> Any:
+    def x_weights(self) -> Frame:
         """The unit vectors that give the scores, a column for each component."""
         weights = self._projection.weights
         return self._by_variable(weights) if self._design.labelled else weights
@@ -433,7 +434,7 @@ class ComponentResults(TunedResults, PredictionMethods, OutlierViews):
         *,
         unseen: str = "error",
         n_components: int | None = None,
-    ) -> Any:
+    ) -> ValuesOrFrame:
         """Return ``X @ params`` for new rows, or else the fitted values.
 
         `n_components` asks for fewer, or for more if cross-validation tried them. `unseen` is
@@ -645,7 +646,7 @@ class PLSResults(ComponentResults):
     _prefix: ClassVar[str] = "Comp"
 
     @derived
-    def vip(self) -> Any:
+    def vip(self) -> Values:
         """Each predictor's importance in projection. The squares average 1."""
         return _importance(self._design, self._projection, self._score_slopes)
 
@@ -701,12 +702,12 @@ class SeveralComponentResults(SeveralTuned[ComponentResults], OutlierViews):
     _share_label: ClassVar[str] = "Share of the predictors' variance"
 
     @property
-    def x_weights(self) -> Any:
+    def x_weights(self) -> Frame:
         """The unit vectors that give the scores, a column for each component."""
         return self._fits[0].x_weights
 
     @derived
-    def y_loadings(self) -> Any:
+    def y_loadings(self) -> Frame:
         """The slopes on the scores, with a row for each response."""
         slopes = np.array([fit._score_slopes for fit in self._fits])  # noqa: SLF001
         return (
@@ -727,7 +728,7 @@ class SeveralComponentResults(SeveralTuned[ComponentResults], OutlierViews):
         *,
         unseen: str = "error",
         n_components: int | None = None,
-    ) -> Any:
+    ) -> Frame:
         """Return a column of predictions for each response, as `ComponentResults.predict` does."""
         return self._predict(
             [_predictor_with(fit, n_components) for fit in self._fits], exog, transform, unseen
@@ -768,7 +769,7 @@ class SeveralPLSResults(SeveralComponentResults):
     _prefix: ClassVar[str] = "Comp"
 
     @derived
-    def vip(self) -> Any:
+    def vip(self) -> Frame:
         """Each predictor's importance in projection, for all responses. The squares average 1."""
         return _importance(self._sample.design, self._projection, np.asarray(self.y_loadings))
 

@@ -11,6 +11,7 @@ import pandas as pd
 from linstat.arguments import random_generator
 from linstat.data.formula.lexing import shorten
 from linstat.data.frames import is_dask, listing, plural
+from linstat.data.labelled import Frame, Values
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import DataError, warn
@@ -90,17 +91,17 @@ class DecompositionResults(ComponentViews, archive.Saveable, Generic[M, P]):
         return self.model.nobs
 
     @derived
-    def mean(self) -> Any:
+    def mean(self) -> Values:
         """The centre of each variable."""
         return self._sample.design.label(self._projection.mean, "mean")
 
     @derived
-    def fittedvalues(self) -> Any:
+    def fittedvalues(self) -> Frame:
         """The fitted rows as the components reproduce them, on the data's scale."""
         function = partial(fitted_rows, self._projection)
         return self._sample.per_row(function, self._sample.design.index)
 
-    def transform(self, data: object) -> Any:
+    def transform(self, data: object) -> Frame:
         """Return the scores of new rows, with NaN for a row that cannot be scored.
 
         Columns are matched by name if the fit had names, and otherwise by position.
@@ -108,7 +109,7 @@ class DecompositionResults(ComponentViews, archive.Saveable, Generic[M, P]):
         self._require("transform", mean=True)
         return super().transform(data)
 
-    def inverse_transform(self, scores: object) -> Any:
+    def inverse_transform(self, scores: object) -> Frame:
         """Return the rows, on the data's scale, that scores stand for.
 
         Parameters

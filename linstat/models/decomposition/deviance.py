@@ -13,6 +13,7 @@ import pandas as pd
 from linstat.arguments import check_count, check_each, check_positive, seed_of
 from linstat.data.cells import check_ranges, read_families, warn_of_fractions
 from linstat.data.frames import Columns, as_frame, is_labelled, listing, name_rows, plural
+from linstat.data.labelled import Frame, Values
 from linstat.data.new_data import map_new
 from linstat.data.prepare import Options, from_table
 from linstat.data.sample import MemorySample, Sample
@@ -328,7 +329,7 @@ class DevianceResults(DecompositionResults[M, DevianceComponents]):
         return 1 - self.deviance / self.null_deviance
 
     @derived
-    def deviance_explained_by_column(self) -> Any:
+    def deviance_explained_by_column(self) -> Values:
         """The share of each column's null deviance that is explained; NaN if it is constant."""
         null, fitted = self._fit.deviances[[0, -1]]
         shares = 1 - fitted / np.where(null > 0, null, np.nan)
@@ -348,7 +349,7 @@ class DevianceResults(DecompositionResults[M, DevianceComponents]):
         return self._fit.converged
 
     @derived
-    def dispersion(self) -> Any:
+    def dispersion(self) -> Values:
         """What each column's deviance is divided by: 1, or a Gaussian variance in a mixed table."""
         return self._sample.design.label(self._fit.coding.scale**2, "dispersion")
 
@@ -363,11 +364,11 @@ class DevianceResults(DecompositionResults[M, DevianceComponents]):
         return None if table is None else table.assign(mse=table["deviance"])
 
     @derived
-    def fittedvalues(self) -> Any:
+    def fittedvalues(self) -> Frame:
         """The fitted mean of every cell, gaps included: a probability, a count or a value."""
         return self._sample.per_row(self._projection.fitted, self._sample.design.index)
 
-    def impute(self, data: object = None) -> Any:
+    def impute(self, data: object = None) -> Frame:
         """Return the rows with a fitted mean in each gap, and the other cells as they were.
 
         Parameters

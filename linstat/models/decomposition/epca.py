@@ -10,6 +10,7 @@ import pandas as pd
 from linstat.arguments import check_positive
 from linstat.data.cells import read_offset
 from linstat.data.frames import Columns, align, is_dask, uncovered_error
+from linstat.data.labelled import Frame
 from linstat.data.new_data import map_new, new_frame, read_new
 from linstat.data.sample import label_rows
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, RankWarning, warn
@@ -166,7 +167,7 @@ class EPCAResults(DevianceResults[EPCA]):
         """The penalty, as given or chosen."""
         return self._outcome.tuning
 
-    def transform(self, data: object, *, offset: object = None) -> Any:
+    def transform(self, data: object, *, offset: object = None) -> Frame:
         """Return the scores of new rows, each from a penalised fit to its observed cells.
 
         Parameters
@@ -178,7 +179,7 @@ class EPCAResults(DevianceResults[EPCA]):
         """
         return self._map_new(data, offset, self._projection.scores, self._components)
 
-    def impute(self, data: object = None, *, offset: object = None) -> Any:
+    def impute(self, data: object = None, *, offset: object = None) -> Frame:
         """Return the rows with a fitted mean in each gap, and the other cells as they were.
 
         Parameters

@@ -8,6 +8,7 @@ import pandas as pd
 
 from linstat.arguments import check_choice, check_count
 from linstat.data.design import Design
+from linstat.data.labelled import Values
 from linstat.data.new_data import read_new
 from linstat.data.prepare import Options, check_missing, from_table
 from linstat.data.rows import Rows
@@ -199,24 +200,24 @@ class PCAResults(DecompositionResults[PCA, Subspace], OutlierViews):
     _chance: Vector | None
 
     @derived
-    def scale(self) -> Any:
+    def scale(self) -> Values:
         """What each variable was divided by: its standard deviation, or 1 if not standardised."""
         return self._sample.design.label(self._projection.scale, "scale")
 
     @derived
-    def explained_variance(self) -> Any:
+    def explained_variance(self) -> Values:
         """The variance of each component's scores, with divisor n - 1: the eigenvalues."""
         variances = self._projection.norms**2 / (self._projection.nobs - 1)
         return self._by_component(variances, "explained_variance")
 
     @derived
-    def explained_variance_ratio(self) -> Any:
+    def explained_variance_ratio(self) -> Values:
         """Each component's share of the variance of all the variables."""
         shares = (self._projection.norms / self._total_norm) ** 2
         return self._by_component(shares, "explained_variance_ratio")
 
     @derived
-    def singular_values(self) -> Any:
+    def singular_values(self) -> Values:
         """The singular values of the centred, and perhaps standardised, data."""
         self._require("singular_values", nobs=True)
         return self._by_component(self._projection.norms, "singular_values")

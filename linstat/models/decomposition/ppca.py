@@ -16,6 +16,7 @@ from linstat.arguments import (
     random_generator,
 )
 from linstat.data.frames import listing, plural
+from linstat.data.labelled import Frame, Values
 from linstat.data.new_data import map_new
 from linstat.data.prepare import Options, from_table
 from linstat.derived import derived
@@ -196,7 +197,7 @@ class PPCAResults(DecompositionResults[PPCA, Parameters]):
     converged: bool
 
     @derived
-    def scale(self) -> Any:
+    def scale(self) -> Values:
         """What each variable was divided by: its standard deviation, or 1 if not standardised."""
         return self._sample.design.label(
             np.ones(len(self.model.names)) * self._projection.scale, "scale"
@@ -228,7 +229,7 @@ class PPCAResults(DecompositionResults[PPCA, Parameters]):
         return self._criteria
 
     @derived
-    def cov(self) -> Any:
+    def cov(self) -> Frame:
         """The covariance of a row, ``W W' + noise_variance I``."""
         loadings = self._projection.loadings
         if len(loadings) > _MOST_VARIABLES_IN_COV:
@@ -240,21 +241,21 @@ class PPCAResults(DecompositionResults[PPCA, Parameters]):
         cov[np.diag_indices_from(cov)] += self.noise_variance
         return self._sample.design.label(cov)
 
-    def score_std(self, data: object = None) -> Any:
+    def score_std(self, data: object = None) -> Values:
         """Return the posterior standard deviation of each score, which missing cells increase.
 
         `data` are new rows, by default the fitted ones. The parameters are taken as known.
         """
         return self._by_row(data, self._projection.score_std, self._components)
 
-    def impute(self, data: object = None) -> Any:
+    def impute(self, data: object = None) -> Frame:
         """Return the rows with each missing cell at its mean given the row's observed cells.
 
         `data` are new rows, by default the fitted ones. Observed cells are unchanged.
         """
         return self._by_row(data, self._projection.impute, self._sample.design.index)
 
-    def rvs(self, size: int = 1, random_state: object = 0) -> Any:
+    def rvs(self, size: int = 1, random_state: object = 0) -> Frame:
         """Return `size` rows drawn from the fitted normal law.
 
         `random_state` is a seed or a generator; None gives different rows each time.

@@ -1,12 +1,13 @@
 """Rotated principal components."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice, check_positive
+from linstat.data.labelled import Frame, Values
 from linstat.derived import derived
 from linstat.exceptions import ConvergenceWarning, warn
 from linstat.inference.projection import Projection
@@ -65,23 +66,23 @@ class RotatedResults(DecompositionResults[Decomposition, Rotated]):
     _prefix: ClassVar[str] = "RC"
 
     @derived
-    def communalities(self) -> Any:
+    def communalities(self) -> Values:
         """The variance of each variable that the components explain: its share, if standardised."""
         return self._sample.design.label(self._parts.sum(axis=1), "communality")
 
     @derived
-    def correlations(self) -> Any:
+    def correlations(self) -> Frame:
         """The correlations between the components."""
         matrix, names = self._projection.correlations, self._components
         return pd.DataFrame(matrix, names, names) if self._sample.design.labelled else matrix
 
     @derived
-    def explained_variance(self) -> Any:
+    def explained_variance(self) -> Values:
         """Each component's part of the summed `communalities`."""
         return self._by_component(self._parts.sum(axis=0), "explained_variance")
 
     @derived
-    def explained_variance_ratio(self) -> Any:
+    def explained_variance_ratio(self) -> Values:
         """Each component's share of the variance of all the variables."""
         return self._by_component(self._shares(), "explained_variance_ratio")
 

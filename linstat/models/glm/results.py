@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import special
 
 from linstat.arguments import check_choice, check_probability, seed_of
+from linstat.data.labelled import Frame, Values
 from linstat.data.new_data import map_new
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError
@@ -119,12 +120,12 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         return self._alpha_error
 
     @derived
-    def tvalues(self) -> Any:
+    def tvalues(self) -> Values:
         """Each coefficient over its error; on an edge, the signed root of its likelihood ratio."""
         return self._parameters.label(self._statistics)
 
     @derived
-    def pvalues(self) -> Any:
+    def pvalues(self) -> Values:
         """The two-sided p-value of each of `tvalues`."""
         return self._parameters.label(two_sided(self._statistics, self._coefficients.df))
 
@@ -195,38 +196,38 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         return float(-np.expm1(2 * (self.llnull - self.llf) / self._totals.count))
 
     @property
-    def mu(self) -> Any:
+    def mu(self) -> Values:
         """`fittedvalues`."""
         return self.fittedvalues
 
     @property
-    def resid_response(self) -> Any:
+    def resid_response(self) -> Values:
         """`resid`."""
         return self.resid
 
     @derived
-    def resid_pearson(self) -> Any:
+    def resid_pearson(self) -> Values:
         """``(y - mean) sqrt(weight / V(mean))``."""
         return self._residuals("pearson")
 
     @derived
-    def resid_deviance(self) -> Any:
+    def resid_deviance(self) -> Values:
         """The signed root of each row's part of the deviance."""
         return self._residuals("deviance")
 
     resid_dev = resid_deviance
 
     @derived
-    def resid_working(self) -> Any:
+    def resid_working(self) -> Values:
         """``(y - mean) g'(mean)``: the residuals on the scale of the linear predictor."""
         return self._residuals("working")
 
     @derived
-    def resid_anscombe(self) -> Any:
+    def resid_anscombe(self) -> Values:
         """The residuals of the most nearly normal transform of the response, scaled."""
         return self._residuals("anscombe") / np.sqrt(self.scale or np.nan)
 
-    def resid_quantile(self, random_state: Any = 0) -> Any:
+    def resid_quantile(self, random_state: Any = 0) -> Values:
         """Return ``Phi^-1(F(y))``, which is standard normal if the model holds.
 
         F is each row's fitted cdf. A discrete response gets a random place within its step of F.
@@ -248,7 +249,7 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         offset: Any = None,
         exposure: Any = None,
         unseen: str = "error",
-    ) -> Any:
+    ) -> Values:
         """Return the "mean" or the "linear" predictor, of new rows or else of the fitted ones.
 
         `offset` and `exposure` are needed only if the model's were given as values; a number, such
@@ -277,7 +278,7 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         assert isinstance(found, MeanPrediction)
         return found if which == "mean" else found.linpred
 
-    def conf_int(self, alpha: float = 0.05, *, method: str | None = None) -> Any:
+    def conf_int(self, alpha: float = 0.05, *, method: str | None = None) -> Frame:
         """Return the ``1 - alpha`` interval of each coefficient, in columns 0 and 1.
 
         A "profile" interval holds the values that a likelihood-ratio test would not reject, as R's

@@ -78,7 +78,10 @@ def anova_lm(
         return pd.concat(tables.values(), keys=list(tables))
     if isinstance(fits[-1], RegressionResults) and not isinstance(fits[-1], NormalResults):
         if scale is not None or robust is not None:
-            raise ArgumentError("scale and robust are for least squares. Give them to fit().")
+            raise ArgumentError(
+                "scale and robust are for least squares. For other fits give cov_type= to fit(), "
+                "or scale= to that of a glm."
+            )
         # A fit that has no anova says why.
         anova: Callable[..., pd.DataFrame] = cast(Any, fits[-1]).anova
         return compare_nested(fits, test) if len(fits) > 1 else anova(typ, test=test)

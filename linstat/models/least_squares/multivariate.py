@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice
+from linstat.data.labelled import Values
 from linstat.derived import kept
 from linstat.inference.covariance.sandwich import estimate_covariance
 from linstat.inference.estimates import Covariance, Estimates
@@ -51,7 +51,7 @@ class MultivariateResults(SeveralResults[LeastSquaresResults]):
         return self._fits[0].df_resid
 
     @property
-    def leverage(self) -> Any:
+    def leverage(self) -> Values:
         """The leverage of each row, which is the same for every response."""
         return self._fits[0].leverage
 

@@ -10,6 +10,7 @@ from scipy import special
 
 from linstat.arguments import check_probability, random_generator
 from linstat.data.frames import is_dask
+from linstat.data.labelled import Frame, Values
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError
 from linstat.inference.absorbed import refuse_absorbed
@@ -138,38 +139,38 @@ class LeastSquaresResults(NormalResults):
         return np.pad(roots**2, (0, len(self._design.names) - len(roots)))
 
     @derived
-    def normalized_cov_params(self) -> Any:
+    def normalized_cov_params(self) -> Frame:
         """``(X'S^-1 X)^-1``."""
         rows = self._estimates.coefficient_rows
         return self._design.label(self._by_coefficient(rows @ rows.T))
 
     @derived
-    def wresid(self) -> Any:
+    def wresid(self) -> Values:
         """The whitened residuals, whose squares sum to `ssr`."""
         return self._working.per_row(self._solution.whitened_residuals)
 
     @property
-    def resid_pearson(self) -> Any:
+    def resid_pearson(self) -> Values:
         """`wresid` over the square root of `scale`."""
         return self.wresid / np.sqrt(self.scale or np.nan)
 
     @derived
-    def HC0_se(self) -> Any:
+    def HC0_se(self) -> Values:
         """White's standard errors, whatever the fit's own covariance is."""
         return self._robust_errors("HC0")
 
     @derived
-    def HC1_se(self) -> Any:
+    def HC1_se(self) -> Values:
         """`HC0_se` times ``sqrt(n / (n - rank))``."""
         return self._robust_errors("HC1")
 
     @derived
-    def HC2_se(self) -> Any:
+    def HC2_se(self) -> Values:
         """Robust standard errors with each squared residual divided by ``1 - h``."""
         return self._robust_errors("HC2")
 
     @derived
-    def HC3_se(self) -> Any:
+    def HC3_se(self) -> Values:
         """Robust standard errors with each squared residual divided by ``(1 - h)**2``."""
         return self._robust_errors("HC3")
 
@@ -356,7 +357,7 @@ class LeastSquaresResults(NormalResults):
         refuse_absorbed(self._design, "box_cox")
         return box_cox(self._sample, self._solution, alpha)
 
-    def scheffe_band(self, exog: Any = None, alpha: float = 0.05) -> Any:
+    def scheffe_band(self, exog: Any = None, alpha: float = 0.05) -> Frame:
         """Return ``mean +- sqrt(k F(k, df)) se``, which holds at all values of X at once.
 
         k is the rank of the design. The rows are those of `get_prediction`, and the columns

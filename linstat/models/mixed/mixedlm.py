@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from linstat.data.design import Part
+from linstat.data.labelled import Values
 from linstat.derived import derived
 from linstat.linalg.types import Vector
 from linstat.models.mixed.results import MixedResults
@@ -24,12 +25,12 @@ class MixedLMResults(MixedResults):
     _predicts_groups = False
 
     @property
-    def fe_params(self) -> Any:
+    def fe_params(self) -> Values:
         """`params`."""
         return self.params
 
     @property
-    def bse_fe(self) -> Any:
+    def bse_fe(self) -> Values:
         """`bse`."""
         return self.bse
 

@@ -12,6 +12,7 @@ from scipy import special
 
 from linstat.arguments import check_choice, check_count, random_generator
 from linstat.data.frames import is_dask, listing
+from linstat.data.labelled import Values
 from linstat.data.new_data import Wanted, map_new, new_frame
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
@@ -185,7 +186,7 @@ class MixedResults(LikelihoodMethods, HatPlot):
         *,
         unseen: str | None = None,
         random_effects: bool | None = None,
-    ) -> Any:
+    ) -> Values:
         """Return ``X b + Z u``, or without `random_effects` the population's ``X b``.
 
         The random effects are included by default, except in a fit by ``mixedlm``. By default a

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from linstat.data.copying import LARGEST
 from linstat.data.design import Design
 from linstat.data.formula.outline import Feature
 from linstat.data.frames import listing
+from linstat.data.labelled import ValuesOrFrame
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
@@ -186,7 +187,7 @@ class PenalisedResults(TunedResults):
         *,
         unseen: str = "error",
         alpha: float | None = None,
-    ) -> Any:
+    ) -> ValuesOrFrame:
         """Return ``X @ params`` for new rows, or else the fitted values.
 
         `alpha` asks for another penalty, and reads no fitted row again. `unseen` is "error", "nan"

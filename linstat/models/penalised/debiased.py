@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice
 from linstat.data.design import Design
+from linstat.data.labelled import Frame, Values
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
 from linstat.inference.covariance.clustered import FEW_CLUSTERS
@@ -96,22 +97,22 @@ class DebiasedResults(Capable, archive.Saveable):
         return self._fit.model
 
     @property
-    def params(self) -> Any:
+    def params(self) -> Values:
         """The corrected coefficients, in the data's units. They are not sparse."""
         return self._design.label(self._estimates.value.copy())
 
     @property
-    def bse(self) -> Any:
+    def bse(self) -> Values:
         """Their standard errors."""
         return self._design.label(self._estimates.se.copy())
 
     @property
-    def tvalues(self) -> Any:
+    def tvalues(self) -> Values:
         """``params / bse``."""
         return self._design.label(self._estimates.statistics())
 
     @property
-    def pvalues(self) -> Any:
+    def pvalues(self) -> Values:
         """Two-sided p-values for each true coefficient being zero."""
         return self._design.label(self._estimates.pvalues())
 
@@ -125,7 +126,7 @@ class DebiasedResults(Capable, archive.Saveable):
         """The kind of covariance behind the errors."""
         return self._cov_type
 
-    def conf_int(self, alpha: float = 0.05) -> Any:
+    def conf_int(self, alpha: float = 0.05) -> Frame:
         """Return the ``1 - alpha`` confidence interval of each coefficient, in columns 0 and 1."""
         return self._estimates.conf_int(self._design, alpha)
 

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
 
+from linstat.data.labelled import ValuesOrFrame
 from linstat.data.new_data import map_new
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
@@ -100,7 +101,7 @@ class PenalisedGLMResults(MeanViews, SelectingResults):
         exposure: object = None,
         unseen: str = "error",
         alpha: float | None = None,
-    ) -> Any:
+    ) -> ValuesOrFrame:
         """Return the "mean" or the "linear" predictor, as a `linstat.glm` fit does.
 
         `alpha` asks for another penalty, at which the model is fitted again.
@@ -117,7 +118,7 @@ class PenalisedGLMResults(MeanViews, SelectingResults):
         """Raise an error: the correction is for least squares."""
         raise ArgumentError(
             f"debiased() is for a least-squares lasso, and this fit is {self._likelihood.name}. "
-            "See selection_frequencies(), or fit glm to columns that were chosen on other rows."
+            "Use bootstrap(), or fit glm to columns that were chosen on other rows."
         )
 
     def plot_cv(self, ax: "Axes | None" = None) -> "Figure":

@@ -10,6 +10,7 @@ import pandas as pd
 
 from linstat.arguments import check_choice, check_positive
 from linstat.data import prepare
+from linstat.data.labelled import Frame, Values
 from linstat.data.responses import each_response
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, RankWarning, warn
@@ -324,13 +325,13 @@ class RidgeResults(PenalisedResults, HatPlot):
         return unexplained / self.df_resid if self.df_resid and unexplained else np.nan
 
     @derived
-    def bse(self) -> Any:
+    def bse(self) -> Values:
         """The coefficients' standard deviations at this penalty. They leave out the bias."""
         root = self._smoother.coef_root(self.lam)
         return self._design.label(np.sqrt(self.scale) * column_norms(root.T))
 
     @property
-    def hat_matrix(self) -> Any:
+    def hat_matrix(self) -> Frame:
         """The matrix H with ``fittedvalues = H y``, for up to 20,000 rows."""
         rows = self._sample.rows("hat_matrix")
         check_dense("hat_matrix", self.nobs, self.nobs, "leverage for its diagonal")
@@ -451,7 +452,7 @@ class SeveralRidgeResults(SeveralTuned[RidgeResults]):
         *,
         unseen: str = "error",
         alpha: float | None = None,
-    ) -> Any:
+    ) -> Frame:
         """Return a column of predictions for each response, as `RidgeResults.predict` does."""
         return self._predict(
             [predictor_at(fit, alpha) for fit in self._fits], exog, transform, unseen

@@ -10,6 +10,7 @@ import numpy as np
 from linstat.arguments import check_choice, check_count, check_positive, random_generator
 from linstat.data import prepare
 from linstat.data.frames import listing
+from linstat.data.labelled import Values
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
 from linstat.exceptions import ConvergenceWarning, DataError, RankWarning, warn
@@ -300,12 +301,12 @@ class RobustResults(EstimatingResults):
         return self._rule.scale
 
     @derived
-    def weights(self) -> Any:
+    def weights(self) -> Values:
         """The weight that the fit gives each row, from 1 down to 0."""
         return self._sample.per_row(self._rule.weights)
 
     @property
-    def sresid(self) -> Any:
+    def sresid(self) -> Values:
         """`resid` over `scale`, times the root of any weight that the model was given."""
         return self._sample.per_row(self._solution.whitened_residuals) / (self.scale or np.nan)
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from linstat.data import prepare
 from linstat.data.frames import is_labelled
+from linstat.data.labelled import Values
 from linstat.derived import kept
 from linstat.exceptions import DataError
 from linstat.inference.density import DensityRule
@@ -53,7 +54,7 @@ class ZerosResults(DensityResults):
 
     def predict(
         self, exog: Any = None, transform: bool = True, *, exog_infl: Any = None, **options: Any
-    ) -> Any:
+    ) -> Values:
         """Return the prediction ``which``, of new rows or else of the fitted ones.
 
         It also takes ``offset``, ``exposure`` and ``unseen``. `exog_infl` is for a fit to arrays.
@@ -106,7 +107,7 @@ class ZerosResults(DensityResults):
             "The counts vary more than this model allows, so its errors are too small. Use "
             "family='negative_binomial'."
         )
-        return [note] * bool(excess > 3.09 * np.sqrt(variance))
+        return [note] if excess > 3.09 * np.sqrt(variance) else []
 
     def _refusals(self) -> dict[str, str]:
         reason = (
