@@ -510,7 +510,7 @@ def _caveats(
     if (kind := getattr(fit, "cov_type", "nonrobust")) != "nonrobust":
         yield _errors(kind, getattr(fit, "cov_kwds", {}), words)
     if column.predicts and was_selected(fit):
-        yield "terms chosen on these same rows, so the errors and p-values are too small"
+        yield "terms chosen on these same rows, so the errors are too small and tests are withheld"
     if not getattr(fit, "converged", True):
         yield "did not converge"
     if any(math.isinf(row["coef"]) for row in column.table.values()):

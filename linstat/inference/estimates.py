@@ -4,6 +4,7 @@ Everything happens in orthonormal coordinates. There a linear function is a row 
 covariance is ``scale * I``. So no badly scaled matrix is ever inverted.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -212,6 +213,22 @@ class Equation:
         return rows if self.width == 1 else np.kron(rows, np.eye(self.width))
 
 
+class OwnTests(ABC):
+    """What a fit puts in the place of Wald's tests, where those would not hold their level."""
+
+    @abstractmethod
+    def separately(self, estimates: "Estimates", found: Linear, q: Matrix) -> Linear:
+        """Return the functions `found`, which have rows `q`, with their tests and intervals."""
+
+    @abstractmethod
+    def jointly(self, estimates: "Estimates", departures: Vector, q: Matrix, test: Wald) -> Wald:
+        """Return what takes the place of a joint `test`."""
+
+    def after_level(self) -> "OwnTests":
+        """Return the same tests, for coordinates that have one more in front."""
+        return self
+
+
 @dataclass(frozen=True, eq=False)
 class Estimates:
     """Parameters with a covariance. Results that the covariance cannot give are NaN.
@@ -224,6 +241,7 @@ class Estimates:
     covariance: Covariance
     index: pd.Index = field(default_factory=lambda: _NAMELESS)
     equations: Sequence[Equation] = ()
+    tests: OwnTests | None = None
 
     @classmethod
     def of(cls, design: Design, coordinates: Coordinates, covariance: Covariance) -> "Estimates":
@@ -280,7 +298,8 @@ class Estimates:
         df = np.full(len(q), shared)
         if covariance.adjusts_df:
             df = np.where(se > 0, self._adjustment.separately(_unit_rows(q)[0]), np.nan)
-        return Linear(values, np.where(np.isnan(values), np.nan, se), df)
+        found = Linear(values, np.where(np.isnan(values), np.nan, se), df)
+        return found if self.tests is None else self.tests.separately(self, found, q)
 
     def errors(self, q: Matrix) -> Vector:
         """Return the standard errors of the functions with rows `q`."""
@@ -298,6 +317,7 @@ class Estimates:
         coordinates, parts = self.coordinates, []
         z = coordinates.working(contrasts)
         q, step = coordinates.orthonormal(z), 1 + _PAIR_CELLS // contrasts.shape[1]
+        step = step if self.tests is None else max(weights.shape[0], 1)
         for start in range(0, weights.shape[0], step):
             some = weights[start : start + step]
             working, rows = np.asarray(some @ z), np.asarray(some @ q)
@@ -307,8 +327,9 @@ class Estimates:
                 values[~coordinates.determined(combined, working, rows)] = np.nan
             values[~coordinates.is_bounded(rows)] = np.nan
             found = self.at(values, rows)
-            parts.append([found.value, found.se, np.where(np.isnan(values), np.nan, found.df)])
-        return Linear(*np.concatenate(parts, axis=1))
+            parts.append(replace(found, df=np.where(np.isnan(values), np.nan, found.df)))
+        value, se, df = np.concatenate([[each.value, each.se, each.df] for each in parts], axis=1)
+        return replace(parts[0], value=value, se=se, df=df)
 
     def between(self, q: Matrix) -> Matrix:
         """Return the covariance matrix of the functions with rows `q`."""
@@ -325,6 +346,13 @@ class Estimates:
 
         The rows `q` must be independent.
         """
+        test = self.plain_wald(departures, q)
+        if self.tests is None or np.isnan(test.chi2):
+            return test
+        return self.tests.jointly(self, departures, q, test)
+
+    def plain_wald(self, departures: Vector, q: Matrix) -> Wald:
+        """Return Wald's own test, whatever `tests` the fit has."""
         covariance, count = self.covariance, len(q)
         undefined = Wald(np.nan, np.nan, count, covariance.df)
         if not count or np.isnan(covariance.df) or self._is_blind(q).any():

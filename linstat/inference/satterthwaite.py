@@ -149,13 +149,15 @@ class Adjustment(DfRule):
     """With T = U, or [U V] under weights, ``(I - H)(I - H)' = I + T @ middle @ T'``.
 
     `spans` holds T and `adjusted` holds AV, stacked for the clusters of each size. A is the
-    inverse root of a cluster's own block of that matrix.
+    inverse root of a cluster's own block of that matrix. Any `bread` maps the scores to the
+    estimates.
     """
 
     spans: list[Matrix]
     adjusted: list[Matrix]
     middle: Matrix
     dominant: Mask
+    bread: Matrix | None = None
 
     def separately(self, contrasts: Matrix) -> Vector:
         """Return the degrees of freedom of each row of `contrasts`."""
@@ -221,6 +223,7 @@ class Adjustment(DfRule):
 
         `contrasts` has shape (hypotheses, constraints, rank), and is zero on any absorbed columns.
         """
+        contrasts = contrasts if self.bread is None else contrasts @ self.bread
         absorbed = self.adjusted[0].shape[2] - contrasts.shape[2]
         contrasts = np.pad(contrasts, [(0, 0), (0, 0), (0, absorbed)])
         batch, count, rank = contrasts.shape

@@ -29,7 +29,7 @@ def test_fixest(case):
     family = iv if case["formula"].count("~") == 2 else wls
     model = family(case["formula"], PANEL, weights="w" if case["weighted"] else 1.0)
     for kind, table in case["tables"].items():
-        fit = model.fit(**errors(kind))
+        fit = model.fit(**errors(kind), **({"inference": "wald"} if family is iv else {}))
         ours = fit.coef_table().loc[case["names"], ["coef", "se", "pvalue"]]
         assert_allclose(
             ours, np.array(table, dtype=object).astype(str).astype(float), rtol=1e-6, err_msg=kind

@@ -60,7 +60,7 @@ def test_evidence_equals_scikit_learn():
     x, y = problem(40, 4)
     flat = dict.fromkeys(["alpha_1", "alpha_2", "lambda_1", "lambda_2"], 0)
     peer = BayesianRidge(tol=1e-14, fit_intercept=False, **flat).fit(x, y)
-    fit = Bayes(y, x, intercept=False).fit()
+    fit = Bayes(y, x, intercept=False).fit("evidence")
     assert_allclose([fit.sigma2, fit.prior_sd**2], [1 / peer.alpha_, 1 / peer.lambda_])
 
 
@@ -68,13 +68,36 @@ def test_evidence_equals_scikit_learn():
 @pytest.mark.parametrize("given", [{}, {"sigma2": 4.0}, {"prior_sd": 0.6}])
 def test_chosen_variances_maximise_the_evidence(shape, given):
     x, y = problem(*shape)
-    fit = Bayes(y, x, **given).fit()
+    fit = Bayes(y, x, **given).fit("evidence")
     best = {"sigma2": fit.sigma2, "prior_sd": fit.prior_sd}
     assert best | given == best
     for name in best.keys() - given.keys():
         for change in (0.999, 1.001):
             moved = Bayes(y, x, **best | {name: best[name] * change}).fit()
             assert moved.log_evidence < fit.log_evidence
+
+
+@pytest.mark.parametrize("shape", [(12, 3), (6, 9)])
+@pytest.mark.parametrize("sigma2", [None, 2.0])
+def test_the_default_is_the_mixture_over_prior_sd(shape, sigma2):
+    (x, y), (n, p) = problem(*shape), shape
+    nodes, weights = np.polynomial.legendre.leggauss(400)
+    angles = (nodes + 1) * np.pi / 4
+    # The share of variance explained, sin(angle)**2, is Beta(1.5, 1).
+    lams, weights = (
+        np.sum(x**2) / n / np.tan(angles) ** 2,
+        weights * np.sin(2 * angles) * np.sin(angles),
+    )
+    inverses = np.linalg.inv(x.T @ x + lams[:, None, None] * np.eye(p))
+    marginals = np.eye(n) + x @ x.T / lams[:, None, None]
+    means, misfit = inverses @ (x.T @ y), np.linalg.inv(marginals) @ y @ y
+    weights *= np.linalg.det(marginals) ** -0.5
+    weights *= np.exp(-misfit / 2 / sigma2) if sigma2 else misfit ** (-n / 2)
+    within = np.tensordot(weights * (sigma2 or misfit / (n - 2)), inverses, 1) / weights.sum()
+    fit = Bayes(y, x, sigma2=sigma2, intercept=False).fit()
+    assert_allclose(fit.params, np.average(means, 0, weights), rtol=1e-5)
+    between = np.cov(means.T, aweights=weights, ddof=0)
+    assert_allclose(fit.posterior.cov, within + between, rtol=1e-4)
 
 
 def test_a_huge_column_keeps_its_digits_beside_a_constant_one():
@@ -89,15 +112,19 @@ def test_a_huge_column_keeps_its_digits_beside_a_constant_one():
 def test_variances_that_the_rows_cannot_tell_apart_warn(count):
     y = np.arange(count) ** 2.0
     with pytest.warns(ConvergenceWarning, match="cannot tell noise"):
-        fit = Bayes(y, np.eye(count)).fit()
+        fit = Bayes(y, np.eye(count)).fit("evidence")
     assert_allclose(fit.fittedvalues, (y + y.mean()) / 2)
-    assert fit.log_evidence == pytest.approx(Bayes(y, np.eye(count), sigma2=0.1).fit().log_evidence)
+    assert fit.log_evidence == pytest.approx(
+        Bayes(y, np.eye(count), sigma2=0.1).fit("evidence").log_evidence
+    )
 
 
 def test_a_tiny_error_variance_leaves_the_spread_of_least_squares():
     x, y = problem(40, 4)
     slopes = np.linalg.lstsq(x - x.mean(axis=0), y, rcond=None)[0]
-    assert Bayes(y, x, sigma2=1e-20).fit().prior_sd == pytest.approx(np.mean(slopes**2) ** 0.5)
+    assert Bayes(y, x, sigma2=1e-20).fit("evidence").prior_sd == pytest.approx(
+        np.mean(slopes**2) ** 0.5
+    )
 
 
 def test_the_summary_names_columns_that_the_prior_decides():
@@ -110,7 +137,7 @@ def test_the_summary_names_columns_that_the_prior_decides():
 def test_a_variance_that_vanishes_warns():
     x = np.arange(8.0)
     with pytest.warns(ConvergenceWarning, match="Give prior_sd"):
-        Bayes([1, -1, -1, 1, 1, -1, -1, 1], x).fit()
+        Bayes([1, -1, -1, 1, 1, -1, -1, 1], x).fit("evidence")
     with pytest.warns(ConvergenceWarning, match="Give sigma2"):
         assert_allclose(Bayes(1 + 0.3 * x, x).fit().params, [1, 0.3])
 

@@ -26,7 +26,7 @@ def test_stepwise_walks_as_r_does(direction, criterion):
     found = stepwise(WHOLE, D, direction, criterion)
     assert_allclose(found.table["ssr"], R[criterion][direction])
     assert_allclose(found.table[["aic", "bic"]].iloc[-1], [found.fit.aic, found.fit.bic])
-    assert "p-values are too small" in " ".join(found.fit.summary().notes)
+    assert "are withheld" in " ".join(found.fit.summary().notes)
 
 
 def test_best_subsets_are_those_of_leaps():
@@ -179,3 +179,15 @@ def test_a_table_shows_the_cross_validated_deviance_of_a_generalised_fit():
     table = linstat.summary_col([fit], "%.6f", include_cv=True).tables[0]
     assert "CV RMSE" not in table.index
     assert table.loc["CV deviance"].item() == f"{fit.cv_results['deviance'].min():.6f}"
+
+
+def test_chosen_terms_have_no_tests_and_those_that_were_kept_do():
+    plant = linstat.datasets.load("stackloss")
+    fit = stepwise("STACKLOSS ~ .", plant, keep="AIRFLOW").fit
+    plain = fit.model.fit()
+    for each in (fit, fit.get_robustcov_results("HC3")):
+        assert each.pvalues.isna().tolist() == [False, False, True]
+    withheld = [fit.f_pvalue, fit.t_test("WATERTEMP").pvalue, *fit.conf_int().loc["WATERTEMP"]]
+    assert np.isnan([*withheld, fit.anova(2)["PR(>F)"]["WATERTEMP"]]).all()
+    assert fit.pvalues["AIRFLOW"] == plain.pvalues["AIRFLOW"]
+    assert (fit.get_prediction().conf_int() == plain.get_prediction().conf_int()).all()

@@ -90,7 +90,7 @@ def test_units_and_a_missing_constant():
 def test_weak_instruments_are_named_and_their_set_is_unbounded():
     fit = iv("y ~ x + [d ~ w]", KEPT).fit()
     assert "instruments are weak" in str(fit.summary())
-    assert "weak" not in str(iv(FORMULA, KEPT).fit().summary())
+    assert "instruments are weak" not in str(iv(FORMULA, KEPT).fit().summary())
     intervals = fit.anderson_rubin().intervals
     assert (intervals[0][0], intervals[-1][1]) == (-np.inf, np.inf)
     assert iv(FORMULA, KEPT.assign(y=KEPT.y + 5 * KEPT.z2)).fit().anderson_rubin().intervals == []

@@ -156,7 +156,10 @@ def test_likelihood_ratios():
     small, large = fit_of("intercept"), fit_of("slope")
     gain = 2 * (R["cases"]["slope"]["ml"] - R["cases"]["intercept"]["ml"])
     with pytest.warns(DataWarning, match="refitted by ML"):
-        assert_allclose(large.compare_lr_test(small), [gain, stats.chi2.sf(gain, 6), 6], rtol=1e-5)
+        test = large.compare_lr_test(small)
+    assert_allclose(test, [gain, stats.chi2.sf(gain, [5, 6]).mean(), 6], rtol=1e-5)
+    one = anova_lm(ols("y ~ time + arm", DATA).fit(), small).iloc[1]
+    assert_allclose(one["pvalue"], stats.chi2.sf(one["statistic"], 1) / 2)
     table = anova_lm(ols("y ~ time + arm", DATA).fit(), small, fit_of("apart"))
     assert_allclose(table["llf"][1:], [small.llf, fit_of("apart").llf])
     with pytest.raises(LinstatError, match="not nested"):

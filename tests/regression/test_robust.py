@@ -43,7 +43,7 @@ def test_rlm_matches_mass(norm):
 @pytest.mark.parametrize("name", ["HuberT", "TukeyBiweight"])
 def test_rlm_matches_statsmodels(name):
     exog = sm.add_constant(DATA[["x", "z"]])
-    fit = ours.RLM(DATA.y, exog, M=getattr(ours.robust.norms, name)(3.0)).fit()
+    fit = ours.RLM(DATA.y, exog, M=getattr(ours.robust.norms, name)(3.0)).fit(use_t=False)
     theirs = sm.RLM(DATA.y, exog, M=getattr(sm.robust.norms, name)(3.0)).fit(
         maxiter=999, tol=1e-13, conv="coefs"
     )
@@ -134,6 +134,22 @@ def test_quantreg_has_statsmodels_errors_on_request():
         theirs = smf.quantreg("y ~ x + z", DATA).fit(0.4, vcov, p_tol=1e-10)
         assert_allclose(fit.bse, theirs.bse, rtol=tolerance)
         assert_allclose(fit.prsquared, theirs.prsquared, rtol=1e-5)
+
+
+def test_ratings_that_clearly_differ_are_told_apart():
+    rng, x = np.random.default_rng(0), np.arange(1000) % 2
+    y = rng.choice(5, 1000, p=[0.1, 0.2, 0.4, 0.2, 0.1]) + x
+    fit = quantreg("y ~ x", {"y": y, "x": x}).fit()
+    assert fit.params["x"] == pytest.approx(1)
+    assert fit.pvalues["x"] < 1e-4
+    assert_allclose(fit.anova()["pvalue"], fit.pvalues["x"])
+
+
+def test_the_adaptive_errors_tend_to_the_true_ones():
+    rng, x = np.random.default_rng(0), np.arange(40_001) % 4 == 0
+    fit = QuantReg(rng.normal(size=len(x)) * (1 + 4 * x), np.c_[x, ~x] * 1.0).fit(0.90001)
+    # The normal density at its ninth decile is 0.1755.
+    assert_allclose(fit.bse, 0.3 / 0.1755 * np.array([5 / 100, 1 / 30_000**0.5]), rtol=0.1)
 
 
 def test_the_sandwich_covers_under_unequal_spreads():

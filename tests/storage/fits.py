@@ -43,8 +43,10 @@ MAKERS = {
     "gls_exchangeable": lambda: ls.gls(
         PLAIN, DATA, correlation="exchangeable", groups="firm"
     ).fit(),
-    "absorbed": lambda: ls.ols("y ~ x + z | firm + g", DATA).fit(cluster="firm"),
-    "iv": lambda: ls.iv("y ~ [x ~ v + z] | g", DATA).fit("liml", cluster="firm"),
+    "absorbed": lambda: ls.ols("y ~ x + z | firm + g", DATA).fit("qr", "cluster", cluster="firm"),
+    "iv": lambda: ls.iv("y ~ [x ~ v + z] | g", DATA).fit(
+        "liml", "cluster", cluster="firm", inference="wald"
+    ),
     "absorbed_poisson": lambda: ls.poisson("w ~ x + z | firm", DATA).fit(),
     "mle": lambda: ls.mle(PLAIN, DATA).fit(),
     "logit": lambda: ls.logit("I((y > 5) & (g != 'c')) ~ z + g", DATA).fit(),
@@ -63,10 +65,10 @@ MAKERS = {
     "tobit": lambda: ls.tobit("I(np.maximum(y, 4)) ~ x + g", DATA, left=4).fit(),
     "lmer": lambda: ls.lmer("y ~ x + (z | firm) + (1 | g)", DATA).fit(df_method="kenward-roger"),
     "mixedlm": lambda: ls.mixedlm("y ~ x + z", DATA, groups="firm").fit(),
-    "rlm": lambda: ls.rlm(PLAIN, DATA).fit(cluster="firm"),
-    "quantreg": lambda: ls.quantreg(PLAIN, DATA).fit([0.3, 0.6]),
+    "rlm": lambda: ls.rlm(PLAIN, DATA).fit(cov_type="cluster", cluster="firm"),
+    "quantreg": lambda: ls.quantreg(PLAIN, DATA).fit([0.3, 0.6], "sandwich"),
     "ols_several": lambda: ls.wls("y + v ~ x + g", DATA, weights="w").fit(),
-    "bayes": lambda: ls.bayes(PLAIN, DATA).fit(),
+    "bayes": lambda: ls.bayes(PLAIN, DATA).fit("evidence"),
     "ridge": lambda: ls.ridge(CURVED, DATA).fit(),
     "lasso": lambda: ls.lasso(PLAIN, DATA).fit(cv=ROWS % 4),
     "elastic_net": lambda: ls.elastic_net(PLAIN, DATA, weights="w").fit(alpha=0.1),

@@ -80,7 +80,8 @@ def read_request(
         options |= {"groups": cluster}
     _check_options(kind, options)
     if use_t is None:
-        use_t = kind in ("nonrobust", "CR0", "CR1", "CR2", "CR3", "DK") or cluster is not None
+        use_t = kind in ("nonrobust", "CR0", "CR1", "CR2", "CR3", "DK")
+        use_t = use_t or cluster is not None or (kind == "HAC" and "maxlags" not in options)
     given: dict[str, Any] = {
         what: options.pop(what) for what in ("groups", "time") if what in options
     }
@@ -114,8 +115,9 @@ def _check_options(kind: str, options: dict[str, Any]) -> None:
         known = listing(map(repr, _OPTIONS[kind])) or "no options"
         raise ArgumentError(f"cov_type={kind!r} takes {known}, not {listing(map(repr, unknown))}.")
     lacks = {name for name in ("groups", "time") if options.get(name) is None}
+    is_open = kind in ("HAC", "DK") and options.keys() <= {"time"}
     for name, example, is_missing in (
-        ("maxlags", "4", "maxlags" in _OPTIONS[kind] and "maxlags" not in options),
+        ("maxlags", "4", "maxlags" in _OPTIONS[kind] and not ("maxlags" in options or is_open)),
         ("time", "'year'", kind in BY_PERIOD and "time" in lacks),
         ("groups", "'firm'", kind in CLUSTERED and "groups" in lacks),
         ("groups", "'firm'", kind == "hac-panel" and len(lacks) == 2),

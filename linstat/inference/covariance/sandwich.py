@@ -23,13 +23,15 @@ from linstat.inference.covariance.clusters import cluster_sums
 from linstat.inference.covariance.request import BY_PERIOD, CLUSTERED, JACKKNIVES, read_request
 from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates
 from linstat.inference.protocols import Scores
-from linstat.inference.satterthwaite import Satterthwaite
+from linstat.inference.satterthwaite import Adjustment, ByCoefficient, Satterthwaite
 from linstat.inference.working import WorkingRule, WorkingScores
 from linstat.linalg.block import Block
 from linstat.linalg.solution import Solution
 from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import EPS, Indices, Matrix
 
+# A series of T periods gets this times T ** (2 / 3) cosines.
+_COSINES = 0.3
 _LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
 
 
@@ -115,12 +117,14 @@ def _between(bread: Matrix, covariance: Covariance) -> Covariance:
     if meat is None:
         return replace(covariance, meat=covariance.scale * bread)
     # Scores that cancel in every cluster leave only rounding error, which is no variance.
-    meat = bread @ (meat * (np.abs(meat).max() > covariance.floor)) @ bread
+    meat = bread @ (meat * (np.abs(meat).max() > covariance.floor)) @ bread.T
     if blind is not None:
-        turned = blind @ bread
+        turned = blind @ bread.T
         lengths = column_norms(turned.T)
         blind = turned * (column_norms(blind.T) / np.where(lengths > 0, lengths, 1.0))[:, None]
-    rivals = [bread @ each @ bread for each in covariance.rivals]
+    if isinstance(covariance.adjustment, Adjustment):
+        covariance = replace(covariance, adjustment=replace(covariance.adjustment, bread=bread))
+    rivals = [bread @ each @ bread.T for each in covariance.rivals]
     return replace(covariance, meat=meat, blind=blind, rivals=rivals, noise=0.0)
 
 
@@ -146,7 +150,7 @@ def _autocorrelated(
     from scipy.ndimage import correlate1d
 
     kind, options = request.kind, request.options
-    lags, weights = options["maxlags"], options["weights"]
+    lags = options.get("maxlags", 0)
     units: Indices
     if kind in BY_PERIOD:
         sums = cluster_sums(sample, ["time"], partial(_scores, scores))
@@ -158,6 +162,9 @@ def _autocorrelated(
         rows = sample.rows(f"cov_type={kind!r}")
         series, (units, steps) = rows.gather(partial(_scores, scores)), _series(rows, kind)
         count, title = int(units.max()) + 1, "heteroskedasticity and autocorrelation (HAC"
+    if "maxlags" not in options:
+        return _by_cosines(base, scores, series, steps, title)
+    weights = options["weights"]
     if request.labels:
         positions = series_positions(units, steps, lags)
         values, series = series, np.zeros((positions.max() + 1, scores.coordinates.rank), order="F")
@@ -184,6 +191,31 @@ def _autocorrelated(
         noise=64 * EPS * np.abs(weights).sum() * float(column_norms(series).max()) ** 2,
         settings=settings | request.columns,
         notes=[note],
+    )
+
+
+def _by_cosines(
+    base: Covariance, scores: Scores, series: Matrix, steps: Indices, title: str
+) -> Covariance:
+    """Average the squares of the scores' slowest cosines (Lazarus, Lewis, Stock and Watson, 2018).
+
+    Each is nearly an independent draw, so their count is the degrees of freedom.
+    """
+    from scipy.fft import dct
+
+    series_positions(np.zeros_like(steps), steps, 0)
+    length, count = len(steps), max(int(_COSINES * len(steps) ** (2 / 3)), 1)
+    # Closing a gap only moves rows that are less correlated next to each other.
+    waves = dct(series[np.argsort(steps)], axis=0, norm="ortho")[1 : count + 1]
+    factor = length / count * cluster_correction(length, scores.nobs, scores.df_resid)
+    rows = scores.coordinates.coefficient_rows()
+    return replace(
+        base,
+        meat=factor * waves.T @ waves,
+        df=count,
+        adjustment=ByCoefficient.of(rows, np.full(len(rows), float(count))),
+        settings={"cosines": count},
+        notes=[f"Standard errors are robust to {title}, {count} cosines of {length:,} periods)."],
     )
 
 

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,8 @@ class PsiScores(WorkingScores):
     rule: ScoreRule
     squares: float
     left: Vector
-    is_clustered: bool = False
+    # In clusters, what makes the rows q that are not rejected orthonormal again.
+    turn: Matrix | None = None
 
     @property
     def classical(self) -> Covariance:
@@ -74,7 +76,7 @@ class PsiScores(WorkingScores):
         scores = self.rule.scores(residuals)
         # A rejected row has no part in the errors, however far out its predictors are.
         q[scores == 0] = 0.0
-        return q, scores - (q @ self.left if self.is_clustered else 0)
+        return (q, scores) if self.turn is None else (q @ self.turn, scores - q @ self.left)
 
 
 def psi_scores(sample: Sample, rule: ScoreRule) -> tuple[PsiScores, Matrix | None]:
@@ -97,12 +99,21 @@ def sandwich(
     kind = kind_of(cov_type, cluster)
     if kind in ("nonrobust", "fixed scale"):
         raise ArgumentError(f"cov_type={kind!r} rests on least squares. Use 'HC1', or cluster=.")
-    scores = replace(scores, is_clustered=kind in CLUSTERED)
+    if kind in CLUSTERED:
+        values, axes = np.linalg.eigh(scores.rows(sample).sum_blocks(partial(_products, scores)))
+        roots = np.sqrt(np.where(values > 1e-14, values, 1.0))
+        inverse = scores.inverse @ (axes * roots) @ axes.T
+        scores = replace(scores, turn=(axes / roots) @ axes.T, inverse=inverse)
     covariance = covariance_of_fit(sample, scores, cov_type, cov_kwds, use_t, cluster)
     if covariance.meat is None:
         return covariance
     covariance = replace(covariance, scale=float(np.trace(covariance.meat)) / len(covariance.meat))
     return with_blind(covariance, blind)
+
+
+def _products(scores: PsiScores, block: Block) -> Matrix:
+    q, _ = scores.whitened(block)
+    return q.T @ q
 
 
 def inverse_curvature(curvature: Matrix) -> tuple[Matrix, Matrix | None]:

@@ -119,7 +119,7 @@ def _given(estimates: Estimates, q: Matrix, others: Matrix) -> Matrix:
     meat = estimates.covariance.meat
     if meat is None or not len(others):
         return q
-    if np.isnan(estimates.wald(np.zeros(len(others)), others).chi2):
+    if np.isnan(estimates.plain_wald(np.zeros(len(others)), others).chi2):
         return np.full_like(q, np.nan)
     return np.asarray(q - np.linalg.solve(others @ meat @ others.T, others @ meat @ q.T).T @ others)
 

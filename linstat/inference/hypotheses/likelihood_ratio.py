@@ -28,6 +28,14 @@ class LRComparison(NamedTuple):
     df_diff: int
 
 
+def ratio_pvalue(statistic: float, df: float, on_edge: bool) -> float:
+    """Return the p-value by chi-squared, or `on_edge` by its even mixture with ``df - 1``."""
+    pvalue = float(special.chdtrc(df, statistic))
+    if on_edge and statistic > 1e-8:
+        return (pvalue + (float(special.chdtrc(df - 1, statistic)) if df > 1 else 0.0)) / 2
+    return pvalue
+
+
 def likelihood_ratio_test(
     estimates: Estimates, statistic: float, q: Matrix, others: int = 0, *, on_edge: bool = False
 ) -> LRComparison:
@@ -45,10 +53,7 @@ def likelihood_ratio_test(
     if not df:
         raise DataError(SAME_MODEL)
     if not covariance.is_robust:
-        pvalue = float(special.chdtrc(df, statistic))
-        if on_edge and statistic > 0:
-            pvalue = (pvalue + (float(special.chdtrc(df - 1, statistic)) if df > 1 else 0.0)) / 2
-        return LRComparison(statistic, pvalue, df)
+        return LRComparison(statistic, ratio_pvalue(statistic, df, on_edge), df)
     if others:
         raise ArgumentError(
             f"These fits differ in their variances, and a test of that trusts the likelihood, "

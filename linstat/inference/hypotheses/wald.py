@@ -58,7 +58,7 @@ def with_covariance(estimates: Estimates, cov_p: Any) -> Estimates:
         rivals=[],
         settings={},
     )
-    return estimates.under(changed)
+    return replace(estimates, covariance=changed, tests=None)
 
 
 def square_matrix(given: Any, size: int, name: str) -> Matrix:

@@ -110,7 +110,8 @@ def units_of_covariance(sample: Sample, covariance: Covariance) -> Units | None:
         return Units.of_clusters([labels[way] for way in request.labels])
     # Blocks some times longer than the lags keep most of the correlation (Carlstein, 1986).
     runs = labels.get("time", np.arange(sample.nobs))
-    runs = (runs - runs.min()) // (2 * request.options["maxlags"] + 1)
+    lags = request.options.get("maxlags", int(np.ptp(runs) ** (1 / 3)))
+    runs = (runs - runs.min()) // (2 * lags + 1)
     if "groups" in labels:
         runs = crossing([pd.Series(labels["groups"]), pd.Series(runs)])[0]
     return Units.of_clusters([runs], "blocks of periods")

@@ -9,15 +9,15 @@ lam alone.
 """
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from linstat.linalg.ridge import Spectrum
-from linstat.linalg.types import Vector
+from linstat.linalg.types import Matrix, Vector
 
 _MARGIN = 1e10
-_POINTS_PER_E_FOLD = 4
+_POINTS_PER_E_FOLD, _POINTS = 4, 200
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,42 @@ def maximise_evidence(
     if best < len(peaks):
         return Variances(variance, chosen)
     return Variances(variance, chosen, "prior_sd" if best == len(peaks) else "sigma2")
+
+
+class Mixture(NamedTuple):
+    """Values of lam with their posterior `weights`, the `sigma2` at each, and the log evidence."""
+
+    lams: Vector
+    weights: Vector
+    sigma2: Vector
+    log_evidence: float
+
+    def mean(self, values: Matrix) -> Matrix:
+        """Return the posterior mean of `values`, which have a row for each lam."""
+        return np.asarray(self.weights @ values)
+
+
+def integrate_evidence(spectrum: Spectrum, size: int, sigma2: float | None) -> Mixture:
+    """Return the posterior of lam, and of sigma2 unless it is given.
+
+    The share of the response's variance that the prior expects the predictors to explain is
+    Beta(1.5, 1), which keeps the slopes from collapsing. The prior of ``log(sigma2)`` is flat.
+    """
+    centre = np.log(np.sum(spectrum.values**2) / size)
+    grid, offset = _search_grid(spectrum, size, sigma2, None), 0.0
+    if sigma2 is not None:
+        offset, spectrum = spectrum.unexplained / sigma2 / 2, replace(spectrum, unexplained=0.0)
+    for _ in range(3):
+        lams, step = np.exp(grid), grid[1] - grid[0]
+        best = _objective(spectrum, lams) / size if sigma2 is None else np.full(len(lams), sigma2)
+        prior = np.log(1.5) + grid - centre - 2.5 * np.logaddexp(0, grid - centre)
+        logs = log_evidence(spectrum, size, lams, best) + prior
+        held = grid[logs > logs.max() - 30]
+        grid = np.linspace(held[0] - step, held[-1] + step, _POINTS)
+    weights = np.exp(logs - logs.max())
+    evidence = logs.max() + np.log(weights.sum() * step) - offset
+    noise = best * (size / max(size - 2, 1) if sigma2 is None else 1.0)
+    return Mixture(lams, weights / weights.sum(), noise, float(evidence))
 
 
 def _objective(spectrum: Spectrum, lams: Vector) -> Vector:

@@ -30,9 +30,14 @@ from linstat.linalg.penalty import Centring, Problem, rule_with_constant, with_c
 from linstat.linalg.ridge import Spectrum
 from linstat.linalg.rule import Rule
 from linstat.linalg.stacked import Stacked, plain_basis
-from linstat.linalg.triangular import column_norms
+from linstat.linalg.triangular import column_norms, triangle
 from linstat.linalg.types import Indices, Matrix, Vector
-from linstat.models.bayes.evidence import log_evidence, maximise_evidence
+from linstat.models.bayes.evidence import (
+    Mixture,
+    integrate_evidence,
+    log_evidence,
+    maximise_evidence,
+)
 from linstat.models.bayes.posterior import Posterior
 from linstat.models.penalised.base import check_problem, is_perfect, named
 from linstat.report.tables import Summary
@@ -53,7 +58,7 @@ _VANISHING = {
     "prior_sd": (
         "The evidence is greatest as prior_sd goes to zero: the data show no effect of the "
         "predictors. The slopes and their intervals have collapsed to zero, which overstates what "
-        "is known. Give prior_sd."
+        "is known. Give prior_sd, or use method='integrate'."
     ),
     "sigma2": (
         "The evidence is greatest as sigma2 goes to zero: the fit passes through every row, and "
@@ -94,8 +99,8 @@ def bayes(
     data : frame
         A pandas, polars or Dask frame, or a dict of columns.
     prior_sd, sigma2 : float, optional
-        The prior's standard deviation and the error variance. Those left out are chosen by
-        maximising the marginal likelihood.
+        The prior's standard deviation and the error variance. Without `prior_sd` the fit
+        averages over it. Without `sigma2` alone, that maximises the marginal likelihood.
     penalize_intercept : bool
         Give the intercept the same prior. By default its prior is flat.
     prior_mean : float, dict or array
@@ -115,7 +120,7 @@ def bayes(
     >>> from linstat import bayes, datasets
     >>> fit = bayes("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
     >>> fit.conf_int().loc["flipper_length_mm"].round(1).tolist()
-    [46.7, 52.6]
+    [46.6, 52.6]
     """
     options = prepare.Options(prepare.check_missing(missing), subset=subset, weights=weights)
     sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
@@ -173,8 +178,17 @@ class Bayes(Model):
         sample = prepare.from_arrays(endog, exog, options, intercept=intercept)
         self._hold(sample, prior_sd, sigma2, penalize_intercept, prior_mean)
 
-    def fit(self) -> "BayesResults":
-        """Return the posterior, after choosing by the evidence any variance that was left out."""
+    def fit(self, method: str = "integrate") -> "BayesResults":
+        """Return the posterior.
+
+        Parameters
+        ----------
+        method : {"integrate", "evidence"}
+            What to do without `prior_sd`. "integrate" averages over it, and over any unknown
+            `sigma2`, and returns the normal law with the mean and covariance of that mixture.
+            "evidence" takes the values that maximise the marginal likelihood as known.
+        """
+        check_choice("method", method, ("integrate", "evidence"))
         problem, (total, about_mean), notes = self._problem()
         # In terms of (b - mean) / scales, every coefficient has the same prior about zero.
         if self._prior_mean is not None:
@@ -182,28 +196,38 @@ class Bayes(Model):
         if self._prior_scales is not None:
             problem = replace(problem, x=problem.x * self._prior_scales)
         spectrum = Spectrum.of(problem.x, problem.y)
-        sigma2, prior_sd, warnings = self._variances(problem, spectrum)
-        # A constant response leaves sigma2 undefined, and its slopes are zero at any penalty.
-        lams = np.array([1.0 if np.isnan(sigma2) else sigma2 / prior_sd**2])
-        coef, centring = spectrum.coef(lams)[0], problem.centring
+        is_integrated = method == "integrate" and self._can_integrate(problem, spectrum)
+        warnings: list[str] = []
+        if is_integrated:
+            mixture = integrate_evidence(spectrum, problem.size, self._sigma2)
+            prior_sd = float(np.sqrt(mixture.mean(mixture.sigma2 / mixture.lams)))
+        else:
+            mixture, prior_sd, warnings = self._at_best(problem, spectrum)
+        lams, sigma2 = mixture.lams, float(mixture.mean(mixture.sigma2))
+        coef, centring = mixture.mean(spectrum.coef(lams)), problem.centring
         if self._prior_scales is not None:
             coef, units = coef * self._prior_scales, np.append(self._prior_scales, 1.0)
             centring = replace(centring, shift=centring.shift * units, rest=centring.rest * units)
         coef = coef if self._prior_mean is None else coef + self._prior_mean
-        evidence = log_evidence(spectrum, problem.size, lams, np.array([sigma2]))[0]
         weight = self.nobs * problem.mean_weight
-        evidence -= (problem.centring.intercept * np.log(weight) + error_log_det(self._sample)) / 2
-        seen, level = np.sqrt(sigma2 / (spectrum.values**2 + lams)), np.sqrt(sigma2 / weight)
+        constants = problem.centring.intercept * np.log(weight) + error_log_det(self._sample)
+        remaining = spectrum.response * mixture.mean(spectrum.remainder(lams))
         return BayesResults(
             self,
             rule_with_constant(coef) if self._shrinks_intercept else problem.centring.rule(coef),
             notes + warnings,
-            _posterior=Posterior(centring, spectrum.directions, seen, prior_sd, level),
+            _posterior=Posterior(
+                centring, *_axes(spectrum, mixture), prior_sd, np.sqrt(sigma2 / weight)
+            ),
             _sigma2=sigma2,
-            _log_evidence=float(evidence),
-            _df_effective=float(spectrum.shrinkage(lams).sum()),
-            _squares=(float(spectrum.rss(lams)[0]), total if about_mean is None else about_mean),
+            _log_evidence=float(mixture.log_evidence - constants / 2),
+            _df_effective=float(mixture.mean(spectrum.shrinkage(lams)).sum()),
+            _squares=(
+                float(spectrum.unexplained + remaining @ remaining),
+                total if about_mean is None else about_mean,
+            ),
             _spans_constant=about_mean is not None,
+            _is_integrated=is_integrated,
         )
 
     @property
@@ -271,6 +295,22 @@ class Bayes(Model):
             )
         return notes
 
+    def _can_integrate(self, problem: Problem, spectrum: Spectrum) -> bool:
+        """Tell whether prior_sd is unknown, and has a posterior."""
+        if self._prior_sd is not None or not len(spectrum.values):
+            return False
+        return self._sigma2 is not None or bool(
+            problem.y.any() and not _is_exact(problem, spectrum)
+        )
+
+    def _at_best(self, problem: Problem, spectrum: Spectrum) -> tuple[Mixture, float, list[str]]:
+        """Return the one value of lam that is given or most likely, prior_sd, and any warning."""
+        sigma2, prior_sd, warnings = self._variances(problem, spectrum)
+        # A constant response leaves sigma2 undefined, and its slopes are zero at any penalty.
+        lams = np.array([1.0 if np.isnan(sigma2) else sigma2 / prior_sd**2])
+        evidence = log_evidence(spectrum, problem.size, lams, np.array([sigma2]))[0]
+        return Mixture(lams, np.ones(1), np.array([sigma2]), evidence), prior_sd, warnings
+
     def _variances(self, problem: Problem, spectrum: Spectrum) -> tuple[float, float, list[str]]:
         """Return sigma2, prior_sd, and the warnings about them."""
         if self._sigma2 is None and not problem.y.any():
@@ -282,11 +322,28 @@ class Bayes(Model):
             )
         best = maximise_evidence(spectrum, problem.size, self._sigma2, self._prior_sd)
         vanishing = best.vanishing
-        spare = len(spectrum.values) < problem.size
-        if self._sigma2 is None and spare and is_perfect(spectrum.unexplained, problem):
+        if self._sigma2 is None and _is_exact(problem, spectrum):
             vanishing = "sigma2"
         notes = [] if vanishing is None else [warn(_VANISHING[vanishing], ConvergenceWarning)]
         return best.sigma2, best.prior_sd, notes
+
+
+def _is_exact(problem: Problem, spectrum: Spectrum) -> bool:
+    return len(spectrum.values) < problem.size and is_perfect(spectrum.unexplained, problem)
+
+
+def _axes(spectrum: Spectrum, mixture: Mixture) -> tuple[Matrix, Vector]:
+    """Return the posterior's principal axes among the directions seen, and its deviations."""
+    precisions = spectrum.values**2 + mixture.lams[:, None]
+    within = np.sqrt(mixture.mean(mixture.sigma2[:, None] / precisions))
+    if len(mixture.lams) == 1:
+        return spectrum.directions, within
+    means = spectrum.values * spectrum.response / precisions
+    between = (means - mixture.mean(means)) * np.sqrt(mixture.weights)[:, None]
+    # The widest columns go first, so that the narrow ones keep their digits.
+    order = np.argsort(-within)
+    _, deviations, axes = np.linalg.svd(triangle(np.vstack([np.diag(within), between])[:, order]))
+    return spectrum.directions[:, order] @ axes.T, deviations
 
 
 @stored("bayes_results")
@@ -299,7 +356,7 @@ class BayesResults(MeansMethods, DiagnosticMethods):
     >>> from linstat import bayes, datasets
     >>> fit = bayes("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
     >>> print(f"{fit.posterior.marginal('flipper_length_mm').sf(50):.2f}")
-    0.41
+    0.40
     """
 
     model: Bayes
@@ -309,6 +366,7 @@ class BayesResults(MeansMethods, DiagnosticMethods):
     _df_effective: float
     _squares: tuple[float, float]
     _spans_constant: bool
+    _is_integrated: bool
 
     _lacks: ClassVar[Mapping[str, str]] = {
         "estimates": "It has a posterior and no tests: use conf_int() or delta_method().",
@@ -320,7 +378,7 @@ class BayesResults(MeansMethods, DiagnosticMethods):
 
     @property
     def prior_sd(self) -> Values:
-        """The prior's standard deviation, as given or as chosen by the evidence."""
+        """The prior's standard deviation: as given, as chosen, or its root mean square."""
         return self._posterior.unseen if self._scales is None else self.prior.std
 
     @property
@@ -345,7 +403,7 @@ class BayesResults(MeansMethods, DiagnosticMethods):
 
     @property
     def sigma2(self) -> float:
-        """The error variance, as given or as chosen by the evidence."""
+        """The error variance: as given, its posterior mean, or the evidence's choice."""
         return self._sigma2
 
     @property
@@ -495,9 +553,13 @@ class BayesResults(MeansMethods, DiagnosticMethods):
         if chosen := [
             name for name in ("prior_sd", "sigma2") if vars(self.model)[f"_{name}"] is None
         ]:
-            notes.append(
-                f"Chosen by maximising the evidence, then treated as known: {', '.join(chosen)}."
-            )
+            how = "Chosen by maximising the evidence, then treated as known"
+            if self._is_integrated:
+                notes[0] = f"coef is the posterior mean. {notes[0].partition('. ')[2]}"
+                how = (
+                    "Integrated over, with a Beta(1.5, 1) prior on the share of variance explained"
+                )
+            notes.append(f"{how}: {', '.join(chosen)}.")
         return notes
 
 

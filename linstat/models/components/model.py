@@ -17,7 +17,7 @@ from linstat.data.labelled import Frame, Values, ValuesOrFrame
 from linstat.data.responses import ResponseSample, each_response, with_all_responses
 from linstat.data.sample import Sample
 from linstat.data.spectra import Steps, preprocessed
-from linstat.derived import derived, kept
+from linstat.derived import derived, is_available, kept
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
 from linstat.inference.diagnostics.one_step import Hat, scaled_residuals
 from linstat.inference.diagnostics.outliers import Monitor
@@ -70,8 +70,8 @@ _EXACT_INTERVALS = (
 )
 _APPROXIMATE_INTERVALS = (
     "Prediction intervals are approximate: Student's t with the leverage of the scores, and an "
-    "error variance that is no less than cross-validation shows. Intervals for the mean ignore "
-    "the bias of leaving components out, and can be far too narrow."
+    "error variance that is no less than cross-validation shows. Intervals for the mean allow "
+    "for the average bias of leaving components out."
 )
 
 
@@ -454,8 +454,9 @@ class ComponentResults(TunedResults, PredictionMethods, OutlierViews):
         A new response has variance ``v (1 + h)`` about its prediction, where h is the row's
         leverage on the scores. v is the residual variance, raised to match the cross-validated
         error if that is greater, since components fit their own rows too well. With as many
-        components as the rank, the intervals are those of least squares. With fewer, intervals
-        for the mean ignore the bias of the fit, and can be far too narrow.
+        components as the rank, the intervals are those of least squares. With fewer, the fit is
+        biased. Intervals for the mean then count as its error all of v that least squares on every
+        column could explain. With more columns than rows that is all of it.
 
         New rows far past the Q limit of `outlier_scores` give a warning. In a Dask frame their
         intervals are NaN instead.
@@ -567,6 +568,21 @@ class ComponentResults(TunedResults, PredictionMethods, OutlierViews):
         mean_leverage = 1 - self._df_resid / self.nobs
         return max(self._scale, mse / (1 + mean_leverage))
 
+    @kept
+    def _pure_variance(self) -> float:
+        """A low estimate of the error variance, from least squares, which leaves no bias."""
+        if self._is_exact or self._is_least_squares:
+            return np.inf
+        sample, response = with_all_responses(self._sample)
+        both = calibrate(short_factor(sample), self._design, self.model.standardize)
+        x, y = both.x.matrix / np.maximum(column_norms(both.x.matrix), 1e-300), both.y[:, response]
+        slopes, _, rank, _ = np.linalg.lstsq(x, y, rcond=None)
+        if (df := self.nobs - int(rank) - self._design.intercept) < 1:
+            return 0.0
+        rss = float(np.sum((y - x @ slopes) ** 2))
+        # Less one standard error of its difference from the fit's own residual variance.
+        return max(rss / df * (1 - float(np.sqrt(2 / df - 2 / max(self._df_resid, df)))), 0.0)
+
     @property
     def _noise(self) -> float:
         return np.nan if self._is_exact or not self._df_resid else self._scale * self._mean_weight
@@ -575,6 +591,7 @@ class ComponentResults(TunedResults, PredictionMethods, OutlierViews):
         error = np.nan if self._is_exact else self._error_variance
         space, intercept, df = self._projection, self._design.intercept, self._df_resid or np.nan
         scale = self._noise / self._mean_weight
+        scale = min(scale, self._pure_variance) if is_available(self, "_pure_variance") else scale
         return partial(_moments, self._rule, space, intercept, scale, error, df, self._mean_weight)
 
     @property
@@ -877,7 +894,7 @@ def _moments(
     mean_weight: float,
     block: Block,
 ) -> _Moments:
-    """Count all of the prediction error, past the residual variance, as error in the mean."""
+    """Count all of the prediction error, past the pure one in `scale`, as error in the mean."""
     variances = error * _leverage(subspace, intercept, block) + (error - scale)
     return rule.fitted(block), variances, scale * mean_weight, df
 

@@ -18,6 +18,7 @@ from linstat.linalg.whitening import group_sums, in_sequence, take_rows
 
 # rho is searched through the logit of its share of the allowed range.
 _GRID = np.linspace(-18, 18, 145)
+_ENOUGH_GROUPS, _FEWEST_DF = 10, 4
 
 
 class Profile(NamedTuple):
@@ -124,6 +125,31 @@ def estimate_rho(profile: Profile, nobs: int, *, restricted: bool) -> Correlatio
     grams = [profile.at(rho_at(each))[0] for each in around]
     uncertainty = _uncertainty(grams, bend, nobs) if bend > 0 else None
     return Correlation(rho_at(logit), False, is_flat, uncertainty)
+
+
+def is_poorly_negative(rho: float, groups: Indices) -> bool:
+    """Tell whether a negative exchangeable rho rests on the few largest of unequal groups.
+
+    It then gives their means a variance near zero, and tests far too small a p-value.
+    """
+    others = np.bincount(groups) - 1
+    if rho >= 0 or not np.ptp(others):
+        return False
+    information = (others / (1 + others * rho)) ** 2
+    return bool(information.sum() ** 2 < _ENOUGH_GROUPS * np.sum(information**2))
+
+
+def at_zero(profile: Profile, nobs: int) -> Correlation:
+    """Return an exchangeable rho of 0, with the uncertainty that REML expects there."""
+    step = -1e-3 * profile.lowest
+    grams, log_dets = zip(*(profile.at(rho) for rho in (-step, 0.0, step)), strict=True)
+    low, middle, high = np.add(log_dets, [np.linalg.slogdet(each[:-1, :-1])[1] for each in grams])
+    bend = 2 * middle - low - high - ((high - low) / 2) ** 2 / (nobs - len(grams[0]) + 1)
+    fewest = min(_FEWEST_DF, (nobs - len(grams[0]) + 1) / 2)
+    # Where rho is barely known the approximation gives under 1 df, and intervals of no use.
+    while (uncertainty := _uncertainty(list(grams), max(bend, 1e-12), nobs)).least() < fewest:
+        bend = 1.1 * max(bend, 1e-12)
+    return Correlation(0.0, False, False, uncertainty)
 
 
 def _uncertainty(grams: list[Matrix], bend: float, nobs: int) -> Satterthwaite:

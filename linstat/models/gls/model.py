@@ -137,6 +137,8 @@ class GLS(LinearModel):
         use_t: bool | None = None,
         *,
         cluster: Any = None,
+        negative_rho: bool = False,
+        df_method: str = "auto",
     ) -> LeastSquaresResults:
         """Minimise ``(y - X b)' S^-1 (y - X b)``, first estimating the correlation if there is one.
 
@@ -147,6 +149,12 @@ class GLS(LinearModel):
             statsmodels' "pinv" and "qr" are accepted too.
         cov_type, cov_kwds, use_t, cluster
             As for `linstat.OLS.fit`. Robust covariances are those of the whitened rows.
+        negative_rho : bool
+            Keep a negative exchangeable rho, as nlme does, even if it rests on the few largest of
+            unequal groups. By default such a one is replaced by 0.
+        df_method : {"auto", "residual"}
+            "auto" gives tests Satterthwaite's degrees of freedom if the residual ones, which nlme
+            uses, would flatter any of them.
 
         Returns
         -------
@@ -154,14 +162,19 @@ class GLS(LinearModel):
         """
         method = method.lower() if isinstance(method, str) else method
         check_choice("method", method, ("reml", "ml", *(() if self._structure else ALGORITHMS)))
-        model, found, warnings = self._estimate(method) if self._structure else (self, None, [])
+        check_choice("df_method", df_method, ("auto", "residual"))
+        check_choice("negative_rho", negative_rho, (True, False))
+        model, found, warnings = (
+            self._estimate(method, negative_rho) if self._structure else (self, None, [])
+        )
         sample = sample_of(model)
         solution = self._solution if found is None else solve_sample(sample)
         warnings += warn_of_degeneracy(sample, solution)
         covariance = covariance_of_fit(sample, solution, cov_type, cov_kwds, use_t, cluster)
         if found is None:
             return LeastSquaresResults(model, solution, warnings, covariance)
-        uncertainty = found.uncertainty if self._rests_on_groups(found, solution) else None
+        is_adjusted = df_method == "auto" and self._needs_own_df(found, solution)
+        uncertainty = found.uncertainty if is_adjusted else None
         covariance = with_uncertainty(covariance, uncertainty)
         return LeastSquaresResults(
             model, solution, warnings, covariance, method, found.rho, uncertainty
@@ -202,7 +215,7 @@ class GLS(LinearModel):
         elif correlation == "ar1" and self._groups is not None and sample.positions is not None:
             self._periods = _periods_by_place(sample, groups, self._groups)
 
-    def _estimate(self, method: str) -> tuple[Self, Correlation, list[str]]:
+    def _estimate(self, method: str, negative_rho: bool) -> tuple[Self, Correlation, list[str]]:
         """Return the model at the best rho, that rho, and the notes about it."""
         rows, groups = self._sample.rows("Estimating a correlation"), self._groups
         sample, start = self._sample, self._solution
@@ -220,15 +233,20 @@ class GLS(LinearModel):
         layout = (groups,) if self._periods is None else (groups, self._periods)
         columns = rows.gather(lambda block: np.column_stack(start.whitened(block)))
         columns[:, -1] /= np.sqrt(start.rss)
-        found = profiles.estimate_rho(
-            profile(columns, *layout), len(rows), restricted=method == "reml"
-        )
+        likelihood = profile(columns, *layout)
+        found = profiles.estimate_rho(likelihood, len(rows), restricted=method == "reml")
         if found.is_flat:
             raise DataError(
                 "The likelihood is the same at every correlation, as when the formula has a term "
                 "for each group. Leave out either that term or the correlation."
             )
-        notes = []
+        notes, is_checked = [], self._structure == "exchangeable" and not negative_rho
+        if is_checked and profiles.is_poorly_negative(found.rho, groups):
+            notes.append(
+                f"rho is held at 0. The likelihood is greatest at {found.rho:.3g}, but that rests "
+                "on the few largest groups, and tests there reject too often."
+            )
+            found = profiles.at_zero(likelihood, len(rows))
         if found.at_edge:
             message = (
                 f"The likelihood has no peak: it rises up to rho = {found.rho:.6g}, the edge of "
@@ -237,15 +255,15 @@ class GLS(LinearModel):
             notes.append(warn(message, ConvergenceWarning))
         return self._at(sample.with_rows(correlation=whitener(found.rho, *layout))), found, notes
 
-    def _rests_on_groups(self, found: Correlation, solution: Solution) -> bool:
+    def _needs_own_df(self, found: Correlation, solution: Solution) -> bool:
         """Tell whether the residual degrees of freedom, which nlme uses, would flatter a test."""
-        if found.uncertainty is None or not np.any(self._groups) or solution.rank != self.rank:
+        if found.uncertainty is None or solution.rank != self.rank:
             return False
         covariance = with_uncertainty(classical(solution), found.uncertainty)
         df = Estimates(solution, covariance).coefficients().df
         # The size of a 5% test in the worst direction, which is often that of the adjusted means.
         size = two_sided(critical(0.05, solution.df_resid), found.uncertainty.least())
-        return bool((2 * df < solution.df_resid).any() or size > 0.075)
+        return bool(size > 0.075 or (np.any(self._groups) and (2 * df < solution.df_resid).any()))
 
     def _at(self, sample: MemorySample) -> Self:
         model = copy.copy(self)

@@ -7,7 +7,7 @@ of C solves all the regressions, and the rows are read again only for a robust c
 
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,7 @@ from linstat.linalg.rank import rounding_noise
 from linstat.linalg.solution import Solution, solve
 from linstat.linalg.triangular import column_norms, triangle
 from linstat.linalg.types import Matrix, Vector
+from linstat.models.iv.weak import ReducedForm
 from linstat.stored import stored
 
 # Staiger and Stock's rule of thumb.
@@ -102,6 +103,7 @@ class Stages:
         self._reduced = self._solve(self._all, self._y)
         self._count = self._reduced.rank - self._solve(self._controls, self._y).rank
         self._projected = self._x.copy()
+        self._first_stages: dict[int, tuple[Estimates, Matrix]] = {}
         for at in design.endogenous:
             self._projected[:, at] = self._fitted(self._all, self._x[:, at])
 
@@ -184,7 +186,7 @@ class Stages:
         """Return the strength of the instruments for each endogenous column."""
         rows = []
         for at in self.endogenous:
-            estimates, q = self._on_instruments(self._x[:, at], request)
+            estimates, q = self._first_stages[at] = self._on_instruments(self._x[:, at], request)
             values, covariance = estimates.coordinates.along(q), estimates.between(q)
             test, explained = estimates.wald(values, q), float(values @ values)
             row = {
@@ -206,6 +208,39 @@ class Stages:
             rows.append(row)
         return pd.DataFrame(
             rows, self._sample.design.index[np.add(self.endogenous, self._sample.design.intercept)]
+        )
+
+    def reduced_form(self, solution: Solution, request: CovarianceRequest) -> ReducedForm:
+        """Return the regressions on the instruments of the residuals and the endogenous columns."""
+        d = self._x[:, self.endogenous]
+        units = np.sqrt(solution.rss) / column_norms(self._short(self._left(self._controls, d)))
+        columns = np.column_stack([self._errors(solution), d * units])
+        errors, q = self._on_instruments(columns[:, 0], request)
+        firsts = [
+            (self._first_stages.get(at) or self._on_instruments(self._x[:, at], request))[0]
+            for at in self.endogenous
+        ]
+        scaled = list(zip([errors, *firsts], [1.0, *units], strict=True))
+        values = np.column_stack([unit * each.coordinates.along(q) for each, unit in scaled])
+        test, count = errors.wald(np.ones(len(q)), q), len(q)
+        if errors.covariance.meat is None:
+            # Only the effects' cross-products matter.
+            values = triangle(values)[:count]
+            q = q[: len(values)]
+        own = [unit**2 * _covariances(each, q) for each, unit in scaled]
+        covariances = np.array([[each] * len(own) for each in own])
+        for i, j in combinations(range(len(own)), 2):
+            both = self._on_instruments(columns[:, i] + columns[:, j], request)[0]
+            covariances[i, j] = covariances[j, i] = (_covariances(both, q) - own[i] - own[j]) / 2
+        return ReducedForm(
+            values,
+            np.moveaxis(covariances, 2, 0),
+            count,
+            test.fvalue * count / test.chi2,
+            test.df_denom if request.use_t else np.inf,
+            solution.coefficient_rows()[np.add(self.endogenous, solution.basis.intercept)],
+            units,
+            np.sqrt([each.covariance.scale for each in firsts]),
         )
 
     def overidentification(self, solution: Solution, request: CovarianceRequest) -> Diagnostic:
@@ -258,9 +293,8 @@ class Stages:
             fits = [
                 self._on_instruments(errors - t * unit * d[:, 0], request)[0] for t in (-1, 0, 1)
             ]
-            ends = _accepted(
-                [e.coordinates.along(q) for e in fits], [e.between(q) for e in fits], limit
-            )
+            covariances = np.array([_covariances(each, q) for each in fits]).swapaxes(0, 1)
+            ends = _accepted([each.coordinates.along(q) for each in fits], covariances, limit)
             intervals = [(float(centre + unit * a), float(centre + unit * b)) for a, b in ends]
         return AndersonRubin(test.fvalue, test.f_pvalue, test.df_num, test.df_denom, intervals)
 
@@ -319,26 +353,35 @@ def _last(solution: Solution, count: int) -> Matrix:
     return directions(solution, np.eye(width)[width - count :])[0]
 
 
-def _accepted(values: list[Vector], covariances: list[Matrix], limit: float) -> list[list[float]]:
+def _covariances(estimates: Estimates, q: Matrix) -> Matrix:
+    """Return each covariance of the orthonormal rows `q` that a test must consult."""
+    meats = [q @ meat @ q.T for meat in estimates.covariance.meats]
+    return np.array(meats or [estimates.covariance.scale * np.eye(len(q))])
+
+
+def _accepted(values: list[Vector], covariances: Matrix, limit: float) -> list[list[float]]:
     """Return the intervals of t where ``g' V^-1 g <= limit``, from g and V at t = -1, 0 and 1.
 
     g is linear in t and V quadratic, so the ends are eigenvalues of the quadratic pencil
-    ``limit V - gg'``, which is positive definite just inside the set.
+    ``limit V - gg'``, which is positive definite just inside the set. With rival
+    `covariances`, the set is the union of theirs.
     """
     from scipy.linalg import eigvals
 
-    low, middle, high = (
-        limit * v - np.outer(g, g) for g, v in zip(values, covariances, strict=True)
-    )
-    size = max(np.abs(each).max() for each in (low, middle, high))
-    c0, c1, c2 = middle / size, (high - low) / 2 / size, ((high + low) / 2 - middle) / size
-    one, none = np.eye(len(c0)), 0 * c0
-    roots = eigvals(np.block([[none, one], [-c0, -c1]]), np.block([[one, none], [none, c2]]))
-    cuts = np.unique(roots[np.isfinite(roots) & (roots.imag == 0)].real)
+    pencils, roots = [], []
+    for rival in covariances:
+        low, middle, high = (limit * v - np.outer(g, g) for g, v in zip(values, rival, strict=True))
+        size = max(np.abs(each).max() for each in (low, middle, high))
+        c0, c1, c2 = middle / size, (high - low) / 2 / size, ((high + low) / 2 - middle) / size
+        one, none = np.eye(len(c0)), 0 * c0
+        found = eigvals(np.block([[none, one], [-c0, -c1]]), np.block([[one, none], [none, c2]]))
+        roots += found[np.isfinite(found) & (found.imag == 0)].real.tolist()
+        pencils.append((c0, c1, c2))
+    cuts = np.unique(roots)
     intervals: list[list[float]] = []
     for a, b in pairwise([-np.inf, *cuts, np.inf]):
         t = np.tan((np.arctan(a) + np.arctan(b)) / 2)
-        if np.linalg.eigvalsh(c0 + t * (c1 + t * c2))[0] >= 0:
+        if any(np.linalg.eigvalsh(c0 + t * (c1 + t * c2))[0] >= 0 for c0, c1, c2 in pencils):
             start = intervals.pop()[0] if intervals and intervals[-1][1] == a else a
             intervals.append([start, b])
     return intervals

@@ -1,7 +1,7 @@
 """Instrumental variables."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,12 +18,13 @@ from linstat.inference.covariance.sandwich import covariance_of_fit
 from linstat.inference.diagnostics.assumptions import Check, variance_advice
 from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.distributions import by_labels
-from linstat.inference.estimates import CovarianceRequest
+from linstat.inference.estimates import CovarianceRequest, Estimates
 from linstat.inference.nesting import Span
 from linstat.inference.plotting.residuals import ResidualRows, one_step_rows
 from linstat.inference.protocols import Scores
 from linstat.inference.working import WorkingSample, WorkingScores, warn_of_degeneracy
 from linstat.models.iv.instruments import WEAK_F, AndersonRubin, Diagnostic, Instrumented, Stages
+from linstat.models.iv.weak import ReducedForm
 from linstat.models.least_squares.absorbed import AbsorbingResults
 from linstat.report.summary import summarise
 from linstat.report.tables import Summary, Table
@@ -80,6 +81,7 @@ class IV(Model):
         use_t: bool | None = None,
         *,
         cluster: Any = None,
+        inference: str = "auto",
     ) -> "IVResults":
         """Estimate the coefficients.
 
@@ -89,8 +91,15 @@ class IV(Model):
             Two-stage least squares, or limited-information maximum likelihood, which is less
             biased when there are many instruments.
         cov_type, cov_kwds, use_t, cluster
-            As for `linstat.OLS.fit`. The first stage and the tests use the same covariance.
+            As for `linstat.OLS.fit`. The first stage and the tests use the same covariance. Tests
+            use t unless `use_t` is False.
+        inference : {"auto", "wald", "clr"}
+            "clr" tests whatever depends on an endogenous coefficient by the conditional likelihood
+            ratio, which with no instrument to spare is Anderson and Rubin's test, and its intervals
+            invert that. "auto" does so unless the first stage's F is above both 100 and 16 for
+            each instrument. "wald" takes ``params / bse`` as t, as other packages do.
         """
+        check_choice("inference", inference, ("auto", "wald", "clr"))
         method = check_choice("method", str(method).lower(), ("2sls", "liml"))
         sample, stages = self._sample, Stages(self._sample, self._absorption)
         warnings = stages.check() + self._absorption.notes()
@@ -99,7 +108,7 @@ class IV(Model):
         scores = WorkingScores(rule, rule.inflation)
         use_t = True if use_t is None else use_t
         covariance = covariance_of_fit(sample, scores, cov_type, cov_kwds, use_t, cluster)
-        return IVResults(self, rule, warnings, covariance, method)
+        return IVResults(self, rule, warnings, covariance, method, inference)
 
     def _hold(self, sample: Sample, *settings: Any) -> None:
         if not sample.design.endogenous:
@@ -118,6 +127,7 @@ class IVResults(AbsorbingResults):
 
     _rule: Instrumented
     _method: str
+    _inference: str
 
     _lacks: ClassVar[Mapping[str, str]] = {
         "likelihood": "It assumes no distribution for the errors. Use compare_f_test().",
@@ -241,7 +251,15 @@ class IVResults(AbsorbingResults):
             notes.append(
                 f"The instruments are weak: the {measure} F is below {WEAK_F} for "
                 f"{listing(f'{name} ({value:.3g})' for name, value in weak.items())}. The "
-                "estimates may be badly biased and these tests wrong. Use anderson_rubin()."
+                "estimates may be badly biased"
+                + ("." if self._reduced_form else " and these tests wrong. Use anderson_rubin().")
+            )
+        if form := self._reduced_form:
+            name = "conditional likelihood-ratio" if form.count > len(table) else "Anderson-Rubin"
+            notes.append(
+                f"Whatever depends on {listing(map(str, table.index))} has the {name} test, which "
+                f"holds however weak the instruments are. Its {self._statistic} matches that "
+                "p-value, and its interval spans all values not rejected, so may be unbounded."
             )
         return notes
 
@@ -269,8 +287,7 @@ class IVResults(AbsorbingResults):
             ResidualChecks(self._working, self._solution.fitted),
             self._scaled_residuals,
         )
-        table, spare = self._first_stage, Diagnostic(*self._overidentification)
-        weakest = table["conditional_F" if len(table) > 1 else "effective_F"].min()
+        weakest, spare = self._strength, Diagnostic(*self._overidentification)
         found = [
             Check("First-stage F", "strong instruments", weakest, np.nan, _WEAK, weakest < WEAK_F),
             checks.variance(residuals, variance_advice(self.cov_type, "use cov_type='HC1'")),
@@ -290,6 +307,26 @@ class IVResults(AbsorbingResults):
     @derived
     def _stages(self) -> Stages:
         return Stages(self._sample, self._rule.absorption)
+
+    @derived
+    def _estimates(self) -> Estimates:
+        estimates = Estimates.of(self._design, self._solution, self._covariance)
+        return replace(estimates, tests=self._reduced_form)
+
+    @property
+    def _strength(self) -> float:
+        table = self._first_stage
+        return float(table["conditional_F" if len(table) > 1 else "effective_F"].min())
+
+    @kept
+    def _reduced_form(self) -> ReducedForm | None:
+        """What the tests are made from, unless they are Wald's."""
+        if self._inference == "wald" or self._solution.is_perfect:
+            return None
+        strong = max(_STRONG_F, _STRONG_F_EACH * self._first_stage["df_num"].iloc[0])
+        if not self._strength < (strong if self._inference == "auto" else np.inf):
+            return None
+        return self._stages.reduced_form(self._solution, self._request)
 
     @kept
     def _total(self) -> float:
@@ -313,6 +350,9 @@ class IVResults(AbsorbingResults):
         return {"Method": self._method.upper()}
 
 
+# Wald's test holds from about this F with one instrument (Lee and others, 2022). With k of them the
+# bias is about sqrt(k / F) standard errors, which is to be under a quarter.
+_STRONG_F, _STRONG_F_EACH = 100, 16
 _WEAK = "use anderson_rubin()"
 _HEADINGS = {
     "F": "first-stage F",

@@ -141,6 +141,8 @@ class AbsorbingResults(WaldResults):
         coordinates = Stacked([basis], np.r_[means[0], solution.coefficients], root)
         design = replace(self._design, intercept=True)
         estimates = Estimates.of(design, coordinates, self._covariance.after_level())
+        tests = self._estimates.tests
+        estimates = replace(estimates, tests=tests and tests.after_level())
         linear = partial(_at_average, basis, coordinates.coefficients)
         mean = LinkPredictor(basis, np.nan_to_num(coordinates.params()), linear)
         return self._sample.redesigned(design), estimates, mean

@@ -129,8 +129,9 @@ class IndependentModel(LinearModel):
             "HC3", the clustered "CR0" to "CR3", "HAC", Driscoll and Kraay's "DK" or "fixed scale";
             or statsmodels' "cluster", "hac-panel", "hac-groupsum", "cluster-crv3" and "cluster-jk".
         cov_kwds : dict, optional
-            ``maxlags``, ``kernel`` and ``time`` for "HAC" and "DK". ``groups``, the units for
-            "HAC" and otherwise the clusters. ``scale`` for "fixed scale". statsmodels'
+            ``maxlags``, ``kernel`` and ``time`` for "HAC" and "DK", which without ``maxlags`` use
+            a method that holds its level in short series. ``groups``, the units for "HAC"
+            and otherwise the clusters. ``scale`` for "fixed scale". statsmodels'
             ``use_correction``, ``df_correction`` and ``use_t``.
         use_t : bool, optional
             Use Student's t. By default True with `cluster` or absorbed effects, and for
@@ -150,7 +151,7 @@ class IndependentModel(LinearModel):
         >>> from linstat import datasets, ols
         >>> model = ols("invest ~ value", datasets.load("grunfeld"))
         >>> model.fit(cluster="firm").bse.round(3).tolist()
-        [12.266, 0.014]
+        [13.229, 0.016]
         """
         check_choice("method", method, ALGORITHMS)
         if self._sample.design.further_responses:

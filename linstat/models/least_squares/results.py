@@ -1,7 +1,7 @@
 """The results of ols, wls and gls."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,11 @@ from linstat.inference.covariance.sandwich import estimate_covariance, with_unce
 from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates, Wald
 from linstat.inference.hypotheses.likelihood_ratio import LRComparison
 from linstat.inference.resampling.wild import WildBootstrap, wild_bootstrap
-from linstat.inference.satterthwaite import Satterthwaite
+from linstat.inference.satterthwaite import ByCoefficient, Satterthwaite
 from linstat.linalg.types import Matrix, Vector
 from linstat.models.least_squares.anova import anova_table, score_test
 from linstat.models.least_squares.box_cox import BoxCox, box_cox
+from linstat.models.least_squares.withheld import Withheld
 from linstat.report.summary import Facts, summarise, with_frames
 from linstat.report.tables import Summary, facts_table
 from linstat.results.base import family_name
@@ -53,6 +54,8 @@ class LeastSquaresResults(NormalResults):
     _method: str | None = None
     _rho: float | None = None
     _uncertainty: Satterthwaite | None = None
+    # The places of the coefficients that a search chose on these rows.
+    _selected: tuple[int, ...] = ()
 
     @property
     def rho(self) -> float:
@@ -367,7 +370,7 @@ class LeastSquaresResults(NormalResults):
         k, df, shrink = self._solution.rank, self.df_resid_inference, 1.0
         if self._covariance.adjusts_df:
             # The band is what the joint test of all coefficients does not reject.
-            test = self._estimates.wald(np.ones(k), np.eye(k))
+            test = self._estimates.plain_wald(np.ones(k), np.eye(k))
             df, shrink = test.df_denom, test.fvalue * k / test.chi2
         alpha = check_probability("alpha", alpha)
         square = k * special.fdtri(k, df, 1 - alpha) if self.use_t else special.chdtri(k, alpha)
@@ -393,9 +396,18 @@ class LeastSquaresResults(NormalResults):
             {"compare_lr_test": _RESTRICTED} if self._method == "reml" else {}
         )
 
+    @derived
+    def _estimates(self) -> Estimates:
+        estimates = Estimates.of(self._design, self._solution, self._covariance)
+        if not self._selected:
+            return estimates
+        duals = ByCoefficient.duals_of(estimates.coefficient_rows)[list(self._selected)]
+        return replace(estimates, tests=Withheld(duals))
+
     @property
     def _overall(self) -> Wald:
-        return Wald(*self._overall_parts)
+        test = Wald(*self._overall_parts)
+        return test._replace(df_denom=np.nan) if self._selected else test
 
     @kept
     def _overall_parts(self) -> tuple[float, float, int, float]:

@@ -25,14 +25,17 @@ from linstat.results.base import RegressionResults, Scope, notes_of, sample_of
 _MOST_TERMS = 30
 _CHOSEN = "The terms were chosen by "
 _CAVEAT = _CHOSEN + (
-    "{} on these same rows, so the p-values are too small and the intervals too narrow. Test on "
-    "other rows, or use lasso(...).fit().debiased()."
+    "{} on these same rows, so their tests would reject far too often, and are withheld. Their "
+    "errors are too small. Test on other rows, or use lasso(...).fit().debiased()."
 )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection:
-    """The chosen `fit`, and the `table` of the models on the way to it."""
+    """The chosen `fit`, and the `table` of the models on the way to it.
+
+    The fit has no p-value or interval for a term that the search chose.
+    """
 
     fit: LeastSquaresResults
     table: pd.DataFrame
@@ -198,7 +201,10 @@ class _Search:
         if model.rank != 1 + self.candidates.width(chosen):
             raise FormulaError("The formula must have every term that its interactions contain.")
         fit: LeastSquaresResults = model.fit()
-        return replace(fit, _warnings=[_CAVEAT.format(method)])
+        given = {self.terms[at].name for at in self.candidates.kept}
+        found = [term for term in sample_of(model).design.terms if term.name not in given]
+        selected = tuple(1 + at for term in found for at in range(term.start, term.stop))
+        return replace(fit, _warnings=[_CAVEAT.format(method)], _selected=selected)
 
     def _formula(self, chosen: Chosen) -> str:
         design = self._sample.design

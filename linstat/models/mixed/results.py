@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from linstat.arguments import check_choice, check_count, random_generator
 from linstat.data.frames import is_dask, listing
@@ -36,6 +35,7 @@ from linstat.inference.hypotheses.anova import (
     source,
     tests_frame,
 )
+from linstat.inference.hypotheses.likelihood_ratio import ratio_pvalue
 from linstat.inference.nesting import Span
 from linstat.inference.plotting.residuals import ResidualRows
 from linstat.inference.protocols import Predictor, Scores
@@ -426,7 +426,9 @@ class MixedResults(LikelihoodMethods, HatPlot):
             check_fit(other, "A comparison with a mixed fit")
 
     def _likelihood_ratio(self, restricted: Any) -> tuple[float, bool]:
-        return float(self._by_likelihood([restricted, self])["statistic"].iloc[1]), False
+        statistic = float(self._by_likelihood([restricted, self])["statistic"].iloc[1])
+        smaller = _rule_of(restricted) if isinstance(restricted, MixedResults) else None
+        return statistic, _adds_variance(smaller, self._rule)
 
     @property
     def _wanted(self) -> Wanted:
@@ -491,7 +493,8 @@ class MixedResults(LikelihoodMethods, HatPlot):
             np.diff(counts, prepend=np.nan),
             np.maximum(2 * np.diff(llf, prepend=np.nan), 0),
         )
-        pvalue = special.chdtrc(np.where(df > 0, df, np.nan), statistic)
+        on_edge = [False, *(_adds_variance(*pair) for pair in pairwise(rules))]
+        pvalue = list(map(ratio_pvalue, statistic, np.where(df > 0, df, np.nan), on_edge))
         columns = {"n_params": counts, "llf": llf, "aic": 2 * (counts - llf), "df": df}
         table = pd.DataFrame(columns | {"statistic": statistic, "pvalue": pvalue})
         return table.rename_axis(columns="REML" if reml else "ML")
@@ -528,6 +531,12 @@ def _check_same_groups(fits: Sequence[MixedResults]) -> None:
                         f"{factor.name!r} groups the rows differently in these fits, so they are "
                         f"not nested. {_BY_AIC}"
                     )
+
+
+def _adds_variance(smaller: MixedRule | None, larger: MixedRule | None) -> bool:
+    """Tell whether the larger fit has a variance that the smaller one puts at zero."""
+    before, after = (rule.covariance_names if rule else set() for rule in (smaller, larger))
+    return any(len(effects) == 1 for *_, effects in after - before)
 
 
 def _rule_of(fit: MixedResults) -> MixedRule:

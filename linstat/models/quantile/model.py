@@ -16,14 +16,22 @@ from linstat.derived import kept
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
 from linstat.inference.covariance.request import kind_of
 from linstat.inference.covariance.sandwich import covariance_of_fit
-from linstat.inference.covariance.scores import ScoreRule, psi_scores, sandwich
+from linstat.inference.covariance.scores import (
+    ScoreRule,
+    inverse_curvature,
+    psi_scores,
+    sandwich,
+    with_blind,
+)
 from linstat.inference.diagnostics.one_step import scaled_residuals
-from linstat.inference.estimates import Covariance
+from linstat.inference.estimates import Covariance, Estimates
+from linstat.inference.satterthwaite import ByCoefficient
 from linstat.inference.terms import as_list, check_panels, design_column
 from linstat.inference.working import WorkingSample, solve_sample, warn_of_degeneracy
 from linstat.linalg.block import Block, RowFunction, gathered
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Matrix, Vector
+from linstat.models.quantile.density import Density, density_at, hall_sheather
 from linstat.models.quantile.restarts import settled
 from linstat.models.quantile.simplex import fit_quantile
 from linstat.report.tables import Summary
@@ -94,7 +102,7 @@ class QuantReg(Model):
     def fit(
         self,
         q: float | Iterable[float] = 0.5,
-        vcov: str = "sandwich",
+        vcov: str = "adaptive",
         *,
         cov_type: str = "nonrobust",
         cov_kwds: Mapping[str, Any] | None = None,
@@ -110,10 +118,11 @@ class QuantReg(Model):
         ----------
         q : float or list of float
             Strictly between 0 and 1.
-        vcov : {"sandwich", "iid", "robust"}
-            Powell's sandwich allows the spread to change with the predictors. The others are
-            statsmodels', and both take the density at the quantile to be the same in every row.
-            All use Epanechnikov's kernel with Hall and Sheather's bandwidth.
+        vcov : {"adaptive", "sandwich", "iid", "robust"}
+            The default holds its level in the tails, under unequal spread and with ties, and gives
+            each test its own degrees of freedom. "sandwich" is Powell's. The others are
+            statsmodels', which take the density at the quantile to be the same in every row. Those
+            three use Epanechnikov's kernel with Hall and Sheather's bandwidth.
         cov_type, cov_kwds, cluster
             Another sum of the scores' products for the sandwich, as in `linstat.OLS.fit`.
         kernel, bandwidth, max_iter, p_tol
@@ -126,8 +135,9 @@ class QuantReg(Model):
         robust = (
             None if kind_of(cov_type, cluster) == "nonrobust" else (cov_type, cov_kwds, cluster)
         )
-        if check_choice("vcov", vcov, ("sandwich", "iid", "robust")) != "sandwich" and robust:
-            raise ArgumentError("Clusters and cov_type need vcov='sandwich'.")
+        check_choice("vcov", vcov, ("adaptive", "sandwich", "iid", "robust"))
+        if robust and vcov in ("iid", "robust"):
+            raise ArgumentError("Clusters and cov_type need vcov='adaptive' or 'sandwich'.")
         plain = solve_sample(_working(self._sample))
         warnings = warn_of_degeneracy(self._sample, plain)
         fits = [self._fit(plain, level, warnings, vcov, robust) for level in levels]
@@ -151,7 +161,13 @@ class QuantReg(Model):
         if not is_unique:
             warnings = [*warnings, warn(_NOT_UNIQUE.format(level), RankWarning)]
         covariance = Covariance(vcov, np.nan, np.nan, True)
-        if rule.bandwidth <= 0:
+        density = None
+        if vcov == "adaptive" and not plain.is_perfect:
+            density = density_at(_working(sample), solution, level, residuals)
+        if density:
+            rule = replace(rule, density=density.curvature)
+            covariance = _adaptive(sample, rule, density, robust)
+        elif rule.bandwidth <= 0 or vcov == "adaptive":
             warnings = (
                 warnings
                 if plain.is_perfect
@@ -174,7 +190,11 @@ class QuantReg(Model):
         else:
             covariance = sandwich(sample, rule, robust[0], robust[1], True, robust[2])
         beyond = sample.nobs * min(level, 1 - level)
-        if rule.bandwidth > 0 and beyond < 5 * plain.rank and abs(level - 0.5) > 0.3:
+        if (
+            (density or rule.bandwidth > 0)
+            and beyond < (1 if density else 5 * plain.rank)
+            and abs(level - 0.5) > 0.3
+        ):
             note = _FEW.format(beyond, level)
             # With no row beyond the fit, the bandwidth and the errors shrink towards zero.
             warnings = [*warnings, warn(note) if beyond < 1 else note]
@@ -187,7 +207,7 @@ _NOT_UNIQUE = (
 )
 _NO_DENSITY = (
     "At q={:g} so many residuals are tied that they have no density, so errors and tests are NaN. "
-    "Use bootstrap(), or a glm for a discrete response."
+    "Use vcov='adaptive', or a glm for a discrete response."
 )
 _FEW = "The rows beyond q={1:g}, about {0:.2g}, are too few to trust these errors."
 
@@ -220,11 +240,28 @@ def _solved(sample: Sample, plain: Solution, level: float) -> tuple[Solution, bo
     return settled(sample.reduce_blocks, plain, search)
 
 
+def _adaptive(
+    sample: Sample, rule: "QuantileRule", density: Density, robust: tuple[Any, ...] | None
+) -> Covariance:
+    """Return the sandwich, with degrees of freedom for the uncertainty of the density."""
+    solution, df = rule.solution, density.df
+    if robust:
+        covariance = sandwich(sample, rule, robust[0], robust[1], True, robust[2])
+        own = Estimates(solution, covariance).coefficients().df
+        if kind_of(robust[0], None) != "nonrobust" or not (df < own / 2).any():
+            return covariance
+        df = np.fmin(df, own)
+    else:
+        bread, blind = inverse_curvature(density.curvature)
+        meat = rule.level * (1 - rule.level) * bread @ bread
+        scale = float(np.trace(meat)) / len(meat)
+        covariance = with_blind(Covariance("adaptive", scale, solution.df_resid, True, meat), blind)
+    return replace(covariance, adjustment=ByCoefficient.of(solution.coefficient_rows(), df))
+
+
 def _bandwidth(residuals: Vector, level: float, spread: float) -> float:
     """Return that of Hall and Sheather (1988), in the units of the response."""
-    z = special.ndtri(level)
-    shape = 1.5 * np.exp(-(z**2)) / (2 * np.pi) / (2 * z**2 + 1)
-    reach = (special.ndtri(0.975) ** 2 * shape / len(residuals)) ** (1 / 3)
+    reach = hall_sheather(level, len(residuals))
     while reach >= min(level, 1 - level):
         reach /= 2
     spread = min(spread, np.diff(np.quantile(residuals, [0.25, 0.75]))[0] / 1.34)
@@ -234,11 +271,25 @@ def _bandwidth(residuals: Vector, level: float, spread: float) -> float:
 @stored("quantile_rule")
 @dataclass(frozen=True, eq=False)
 class QuantileRule(ScoreRule):
-    """The fit at a quantile `level`, with its `loss` and the `bandwidth` for its density."""
+    """The fit at a quantile `level`, with its `loss` and the `bandwidth` for its density.
+
+    `density` is the sum of ``density * q q'``, if that was found without the kernel.
+    """
 
     level: float
     bandwidth: float
     loss: float
+    density: Matrix | None = None
+
+    def sums(self, block: Block) -> Matrix:
+        """Return the products of [psi q] with psi, over the block's share of the curvature."""
+        if self.density is None:
+            return super().sums(block)
+        q, residuals = self.solution.whitened(block)
+        scores, sums = self.scores(residuals), np.zeros((self.solution.rank + 1,) * 2)
+        sums[0] = np.r_[scores @ scores, scores @ q]
+        sums[1:, 1:] = self.density * (len(block) / self.solution.nobs)
+        return sums
 
     def working(self, block: Block) -> Block:
         """Return the rows with the weights of least squares that multiply them as the loss does."""

@@ -111,6 +111,7 @@ class RLM(Model):
         maxiter: int = 500,
         cov_type: str = "nonrobust",
         cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool = True,
         cluster: Any = None,
         random_state: Any = 0,
         tol: float | None = None,
@@ -135,6 +136,8 @@ class RLM(Model):
             By default Huber's covariance, for errors of one spread, in which "mm" counts each row
             by its weight, as the bisquare does if it rejects leverage. Else as in
             `linstat.OLS.fit`.
+        use_t : bool
+            Use t and F, since the scale is estimated. False gives statsmodels' z tests.
         random_state : int, Generator or None
             The source of the subsets from which the S-estimate is sought.
         cov : {"H1"}, optional
@@ -144,6 +147,7 @@ class RLM(Model):
             the last must keep its default.
         """
         check_choice("scale_est", str(scale_est).lower(), ["mad"])
+        use_t = bool(check_choice("use_t", use_t, (True, False)))
         check_choice("cov", str(cov or "H1").upper(), ["H1"])
         asked = self._norm if norm is None else _read_norm(norm)
         asked = asked if tuning is None else replace(asked, tuning=check_positive("tuning", tuning))
@@ -185,8 +189,9 @@ class RLM(Model):
             warnings += [] if plain.is_perfect else [warn(_EXACT, RankWarning)]
         elif cov_type == "nonrobust" and cluster is None:
             covariance = _huber_covariance(sample, rule, np.inf if is_mm else 0 if cov else _ALIKE)
+            covariance = replace(covariance, use_t=use_t)
         else:
-            covariance = sandwich(sample, rule, cov_type, cov_kwds, None, cluster)
+            covariance = sandwich(sample, rule, cov_type, cov_kwds, use_t, cluster)
         return RobustResults(self, rule, warnings, covariance, asked, converged)
 
     def _hold(self, sample: Sample, *settings: Any) -> None:

@@ -2,6 +2,7 @@
 
 import re
 
+from linstat.derived import UNAVAILABLE
 from linstat.storage.records import Tree
 
 # Format 1 took these attributes to be the same in a row whatever the other rows were.
@@ -31,3 +32,12 @@ def from_format_2(tree: Tree) -> None:
     tree.add_field("design", "second", None)
     tree.add_field("coding", "reference", None)
     tree.add_field("covariance", "rivals", lambda _: [])
+    tree.add_field("iv_results", "_inference", "wald")
+    tree.add_kept("iv_results", "_reduced_form", None)
+    tree.add_field(("least_squares_results", "absorbed_results"), "_selected", ())
+    tree.add_field("quantile_rule", "density", None)
+    tree.add_field("bayes_results", "_is_integrated", False)
+    tree.add_kept(
+        ("pcr_results", "pls_results", "continuum_results"), "_pure_variance", UNAVAILABLE
+    )
+    tree.add_field("cluster_adjustment", "bread", None)
