@@ -375,8 +375,9 @@ class LeastSquaresResults(NormalResults):
         alpha = check_probability("alpha", alpha)
         square = k * special.fdtri(k, df, 1 - alpha) if self.use_t else special.chdtri(k, alpha)
         weights = 1.0 if self._sample.weighted and not (exog is None or is_dask(exog)) else None
-        band = self.get_prediction(exog, weights=weights).summary_frame()[["mean", "mean_se"]]
-        reach = (square / shrink) ** 0.5 * band["mean_se"].to_numpy()
+        band: Any = self.get_prediction(exog, weights=weights).summary_frame()
+        band = band[["mean", "mean_se"]]
+        reach = (square / shrink) ** 0.5 * band["mean_se"]
         return band.assign(lower=band["mean"] - reach, upper=band["mean"] + reach)
 
     @property
