@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import special
-from scipy.linalg import block_diag, solve_triangular
+from scipy.linalg import solve_triangular
 
 from linstat.arguments import check_probability
 from linstat.data.design import Design
 from linstat.exceptions import DataError, RankWarning, warn
 from linstat.inference.protocols import Coordinates
-from linstat.inference.satterthwaite import Adjustment, AfterLevel, DfRule, hotelling
+from linstat.inference.satterthwaite import Adjustment, DfRule, hotelling
 from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.stored import stored
@@ -117,15 +117,6 @@ class Covariance:
     def meats(self) -> list[Matrix]:
         """The robust covariances that a test must consult."""
         return self.rivals or ([] if self.meat is None else [self.meat])
-
-    def after_level(self) -> "Covariance":
-        """Return this with an uncorrelated first coordinate of variance `scale`."""
-        if self.meat is None:
-            return self
-        meat, *rivals = (block_diag([self.scale], each) for each in (self.meat, *self.rivals))
-        blind = None if self.blind is None else np.pad(self.blind, [(0, 0), (1, 0)])
-        adjustment = self.adjustment and AfterLevel(self.adjustment, self.df)
-        return replace(self, meat=meat, rivals=rivals, blind=blind, adjustment=adjustment)
 
     def __without_rows__(self) -> "Covariance":
         if not isinstance(self.adjustment, Adjustment) or self.meat is None:

@@ -125,24 +125,6 @@ class Moments(DfRule):
         return hotelling(float(len(contrasts) * (len(contrasts) + 1) / variance), len(contrasts))
 
 
-@dataclass(frozen=True, eq=False)
-class AfterLevel(DfRule):
-    """Another `rule`, after a first coordinate that has `df` degrees of freedom."""
-
-    rule: DfRule
-    df: float
-
-    def separately(self, contrasts: Matrix) -> Vector:
-        """Return the degrees of freedom of each row of `contrasts`."""
-        share = contrasts[:, 0] ** 2
-        rest = self.rule.separately(contrasts[:, 1:])
-        return np.asarray(1 / (share / self.df + np.where(rest > 0, (1 - share) / rest, 0.0)))
-
-    def jointly(self, contrasts: Matrix) -> tuple[float, float]:
-        """Return Hotelling's factor on F, and its degrees of freedom."""
-        return hotelling(float(self.separately(contrasts).min()), len(contrasts))
-
-
 @stored("cluster_adjustment")
 @dataclass(frozen=True, eq=False)
 class Adjustment(DfRule):

@@ -59,7 +59,9 @@ def test_estimates_match_r(name):
             assert_allclose(getattr(fit, member), value, rtol=1e-6, err_msg=member)
     for kind in ("HC0", "HC1", "HC3"):
         assert_allclose(in_order(fit.get_robustcov_results(kind).bse), expected[kind], rtol=1e-6)
-    assert_allclose(in_order(fit.model.fit(cluster="firm").bse), expected["cluster"], rtol=1e-6)
+    assert_allclose(
+        in_order(fit.model.fit(cov_type="CR1", cluster="firm").bse), expected["cluster"], rtol=1e-6
+    )
 
 
 @every_case

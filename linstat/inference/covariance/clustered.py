@@ -91,6 +91,13 @@ class _Sums(NamedTuple):
     def shares(self, way: int = 0) -> Matrix:
         return self.totals[way,][:, self.rank :]
 
+    def grown(self) -> "_Sums":
+        """Return one way's scores grown as by the jackknife, with a typical share as leverage."""
+        totals, whole = self.totals[0,].copy(), self.shares().sum(axis=0)
+        leverage = np.median(self.shares()[:, whole > 0] / whole[whole > 0], axis=1)
+        totals[:, : self.rank] /= 1 - np.minimum(leverage, _ALONE)[:, None]
+        return self._replace(totals={(0,): totals})
+
     def only(self, way: int) -> "_Sums":
         return _Sums({(0,): self.totals[way,]}, [self.labels[way]], self.rank)
 
@@ -118,11 +125,14 @@ def _one_way(
         sums = sums or _Sums.of(sample, scores, request)
         effective, is_affordable = _effective(sums.shares()), _is_affordable(scores, sums.counts[0])
         if (least := float(np.nanmin(effective))) >= enough or not is_affordable:
+            sums = sums if least >= enough else sums.grown()
             found = _by_sums(replace(base, kind="CR1"), sample, scores, request, sums)
             if least >= enough:
                 return replace(found, settings=found.settings | {"effective_clusters": least})
             rows = scores.coordinates.coefficient_rows()
-            note = "CR2 would be too large, so tests count each coefficient's effective clusters."
+            note = (
+                "CR2 would be too large, so large clusters and tests are adjusted by their shares."
+            )
             return replace(
                 found,
                 adjustment=ByCoefficient.of(rows, np.maximum(effective - 1, 0.5)),

@@ -140,7 +140,7 @@ class AbsorbingResults(WaldResults):
         root = block_diag(np.sqrt(variance) / self.nobs, solution.root)
         coordinates = Stacked([basis], np.r_[means[0], solution.coefficients], root)
         design = replace(self._design, intercept=True)
-        estimates = Estimates.of(design, coordinates, self._covariance.after_level())
+        estimates = Estimates.of(design, coordinates, self._covariance)
         tests = self._estimates.tests
         estimates = replace(estimates, tests=tests and tests.after_level())
         linear = partial(_at_average, basis, coordinates.coefficients)

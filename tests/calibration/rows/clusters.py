@@ -1,11 +1,13 @@
 """Clusters."""
 
 from functools import partial
+from unittest import mock
 
 import numpy as np
 from scipy.special import expit
 
 import linstat as ls
+from linstat.inference.covariance import clustered
 from tests.calibration.measure import Row, coefficient, first_line, line
 
 SIX, TWELVE, FORTY = (np.repeat(np.arange(count), 10) for count in (6, 12, 40))
@@ -79,6 +81,22 @@ def row(name, data, model=None, answer=coefficient, **options):
     return Row(name, data, fit, partial(fit, cov_type="CR1"), "CR1", **options)
 
 
+def past(limit, model):
+    """Return the default's answer as it would be on data too large for CR2."""
+
+    def answer(d):
+        with mock.patch.object(clustered, limit, 0):
+            return coefficient(model(d).fit(cluster=d["g"]))
+
+    return answer
+
+
+def by_period(rng):
+    t = rng.integers(6, size=len(FIFTY))
+    x, y = rng.normal(size=(2, 50, 6)).cumsum(axis=2)[:, FIFTY, t]
+    return {"y": y / 2 + rng.normal(size=len(t)), "x": x, "g": FIFTY, "t": t}
+
+
 def joint(fit):
     return fit.anova()["PR(>F)"].iloc[0], None, None
 
@@ -102,6 +120,21 @@ ROWS = [
     ),
     row("wls, 10 unequal clusters", weighted, lambda d: ls.WLS(d["y"], line(d["x"]), d["w"])),
     row("absorbed effects, 4 of 30 units treated", panel(4), formula(ls.ols, "y ~ x | g + t")),
+    Row(
+        "too many effects for CR2, 50 unequal clusters",
+        by_period,
+        past("_MOST_WORK", formula(ls.ols, "y ~ x | t")),
+    ),
+    Row(
+        "too many columns for CR2, 50 unequal clusters",
+        draw(FIFTY),
+        past("_MOST_CELLS", arrays(ls.OLS)),
+    ),
+    Row(
+        "too many columns for CR2, 5 of 40 treated",
+        draw(FORTY, 5),
+        past("_MOST_CELLS", arrays(ls.OLS)),
+    ),
     row(
         "logit, 12 clusters",
         draw(TWELVE, response=lambda rng, y: 1.0 * (rng.random(len(y)) < expit(y))),
