@@ -29,6 +29,7 @@ if _typing.TYPE_CHECKING:
     from linstat.models.decomposition.gpca import GPCA, gpca
     from linstat.models.decomposition.pca import PCA, pca
     from linstat.models.decomposition.ppca import PPCA, ppca
+    from linstat.models.generalised_mixed.model import glmer
     from linstat.models.glm.model import (
         GLM,
         Logit,
@@ -116,6 +117,7 @@ __all__ = [
     "elastic_net",
     "epca",
     "glm",
+    "glmer",
     "gls",
     "gpca",
     "hurdle",
@@ -176,6 +178,7 @@ _HOMES = {
         "hurdle",
         "zeroinflated",
     ),
+    "models.generalised_mixed.model": ("glmer",),
     "models.mixed.model": ("MixedLM", "lmer", "mixedlm"),
     "models.robust.model": ("RLM", "rlm"),
     "models.quantile.model": ("QuantReg", "quantreg"),

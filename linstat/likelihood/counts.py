@@ -41,7 +41,7 @@ class Counts(Density):
         if not self.has_alpha:
             return Derivatives(value, [first[0] + y, *first[1:]], information)
         last, excess = len(eta) - 1, np.exp(np.minimum(eta[0] + eta[-1], 300))
-        share, sums = y / (1 + excess), _rising_sums(y, float(np.exp(eta[-1].max(initial=-700))))
+        share, sums = y / (1 + excess), rising_sums(y, float(np.exp(eta[-1].max(initial=-700))))
         information = {
             pair: own + share * excess / (1 + excess) for pair, own in information.items()
         }
@@ -208,7 +208,7 @@ def _logistic(eta: Vector) -> tuple[Vector, Vector, Vector]:
     return odds * rest, rest, np.where(eta > 700, -eta, np.log(rest))
 
 
-def _rising_sums(y: Vector, alpha: float) -> Matrix:
+def rising_sums(y: Vector, alpha: float) -> Matrix:
     """Return the sum of ``log(1 + alpha j)`` for j below y, and two derivatives in log alpha."""
     near = np.minimum(y, _TABULATED)
     steps = alpha * np.arange(near.max(initial=0))

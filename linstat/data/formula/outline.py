@@ -31,8 +31,8 @@ _TAKERS: dict[Feature, str] = {
     "absorbed": "absorbed effects after |, which this model does not take. ols, wls, poisson and "
     "iv do; here, write C(group). For a logical or, write I(a | b)",
     "instruments": "instruments, which this model does not take. iv fits a linear model with them",
-    "random": "a random term, and this model fits no random effects. lmer fits them for a normal "
-    "response; or write C(group) for fixed effects. For a logical or, write I(a | b)",
+    "random": "a random term, and this model fits no random effects. Use lmer or glmer, or "
+    "write C(group) for fixed effects. For a logical or, write I(a | b)",
     "responses": "several responses, which this model does not take. ols, ridge, pcr and pls do, "
     "and a binomial glm takes cbind(successes, failures). Write I(a + b) for their sum",
 }

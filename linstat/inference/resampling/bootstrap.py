@@ -192,7 +192,8 @@ class Resampling:
         with progress_bar(self.progress, "Bootstrap", self.draws) as step:
             for _ in range(self.draws):
                 numbers = numbers.copy(order="F")
-                numbers[:, -1] = draw(self.generator)
+                responses = draw(self.generator).reshape(len(numbers), -1)
+                numbers[:, -responses.shape[1] :] = responses
                 found.append(self._fitted(sample.with_rows(numbers=numbers), trouble))
                 step()
         values = np.array(found)

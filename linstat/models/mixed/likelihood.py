@@ -11,7 +11,7 @@ are ordered by column and then by group.
 import math
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import pairwise
+from itertools import pairwise, product
 from operator import add
 from typing import Any, NamedTuple, TypeAlias
 
@@ -273,6 +273,44 @@ class MixedState:
         for weights, link in zip(pulled, self.data.linked, strict=True):
             rest = rest - _scaled(weights, link[groups])
         return own, rest @ self._rest_inverse, rest
+
+    def solve(self, columns: Matrix) -> Matrix:
+        """Return ``(I + Z'Z Psi)^-1`` times columns that have a row for each effect."""
+        return np.asarray(columns - _flat(self._apply(self._by_factor(self.spread(columns)))))
+
+    def spread(self, columns: Matrix) -> Matrix:
+        """Return Psi times such columns."""
+        pairs = zip(self.psi, self._by_factor(columns), strict=True)
+        return _flat([np.tensordot(psi, each, 1) for psi, each in pairs])
+
+    def row_variances(self, z: Matrix, groups: Indices, rest: AnyMatrix) -> Vector:
+        """Return the products of `conditional` of each row with itself, without a dense row.
+
+        `rest` is compressed by row, with as many entries in every row.
+        """
+        turned = z @ self.psi[0]
+        pulled = np.einsum("mi,ijm->jm", turned, self._pull[:, :, groups])
+        own = z - np.einsum("jm,jkm->mk", pulled, self.data.roots[:, :, groups])
+        found = np.einsum("mi,mi->m", own, turned)
+        if not self.psi[1:]:
+            return np.asarray(found)
+        inverse = self._rest_inverse
+        entries = list(
+            zip(*(a.reshape(len(z), -1).T for a in (rest.indices, rest.data)), strict=True)
+        )
+        for (one, a), (other, b) in product(entries, repeat=2):
+            found += a * b * inverse[one, other]
+        for weights, link in zip(pulled, self.data.linked, strict=True):
+            solved = link @ inverse
+            found -= 2 * weights * sum(a * solved[groups, one] for one, a in entries)
+            for others, each in zip(pulled, self.data.linked, strict=True):
+                pair = (solved, each) if _is_sparse(each) else (each, solved)
+                found += weights * others * row_products(*pair)[groups]
+        return np.asarray(found)
+
+    def _by_factor(self, columns: Matrix) -> list[Matrix]:
+        edge = math.prod(self.data.shapes[0])
+        return [columns[:edge].reshape(*self.data.shapes[0], -1), *self.data.split(columns[edge:])]
 
     def _eliminate_rest(self, lost: Matrix) -> float:
         data, linked = self.data, self.data.linked

@@ -287,7 +287,7 @@ class MixedLM(Model):
                 mixed_rule(plain, factors, chart.state),
                 warn_of_degeneracy(self._sample, plain),
             )
-            warnings += _warn_of_trouble(chart, factors, converged)
+            warnings += warn_of_trouble(chart, factors, converged)
             covariance = _covariance(chart, df_method, converged)
         if converged and kind_of(cov_type, cluster) != "nonrobust":
             scores = MixedScores(rule)
@@ -326,7 +326,8 @@ def _covariance(chart: Chart, df_method: str, converged: bool) -> Covariance:
     return replace(plain, kind="Kenward-Roger", meat=meat, adjustment=adjustment, notes=[note])
 
 
-def _warn_of_trouble(chart: Chart, factors: list[RandomFactor], converged: bool) -> list[str]:
+def warn_of_trouble(chart: Chart, factors: list[RandomFactor], converged: bool) -> list[str]:
+    """Warn of a search that failed, and of variances that the data leave open."""
     if not converged:
         message = (
             "The search for the variances did not converge, so these are not the estimates, and "

@@ -68,17 +68,17 @@ def _joined(parts: list[int], block: Block) -> Matrix:
     return np.hstack([block.parts["random"][at].x for at in parts])
 
 
-def random_factors(sample: Sample) -> list[RandomFactor]:
+def random_factors(sample: Sample, *, has_residual: bool = True) -> list[RandomFactor]:
     """Return the factors, with the most effects first, or raise if one cannot be estimated."""
     parts, sharing = sample.design.parts_of("random"), defaultdict(list)
     if not parts:
         raise FormulaError(
-            "The formula has no random term, such as (1 | group). Add one, or use ols."
+            "The formula has no random term, such as (1 | group). Add one, or use ols or glm."
         )
     for at, part in enumerate(parts):
         assert part.grouping is not None
         sharing[part.grouping.name].append(at)
-        _check_groups(part, sample.nobs)
+        _check_groups(part, sample.nobs, has_residual)
     summed = partial(_triangles, list(sharing.values()))
     triangles, weight = sample.reduce(summed, _merge_triangles), sample.factor().weight
     factors = []
@@ -109,11 +109,11 @@ def random_factors(sample: Sample) -> list[RandomFactor]:
     return sorted(factors, key=lambda factor: -len(factor.levels) * len(factor.names))
 
 
-def _check_groups(part: Part, nobs: int) -> None:
+def _check_groups(part: Part, nobs: int, has_residual: bool) -> None:
     count, width = len(part.levels), len(part.design.names) if part.correlated else 1
     if count < 2:
         raise DataError(f"({part.name}) has one group in the rows used, and a variance needs two.")
-    if count * width >= nobs:
+    if count * width >= nobs and has_residual:
         has = (
             "one row in every group"
             if count == nobs

@@ -49,7 +49,8 @@ from linstat.models.mixed.effects import GroupPredictor, parts_within
 from linstat.models.mixed.influence import MixedScores, mixed_hat
 from linstat.models.mixed.likelihood import square_root
 from linstat.models.mixed.random_effects import MixedRule, blocks_of
-from linstat.models.mixed.variance_profile import variance_intervals
+from linstat.models.mixed.variance_profile import Natural, variance_intervals
+from linstat.models.mixed.variances import Correlated
 from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary, Table
 from linstat.results.base import HatPlot, sample_of
@@ -175,7 +176,7 @@ class MixedResults(LikelihoodMethods, HatPlot):
 
         As in lme4's ``confint``, they come from the full likelihood, also after REML.
         """
-        found = variance_intervals(self._rule.by_ml(), self._rule.factors, alpha)
+        found = variance_intervals(self._profile(), self._rule.factors, alpha)
         index = pd.MultiIndex.from_tuples(list(found), names=["group", "term"])
         return pd.DataFrame(list(found.values()), index, ["ci_lower", "ci_upper"])
 
@@ -204,7 +205,7 @@ class MixedResults(LikelihoodMethods, HatPlot):
             exog,
             predictor,
             transform=transform,
-            wanted=_with_unseen(wanted, unseen),
+            wanted=with_unseen(wanted, unseen),
         )
 
     def evaluate(
@@ -214,7 +215,7 @@ class MixedResults(LikelihoodMethods, HatPlot):
 
         The scores are those of a least-squares fit, and `unseen` is as for `predict`.
         """
-        wanted = replace(_with_unseen(_ALL, unseen), response=True, endog=endog)
+        wanted = replace(with_unseen(_ALL, unseen), response=True, endog=endog)
         return self._evaluate(data, wanted, path)
 
     def get_prediction(  # type: ignore[override]
@@ -278,7 +279,7 @@ class MixedResults(LikelihoodMethods, HatPlot):
         groups = [(f"Groups ({f.name})", len(f.levels)) for f in self._rule.factors]
         facts: Facts = [
             ("Dep. Variable", self.model.endog_names),
-            ("Method", self.method),
+            *self._facts,
             ("No. Observations", self.nobs),
             *groups,
             ("Intraclass Correlation", self.icc),
@@ -290,7 +291,7 @@ class MixedResults(LikelihoodMethods, HatPlot):
         ]
         components = self.variance_components
         components = components.astype(object).where(components.notna(), "")
-        title = "Mixed Linear Model Results" + ("" if self.converged else " (NOT CONVERGED)")
+        title = f"{self._family_name} Results" + ("" if self.converged else " (NOT CONVERGED)")
         layout: dict[str, Any] = {
             "caption": "Fixed effects",
             "before": [Table(components, "Random effects")],
@@ -298,6 +299,13 @@ class MixedResults(LikelihoodMethods, HatPlot):
         return summarise(
             title, facts, self._tested_table(alpha), self._notes, alpha=alpha, **layout
         )
+
+    @property
+    def _facts(self) -> Facts:
+        return [("Method", self.method)]
+
+    def _profile(self) -> Callable[[list[Correlated]], Natural]:
+        return partial(Natural, self._rule.by_ml(), self._rule.factors)
 
     @property
     def _notes(self) -> list[str]:
@@ -411,6 +419,10 @@ class MixedResults(LikelihoodMethods, HatPlot):
             checks.variance(residuals, advice),
             checks.normality(residuals, "normal errors", NOT_NORMAL),
         ]
+        return [*found, *self._effect_checks()]
+
+    def _effect_checks(self) -> list[Check]:
+        rule, found = self._rule, []
         for at, factor in enumerate(rule.factors):
             # A predicted effect varies by less than the effect does, by its error's variance.
             spread = rule.covariances()[at].diagonal() - rule.effect_errors(at) ** 2
@@ -471,12 +483,7 @@ class MixedResults(LikelihoodMethods, HatPlot):
         rules = [_rule_of(fit) if isinstance(fit, MixedResults) else None for fit in fits]
         same_fixed = not any(map(len, self._added(fits[:-1])))
         plains = [spans_of(fit)[0].solution for fit in fits]
-        random = [rule.covariance_names if rule else set() for rule in rules]
-        if not all(small <= large for small, large in pairwise(random)):
-            raise DataError(f"The random terms are not nested in this order. {_BY_AIC}")
-        _check_same_groups([fit for fit in fits if isinstance(fit, MixedResults)])
-        if not all(getattr(fit, "converged", True) for fit in fits):
-            raise DataError("A fit did not converge, so it gives no test.")
+        random = nested_variances(fits)
         restricted = [rule.reml for rule in rules if rule]
         if not (reml := all(restricted) and same_fixed) and any(restricted):
             warn("The fits were refitted by ML, since REML cannot compare different fixed parts.")
@@ -489,15 +496,7 @@ class MixedResults(LikelihoodMethods, HatPlot):
         counts = np.add([float(plain.rank) for plain in plains], list(map(len, random)))
         top = self.llf + self._rule.state.deviance / 2 if reml else -self._log_det / 2
         llf = top - np.array(deviances) / 2
-        df, statistic = (
-            np.diff(counts, prepend=np.nan),
-            np.maximum(2 * np.diff(llf, prepend=np.nan), 0),
-        )
-        on_edge = [False, *(_adds_variance(*pair) for pair in pairwise(rules))]
-        pvalue = list(map(ratio_pvalue, statistic, np.where(df > 0, df, np.nan), on_edge))
-        columns = {"n_params": counts, "llf": llf, "aic": 2 * (counts - llf), "df": df}
-        table = pd.DataFrame(columns | {"statistic": statistic, "pvalue": pvalue})
-        return table.rename_axis(columns="REML" if reml else "ML")
+        return likelihood_table(fits, counts, llf).rename_axis(columns="REML" if reml else "ML")
 
     def _digest_residuals(self) -> ResidualRows:
         return self._digest_influence()
@@ -512,10 +511,36 @@ _BY_AIC = "Fit each with method='ml', and compare them by aic."
 _ALL = Wanted(("offset", "random"), new_groups=True)
 
 
-def _with_unseen(wanted: Wanted, unseen: str | None) -> Wanted:
+def with_unseen(wanted: Wanted, unseen: str | None) -> Wanted:
+    """Return the request with a user's rule for new levels, which then holds for groups too."""
     if unseen is None:
         return wanted
     return replace(wanted, unseen=unseen, new_groups=unseen != "error")
+
+
+def nested_variances(fits: Sequence[Any]) -> list[set[Any]]:
+    """Return the variances and covariances of each fit, if the fits are nested in this order."""
+    rules = [_rule_of(fit) if isinstance(fit, MixedResults) else None for fit in fits]
+    random: list[set[Any]] = [rule.covariance_names if rule else set() for rule in rules]
+    if not all(small <= large for small, large in pairwise(random)):
+        raise DataError(f"The random terms are not nested in this order. {_BY_AIC}")
+    _check_same_groups([fit for fit in fits if isinstance(fit, MixedResults)])
+    if not all(getattr(fit, "converged", True) for fit in fits):
+        raise DataError("A fit did not converge, so it gives no test.")
+    return random
+
+
+def likelihood_table(fits: Sequence[Any], counts: Vector, llf: Vector) -> pd.DataFrame:
+    """Return the test of each of some nested fits against the one before."""
+    df, statistic = (
+        np.diff(counts, prepend=np.nan),
+        np.maximum(2 * np.diff(llf, prepend=np.nan), 0),
+    )
+    rules = [_rule_of(fit) if isinstance(fit, MixedResults) else None for fit in fits]
+    on_edge = [False, *(_adds_variance(*pair) for pair in pairwise(rules))]
+    pvalue = list(map(ratio_pvalue, statistic, np.where(df > 0, df, np.nan), on_edge))
+    columns = {"n_params": counts, "llf": llf, "aic": 2 * (counts - llf), "df": df}
+    return pd.DataFrame(columns | {"statistic": statistic, "pvalue": pvalue})
 
 
 def _check_same_groups(fits: Sequence[MixedResults]) -> None:

@@ -4,6 +4,7 @@ As in lme4, the likelihood is the full one, whatever the fit's method was.
 """
 
 import functools
+from collections.abc import Callable
 from itertools import combinations
 from typing import Any
 
@@ -20,12 +21,14 @@ from linstat.models.mixed.variances import Correlated
 _MOST_DOUBLINGS, _MOST_RESTARTS = 14, 5
 
 
-class _Natural:
+class Natural:
     """The deviance in terms of log sigma, standard deviations and partial correlations.
 
     The first partial correlation of a block is the plain one of its first two columns. A standard
     deviation is measured in `units` of the best sigma.
     """
+
+    has_scale = True
 
     def __init__(
         self, best: MixedState, factors: list[RandomFactor], blocks: list[Correlated]
@@ -46,6 +49,7 @@ class _Natural:
         self.start = np.array(start)
 
     def psi(self, x: Vector) -> list[Matrix]:
+        """Return the relative covariance of each factor."""
         psi, at = [np.zeros_like(each) for each in self.best.psi], 1
         for (factor, places), units in zip(self._blocks, self.units, strict=True):
             middle, stop = at + len(places), at + len(places) * (len(places) + 1) // 2
@@ -58,16 +62,24 @@ class _Natural:
         return psi
 
     def deviance(self, x: Vector) -> tuple[float, Vector]:
+        """Return the rise in the deviance from its least, and its gradient."""
         best = self.best
         state, scale = MixedState(best.data, self.psi(x), False), best.scale * np.exp(2 * x[0])
         value = state.log_det - best.log_det + state.rss / scale + best.df * (2 * x[0] - 1)
-        slopes, gradient = state.gradient(scale), np.zeros(len(x))
+        gradient = self._chained(x, state.gradient(scale))
+        gradient[0] += 2 * (best.df - state.rss / scale)
+        return float(value), gradient
+
+    def _chained(self, x: Vector, slopes: list[Matrix]) -> Vector:
+        """Return the gradient in these coordinates, from that in each Psi."""
+        gradient = np.zeros(len(x))
         for at, step in enumerate(1e-6 * np.eye(len(x))):
             high, low = (np.clip(x + side * step, *np.transpose(self.bounds)) for side in (1, -1))
             changes = zip(slopes, self.psi(high), self.psi(low), strict=True)
-            gradient[at] = sum(np.sum(g * (a - b)) for g, a, b in changes) / (high - low)[at]
-        gradient[0] += 2 * (best.df - state.rss / scale)
-        return float(value), gradient
+            gradient[at] = sum(np.sum(g * (a - b)) for g, a, b in changes) / (
+                (high - low)[at] or 1.0
+            )
+        return gradient
 
     def interval(self, place: int, rise: float) -> Vector:
         """Return the values of one coordinate at which the least deviance has risen by `rise`."""
@@ -76,7 +88,7 @@ class _Natural:
         bounds = list(self.bounds)
         # At zero a standard deviation has no gradient, so none starts there.
         start = np.where(
-            np.array(bounds)[:, 0] == 0,
+            (np.array(bounds) == (0, np.inf)).all(axis=1),
             np.maximum(self.start, 0.1),
             np.clip(self.start, -0.99, 0.99),
         )
@@ -138,11 +150,12 @@ def _partials(correlation: Matrix) -> Vector:
 
 
 def variance_intervals(
-    best: MixedState, factors: list[RandomFactor], alpha: float
+    natural_of: Callable[[list[Correlated]], Natural], factors: list[RandomFactor], alpha: float
 ) -> dict[tuple[str, str], Vector]:
-    """Return the interval of each standard deviation and correlation, around the `best` state."""
+    """Return the interval of each standard deviation and correlation, and of any scale."""
     rise, blocks = float(special.chdtri(1, check_probability("alpha", alpha))), blocks_of(factors)
-    natural, sigma, found, at = _Natural(best, factors, blocks), np.sqrt(best.scale), {}, 1
+    natural, found, at = natural_of(blocks), {}, 1
+    sigma = np.sqrt(natural.best.scale)
     for number, (factor, places) in enumerate(blocks):
         group, names = factors[factor].name, factors[factor].names
         for row, place in enumerate(places):
@@ -150,8 +163,10 @@ def variance_intervals(
             found[group, f"sd {names[place]}"] = ends * natural.units[number][row] * sigma
         for pair in combinations(places, 2):
             order = (factor, [*pair, *(place for place in places if place not in pair)])
-            turned = _Natural(best, factors, [*blocks[:number], order, *blocks[number + 1 :]])
+            turned = natural_of([*blocks[:number], order, *blocks[number + 1 :]])
             label = f"corr {names[pair[0]]}, {names[pair[1]]}"
             found[group, label] = turned.interval(at + len(places), rise)
         at += len(places) * (len(places) + 1) // 2
+    if not natural.has_scale:
+        return found
     return found | {("Residual", "sd"): sigma * np.exp(natural.interval(0, rise))}

@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from linstat.inference.estimates import critical
 from linstat.inference.satterthwaite import Satterthwaite, pooled_df
 from linstat.linalg.types import Matrix, Vector
 from linstat.models.mixed.likelihood import Direction, MixedProducts, MixedState
@@ -193,6 +194,12 @@ def kenward_roger(chart: Chart) -> tuple["KenwardRoger", Matrix]:
     return KenwardRoger(_with_scale(np.tensordot(spread.T, moves, 1), state)), inflated
 
 
+def of_known_scale(chart: Chart) -> "FullLikelihood":
+    """Return the uncertainty of a working model at a scale of 1, whose variances are by ML."""
+    spread = _inverse_root(-chart.differences[1] / 2)
+    return FullLikelihood(np.tensordot(spread.T, _moves(chart), 1))
+
+
 def _moves(chart: Chart) -> Matrix:
     """Return how the covariance of the orthonormal effects changes in each direction."""
     scores = (np.tensordot(w, chart.state.scores[at], 1)[:, :-1] for at, w in chart.directions)
@@ -237,3 +244,23 @@ class KenwardRoger(Satterthwaite):
         rho = ((1 - a2 / count) / (1 - c2 * b)) ** 2 * (1 + c1 * b) / (1 - c3 * b) / count
         df = float(4 + (count + 2) / (count * rho - 1))
         return df * (1 - a2 / count) / (df - 2), df
+
+
+@stored("full_likelihood_df")
+@dataclass(frozen=True, eq=False)
+class FullLikelihood(Satterthwaite):
+    """Degrees of freedom that also make up for the bias of variances that are estimated by ML.
+
+    One scoring step towards REML would multiply a variance by ``1 + sum(change * trace / 2)``. The
+    errors are left alone, and t gets the 5% point that Satterthwaite's would have with that factor.
+    """
+
+    def separately(self, contrasts: Matrix) -> Vector:
+        """Return the degrees of freedom of each row of `contrasts`, which has length 1."""
+        moves = np.einsum("kij,ij->ki", contrasts @ self.changes, contrasts)
+        factor = np.maximum(1 + np.einsum("kii->k", self.changes) @ moves / 2, 1)
+        inverses = np.r_[0, np.geomspace(1e-7, 2, 400)]
+        points = np.log(critical(0.05, np.r_[np.inf, 1 / inverses[1:]]))
+        own = np.interp(1 / super().separately(contrasts), inverses, points)
+        with np.errstate(divide="ignore"):
+            return np.asarray(1 / np.interp(own + np.log(factor) / 2, points, inverses))
