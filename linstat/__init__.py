@@ -48,6 +48,7 @@ if _typing.TYPE_CHECKING:
     from linstat.models.least_squares.mle import MLE, mle
     from linstat.models.least_squares.model import OLS, WLS, ols, wls
     from linstat.models.least_squares.selection import best_subsets, stepwise
+    from linstat.models.meta.model import metareg
     from linstat.models.mixed.model import MixedLM, lmer, mixedlm
     from linstat.models.multinomial.model import MNLogit, mnlogit
     from linstat.models.ordinal.model import OrderedModel, ordinal
@@ -126,6 +127,7 @@ __all__ = [
     "lmer",
     "load",
     "logit",
+    "metareg",
     "mixedlm",
     "mle",
     "mnlogit",
@@ -179,6 +181,7 @@ _HOMES = {
         "zeroinflated",
     ),
     "models.generalised_mixed.model": ("glmer",),
+    "models.meta.model": ("metareg",),
     "models.mixed.model": ("MixedLM", "lmer", "mixedlm"),
     "models.robust.model": ("RLM", "rlm"),
     "models.quantile.model": ("QuantReg", "quantreg"),

@@ -58,6 +58,7 @@ class Whitener:
         return 0.0
 
 
+@stored("error_weights")
 @dataclass(frozen=True, eq=False)
 class Weights(Whitener):
     """S = diag(1 / weights)."""
@@ -140,7 +141,8 @@ class Autoregressive(Whitener):
         """The diagonal and subdiagonal of L^-1, with the rows sorted by group."""
         gaps = self._sequence[1]
         rho = np.where(gaps > 0, self.rho, 0.0)
-        rho[gaps > 1] **= gaps[gaps > 1]
+        uneven = (gaps > 0) & (gaps != 1)
+        rho[uneven] **= gaps[uneven]
         gain = 1 / np.sqrt((1 - rho) * (1 + rho))
         return np.r_[1.0, gain], -rho * gain
 
@@ -226,6 +228,7 @@ class Exchangeable(Whitener):
         return float(within + np.log(self._mean_eigenvalues).sum())
 
 
+@stored("weighted_correlation")
 @dataclass(frozen=True, eq=False)
 class WeightedCorrelation(Whitener):
     """Errors with the variances ``1 / weights`` and a `correlation`."""

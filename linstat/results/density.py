@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from linstat.arguments import check_choice, listed, seed_of
+from linstat.arguments import check_choice, seed_of
 from linstat.data.design import Design
 from linstat.data.labelled import Frame, Values, ValuesOrFrame
 from linstat.data.new_data import Wanted, map_new
@@ -53,17 +53,14 @@ from linstat.results.density_model import (
     equation_samples,
     scores_of,
 )
+from linstat.results.diagnostics import DistributionPlots
 from linstat.results.each import Each
 from linstat.results.likelihood import LikelihoodMethods
 from linstat.results.wald import WaldResults, where_determined
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DensityResults(LikelihoodMethods):
+class DensityResults(DistributionPlots, LikelihoodMethods):
     """A maximum-likelihood fit whose covariance is the inverse of the observed information."""
 
     model: DensityModel[Any]
@@ -230,41 +227,6 @@ class DensityResults(LikelihoodMethods):
         )
         table = self._tested_table(alpha)
         return summarise(title, facts, table, self._notes, alpha=alpha, statistic=self._statistic)
-
-    def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
-        """Draw `plot_residuals`, `plot_qq`, a check of the family, and `plot_resid_leverage`."""
-        from linstat.report.plots import figures
-        from linstat.report.plots import residuals as residual_plots
-
-        rows, panels = self._residual_rows(labels), figures.panels(fig, 4)
-        residual_plots.residuals(panels[0], rows, labels)
-        residual_plots.qq(panels[1], rows, labels)
-        self._plot_family(labels, panels[2])
-        return self.plot_resid_leverage(labels=labels, ax=panels[3])
-
-    def plot_fit(
-        self,
-        variable: Any = None,
-        *,
-        by: Any = None,
-        alpha: float = 0.05,
-        labels: int = 3,
-        ax: "Axes | None" = None,
-        fig: "Figure | None" = None,
-    ) -> "Figure":
-        """Draw `plot_predictions` along one column of the frame, or along each."""
-        from linstat.report.plots import effects as effect_plots
-
-        def draw(ax: "Axes | None", name: str) -> "Figure":
-            return self.plot_predictions(name, by, alpha=alpha, ax=ax)
-
-        every = [name for name in self._design.columns if name != by]
-        return effect_plots.draw_each(
-            draw, every if variable is None else listed(variable), ax, fig
-        )
-
-    def _plot_family(self, labels: int, ax: "Axes") -> "Figure":
-        return self.plot_scale_location(labels=labels, ax=ax)
 
     @property
     def _has_ratios(self) -> bool:

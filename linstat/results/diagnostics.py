@@ -1,11 +1,11 @@
 """Leverage, influence and checks of assumptions, for any regression."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from linstat.arguments import check_count, check_probability
+from linstat.arguments import check_count, check_probability, listed
 from linstat.data.labelled import Values
 from linstat.data.sample import Sample
 from linstat.derived import derived
@@ -17,6 +17,7 @@ from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.plotting.residuals import ResidualRows, one_step_rows
 from linstat.linalg.block import RowFunction
 from linstat.results.base import RegressionResults
+from linstat.results.effects import AverageMethods
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -132,3 +133,42 @@ class DiagnosticMethods(RegressionResults):
             checks.variance(residuals, "transform the response, or give weights"),
             checks.normality(residuals, "normal errors", NOT_NORMAL),
         ]
+
+
+class DistributionPlots(AverageMethods, DiagnosticMethods):
+    """The plots of a fit whose mean is no function of one linear predictor."""
+
+    def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
+        """Draw `plot_residuals`, `plot_qq`, a check of the family, and `plot_resid_leverage`."""
+        from linstat.report.plots import figures
+        from linstat.report.plots import residuals as residual_plots
+
+        rows, panels = self._residual_rows(labels), figures.panels(fig, 4)
+        residual_plots.residuals(panels[0], rows, labels)
+        residual_plots.qq(panels[1], rows, labels)
+        self._plot_family(labels, panels[2])
+        return self.plot_resid_leverage(labels=labels, ax=panels[3])
+
+    def plot_fit(
+        self,
+        variable: Any = None,
+        *,
+        by: Any = None,
+        alpha: float = 0.05,
+        labels: int = 3,
+        ax: "Axes | None" = None,
+        fig: "Figure | None" = None,
+    ) -> "Figure":
+        """Draw `plot_predictions` along one column of the frame, or along each."""
+        from linstat.report.plots import effects as effect_plots
+
+        def draw(ax: "Axes | None", name: str) -> "Figure":
+            return self.plot_predictions(name, by, alpha=alpha, ax=ax)
+
+        every = [name for name in self._design.columns if name != by]
+        return effect_plots.draw_each(
+            draw, every if variable is None else listed(variable), ax, fig
+        )
+
+    def _plot_family(self, labels: int, ax: "Axes") -> "Figure":
+        return self.plot_scale_location(labels=labels, ax=ax)

@@ -270,6 +270,15 @@ class NormalResults(LinearResults, LikelihoodMethods):
         return error_log_det(self._sample)
 
 
+def removed_at_own_errors(fit: WaldResults, other: WaldResults) -> Matrix:
+    """Return what a nested fit lacks, where each has estimated a covariance beyond its weights."""
+    rows = [sample_of(each) for each in (fit, other)]
+    is_other = all(each.in_memory for each in rows) and not np.array_equal(
+        np.asarray(rows[0].rows().weights), np.asarray(rows[1].rows().weights)
+    )
+    return removed_directions(spans_of(fit)[0], spans_of(other)[0], same_errors=is_other)
+
+
 def error_log_det(sample: Sample) -> float:
     """Return the log determinant of the errors' covariance at unit scale."""
     return sample.reduce(_log_det, float.__add__) if sample.weighted or sample.in_memory else 0.0

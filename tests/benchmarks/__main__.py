@@ -23,6 +23,7 @@ TOPICS = [
     "generalised",
     "outcomes",
     "mixed",
+    "repeated",
     "robust",
     "penalised",
     "components",

@@ -28,6 +28,7 @@ def _data(count=180):
     rating = pd.cut(eta + rng.logistic(size=count), [-99, -1, 0, 1.2, 99], labels=list("wxyz"))
     catch = rng.poisson(np.exp(1.2 + eta / 2) * rng.gamma(4, 1 / 4, count))
     catch *= rng.logistic(size=count) > frame.u - 0.8
+    frame["pair"], frame["turn"] = np.divmod(frame.index, 3)
     return frame.assign(rating=rating, eta=eta, catch=catch, hours=frame.y.clip(-1, 3))
 
 
@@ -56,6 +57,7 @@ class Case:
     link: Callable | None = None
     # The options of predict that give the latent response.
     latent: dict = field(default_factory=dict)
+    on_dask: bool = True
     # Whether a row's information can be negative, so that its leverage is cut off at zero.
     is_concave: bool = True
     # The parameter that is the slope of z.

@@ -124,6 +124,8 @@ def on_grid(case, fit):
     options = {"random_effects": False} if "(1" in case.formula else case.latent
     grids = (DATA.assign(x=DATA.x.mean(), z=DATA.z.mean(), g=level) for level in "abc")
     link = case.link or np.asarray
+    if case.make is linstat.glmer:
+        options, link = options | {"which": "linear"}, np.asarray
     return np.array([np.mean(link(np.asarray(fit.predict(g, **options)))) for g in grids])
 
 
@@ -183,7 +185,8 @@ def check_assumptions(case, fit):
     assert fit.check_assumptions().loc["RESET", "pvalue"] > 0.001
     bent = DATA.assign(x=np.exp(2.5 * (DATA.eta + 3 * DATA.x).rank(pct=True) ** 3), z=DATA.v)
     bent = bent.assign(u=bent.x + 0.1 * DATA.u, v=DATA.z)
-    wrong = first(case.fit(data=pd.concat([bent] * 12, ignore_index=True)))
+    copies = [bent.assign(pair=DATA.pair + 60 * at) for at in range(12)]
+    wrong = first(case.fit(data=pd.concat(copies, ignore_index=True)))
     assert wrong.check_assumptions().loc["RESET", "verdict"] == "doubtful"
 
 
@@ -318,7 +321,7 @@ def test_a_saved_fit_does_what_it_says_it_can(family, remove_data):
 def test_dask_does_what_it_says_it_can(family):
     dd = pytest.importorskip("dask.dataframe")
     fit, case = fit_of(family), cases()[family]
-    if case.make is linstat.gls:
+    if not case.on_dask:
         with pytest.raises(LinstatError, match="in memory"):
             case.fit(data=dd.from_pandas(DATA, 2))
         return

@@ -12,9 +12,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::linstat.exceptions.LinstatWarni
 TESTED = [name for name in cases() if not fit_of(name).capabilities()["t_test"]]
 
 
+def kinds(case):
+    return (None, "default", *case.robust) if case.robust else (None,)
+
+
 @pytest.mark.parametrize(
     ("family", "kind"),
-    [(name, kind) for name in TESTED for kind in (None, "default", *cases()[name].robust)],
+    [(name, kind) for name in TESTED for kind in kinds(cases()[name])],
 )
 def test_tests_of_one_slope_agree(family, kind):
     case = cases()[family]

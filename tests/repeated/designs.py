@@ -34,7 +34,10 @@ def design(number):
     frame, response = pd.DataFrame({"x": x, "z": z, "a": a, "b": b, "n": 1 + rows % 7}), "y"
     options = {"family": "binomial", "link": kind.replace("trials", "logit")}
     if kind == "trials":
-        frame["y"], response = stats.binom.ppf(chance, frame.n, special.expit(eta)), "cbind(y, n - y)"
+        frame["y"], response = (
+            stats.binom.ppf(chance, frame.n, special.expit(eta)),
+            "cbind(y, n - y)",
+        )
     elif number % 7 < 3:
         frame["y"] = 1 * (chance < special.expit(eta))
     else:

@@ -64,6 +64,16 @@ MAKERS = {
     "hurdle": lambda: ls.hurdle("I(firm * (w > 1)) ~ x", DATA, exposure="w").fit(),
     "tobit": lambda: ls.tobit("I(np.maximum(y, 4)) ~ x + g", DATA, left=4).fit(),
     "lmer": lambda: ls.lmer("y ~ x + (z | firm) + (1 | g)", DATA).fit(df_method="kenward-roger"),
+    "glmer": lambda: ls.glmer("I(y > 5) ~ z + (1 | firm)", DATA).fit(),
+    "glmer_crossed": lambda: ls.glmer(
+        "I(w**3) ~ z + (1 | firm) + (1 | g)", DATA, family="negative_binomial"
+    ).fit(),
+    "lmer_ar1": lambda: ls.lmer("y ~ x + (1 | firm)", DATA, correlation="ar1", variance="g").fit(),
+    "gls_variance": lambda: ls.gls(PLAIN, DATA, variance="g").fit(),
+    "gls_unstructured": lambda: ls.gls(
+        "y ~ x + z", DATA, correlation="unstructured", groups=ROWS // 3, time="w"
+    ).fit(),
+    "metareg": lambda: ls.metareg("y ~ x", DATA, variance="w").fit(),
     "mixedlm": lambda: ls.mixedlm("y ~ x + z", DATA, groups="firm").fit(),
     "rlm": lambda: ls.rlm(PLAIN, DATA).fit(cov_type="cluster", cluster="firm"),
     "quantreg": lambda: ls.quantreg(PLAIN, DATA).fit([0.3, 0.6], "sandwich"),

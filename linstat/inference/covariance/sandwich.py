@@ -273,5 +273,7 @@ def with_uncertainty(covariance: Covariance, uncertainty: Satterthwaite | None) 
     """Let a classical covariance's tests allow for an estimated correlation within groups."""
     if uncertainty is None or covariance.kind != "nonrobust":
         return covariance
-    note = "Tests and intervals have Satterthwaite's degrees of freedom, since rho was estimated."
+    note = (
+        "Tests and intervals have Satterthwaite's degrees of freedom, for the estimated covariance."
+    )
     return replace(covariance, adjustment=uncertainty, notes=[note] * covariance.use_t)

@@ -25,7 +25,6 @@ from linstat.inference.effects.predictors import LinkPredictor, through_link
 from linstat.inference.estimates import Covariance, Estimates, exponentiated
 from linstat.inference.mean_rule import Means
 from linstat.inference.plotting.discrete import residuals_along
-from linstat.inference.plotting.effects import Effect
 from linstat.inference.plotting.residuals import ResidualRows, one_step_rows
 from linstat.inference.protocols import Predictor
 from linstat.inference.working import WorkingSample
@@ -55,6 +54,7 @@ from linstat.models.mixed.variances import Correlated
 from linstat.report.summary import Facts
 from linstat.results.base import sample_of
 from linstat.results.capabilities import NOT_LINEAR
+from linstat.results.diagnostics import DistributionPlots
 from linstat.results.each import Each
 from linstat.stored import stored
 
@@ -75,7 +75,7 @@ class GLMMOutcome:
 
 @stored("generalised_mixed_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class GLMMResults(MixedResults):
+class GLMMResults(DistributionPlots, MixedResults):
     """A generalised mixed fit. Its coefficients are for given effects; its averages are over them."""
 
     _rule: GeneralisedRule
@@ -372,14 +372,6 @@ class GLMMResults(MixedResults):
 
     def _digest_influence(self) -> ResidualRows:
         return one_step_rows(self._hat_rows, self._hat, self._rule.linearised)
-
-    def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
-        plots = super()._effects_along(variable, alpha, by)
-        remark = "for a typical group"
-        return [
-            replace(plot.through(self._likelihood.link), remarks=[*plot.remarks, remark])
-            for plot in plots
-        ]
 
     def _anova(self, typ: int, test: str) -> pd.DataFrame:
         table = super()._anova(typ, test).drop(columns="sum_sq")

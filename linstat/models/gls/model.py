@@ -19,10 +19,12 @@ from linstat.inference.estimates import Estimates, critical, two_sided
 from linstat.inference.working import classical, solve_sample, warn_of_degeneracy
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Indices
-from linstat.linalg.whitening import Autoregressive, Exchangeable, in_sequence
+from linstat.linalg.whitening import Autoregressive, Exchangeable
 from linstat.models.gls import correlation as profiles
 from linstat.models.gls.correlation import Correlation
+from linstat.models.gls.repeated import StructuredGLS
 from linstat.models.gls.sigma import as_weights, is_matrix, with_dense
+from linstat.models.gls.structure import counted_times, periods_by_place
 from linstat.models.least_squares.results import LeastSquaresResults
 from linstat.results.base import FromFormula, Scope, build, sample_of
 from linstat.results.normal import ALGORITHMS, LinearModel, data_options
@@ -44,9 +46,10 @@ def gls(
     groups: Any = None,
     time: Any = None,
     weights: Any = None,
+    variance: Any = None,
     missing: str = "drop",
     eval_env: Scope = None,
-) -> "GLS":
+) -> "GLS | StructuredGLS":
     """Make a generalised least-squares model, whose errors have covariance ``scale * S``.
 
     Parameters
@@ -56,9 +59,10 @@ def gls(
     sigma : matrix or vector, optional
         A known S, or its diagonal, with an entry for each row of `data`. Labels are matched on
         the index, and a vector may be a column name.
-    correlation : {"ar1", "exchangeable"}, optional
+    correlation : {"ar1", "exchangeable", "unstructured"}, optional
         Estimate S instead. Two rows of a group have correlation ``rho ** k`` if they are k steps
-        apart, or ``rho`` wherever they are. This takes O(n) memory.
+        apart, or ``rho`` wherever they are. This takes O(n) memory. "unstructured" has a variance
+        for each `time` and a correlation for each pair: the MMRM of clinical trials.
     groups : column name, Series or array, optional
         Rows of different groups are uncorrelated.
     time : column name, Series or array, optional
@@ -66,6 +70,8 @@ def gls(
         group is one step after the one before in `data`, so a row that is left out is a gap.
     weights : column name, Series or array, optional
         Inverse variances, up to a factor, of errors that have the `correlation`.
+    variance : column name, Series or array, optional
+        A factor with a variance for each level; with "unstructured", a whole covariance for each.
 
     Returns
     -------
@@ -80,6 +86,27 @@ def gls(
     """
     wanted = data_options(missing, subset, _weights(data, sigma, correlation, groups, weights))
     sample = prepare.from_formula(formula, data, wanted, eval_env=eval_env)
+    if variance is not None and sigma is not None:
+        raise ArgumentError("Give a known sigma or a variance to estimate, not both.")
+    if (correlation == "unstructured" and (groups is None or time is None)) or (
+        time is not None and correlation not in ("ar1", "unstructured")
+    ):
+        raise ArgumentError(
+            "correlation='unstructured' needs groups and time, and time needs correlation='ar1' "
+            "or 'unstructured'."
+        )
+    is_uneven = False
+    if correlation == "ar1" and time is not None:
+        labels = (
+            np.zeros(sample.nobs)
+            if groups is None
+            else sample.values(groups, "groups", allow_missing=True)
+        )
+        is_uneven = (
+            counted_times(sample.values(time, "time"), pd.factorize(labels)[0])[1] is not None
+        )
+    if variance is not None or correlation == "unstructured" or is_uneven:
+        return build(StructuredGLS, sample, correlation, groups, time, variance)
     return build(GLS, sample, sigma, correlation, groups, time)
 
 
@@ -123,6 +150,9 @@ class GLS(LinearModel):
         weights: Any = None,
         subset: Any = None,
     ) -> None:
+        check_choice(
+            "correlation of GLS, which has fewer than gls,", correlation, (None, *_STRUCTURES)
+        )
         weights = _weights(exog, sigma, correlation, groups, weights)
         self._read_arrays(endog, exog, data_options(missing, subset, weights), hasconst)
         self._hold(self._sample, sigma, correlation, groups, time)
@@ -212,8 +242,8 @@ class GLS(LinearModel):
                 raise ArgumentError("time needs correlation='ar1'.")
             self._periods = periods(sample.values(time, "time"), self._groups)
             series_positions(self._groups, self._periods, 0)
-        elif correlation == "ar1" and self._groups is not None and sample.positions is not None:
-            self._periods = _periods_by_place(sample, groups, self._groups)
+        elif correlation == "ar1" and self._groups is not None:
+            self._periods = periods_by_place(sample, groups, self._groups)
 
     def _estimate(self, method: str, negative_rho: bool) -> tuple[Self, Correlation, list[str]]:
         """Return the model at the best rho, that rho, and the notes about it."""
@@ -277,21 +307,6 @@ class GLS(LinearModel):
         return model
 
 
-def _periods_by_place(sample: MemorySample, groups: Any, codes: Indices) -> Indices | None:
-    """Return the periods that rows have by their order in the frame; None if there is no gap."""
-    places = sample.places_within(groups, codes)
-    gaps = in_sequence(codes, places)[1]
-    step = max(int(np.gcd.reduce(gaps)), 1)
-    if gaps.max(initial=0) <= step:
-        return None
-    if step not in gaps:
-        raise DataError(
-            "No two rows used are neighbours in the frame, so their order does not show how far "
-            "apart they are. Give time=, or groups= if the frame holds several series."
-        )
-    return places // step
-
-
 def _weights(data: Any, sigma: Any, correlation: str | None, groups: Any, weights: Any) -> Any:
     """Check how the arguments go together, and return the weights, which `sigma` may give."""
     if is_dask(data):
@@ -299,11 +314,11 @@ def _weights(data: Any, sigma: Any, correlation: str | None, groups: Any, weight
             "gls needs its rows in memory, and these are a Dask frame. For unequal variances use "
             "wls with a column of weights; for correlated rows use ols with cov_type='cluster'."
         )
-    check_choice("correlation", correlation, (None, *_STRUCTURES))
+    check_choice("correlation", correlation, (None, *_STRUCTURES, "unstructured"))
     if correlation is not None and sigma is not None:
         raise ArgumentError("Give a known sigma or a correlation to estimate, not both.")
     if correlation is None and groups is not None:
-        raise ArgumentError("groups needs correlation='ar1' or correlation='exchangeable'.")
+        raise ArgumentError("groups needs correlation='ar1', 'exchangeable' or 'unstructured'.")
     if correlation == "exchangeable" and groups is None:
         raise ArgumentError(
             "correlation='exchangeable' needs groups: a correlation that all rows share cannot be "

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -25,7 +26,7 @@ from linstat.data.frames import (
     listing,
     uncovered_error,
 )
-from linstat.data.sample import Sample
+from linstat.data.sample import MemorySample, Sample, crossing
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, RankWarning, warn
 from linstat.inference.covariance.request import kind_of
@@ -34,6 +35,14 @@ from linstat.inference.estimates import Covariance
 from linstat.inference.working import solve_sample, warn_of_degeneracy
 from linstat.linalg.solution import Solution
 from linstat.linalg.threads import serial_scipy
+from linstat.linalg.types import Matrix
+from linstat.models.gls.structure import (
+    ErrorStructure,
+    EstimatedErrors,
+    Fitted,
+    estimate_structure,
+    periods_by_place,
+)
 from linstat.models.mixed.influence import MixedScores
 from linstat.models.mixed.likelihood import MixedProducts
 from linstat.models.mixed.mixedlm import MixedLMResults
@@ -45,8 +54,9 @@ from linstat.models.mixed.random_effects import (
     random_factors,
 )
 from linstat.models.mixed.results import MixedResults
+from linstat.models.mixed.structured import StructuredMixedResults
 from linstat.models.mixed.variances import Chart, estimate_variances, kenward_roger, satterthwaite
-from linstat.results.base import FromFormula, Model, Scope, build, sample_of
+from linstat.results.base import FromFormula, Model, Scope, build, sample_of, with_sample
 from linstat.results.normal import data_options
 from linstat.stored import stored
 
@@ -61,6 +71,9 @@ def lmer(
     subset: Any = None,
     *,
     weights: Any = None,
+    correlation: str | None = None,
+    time: Any = None,
+    variance: Any = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "MixedLM":
@@ -75,6 +88,9 @@ def lmer(
         As in `linstat.ols`.
     weights : column name, Series or array, optional
         The inverse variances of the errors e.
+    correlation, time, variance
+        As in `gls`: "ar1" errors within the rows that share all their groups, and a factor with a
+        residual variance for each level. These need the data in memory.
 
     Examples
     --------
@@ -84,7 +100,12 @@ def lmer(
     [5.7, 45.5]
     """
     options = replace(data_options(missing, subset, weights), takes=["random", "offset"])
-    return build(MixedLM, prepare.from_formula(formula, data, options, eval_env=eval_env), None)
+    sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+    if check_choice("correlation", correlation, (None, "ar1")) is None and time is not None:
+        raise ArgumentError("time needs correlation='ar1'.")
+    if correlation is None and variance is None:
+        return build(MixedLM, sample, None)
+    return build(StructuredMixedLM, sample, correlation, time, variance)
 
 
 def mixedlm(
@@ -310,6 +331,55 @@ class MixedLM(Model):
     def _prepared(self) -> tuple[Solution, list[RandomFactor], MixedProducts]:
         plain = solve_sample(self._sample)
         return plain, self._factors, cross_products(self._sample, plain, self._factors)
+
+
+@stored("structured_mixed_model")
+class StructuredMixedLM(MixedLM):
+    """A linear mixed model whose errors have a structure too, as `linstat.lmer` makes it."""
+
+    _errors: ErrorStructure
+
+    def fit(
+        self, method: Any = "reml", df_method: str = "satterthwaite", **options: Any
+    ) -> MixedResults:
+        """Search the errors' parameters, with those of `MixedLM.fit` at their best for each."""
+        check_choice("With correlation= or variance=, df_method", df_method, ("satterthwaite",))
+        restricted = check_choice("method", str(method).lower(), ("reml", "ml")) == "reml"
+        restricted &= options.pop("reml", None) is not False
+        self._sample.rows("Estimating a covariance")
+        assert isinstance(self._sample, MemorySample)
+        sample = self._sample.with_rows(correlation=None)
+        fitted = partial(_fitted, random_factors(sample), restricted, [])
+        at, changes, notes = estimate_structure(sample, self._errors, fitted, restricted=restricted)
+        model = with_sample(self, sample.with_rows(correlation=self._errors.whitener(at)))
+        fit = MixedLM.fit(model, "reml" if restricted else "ml", **options)
+        return StructuredMixedResults.of(fit, EstimatedErrors.at(self._errors, at), changes, notes)
+
+    def _hold(self, sample: Sample, *settings: Any) -> None:
+        correlation, time, variance = settings
+        rows = sample.rows("lmer with correlation= or variance=")
+        super()._hold(sample, None)
+        series = crossing([pd.Series(each) for each in rows.groups("random")])[0]
+        if correlation and series.max() + 1 == len(series):
+            raise DataError(
+                "No two rows share all their groups, so there is no series to correlate."
+            )
+        self._errors = ErrorStructure.of(sample, correlation, series, time, variance)
+        if correlation and time is None:
+            assert isinstance(sample, MemorySample)
+            self._errors = replace(self._errors, times=periods_by_place(sample, None, series))
+
+
+def _fitted(
+    factors: list[RandomFactor], restricted: bool, last: list[list[Matrix]], sample: MemorySample
+) -> Fitted:
+    """Fit from the `last` variances, if there are any, and put these in their place."""
+    plain = solve_sample(sample)
+    data = cross_products(sample, plain, factors)
+    state = estimate_variances(data, blocks_of(factors), restricted, *last)[0].state
+    last[:] = [state.psi]
+    volume = 2 * restricted * float(np.log(state.r.diagonal()).sum())
+    return Fitted(state.deviance - volume, mixed_rule(plain, factors, state).solution, state.scale)
 
 
 def _covariance(chart: Chart, df_method: str, converged: bool) -> Covariance:

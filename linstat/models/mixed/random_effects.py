@@ -18,7 +18,7 @@ from linstat.data.sample import Sample
 from linstat.derived import CACHE, derived
 from linstat.exceptions import DataError, FormulaError, LimitError
 from linstat.inference.working import WorkingRule
-from linstat.linalg.block import Block
+from linstat.linalg.block import Block, PartBlock
 from linstat.linalg.solution import Solution
 from linstat.linalg.triangular import column_norms, invert, merged_triangle, triangle
 from linstat.linalg.types import Indices, Matrix, Vector
@@ -54,11 +54,11 @@ class RandomFactor:
         parts = block.parts["random"]
         return _joined(self.parts, block) @ self.turn, parts[self.parts[0]].groups
 
-    def design(self, block: Block, scale: Vector | float = 1.0) -> AnyMatrix:
-        """Return the block's rows of Z, each times `scale`."""
+    def design(self, block: Block) -> AnyMatrix:
+        """Return the block's rows of Z."""
         z, groups = self.columns(block)
         count, width = len(self.levels), z.shape[1]
-        z *= (scale * (groups >= 0))[:, None]
+        z *= (groups >= 0)[:, None]
         places = np.maximum(groups, 0)[:, None] + count * np.arange(width)
         starts = np.arange(len(z) + 1) * width
         return sparse.csr_array((z.ravel(), places.ravel(), starts), shape=(len(z), count * width))
@@ -152,16 +152,25 @@ def cross_products(sample: Sample, plain: Solution, factors: list[RandomFactor])
 def _products(plain: Solution, factors: list[RandomFactor], rows: Rows) -> tuple[Any, ...]:
     # Each piece adds to every effect's sums, so pieces are no shorter than those.
     step = max(_PIECE_ROWS * 20 // (plain.rank + 20), len(factors[0].levels))
+    step = step if rows.correlation is None else len(rows)
 
     def piece(start: int) -> tuple[Any, ...]:
         block = rows.block(start, start + step)
         block = replace(block, y=block.y if block.offset is None else block.y - block.offset)
-        roots = 1.0 if block.weights is None else np.sqrt(block.weights)
-        z = sparse.hstack([factor.design(block, roots) for factor in factors], format="csr")
+        whitened = _whitened_effects(block)
+        z = sparse.hstack([factor.design(whitened) for factor in factors], format="csr")
         fixed, turned = np.column_stack(plain.whitened(block)), z.T.tocsr()
         return turned @ z, turned @ fixed, fixed.T @ fixed
 
     return reduce(_add_products, map(piece, range(0, max(len(rows), 1), step)))
+
+
+def _whitened_effects(block: Block) -> Block:
+    """Whiten the random columns. Errors are correlated only between rows that share all groups."""
+    parts = [
+        PartBlock(block.whitener.whiten(part.x), part.groups) for part in block.parts["random"]
+    ]
+    return replace(block, parts={"random": parts})
 
 
 def _add_products(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -269,16 +278,17 @@ class MixedRule(WorkingRule):
 
     def leverage(self, block: Block) -> Vector:
         """Return the diagonal of the matrix that maps the response to the fitted values."""
-        q = self.unexplained(block)
-        variances = np.einsum("ij,ij->i", q, q) + self.random_variances(block)
-        return np.asarray(variances / block.whitener.variances())
+        q = block.whitener.whiten(self.unexplained(block))
+        return np.asarray(
+            np.einsum("ij,ij->i", q, q) + self.random_variances(_whitened_effects(block))
+        )
 
     def hat(self, block: Block) -> Matrix:
         """Return that whole matrix, for a block of all rows."""
         (z, groups, rest), q = self._rows_of_z(block), self.unexplained(block)
         own, left, right = self._state.conditional(z, groups, rest)
         hat = (own @ z.T) * (groups[:, None] == groups) + q @ q.T + left @ right.T
-        return np.asarray(hat / block.whitener.variances())
+        return block.whitener.whiten_transposed(block.whitener.whiten(hat.T)).T
 
     def _random(self, block: Block, columns: slice) -> Matrix:
         pairs = zip(self.factors, self._effects, strict=True)

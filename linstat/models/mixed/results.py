@@ -249,7 +249,7 @@ class MixedResults(LikelihoodMethods, HatPlot):
         )
         block = rows.block()
         values = generator.standard_normal((len(rows), check_count("draws", draws)))
-        values *= np.sqrt(np.reshape(block.whitener.variances(), (-1, 1)))
+        values = block.whitener.colour(values)
         for factor, psi in zip(rule.factors, rule.psi, strict=True) if new_groups else ():
             effects = square_root(psi) @ generator.standard_normal(
                 (len(psi), len(factor.levels) * draws)
@@ -294,7 +294,7 @@ class MixedResults(LikelihoodMethods, HatPlot):
         title = f"{self._family_name} Results" + ("" if self.converged else " (NOT CONVERGED)")
         layout: dict[str, Any] = {
             "caption": "Fixed effects",
-            "before": [Table(components, "Random effects")],
+            "before": [Table(components, "Random effects"), *self._error_tables],
         }
         return summarise(
             title, facts, self._tested_table(alpha), self._notes, alpha=alpha, **layout
@@ -303,6 +303,10 @@ class MixedResults(LikelihoodMethods, HatPlot):
     @property
     def _facts(self) -> Facts:
         return [("Method", self.method)]
+
+    @property
+    def _error_tables(self) -> list[Table]:
+        return []
 
     def _profile(self) -> Callable[[list[Correlated]], Natural]:
         return partial(Natural, self._rule.by_ml(), self._rule.factors)

@@ -134,9 +134,11 @@ class Chart:
 
 
 def estimate_variances(
-    data: MixedProducts, blocks: list[Correlated], reml: bool
+    data: MixedProducts, blocks: list[Correlated], reml: bool, start: list[Matrix] | None = None
 ) -> tuple[Chart, bool]:
     """Return the chart at the maximum of the likelihood, and whether the search converged."""
+    if start is not None:
+        return _descend(MixedState(data, start, reml), blocks)
     # Only a small sample is likely to have two maxima, and it is cheap to look for them.
     sizes = (0.5,) if data.is_costly else (1.0, 0.02, 30.0)
     starts = ([size * np.eye(width) for width, _ in data.shapes] for size in sizes)

@@ -18,6 +18,7 @@ CASES = {
         model={"correlation": "exchangeable", "groups": "firm", "weights": "w"},
         options={"method": "ml"},
         robust=CLUSTERED,
+        on_dask=False,
     ),
     "mle": Case(mle, model={"weights": "w"}, **EXACT),
     "ols, absorbed": Case(ols, "y ~ {} | firm", {"weights": "w"}, **EXACT),
