@@ -23,7 +23,7 @@ OFFERED = {
 
 
 class Terms(NamedTuple):
-    """Each row's `value` less a constant, its `score`, minus its second derivative, and the slope of that."""
+    """Each row's `value` less a constant, its `score`, its `information` and the slope of that."""
 
     value: Vector
     score: Vector

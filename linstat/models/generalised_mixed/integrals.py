@@ -132,7 +132,7 @@ class Laplace(Integral):
     def _find_modes(
         self, fixed: Vector, psi: list[Matrix], spread: float
     ) -> tuple[Vector, Vector, Vector] | None:
-        """Return the modes u, the s with ``u = Psi s``, and eta. A factorisation serves while it can."""
+        """Return the modes u, the s with ``u = Psi s``, and eta. Factorisations are reused."""
         design, turned, rows = self._design, self._turned, self.rows
         random = design @ self.modes
         terms = rows.terms(fixed + random, spread)

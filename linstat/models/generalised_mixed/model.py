@@ -85,7 +85,8 @@ def glmer(
     """
     if is_dask(data):
         raise DataError(
-            "glmer needs its rows in memory, and these are a Dask frame. Call .compute(), or use glm with cluster=."
+            "glmer needs its rows in memory, and these are a Dask frame. Call .compute(), or use "
+            "glm with cluster=."
         )
     likelihood = _read_family(family, link)
     check_exposure(likelihood, exposure)
@@ -140,7 +141,7 @@ class GLMM(Model):
             raise ArgumentError(
                 "quadrature must be below 200."
                 if is_scalar
-                else "Quadrature is for one scalar effect, such as (1 | g). Give quadrature=1, or none."
+                else "Quadrature is for one scalar effect, as in (1 | g). Give quadrature=1."
             )
         plain = plain_solution(sample)
         beta, is_small = self._start(plain), sample.nobs <= _FEW_ROWS

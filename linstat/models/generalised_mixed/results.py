@@ -58,7 +58,7 @@ from linstat.results.diagnostics import DistributionPlots
 from linstat.results.each import Each
 from linstat.stored import stored
 
-_NO_SCORES = "Its likelihood is an integral over groups, and has no part for each row. Use bootstrap(cluster=...)."
+_NO_SCORES = "Its likelihood has no part for each row. Use bootstrap(cluster=...)."
 _LATENT_VARIANCES = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
 
 
@@ -76,7 +76,7 @@ class GLMMOutcome:
 @stored("generalised_mixed_results")
 @dataclass(frozen=True, eq=False, repr=False)
 class GLMMResults(DistributionPlots, MixedResults):
-    """A generalised mixed fit. Its coefficients are for given effects; its averages are over them."""
+    """A generalised mixed fit. Coefficients are for given effects, and averages are over them."""
 
     _rule: GeneralisedRule
     _outcome: GLMMOutcome
@@ -165,7 +165,7 @@ class GLMMResults(DistributionPlots, MixedResults):
         return self._prediction(exog, True, wanted, moments=function)
 
     def coef_table(self, alpha: float = 0.05, *, exponentiate: bool = False) -> pd.DataFrame:
-        """Return each coefficient with its error, test and interval; as ratios, if `exponentiate`."""
+        """Return each coefficient with its error, test and interval; `exponentiate` for ratios."""
         table = super().coef_table(alpha)
         if not check_choice("exponentiate", exponentiate, (False, True)):
             return table
@@ -178,7 +178,7 @@ class GLMMResults(DistributionPlots, MixedResults):
     ) -> pd.DataFrame:
         """Return responses drawn from the fitted model, a column for each draw.
 
-        The groups get new effects unless `new_groups` is false. Of ``cbind``, the successes are given.
+        The groups get new effects unless `new_groups` is false. ``cbind`` gives successes.
         """
         rows, generator, rule = (
             self._sample.rows("simulate"),
@@ -269,7 +269,7 @@ class GLMMResults(DistributionPlots, MixedResults):
 
     @kept
     def _overdispersion(self) -> tuple[float, float] | None:
-        """The mean square of the quantile residuals, and its p-value, where it can show anything."""
+        """The mean square of the quantile residuals and its p-value, if that can show anything."""
         likelihood = self._likelihood
         if (
             not self.converged

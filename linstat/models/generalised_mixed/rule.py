@@ -77,7 +77,7 @@ class GeneralisedRule(Means, WorkingModel):
         return self.averaged(self.linear(block), self.prior_variances(block, only_new=True))[0]
 
     def averaged(self, eta: Vector, variances: Vector) -> Matrix:
-        """Return the mean over a normal effect on eta, and its derivatives in eta and the variance."""
+        """Return the mean over a normal effect, and its derivatives in eta and the variance."""
         name, link, sd = self.likelihood.link_name, self.likelihood.link, np.sqrt(variances)
         with np.errstate(all="ignore"):
             if name == "log":
@@ -107,7 +107,7 @@ class GeneralisedRule(Means, WorkingModel):
     def at_draw(self, block: Block, generator: np.random.Generator) -> "GeneralisedRule":
         """Return the fit with its effects drawn from their distribution given a block of all rows.
 
-        If the model holds, the responses given that draw are as they would be given the true effects.
+        If the model holds, responses given that draw are as they would be given the true effects.
         """
         design = sparse.hstack([factor.design(block) for factor in self.factors], format="csr")
         prior, weights = self.new_effects(generator), self.working(block).weights

@@ -142,8 +142,8 @@ def _check_cells(counts: pd.Series, most: int) -> None:
     names = " and ".join(map(repr, counts.index.names))
     if len(counts) > most:
         raise LimitError(
-            f"A variance for each value of {names} would be {len(counts):,} variances, and the limit "
-            f"is {most}. Merge some values; for a known variance of each row, give weights=."
+            f"A variance for each value of {names} would be {len(counts):,} variances, and the "
+            f"limit is {most}. Merge some values; for a known variance of each row, give weights=."
         )
     if counts.min() < 2:
         raise DataError(
@@ -152,7 +152,7 @@ def _check_cells(counts: pd.Series, most: int) -> None:
 
 
 def counted_times(times: pd.Series, groups: Indices) -> tuple[Any, float | None]:
-    """Return whole steps; or else times in units of their median gap, and that gap. Dates are days."""
+    """Return whole steps; or else times in units of their median gap, and that gap in days."""
     try:
         return periods(times, groups), None
     except DataError:
@@ -199,7 +199,7 @@ def estimate_structure(
     *,
     restricted: bool,
 ) -> tuple[Vector, Matrix, list[str]]:
-    """Return the best parameters, their `Satterthwaite.changes` at the best of all others, and notes."""
+    """Return the best parameters, their `Satterthwaite.changes`, and any warnings."""
     from scipy.optimize import minimize
 
     plain, rows = solve_sample(sample), sample.rows()
@@ -223,7 +223,7 @@ def estimate_structure(
     )
     if squares.min() <= 1e-20 * squares.max():
         raise DataError(
-            f"The fit is exact at {structure.labels[int(squares.argmin())]!r}, so that has no variance."
+            f"The fit is exact at {structure.labels[int(squares.argmin())]!r}: it has no variance."
         )
     start = np.r_[np.log(squares[1:] / squares[0]), [0.5] if structure.correlation else []]
     units, least = 1 / np.sqrt(np.r_[sizes[1:], len(rows) / 4][: len(start)]), evaluate(start)[0]
@@ -243,8 +243,8 @@ def estimate_structure(
     is_zero = structure.step is not None and structure.rho(at) < 0.01
     if axes.shape[1] + is_zero < len(at):
         message = (
-            "The likelihood has no peak in the errors' correlation or variances: one is at the edge "
-            "of its range, or makes no difference. The errors are unreliable; simplify them."
+            "The likelihood has no peak in the errors' correlation or variances: one is at the "
+            "edge of its range, or makes no difference. The errors are unreliable; simplify them."
         )
         notes.append(warn(message, ConvergenceWarning))
     return at, np.tensordot(np.sqrt(2) * axes.T, slopes, 1), notes
@@ -309,7 +309,7 @@ class EstimatedErrors:
         return [Table(shown.astype(object).where(shown.notna(), ""), "Errors")]
 
     def weights(self, sample: Sample, exog: Any, weights: Any) -> Any:
-        """Return the weights of new rows with their cells' variances, if they have those columns."""
+        """Return the weights of new rows with their cells' variances, if they have the columns."""
         columns = self.structure.columns
         if exog is None or is_dask(exog) or weights is not None or not columns:
             return weights

@@ -151,7 +151,7 @@ def _between_studies(columns: Matrix, variances: Vector, restricted: bool) -> fl
 @stored("meta_results")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MetaResults(LeastSquaresResults):
-    """Least squares with weights ``1 / (variance + tau2)``, whose `scale` is Knapp and Hartung's."""
+    """Least squares with weights ``1 / (variance + tau2)``; `scale` is Knapp and Hartung's."""
 
     _tau2: float
     # The typical sampling variance of Higgins and Thompson (2002), and Cochran's Q.
@@ -214,7 +214,8 @@ class MetaResults(LeastSquaresResults):
             _, _, _, low, high = self._pooled(alpha)
             notes = [
                 *notes,
-                f"The true effect in a new study lies between {low:.4g} and {high:.4g}, with {100 * (1 - alpha):.10g}% confidence.",
+                f"The true effect in a new study lies between {low:.4g} and {high:.4g}, "
+                f"with {100 * (1 - alpha):.10g}% confidence.",
             ]
         return summarise(
             "Meta-Regression Results", facts, self._tested_table(alpha), notes, alpha=alpha

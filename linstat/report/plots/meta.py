@@ -20,7 +20,7 @@ def forest(
 ) -> Figure:
     """Plot each study's ``y`` within `reach` times its ``se``, with an area for its ``weight``.
 
-    Below go the `pooled` effect, its interval and a new study's; without one, each ``fitted`` value.
+    Below go the `pooled` effect, its interval and a new study's; or else each ``fitted`` value.
     """
     count, places = len(studies), np.arange(len(studies))
     ax, y, half = figures.axes(ax, (6.4, 1.9 + 0.22 * count)), studies["y"], reach * studies["se"]
