@@ -29,6 +29,7 @@ if _typing.TYPE_CHECKING:
     from linstat.models.decomposition.gpca import GPCA, gpca
     from linstat.models.decomposition.pca import PCA, pca
     from linstat.models.decomposition.ppca import PPCA, ppca
+    from linstat.models.gee.model import GEE
     from linstat.models.generalised_mixed.model import glmer
     from linstat.models.glm.model import (
         GLM,
@@ -71,6 +72,7 @@ _moved.stand_in_for_moved_modules()
 
 __all__ = [
     "EPCA",
+    "GEE",
     "GLM",
     "GLS",
     "GPCA",
@@ -182,6 +184,7 @@ _HOMES = {
     ),
     "models.generalised_mixed.model": ("glmer",),
     "models.meta.model": ("metareg",),
+    "models.gee.model": ("GEE",),
     "models.mixed.model": ("MixedLM", "lmer", "mixedlm"),
     "models.robust.model": ("RLM", "rlm"),
     "models.quantile.model": ("QuantReg", "quantreg"),

@@ -4,12 +4,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from linstat import datasets, ported
-from linstat.api import families, graphics, nonparametric, robust, stats, tools
+from linstat.api import cov_struct, families, graphics, nonparametric, robust, stats, tools
 from linstat.api.graphics import qqplot
 from linstat.api.manova import MANOVA
 from linstat.data.constant import add_constant
 from linstat.formula import api as formula
 from linstat.loading import load
+from linstat.models.gee.model import GEE
 from linstat.models.glm.model import GLM, Logit, NegativeBinomial, Poisson, Probit
 from linstat.models.gls.model import GLS
 from linstat.models.least_squares.model import OLS, WLS
@@ -20,6 +21,7 @@ from linstat.models.robust.model import RLM
 from linstat.models.zeros.model import ZeroInflatedNegativeBinomialP, ZeroInflatedPoisson
 
 __all__ = [
+    "GEE",
     "GLM",
     "GLS",
     "MANOVA",
@@ -36,6 +38,7 @@ __all__ = [
     "ZeroInflatedNegativeBinomialP",
     "ZeroInflatedPoisson",
     "add_constant",
+    "cov_struct",
     "datasets",
     "families",
     "formula",

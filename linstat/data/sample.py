@@ -167,6 +167,11 @@ class Sample:
         self.rows()
         return self
 
+    def values(self, values: Any, what: str, *, allow_missing: bool = False) -> pd.Series:
+        """Return a column name, a Series or an array as a Series over the rows used."""
+        self.rows(what)
+        raise AssertionError
+
     def warn_of_look_alikes(self, name: str, labels: pd.Index) -> list[str]:
         """Warn of distinct `labels` that read alike, unless reading the formula's columns did."""
         return [warn(note) for note in look_alike_groups(name, labels) if note not in self.notes]

@@ -4,6 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from linstat import ported
+from linstat.models.gee.model import gee
 from linstat.models.glm.model import glm, logit, negativebinomial, poisson, probit
 from linstat.models.gls.model import gls
 from linstat.models.least_squares.model import ols, wls
@@ -13,6 +14,7 @@ from linstat.models.quantile.model import quantreg
 from linstat.models.robust.model import rlm
 
 __all__ = [
+    "gee",
     "glm",
     "gls",
     "logit",

@@ -1,4 +1,4 @@
-"""Structured errors and meta-analysis, against mmrm, nlme and metafor."""
+"""Structured errors, estimating equations and meta-analysis, against R."""
 
 import json
 from pathlib import Path
@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from linstat import ArgumentError, DataError, LimitError, gls, lmer, metareg, ols
+from linstat import ArgumentError, DataError, LimitError, glm, gls, lmer, metareg, ols
 
 FOLDER = Path(__file__).parents[1] / "reference"
 DATA, R = pd.read_csv(FOLDER / "trial.csv"), json.loads((FOLDER / "repeated.json").read_text())
@@ -127,3 +127,54 @@ def test_metareg_reaches_zero_and_refuses_impossible_variances():
     assert metareg("y ~ 1", STUDIES, variance=STUDIES.v.mask(STUDIES.id < 3)).fit().nobs < 14
     with pytest.raises(DataError, match="positive"):
         metareg("y ~ 1", STUDIES, variance=STUDIES.v - STUDIES.v.min())
+
+
+@pytest.mark.parametrize("correlation", ["independence", "exchangeable", "ar1", "unstructured"])
+@pytest.mark.parametrize(
+    ("response", "family"), [("flag", "binomial"), ("events", "poisson"), ("y", "gaussian")]
+)
+def test_estimating_equations_are_geepack(correlation, response, family):
+    visits, values = DATA.groupby("id").visit, R[f"{correlation} {response}"]
+    # geepack fails on an unstructured correlation with gaps.
+    data = (
+        DATA[visits.transform("max") == visits.transform("size")]
+        if correlation == "unstructured"
+        else DATA
+    )
+    options = FREE | {"correlation": correlation, "family": family}
+    fit = glm(response + PLAIN[1:], data.sample(frac=1, random_state=0), **options).fit(
+        cov_type="CR0"
+    )
+    assert_allclose(fit.coef_table()[["coef", "se"]], values["table"], 1e-6)
+    if correlation == "unstructured":
+        assert_allclose(
+            fit.working_correlation.to_numpy()[np.triu_indices(4, 1)], values["alpha"], 1e-6
+        )
+    else:
+        assert fit.rho == pytest.approx(values["alpha"] or 0, 1e-6)
+
+
+def test_the_class_is_that_of_statsmodels():
+    sm = pytest.importorskip("statsmodels.api")
+    import linstat.api
+
+    fits = [
+        owner.GEE.from_formula(
+            "flag ~ arm + base",
+            "id",
+            DATA,
+            family=owner.families.Binomial(),
+            cov_struct=owner.cov_struct.Exchangeable(),
+        ).fit(cov_type="robust")
+        for owner in (linstat.api, sm)
+    ]
+    # statsmodels' moments have degrees of freedom, and geepack's have none.
+    for name in ("params", "bse", "pvalues"):
+        assert_allclose(*(getattr(fit, name) for fit in fits), atol=2e-3)
+    arrays = linstat.GEE(
+        DATA.flag, fits[0].model.exog, DATA.id, None, "binomial", "exchangeable"
+    ).fit()
+    assert_allclose(arrays.params, fits[0].params)
+    assert arrays.cov_type == "CR2"
+    with pytest.raises(DataError, match="whole groups"):
+        arrays.model.fit(cluster=DATA.visit)

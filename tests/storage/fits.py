@@ -73,6 +73,9 @@ MAKERS = {
     "gls_unstructured": lambda: ls.gls(
         "y ~ x + z", DATA, correlation="unstructured", groups=ROWS // 3, time="w"
     ).fit(),
+    "gee": lambda: ls.glm(
+        "w ~ x + g", DATA, family="poisson", correlation="ar1", groups="firm"
+    ).fit(),
     "metareg": lambda: ls.metareg("y ~ x", DATA, variance="w").fit(),
     "mixedlm": lambda: ls.mixedlm("y ~ x + z", DATA, groups="firm").fit(),
     "rlm": lambda: ls.rlm(PLAIN, DATA).fit(cov_type="cluster", cluster="firm"),

@@ -286,7 +286,7 @@ def _pairs(keys: pd.DataFrame, name: str, sign: str) -> tuple[Indices, Indices, 
     if not pairs:
         raise DataError(f"between={name!r} has only one value, so there is nothing to compare.")
     second, first = np.array(pairs).T
-    labels = [f"{keys[name][b]} {sign} {keys[name][a]}" for a, b in pairs]
+    labels = [f"{keys[name][b]} {sign} {keys[name][a]}" for a, b in np.array(pairs).tolist()]
     return first, second, keys.take(first).assign(**{name: labels})
 
 

@@ -403,8 +403,9 @@ class GLMMResults(DistributionPlots, MixedResults):
             )
         rows = [sample_of(fit) for fit in (self, other)]  # type: ignore[arg-type]
         if all(each.in_memory for each in rows) and rows[0].nobs == rows[1].nobs:
-            offsets = (0.0 if each.rows().offset is None else each.rows().offset for each in rows)
-            if not np.allclose(*offsets):
+            offsets = (each.rows().offset for each in rows)
+            own, given = (0.0 if each is None else each for each in offsets)
+            if not np.allclose(own, given):
                 raise DataError("The fits differ in their offset.")
 
     def _by_likelihood(self, fits: Sequence[Any]) -> pd.DataFrame:

@@ -74,7 +74,8 @@ class GeneralisedRule(Means, WorkingModel):
 
     def predicted(self, block: Block) -> Vector:
         """Return the mean given the effects of the known groups, averaged over any new ones."""
-        return self.averaged(self.linear(block), self.prior_variances(block, only_new=True))[0]
+        unknown = self.prior_variances(block, only_new=True)
+        return np.asarray(self.averaged(self.linear(block), unknown)[0])
 
     def averaged(self, eta: Vector, variances: Vector) -> Matrix:
         """Return the mean over a normal effect, and its derivatives in eta and the variance."""

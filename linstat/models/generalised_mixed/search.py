@@ -94,7 +94,7 @@ class Objective:
             step = 1e-5 * np.eye(len(at))[place]
             hessian[place] = (self.evaluate(at + step)[1] - gradient) / 1e-5
             hessian[: place + 1, place], integral.modes = hessian[place, : place + 1], modes
-        return np.triu(hessian) + np.triu(hessian, 1).T
+        return np.asarray(np.triu(hessian) + np.triu(hessian, 1).T)
 
     def minimise(self, at: Vector) -> Peak:
         """Take quasi-Newton steps, and end with Newton's when the gradient has vanished."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -45,12 +45,15 @@ from linstat.results.base import FromFormula, Model, Scope, build, with_sample
 from linstat.results.normal import data_options
 from linstat.stored import stored
 
+if TYPE_CHECKING:
+    from linstat.models.gee.model import GEE
+
 # statsmodels' optimisers. They all seek the same maximum, so linstat accepts them and uses its own.
 _OPTIMISERS = ("irls", "newton", "bfgs", "lbfgs", "nm", "cg", "ncg", "powell")
 
 
 @dataclass(frozen=True)
-class _DataOptions:
+class GLMOptions:
     """The arguments that a formula and arrays share."""
 
     family: object
@@ -105,9 +108,12 @@ def glm(
     exposure: Any = None,
     freq_weights: Any = None,
     var_weights: Any = None,
+    correlation: str | None = None,
+    groups: Any = None,
+    time: Any = None,
     missing: str = "drop",
     eval_env: Scope = None,
-) -> "GLM":
+) -> "GLM | GEE":
     """Make a generalised linear model: ``g(E y) = X b + offset``, ``Var y = phi V(E y) / weight``.
 
     Parameters
@@ -131,6 +137,10 @@ def glm(
     offset, exposure : column name, Series or array, optional
         ``offset + log(exposure)`` is added to the linear predictor, as is any ``offset(...)`` in
         the formula. A column that is named is also read from new rows.
+    correlation : {"exchangeable", "ar1", "unstructured", "independence"}, optional
+        Solve estimating equations with this working correlation within `groups`; see `linstat.GEE`.
+    groups, time
+        As in `linstat.gls`.
 
     Examples
     --------
@@ -140,10 +150,19 @@ def glm(
     >>> fit.coef_table(exponentiate=True)["coef"].round(2).tolist()
     [3408.43, 1.01, 1.37, 1.17]
     """
-    given = _DataOptions(
+    given = GLMOptions(
         family, link, missing, subset, offset, exposure, weights, var_weights, freq_weights
     )
-    return build(GLM, *given.read(partial(prepare.from_formula, formula, data, eval_env=eval_env)))
+    read = given.read(partial(prepare.from_formula, formula, data, eval_env=eval_env))
+    if correlation is not None:
+        from linstat.models.gee.model import GEE
+
+        return build(GEE, *read, correlation, groups, time)
+    if groups is not None or time is not None:
+        raise ArgumentError(
+            "groups and time need correlation=. For robust errors use fit(cluster=)."
+        )
+    return build(GLM, *read)
 
 
 class _Formula(Protocol):
@@ -194,7 +213,7 @@ class GLM(Model):
     ) -> None:
         given = (missing, subset, offset, exposure, weights, var_weights, freq_weights)
         reader = partial(prepare.from_arrays, endog, exog, intercept=False)
-        self._hold(*_DataOptions(family, link, *given).read(reader))
+        self._hold(*GLMOptions(family, link, *given).read(reader))
 
     from_formula = FromFormula(glm)
 
@@ -395,7 +414,7 @@ def _function_of(cls: type[_Named], name: str, doc: str) -> _Formula:
         missing: str = "drop",
         eval_env: Scope = None,
     ) -> GLM:
-        given = _DataOptions(*cls._family, missing, subset, offset, exposure, weights)
+        given = GLMOptions(*cls._family, missing, subset, offset, exposure, weights)
         reader = partial(prepare.from_formula, formula, data, eval_env=eval_env)
         return build(cls, *given.read(reader))
 

@@ -695,3 +695,8 @@ def _check_transform(transform: object) -> None:
             "The second argument is transform, which is True or False. Give exposure= and offset= "
             "by name."
         )
+
+
+def parts_of(fit: GLMResults) -> tuple[MeanRule, Solution, ResponseTotals]:
+    """Return a fit's rule, least squares on its columns, and the totals of its response."""
+    return fit._rule, fit._plain, fit._totals

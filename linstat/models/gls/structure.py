@@ -71,7 +71,7 @@ class ErrorStructure:
         cells, labels = np.zeros(sample.nobs, np.intp), pd.Index([])
         if given:
             grouped = keys.set_axis(names, axis=1).groupby(names, observed=True)
-            cells, counts = grouped.ngroup().to_numpy(np.intp), grouped.size()
+            cells, counts = np.asarray(grouped.ngroup(), np.intp), grouped.size()
             labels = counts.index
             _check_cells(counts, _MOST_CELLS if correlation == "unstructured" else _MOST_LEVELS)
         times, step = None, None
@@ -227,10 +227,8 @@ def estimate_structure(
         )
     start = np.r_[np.log(squares[1:] / squares[0]), [0.5] if structure.correlation else []]
     units, least = 1 / np.sqrt(np.r_[sizes[1:], len(rows) / 4][: len(start)]), evaluate(start)[0]
-    options: Any = {"gtol": 1e-4, "eps": 1e-4}
-    found = minimize(
-        lambda x: evaluate(start + units * x)[0] - least, 0 * start, method="BFGS", options=options
-    )
+    options: Any = {"method": "BFGS", "options": {"gtol": 1e-4, "eps": 1e-4}}
+    found = minimize(lambda x: evaluate(start + units * x)[0] - least, 0 * start, **options)
     at = start + units * found.x
     for _ in range(8):
         gradient, hessian, slopes = _differences(evaluate, at)

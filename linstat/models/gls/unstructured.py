@@ -173,8 +173,8 @@ def _evaluate(
     own = solved if restricted else solved[:, :, -1:]
     squares = np.add.reduceat(own @ own.swapaxes(1, 2), starts)
     wide = solved.reshape(len(solved), -1)
-    products = (wide.T @ wide).reshape(count, width, count, width).swapaxes(1, 2)
-    products = (flat @ products.reshape(count**2, -1)).reshape(-1, width, width)
+    by_cells = (wide.T @ wide).reshape(count, width, count, width).swapaxes(1, 2)
+    products = (flat @ by_cells.reshape(count**2, -1)).reshape(-1, width, width)
     moves, pulls, totals = (
         products[:, :-1, :-1],
         products[:, :-1, -1],

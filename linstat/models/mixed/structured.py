@@ -100,7 +100,7 @@ class StructuredMixedResults(MixedResults):
         methods = {getattr(fit, "method", "ML") for fit in fits}
         if "REML" in methods and not (same_fixed and len(methods) == 1):
             warn("The fits were refitted by ML, since REML cannot compare different fixed parts.")
-            fits = [fit.model.fit("ml") if isinstance(fit, MixedResults) else fit for fit in fits]
+            fits = [fit.model.fit("ml") if hasattr(fit, "method") else fit for fit in fits]
         return likelihood_table(
             fits, *np.array([(fit._parameter_count, fit.llf) for fit in fits]).T
         )

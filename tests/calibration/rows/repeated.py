@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from linstat import DataError, glmer, gls, metareg
+from linstat import DataError, glm, glmer, gls, metareg
 from tests.calibration.measure import Row, coefficient, first_line
 
 
@@ -16,7 +16,6 @@ def grouped(groups, each, sd):
         return pd.DataFrame(
             {
                 "group": group,
-                "visit": np.arange(len(group)) % each,
                 "x": x,
                 "arm": group % 2,
                 "flag": 1 * (eta + 0.5 * x > rng.logistic(size=len(group))),
@@ -37,6 +36,11 @@ def mixed(response, family):
             return np.nan, np.nan, np.nan
 
     return answer
+
+
+def averaged(data):
+    options = {"family": "binomial", "correlation": "exchangeable", "groups": "group"}
+    return coefficient(glm("flag ~ x + arm", data, **options).fit())
 
 
 def trial(rng):
@@ -73,6 +77,10 @@ ROWS = [
             ("flag", "binomial", 20, 0.8),
             ("count", "poisson", 8, 0.5),
         )
+        for groups in (6, 10, 30)
+    ),
+    *(
+        Row(f"estimating equations, {groups} groups", grouped(groups, 20, 0.8), averaged)
         for groups in (6, 10, 30)
     ),
     Row("unstructured gls, 30 subjects with dropout", trial, last_visit),

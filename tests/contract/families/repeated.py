@@ -1,6 +1,6 @@
 import numpy as np
 
-from linstat import glmer, gls, lmer, metareg
+from linstat import glm, glmer, gls, lmer, metareg
 from tests.contract.case import Case
 
 ML, CLUSTERED = {"method": "ml"}, ("cluster", "CR2", "CR3")
@@ -28,6 +28,15 @@ CASES = {
         {"variance": "turn"},
         ML,
         robust=("CR2",),
+        one_step=0.5,
+        on_dask=False,
+    ),
+    "glm, exchangeable": Case(
+        glm,
+        "count ~ {}",
+        {"family": "poisson", "correlation": "exchangeable", "groups": "pair"},
+        robust=CLUSTERED,
+        link=np.log,
         one_step=0.5,
         on_dask=False,
     ),
