@@ -81,7 +81,7 @@ def glmer(
     >>> chicks = datasets.load("chicks").eval("heavy = weight > 40 + 9 * time")
     >>> fit = glmer("heavy ~ diet + (1 | chick)", chicks).fit()
     >>> fit.variance_components["sd"].round(2).tolist()
-    [1.0]
+    [0.88]
     """
     if is_dask(data):
         raise DataError(

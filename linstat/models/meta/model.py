@@ -63,7 +63,7 @@ def metareg(
     >>> trials = {"y": [0.1, 0.5, 0.3, 0.9, -0.1], "v": [0.02, 0.03, 0.01, 0.05, 0.04]}
     >>> fit = metareg("y ~ 1", trials, variance="v").fit()
     >>> round(float(fit.params["Intercept"]), 2), round(fit.tau2, 3)
-    (0, 0)
+    (0.33, 0.091)
     """
     if is_dask(data):
         raise DataError(
