@@ -1,3 +1,3 @@
 """The import path ``statsmodels.discrete``."""
 
-from linstat.discrete import discrete_model
+from linstat.discrete import conditional_models, discrete_model

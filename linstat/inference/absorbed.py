@@ -40,6 +40,7 @@ _MOST_LEVELS, _MOST_WORK = 5_000, 1e10
 # CR2 and the jackknife hold a column for each level that is not nested in the clusters.
 _MOST_CELLS = 50_000_000
 _FIRST_ROWS = 1000
+SINGLETONS = "for being alone in an absorbed level (singletons)"
 
 
 @stored("within_rule")
@@ -111,18 +112,18 @@ def without_singletons(sample: Sample) -> Sample:
     """Leave out the rows that are alone in a level, until none is."""
     if not (sizes := level_counts(sample.design)):
         return sample
-    if all(each.min() > 1 for each in sample.reduce(_counts, _add_each)):
+    if all(each.min() > 1 for each in sample.reduce(_counts, add_each)):
         return sample
     sums, starts = sample.reduce(_tally, add), _starts(sizes)
     peel(sums, starts)
     keep = partial(in_levels, np.split(sums[:, -1] > 0, starts[1:]))
-    return sample.narrow(keep, "for being alone in an absorbed level (singletons)")
+    return sample.narrow(keep, SINGLETONS)
 
 
 def with_singletons(whole: Sample, narrowed: Sample, response: RowFunction) -> Sample:
     """Return `narrowed` with a design that has the singletons which it lost of the `whole`.
 
-    `response` gives what the linear predictor of a row is if that is fitted exactly, or else NaN.
+    `response` gives what the linear predictor of a row is if that is fitted exactly, if finite.
     """
     if narrowed is whole:
         return whole
@@ -152,13 +153,15 @@ def with_singletons(whole: Sample, narrowed: Sample, response: RowFunction) -> S
 def _lost_rows(
     fitted: list[Mask], response: RowFunction, rows: Rows
 ) -> list[tuple[Indices, Matrix]]:
-    block = rows.take(np.flatnonzero(~in_levels(fitted, rows))).block()
-    values = np.hstack(columns_of(replace(block, y=response(block))))
-    usable = np.isfinite(values[:, -1])
-    return [(np.column_stack(groups_of(block))[usable], values[usable])]
+    found = []
+    for block in rows.take(np.flatnonzero(~in_levels(fitted, rows))).blocks():
+        values = np.hstack(columns_of(replace(block, y=response(block))))
+        usable = np.isfinite(values[:, -1])
+        found.append((np.column_stack(groups_of(block))[usable], values[usable]))
+    return found
 
 
-def _extended(effects: Effects, singletons: Singletons | None) -> Effects:
+def extended(effects: Effects, singletons: Singletons | None) -> Effects:
     """Add the levels of the singletons, with the effects that fit those rows exactly."""
     if singletons is None:
         return effects
@@ -194,8 +197,30 @@ def in_levels(chosen: list[Mask], rows: Rows) -> Mask:
     return np.asarray(np.all([each[groups] for each, groups in pairs], axis=0))
 
 
-def _add_each(left: list[Matrix], right: list[Matrix]) -> list[Matrix]:
+def add_each(left: list[Matrix], right: list[Matrix]) -> list[Matrix]:
+    """Merge two lists of sums."""
     return list(map(np.add, left, right))
+
+
+def sums_by_level(sample: Sample, function: Callable[[Block], Matrix]) -> list[Matrix]:
+    """Return for each factor the sums of what `function` gives, with a row for each level."""
+    return sample.reduce(partial(_sums_by_level, function), add_each)
+
+
+def _sums_by_level(function: Callable[[Block], Matrix], rows: Rows) -> list[Matrix]:
+    sums: list[Matrix] = []
+    for block in rows.blocks():
+        values = np.atleast_2d(function(block).T)
+        sums = sums or [np.zeros((len(values), size)) for size in level_counts(rows.design)]
+        add_by_level(sums, block, values)
+    return [table.T for table in sums]
+
+
+def add_by_level(sums: list[Matrix], block: Block, values: Matrix) -> None:
+    """Add each row of `values`, which has a column for each of the block's rows, to its sums."""
+    for table, groups in zip(sums, groups_of(block), strict=True):
+        for total, column in zip(table, values, strict=True):
+            np.add.at(total, groups, column)
 
 
 def dummies_of(sample: Sample, preferred: Sequence[int] = ()) -> Dummies:
@@ -213,10 +238,10 @@ def _weights(block: Block) -> Vector:
     return np.zeros(len(block)) + block.whitener.precisions()
 
 
-def absorb(sample: Sample, like: Absorption | None = None) -> Absorption:
+def absorb(sample: Sample, *, counts_rank: bool = True) -> Absorption:
     """Regress the predictors, the instruments and the response on the dummies, if there are any.
 
-    `like` is that of the same rows under other weights, which spares counting the dummies' rank.
+    Unless it `counts_rank`, the result serves only for the fitted rows, and has no rank.
     """
     if not level_counts(sample.design):
         none = Effects(np.empty(0), [], [])
@@ -224,24 +249,22 @@ def absorb(sample: Sample, like: Absorption | None = None) -> Absorption:
         return Absorption(none, factor, np.zeros(len(factor.shift)))
     dummies = dummies_of(sample)
     shift = sample.reduce(_first_rows, lambda a, b: a if len(a) else b).mean(axis=0)
-    squares, *sums = sample.reduce(partial(_level_sums, None, shift), _add_each)
+    squares, *sums = sample.reduce(partial(_level_sums, None, shift), add_each)
     spread = np.sqrt(squares)
     effects = Effects(shift, dummies.solve(sums, TOLERANCE * spread), [])
     factor = sample.reduce(partial(_swept_factor, effects), Factor.merge)
     left = factor.centred.diagonal()
     if len(left) < len(spread) or (left < 1e-3 * spread).any():
         # Little is left of some column, so the error that is left in it must be smaller still.
-        squares, *sums = sample.reduce(partial(_level_sums, effects, 0 * shift), _add_each)
+        squares, *sums = sample.reduce(partial(_level_sums, effects, 0 * shift), add_each)
         more = dummies.solve(sums, 1e-14 * np.sqrt(squares) + EPS * spread)
-        effects = replace(effects, tables=_add_each(effects.tables, more))
+        effects = replace(effects, tables=add_each(effects.tables, more))
         factor = sample.reduce(partial(_swept_factor, effects), Factor.merge)
     noise = TOLERANCE * spread + rounding_noise(spread, factor.r[0, 0] * shift)
-    if like is None:
-        rank, is_exact, loose = dummies.redundancy(sample.nobs)
-    else:
-        rank, is_exact = like.rank, like.is_rank_exact
-        loose = [each[:n] for each, n in zip(like.effects.loose, dummies.sizes, strict=True)]
-    effects = _extended(replace(effects, loose=loose), sample.design.singletons)
+    if not counts_rank:
+        return Absorption(effects, factor, noise)
+    rank, is_exact, loose = dummies.redundancy(sample.nobs)
+    effects = extended(replace(effects, loose=loose), sample.design.singletons)
     return Absorption(effects, factor, noise, rank, is_exact)
 
 
@@ -258,9 +281,7 @@ def _level_sums(effects: Effects | None, shift: Vector, rows: Rows) -> list[Matr
         values = np.concatenate([part.T for part in parts]) - shift[:, None]
         weighted = values if block.weights is None else values * block.weights
         squares += np.einsum("ij,ij->i", weighted, values)
-        for table, groups in zip(sums, groups_of(block), strict=True):
-            for total, column in zip(table, weighted, strict=True):
-                np.add.at(total, groups, column)
+        add_by_level(sums, block, weighted)
     return [squares, *(table.T for table in sums)]
 
 

@@ -8,6 +8,7 @@ Under separation the deviance settles while eta does not, and then a linear prog
 """
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -387,28 +388,45 @@ def _shape_sums(rows: _Rows, block: Block) -> Vector:
 
 
 def estimate_alpha(problem: GLMProblem, point: Point) -> tuple[GLMProblem, Point, float]:
-    """From a Poisson fit, estimate the negative binomial's alpha too, with its standard error.
-
-    The two sets of parameters are orthogonal, so taking them in turn converges quickly.
-    """
+    """From a Poisson fit, estimate the negative binomial's alpha too, with its standard error."""
+    steps = point.steps
 
     def sums() -> Vector:
-        rows = problem.rows(point.coefficients)
-        return problem.read(partial(_shape_sums, rows), np.add)
+        return problem.read(partial(_shape_sums, problem.rows(point.coefficients)), np.add)
 
-    score, information = sums()
-    if score <= 0 or not point.converged:
-        return problem, point, np.nan
-    alpha, steps = float(score / information), point.steps
-    for _ in range(problem.max_steps):
+    def refitted(alpha: float) -> Vector | None:
+        nonlocal problem, point, steps
         problem = replace(problem, likelihood=problem.likelihood.with_alpha(alpha))
-        start = evaluate(problem, point.coefficients, point)
-        if start is None or not (point := maximise(problem, start)).converged:
+        if (start := evaluate(problem, point.coefficients, point)) is None:
+            return None
+        point = maximise(problem, start)
+        steps += point.steps
+        return sums() if point.converged else None
+
+    error = find_alpha(sums(), refitted, problem.max_steps) if point.converged else None
+    point = replace(point, steps=steps, converged=error is not None)
+    return problem, point, np.nan if error is None else error
+
+
+def find_alpha(
+    at_zero: Vector, refitted: Callable[[float], Vector | None], max_steps: int
+) -> float | None:
+    """Call `refitted` until its score of log(alpha) is zero. Return alpha's error, or None.
+
+    Alpha and the coefficients are orthogonal, so taking them in turn converges quickly.
+    """
+    score, information = at_zero
+    if score <= 0:
+        return np.nan
+    alpha, step = float(score / information), np.nan
+    for _ in range(max_steps):
+        if (sums := refitted(alpha)) is None:
             break
-        steps, (score, information) = steps + point.steps, sums()
+        secant, (score, information) = (score - sums[0]) / step, sums
         if information > 0 and abs(score) < 1e-9 * max(information, np.sqrt(information)):
-            return problem, replace(point, steps=steps), alpha / float(np.sqrt(information))
+            return alpha / float(np.sqrt(information))
         # The curvature in log(alpha) differs from that information by the score.
         bend = max(information + score, information / 2, abs(score) / 1.5)
-        alpha *= float(np.exp(score / bend))
-    return problem, replace(point, converged=False), np.nan
+        step = score / (secant if abs(step) < 0.2 and bend / 4 < secant < 4 * bend else bend)
+        alpha *= float(np.exp(step))
+    return None

@@ -55,10 +55,10 @@ class Edges:
         """Return how far inside an edge each row is."""
         return (edge.eta - eta) * (edge.side / self.unit(edge))
 
-    def count(self, y: Vector, eta: Vector) -> int:
+    def count(self, y: Vector, eta: Vector, within: float = _NEAR_EDGE) -> int:
         """Count the rows that are on an edge."""
         edges = self.likelihood.edges
-        return int(sum(edge.reaches(y) @ (self.distance(edge, eta) < _NEAR_EDGE) for edge in edges))
+        return int(sum(edge.reaches(y) @ (self.distance(edge, eta) < within) for edge in edges))
 
     def clip(self, y: Vector, eta: Vector) -> Vector:
         """Return eta with the rows on an edge just inside it, or NaN if they cannot be there."""

@@ -82,6 +82,12 @@ def _cauchy(eta: Vector) -> tuple[Vector, Vector, Vector]:
     return success, failure, -np.log(np.pi * (1 + eta**2))
 
 
+def _cauchy_quantile(mean: Vector) -> Vector:
+    # The tangent of a rounded pi / 2 is finite, and would pass for an edge of the range.
+    size = np.where((mean == 0) | (mean == 1), np.inf, 1.0)
+    return np.asarray(size * np.tan(np.pi * (mean - 0.5)))
+
+
 def _power(power: float) -> Link:
     def positive(eta: Vector) -> Vector:
         # A square root has no negative values, so such an eta has no mean.
@@ -110,7 +116,7 @@ LINKS = {
     "probit": _of_tails(special.ndtri, _normal),
     "cloglog": _of_tails(lambda mean: np.log(-np.log1p(-mean)), _gumbel),
     "loglog": _of_tails(lambda mean: -np.log(-np.log(mean)), _mirrored_gumbel),
-    "cauchit": _of_tails(lambda mean: np.tan(np.pi * (mean - 0.5)), _cauchy),
+    "cauchit": _of_tails(_cauchy_quantile, _cauchy),
     "inverse": _power(-1),
     "inverse_squared": _power(-2),
     "sqrt": _power(0.5),

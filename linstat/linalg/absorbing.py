@@ -84,7 +84,8 @@ class Effects:
             parts["instruments"] = [
                 PartBlock(less(each_part.x, block.x.shape[1]), each_part.groups)
             ]
-        y = less(block.y[:, None], len(self.shift) - 1)[:, 0] if len(block.y) else block.y
+        has_one = block.y.ndim == 1 and len(block.y)
+        y = less(block.y[:, None], len(self.shift) - 1)[:, 0] if has_one else block.y
         return replace(block, x=less(block.x, 0), y=y, parts=parts)
 
     def level(self, block: Block) -> Vector | float:

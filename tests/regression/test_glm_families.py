@@ -16,7 +16,6 @@ from scipy import integrate, special, stats
 import linstat
 from linstat import ArgumentError, DataError, RankWarning, StorageError, glm, negativebinomial
 from linstat.api.families import Family, Poisson, Tweedie
-from linstat.models.glm import model, response
 from tests.regression.test_glm import DATA
 
 R = json.loads((Path(__file__).parents[1] / "reference/tweedie.json").read_text())
@@ -149,25 +148,6 @@ def test_mistakes_in_a_family_are_named():
         glm("y ~ x", CLAIMS, family=Tweedie(var_power=2.5))
     with pytest.raises(ArgumentError, match="at least 1"):
         Tweedie(var_power=0.5)
-
-
-@pytest.mark.parametrize(
-    ("formula", "family", "link"),
-    [
-        ("flag ~ x", "binomial", "logit"),
-        ("flag ~ x", "binomial", "probit"),
-        ("size ~ x", "gamma", "log"),
-        ("size ~ x", "gamma", "inverse"),
-        ("count ~ x", "tweedie", "log"),
-    ],
-)
-def test_the_absorbed_solver_takes_any_family(monkeypatch, formula, family, link):
-    features = response.formula_features
-    monkeypatch.setattr(model, "formula_features", lambda each: [*features(each), "absorbed"])
-    fit = glm(f"{formula} | g + w", DATA, family=family, link=link).fit()
-    dummies = glm(f"{formula} + g + C(w)", DATA, family=family, link=link).fit()
-    assert_allclose(fit.coef_table().loc["x"], dummies.coef_table().loc["x"], rtol=1e-5)
-    assert_allclose(fit.fittedvalues, dummies.fittedvalues, rtol=1e-6)
 
 
 def test_alpha_in_the_delta_method():

@@ -47,6 +47,9 @@ MAKERS = {
     "iv": lambda: ls.iv("y ~ [x ~ v + z] | g", DATA).fit(
         "liml", "cluster", cluster="firm", inference="wald"
     ),
+    "conditional_logit": lambda: ls.logit("I(y > 5.5) ~ x + z | firm", DATA).fit(cluster="firm"),
+    "absorbed_probit": lambda: ls.probit("I(y > 5.5) ~ x | firm + g", DATA).fit(),
+    "absorbed_gamma": lambda: ls.glm("I(w + 1) ~ x | firm", DATA, family="gamma", link="log").fit(),
     "absorbed_poisson": lambda: ls.poisson("w ~ x + z | firm", DATA).fit(),
     "mle": lambda: ls.mle(PLAIN, DATA).fit(),
     "logit": lambda: ls.logit("I((y > 5) & (g != 'c')) ~ z + g", DATA).fit(),

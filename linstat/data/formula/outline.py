@@ -28,8 +28,9 @@ Feature: TypeAlias = Role | Literal["responses", "counts", "binary", "levels", "
 _TAKERS: dict[Feature, str] = {
     "offset": "an offset, which this model does not take. glm and poisson do; in least squares, "
     "subtract it from the response, as in I(y - x) ~ z",
-    "absorbed": "absorbed effects after |, which this model does not take. ols, wls, poisson and "
-    "iv do; here, write C(group). For a logical or, write I(a | b)",
+    "absorbed": "absorbed effects after |, which this model does not take. ols, wls, iv, and glm "
+    "with logit, poisson and its other families do; here, write C(group). For a logical "
+    "or, write I(a | b)",
     "instruments": "instruments, which this model does not take. iv fits a linear model with them",
     "random": "a random term, and this model fits no random effects. Use lmer or glmer, or "
     "write C(group) for fixed effects. For a logical or, write I(a | b)",

@@ -95,6 +95,15 @@ class LogMean(Predictor):
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.asarray(self.inner.jacobian(block) / self.inner.mean(block)[:, :, None])
 
+    def total(self, block: Block, weights: Vector) -> Matrix:
+        """Return the weighted sums of the logarithm and of its derivatives."""
+        if self.outcomes is not None:
+            return super().total(block, weights)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            total = self.inner.total(block, weights / self.inner.mean(block)[:, 0])
+            total[:, 0] = weights @ self.mean(block)
+        return total
+
     def weights(self, block: Block) -> Vector:
         """Return those of the other predictor."""
         return self.inner.weights(block)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linstat.data.design import Part
 from linstat.data.frames import listing
+from linstat.data.rows import PartRows
 from linstat.data.sample import MemorySample, Sample, crossing
 from linstat.exceptions import DataError
 from linstat.inference.covariance.request import BY_PERIOD, CLUSTERED, read_request
@@ -61,31 +63,39 @@ class Units:
         return np.asarray(np.prod([_counts(generator, w.max() + 1)[w] for w in self.ways], axis=0))
 
     def sample(self, sample: MemorySample, counts: Vector) -> MemorySample:
-        """Return the rows of a draw. Each copy of a unit has random effects of its own."""
+        """Return the rows of a draw. Each copy of a unit has its own random and nested effects."""
         if self.frequencies is not None:
             return sample.drawn(np.flatnonzero(counts)).with_rows(weights=counts[counts > 0])
         repeats = counts[self.codes].astype(np.intp)
         drawn = sample.drawn(np.repeat(np.arange(len(repeats)), repeats))
-        if not sample.design.parts_of("random"):
+        own = [each.part for each in sample.held.parts if self._is_copied(each)]
+        if not own:
             return drawn
         copies = np.arange(drawn.nobs) - np.repeat(np.cumsum(repeats) - repeats, repeats)
-        return _regrouped(drawn, copies)
+        return _regrouped(drawn, copies, own)
+
+    def _is_copied(self, rows: PartRows) -> bool:
+        if rows.part.role != "absorbed":
+            return rows.part.role == "random"
+        owners = np.empty(len(rows.part.levels), np.intp)
+        owners[rows.groups] = self.codes
+        return bool((owners[rows.groups] == self.codes).all())
 
 
 def _counts(generator: np.random.Generator, count: int) -> Vector:
     return 1.0 * np.bincount(generator.integers(count, size=count), minlength=count)
 
 
-def _regrouped(sample: MemorySample, copies: Indices) -> MemorySample:
-    parts = {}
-    for each in sample.held.parts:
+def _regrouped(sample: MemorySample, copies: Indices, chosen: list[Part]) -> MemorySample:
+    parts = {each.part: each for each in sample.held.parts}
+    for each in map(parts.__getitem__, chosen):
         assert each.part.grouping is not None
         groups, distinct = pd.factorize(each.groups * (copies.max() + 1) + copies)
         grouping = replace(each.part.grouping, levels=pd.RangeIndex(len(distinct)))
         part = replace(each.part, grouping=grouping)
         parts[each.part] = replace(each, part=part, groups=groups)
     own = tuple(parts[part].part if part in parts else part for part in sample.design.parts)
-    sample = sample.redesigned(replace(sample.design, parts=own))
+    sample = sample.redesigned(replace(sample.design, parts=own, singletons=None))
     return sample.with_rows(parts=tuple(parts.values()))
 
 

@@ -1,7 +1,7 @@
 """From a sample to the maximum of its likelihood, and what the user must be told about it."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -13,6 +13,7 @@ from linstat.exceptions import ConvergenceWarning, DataError, RankWarning, warn
 from linstat.inference.covariance.sandwich import covariance_of_fit
 from linstat.inference.estimates import Covariance
 from linstat.inference.mean_rule import MeanRule
+from linstat.inference.protocols import Scores
 from linstat.inference.working import warn_of_degeneracy
 from linstat.likelihood.dense import (
     GLMProblem,
@@ -32,9 +33,30 @@ from linstat.linalg.solution import Solution
 from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import EPS, Vector
 from linstat.models.glm.response import ResponseTotals
+from linstat.stored import stored
 
 # A fit to about this many rows starts a much larger one near its end.
 _PILOT_ROWS, _PILOT_ROWS_PER_COLUMN = 30_000, 200
+_MANY_GROUPS, _SMALL_SHARE = 15, 0.04
+NO_COVARIANCE = Covariance("nonrobust", np.nan, np.nan, False)
+
+
+@stored("glm_outcome")
+@dataclass(frozen=True)
+class GLMOutcome:
+    """How the search ended. `objective` is the deviance less any penalty of Firth's.
+
+    `alpha_se` is None unless the negative binomial's alpha was estimated. A maximum `on_edge` has
+    some mean at an end of its range.
+    """
+
+    deviance: float
+    objective: float
+    converged: bool
+    steps: int
+    is_firth: bool
+    alpha_se: float | None
+    on_edge: bool = False
 
 
 def set_up(
@@ -56,13 +78,13 @@ def find_maximum(
     point = None if start is None else evaluate(problem, start)
     point = point or first_point(problem, np.zeros(problem.basis.rank))
     if point is None:
-        raise _no_start(problem)
+        raise no_start(problem.likelihood)
     (problem, point), error = estimate(problem, point), np.nan
     if problem.likelihood.lacks_alpha:
         problem, point, error = estimate_alpha(problem, point)
     if problem.edges is not None:
         if (inside := moved_inside(problem, point.coefficients, None, OFF_EDGE)) is None:
-            raise _no_start(problem)
+            raise no_start(problem.likelihood)
         point = replace(point, coefficients=inside)
     if problem.firth or problem.edges or not problem.likelihood.is_canonical:
         plain = replace(problem, firth=False, strict=True)
@@ -73,10 +95,11 @@ def find_maximum(
     return problem, point, error
 
 
-def _no_start(problem: GLMProblem) -> DataError:
+def no_start(likelihood: Likelihood) -> DataError:
+    """Return the error of a search that found no possible point."""
     return DataError(
-        f"No starting point was found at which the {problem.likelihood.link_name} link gives "
-        f"every row a mean that a {problem.likelihood.name} response can have. Check the "
+        f"No starting point was found at which the {likelihood.link_name} link gives "
+        f"every row a mean that a {likelihood.name} response can have. Check the "
         "offset, choose another link, or pass start_params."
     )
 
@@ -140,22 +163,58 @@ def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point, on_edge: int) 
             "classical covariance, anova() and conf_int(method='profile') hold as they are."
         )
         messages.append(warn(message, RankWarning))
+    return messages + warn_of_search(rule.likelihood, on_edge, point.converged, point.steps)
+
+
+def warn_of_search(likelihood: Likelihood, on_edge: int, converged: bool, steps: int) -> list[str]:
+    """Warn of rows `on_edge`, and of a search that failed."""
+    messages = []
     if on_edge:
         message = (
             f"The best fit puts the mean of {plural(on_edge, 'row')} on the edge of its range, "
             "where standard errors, Wald tests and measures of influence do not hold. Under the "
             "classical covariance pvalues, conf_int() and anova() use likelihood ratios, which do. "
-            f"For anything else use the {rule.likelihood.family.links[0]} link."
+            f"For anything else use the {likelihood.family.links[0]} link."
         )
         messages.append(warn(message, ConvergenceWarning))
-    if not point.converged:
+    if not converged:
         message = (
-            f"The fit did not converge in {plural(point.steps, 'step')}, so its coefficients are "
+            f"The fit did not converge in {plural(steps, 'step')}, so its coefficients are "
             "not the estimates, and its errors and tests are NaN. Raise maxiter, or try another "
             "link."
         )
         messages.append(warn(message, ConvergenceWarning))
     return messages
+
+
+def warn_of_small_groups(sample: Sample, rule: MeanRule, count: float) -> list[str]:
+    """Warn if the dummies of many small groups, in `count` trials, bias the other coefficients."""
+    design, solution = sample.design, rule.solution
+    terms = [t for t in design.terms if all(design.variables[v].levels for v in t.variables)]
+    if not terms or not rule.likelihood.is_binomial or rule.likelihood.link.tails is None:
+        return []
+    term = max(terms, key=lambda each: each.stop - each.start)
+    levels, others = (
+        term.stop - term.start + 1,
+        np.r_[: term.start, term.stop : len(design.predictors)],
+    )
+    if levels < _MANY_GROUPS or not len(others) or (share := levels / count) < _SMALL_SHARE:
+        return []
+    errors = column_norms(solution.coefficient_rows()[others + design.intercept].T)
+    with np.errstate(all="ignore"):
+        sizes = np.abs(rule.params()[others + design.intercept]) / errors
+    # The bias is about this share of a coefficient, and of the variance behind its test.
+    if share < 0.2 and not (share * sizes[np.isfinite(sizes)] > 0.5).any():
+        return []
+    group = "^".join(design.variables[v].columns[0] for v in term.variables)
+    return [
+        warn(
+            f"{term.name} has {levels:,} levels of about {1 / share:.2g} observations each. "
+            "Dummies for such small groups bias the other coefficients away from zero, however "
+            "many groups there are: with pairs, an odds ratio is squared. Absorb them, as in "
+            f"y ~ x | {group}, for estimates without that bias."
+        )
+    ]
 
 
 def count_on_edge(sample: Sample, rule: MeanRule, mean: float) -> int:
@@ -210,7 +269,7 @@ def _saturated(likelihood: Likelihood, scale: float, block: Block) -> float:
 
 def glm_covariance(
     sample: Sample,
-    rule: MeanRule,
+    scores: Scores,
     converged: bool,
     cov_type: str,
     cov_kwds: Mapping[str, Any] | None,
@@ -219,10 +278,10 @@ def glm_covariance(
 ) -> Covariance:
     """Return the covariance that was asked for, or none if the search failed."""
     if not converged:
-        return Covariance("nonrobust", np.nan, np.nan, False)
-    if rule.solution.df_resid <= 0 and (cov_type != "nonrobust" or cluster is not None):
+        return NO_COVARIANCE
+    if scores.df_resid <= 0 and (cov_type != "nonrobust" or cluster is not None):
         raise DataError(
             "The model has a coefficient for each row, so no residuals are left from which to "
             "estimate a robust covariance."
         )
-    return covariance_of_fit(sample, rule, cov_type, cov_kwds, use_t, cluster)
+    return covariance_of_fit(sample, scores, cov_type, cov_kwds, use_t, cluster)

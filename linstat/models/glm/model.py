@@ -15,20 +15,24 @@ from linstat.exceptions import ArgumentError, warn
 from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.covariance.request import kind_of
 from linstat.inference.distributions import by_labels
-from linstat.inference.mean_rule import MeanRule
 from linstat.inference.terms import response_name
 from linstat.inference.working import plain_solution, warn_of_degeneracy
 from linstat.likelihood.family import Family
 from linstat.likelihood.glm import Likelihood
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Vector
-from linstat.models.glm.absorbed import AbsorbedGLMResults, drop_uninformative, fit_absorbed
+from linstat.models.glm.absorbed.conditional_results import ConditionalLogitResults
+from linstat.models.glm.absorbed.fitting import fit_absorbed
+from linstat.models.glm.absorbed.levels import drop_uninformative, lost_rows
+from linstat.models.glm.absorbed.results import AbsorbedGLMResults
 from linstat.models.glm.fitting import (
+    NO_COVARIANCE,
+    GLMOutcome,
     count_on_edge,
     find_maximum,
-    glm_covariance,
     mean_rule,
     set_up,
+    warn_of_small_groups,
     warn_of_trouble,
 )
 from linstat.models.glm.response import (
@@ -40,7 +44,7 @@ from linstat.models.glm.response import (
     with_counted_levels,
     with_trials,
 )
-from linstat.models.glm.results import GLMOutcome, GLMResults
+from linstat.models.glm.results import GLMResults, with_covariance
 from linstat.results.base import FromFormula, Model, Scope, build, with_sample
 from linstat.results.normal import data_options
 from linstat.stored import stored
@@ -195,6 +199,8 @@ class GLM(Model):
     """
 
     _likelihood: Likelihood
+    # The rows that were dropped for their absorbed levels.
+    _lost: list[Sample]
 
     def __init__(
         self,
@@ -255,7 +261,9 @@ class GLM(Model):
         method : str
             "firth" adds half the log determinant of the information, which makes every estimate of
             a binomial or Poisson model finite and less biased. The names of statsmodels' optimisers
-            all give the maximum likelihood.
+            all give the default, which is the maximum likelihood. With absorbed effects the
+            default removes the bias that they cause: a logit with one factor is conditional on each
+            level's total, and any other fit is "corrected" analytically. "ml" leaves the bias in.
         maxiter : int
             The most steps to take.
         scale : float, "X2" or "dev", optional
@@ -270,73 +278,79 @@ class GLM(Model):
         """
         likelihood = self._likelihood
         chosen = method.lower() if isinstance(method, str) else method
-        is_firth = check_choice("method", chosen, ("firth", *_OPTIMISERS)) == "firth"
+        chosen = check_choice("method", chosen, ("firth", "ml", "corrected", *_OPTIMISERS))
+        is_firth, is_absorbed = chosen == "firth", bool(self._sample.design.parts_of("absorbed"))
+        if chosen == "corrected" and not is_absorbed:
+            raise ArgumentError(
+                "method='corrected' is for absorbed effects, as in y ~ x | group. Without them, "
+                "method='firth' reduces the bias of small samples."
+            )
         if is_firth and (
             likelihood.lacks_alpha or not (likelihood.is_binomial or likelihood.is_poisson)
         ):
             raise ArgumentError(
                 f"method='firth' is for binomial and Poisson models, not {likelihood.name} ones."
             )
-        rule: MeanRule
-        model, most_steps = self, check_count("maxiter", maxiter)
-        if is_absorbed := bool(self._sample.design.parts_of("absorbed")):
+        most_steps = check_count("maxiter", maxiter)
+        if is_absorbed:
             if is_firth:
                 refuse_absorbed(self._sample.design, "method='firth'")
-            sample, rule, outcome, warnings = fit_absorbed(
-                self._sample, likelihood, self._totals.mean, most_steps
-            )
-            known = self._known_scale(scale, outcome.deviance, rule.solution.df_resid)
-            rule = replace(rule, solution=replace(rule.solution, known_scale=known))
-            model, plain = with_sample(self, sample), rule.solution
-            warnings += warn_of_degeneracy(sample, rule.solution)
+            fit = self._fit_absorbed(chosen, most_steps, scale)
         else:
-            sample, plain, count = self._sample, self._plain, self._totals.count
-            problem = replace(
-                set_up(sample, likelihood, plain, self._totals),
-                firth=is_firth,
-                max_steps=most_steps,
-            )
-            problem, point, alpha_se = find_maximum(sample, problem, self._start(start_params))
-            known = self._known_scale(scale, point.deviance, count - plain.rank)
-            rule = mean_rule(problem, point, count, known)
-            on_edge = count_on_edge(sample, rule, problem.mean) if point.converged else 0
-            warnings = warn_of_trouble(sample, rule, point, on_edge)
-            has_alpha = likelihood.lacks_alpha
-            outcome = GLMOutcome(
-                point.deviance,
-                point.objective,
-                point.converged,
-                point.steps,
-                is_firth,
-                alpha_se if has_alpha else None,
-                on_edge > 0,
-            )
-        totals = model._totals  # noqa: SLF001
+            fit = self._fit_dense(is_firth, most_steps, scale, start_params)
         is_plain = cov_type == "nonrobust" and cluster is None
-        if (
-            likelihood.family.is_discrete
-            and rule.solution.known_scale
-            and is_plain
-            and not totals.events
-        ):
-            has_weights = totals.whole or (sample.weighted and not likelihood.counted)
-            message = _WEIGHTED_NOT_COUNTS if has_weights else _NOT_COUNTS
-            warnings.append(warn(message.format(self.endog_names, likelihood.name)))
-        if (
-            use_t is None
-            and kind_of(cov_type, cluster) != "CR2"
-            and (is_plain or cluster is not None)
-        ):
-            use_t = likelihood.family.has_dispersion if scale is None else isinstance(scale, str)
-        covariance = glm_covariance(
-            sample, rule, outcome.converged, cov_type, cov_kwds, use_t, cluster
+        if use_t is None and kind_of(cov_type, cluster) != "CR2":
+            is_estimated = (
+                likelihood.family.has_dispersion if scale is None else isinstance(scale, str)
+            )
+            if is_plain or cluster is not None or (is_absorbed and is_estimated):
+                use_t = is_estimated
+        return with_covariance(fit, cov_type, cov_kwds, use_t, cluster)
+
+    def _fit_dense(
+        self, is_firth: bool, most_steps: int, scale: float | str | None, start_params: Any
+    ) -> GLMResults:
+        sample, plain, totals = self._sample, self._plain, self._totals
+        problem = set_up(sample, self._likelihood, plain, totals)
+        problem = replace(problem, firth=is_firth, max_steps=most_steps)
+        problem, point, alpha_se = find_maximum(sample, problem, self._start(start_params))
+        known = self._known_scale(scale, point.deviance, totals.count - plain.rank)
+        rule = mean_rule(problem, point, totals.count, known)
+        on_edge = count_on_edge(sample, rule, problem.mean) if point.converged else 0
+        warnings = warn_of_trouble(sample, rule, point, on_edge)
+        if point.converged and not is_firth:
+            trials = totals.weight if totals.events else totals.count
+            warnings += warn_of_small_groups(sample, rule, trials)
+        outcome = GLMOutcome(
+            point.deviance,
+            point.objective,
+            point.converged,
+            point.steps,
+            is_firth,
+            alpha_se if self._likelihood.lacks_alpha else None,
+            on_edge > 0,
         )
-        results = AbsorbedGLMResults if is_absorbed else GLMResults
-        return results(model, rule, warnings, covariance, plain, totals, outcome)
+        return GLMResults(self, rule, warnings, NO_COVARIANCE, plain, totals, outcome)
+
+    def _fit_absorbed(self, method: str, most_steps: int, scale: float | str | None) -> GLMResults:
+        fit = fit_absorbed(self._sample, self._likelihood, self._totals, method, most_steps)
+        solution, incidental = fit.rule.solution, fit.incidental
+        known = self._known_scale(scale, fit.outcome.deviance, solution.df_resid)
+        solution = replace(
+            solution, known_scale=known or (fit.dispersion if scale is None else None)
+        )
+        rule, model = replace(fit.rule, solution=solution), with_sample(self, fit.sample)
+        warnings = fit.notes + warn_of_degeneracy(fit.sample, solution)
+        results = AbsorbedGLMResults if incidental.conditional is None else ConditionalLogitResults
+        fields = warnings, NO_COVARIANCE, solution, fit.totals, fit.outcome, incidental
+        return results(model, rule, *fields, self._lost + fit.lost)
 
     def _hold(self, sample: Sample, *settings: Any) -> None:
         (self._likelihood,) = settings
-        self._sample = drop_uninformative(with_trials(sample), self._likelihood)
+        self._sample = drop_uninformative(sample := with_trials(sample), self._likelihood)
+        self._lost = lost_rows(sample, self._sample)
+        for each in self._lost:
+            each.reduce(partial(ResponseTotals.of, self._likelihood), ResponseTotals.merge)
         self._likelihood = replace(self._likelihood, whole=self._totals.whole)
         self._sample = with_counted_levels(self._sample, self._likelihood)
 
@@ -365,18 +379,6 @@ class GLM(Model):
             return check_positive("scale", scale)
         is_pearson = check_choice("scale", scale.lower(), ("x2", "dev")) == "x2"
         return None if is_pearson or df <= 0 else deviance / df
-
-
-_NOT_COUNTS = (
-    "{!r} does not hold whole counts, so the {} variance, on which these errors rest, is unlikely "
-    "to hold. Give the trials as weights or the exposure as exposure; or use a quasi family, or "
-    "cov_type='HC1'."
-)
-_WEIGHTED_NOT_COUNTS = (
-    "The weights times {!r} are not whole counts, so the {} variance, on which these errors rest, "
-    "is unlikely to hold. Weights are numbers of trials or of observations. For sampling weights, "
-    "or any others, use cov_type='HC1'."
-)
 
 
 class _Named(GLM):

@@ -102,13 +102,8 @@ def check_exposure(likelihood: Likelihood, exposure: object) -> None:
 
 def formula_features(likelihood: Likelihood) -> list[Feature]:
     """Return what a formula may have under this likelihood."""
-    if (
-        likelihood.name in ("poisson", "quasipoisson")
-        and likelihood.link_name == "log"
-        and not likelihood.counted
-    ):
-        return ["offset", "absorbed"]
-    return ["offset", "binary", "counts"] if likelihood.is_binomial else ["offset"]
+    binomial: list[Feature] = ["binary", "counts"]
+    return ["offset", "absorbed", *(binomial if likelihood.is_binomial else [])]
 
 
 @stored("response_totals")

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from linstat.arguments import check_choice, check_probability, seed_of
 from linstat.data.labelled import Frame, Values
 from linstat.data.new_data import map_new
 from linstat.derived import derived, kept
-from linstat.exceptions import ArgumentError, DataError
+from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.inference.absorbed import refuse_absorbed
 from linstat.inference.diagnostics.assumptions import Check, variance_advice
 from linstat.inference.diagnostics.zeros import ExcessZeros, excess_zeros
@@ -23,31 +23,22 @@ from linstat.inference.effects.delta import delta_table
 from linstat.inference.effects.prediction import MeanPrediction
 from linstat.inference.estimates import Covariance, Estimates, exponentiated, two_sided
 from linstat.inference.hypotheses.likelihood_ratio import (
-    LRComparison,
-    likelihood_ratio_test,
     signed_roots,
-    with_tests,
 )
 from linstat.inference.mean_rule import MeanRule
-from linstat.inference.nesting import Span
 from linstat.inference.plotting.effects import Effect
 from linstat.inference.resampling.units import Units
-from linstat.likelihood.dense import GLMProblem
-from linstat.likelihood.family import Family
-from linstat.likelihood.glm import Likelihood
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Matrix, Vector
 from linstat.models.glm.alpha import with_alpha
-from linstat.models.glm.fitting import glm_covariance, log_likelihood, null_deviance, set_up
-from linstat.models.glm.refit import GLMRefit
+from linstat.models.glm.deviances import DevianceResults
+from linstat.models.glm.fitting import (
+    glm_covariance,
+)
 from linstat.models.glm.response import ResponseTotals
-from linstat.models.glm.views import MeanViews
 from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary
 from linstat.results.base import family_name
-from linstat.results.likelihood import LikelihoodMethods
-from linstat.results.linear import LinearResults
-from linstat.results.wald import WaldResults
 from linstat.stored import stored
 
 if TYPE_CHECKING:
@@ -56,61 +47,28 @@ if TYPE_CHECKING:
 
 # Overdispersion is noted when its score is this far out (p = 0.001), and it is this large.
 _EXCESS_SCORE, _EXCESS_RATIO = 3.09, 1.1
-
-
-@stored("glm_outcome")
-@dataclass(frozen=True)
-class GLMOutcome:
-    """How the search ended. `objective` is the deviance less any penalty of Firth's.
-
-    `alpha_se` is None unless the negative binomial's alpha was estimated. A maximum `on_edge` has
-    some mean at an end of its range.
-    """
-
-    deviance: float
-    objective: float
-    converged: bool
-    steps: int
-    is_firth: bool
-    alpha_se: float | None
-    on_edge: bool = False
+_NOT_COUNTS = (
+    "{!r} does not hold whole counts, so the {} variance, on which these errors rest, is unlikely "
+    "to hold. Give the trials as weights or the exposure as exposure; or use a quasi family, or "
+    "cov_type='HC1'."
+)
+_WEIGHTED_NOT_COUNTS = (
+    "The weights times {!r} are not whole counts, so the {} variance, on which these errors rest, "
+    "is unlikely to hold. Weights are numbers of trials or of observations. For sampling weights, "
+    "or any others, use cov_type='HC1'."
+)
 
 
 @stored("glm_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
+class GLMResults(DevianceResults):
     """A generalised linear fit, with ``cov_params = scale (X'WX)^-1`` at the working weights W.
 
     `fittedvalues` are means, and `resid` is the response less its mean. The hat matrix is
     ``W^(1/2) X (X'WX)^-1 X' W^(1/2)``, and influence is measured by one reweighted step.
     """
 
-    _rule: MeanRule
-    _plain: Solution
-    _totals: ResponseTotals
-    _outcome: GLMOutcome
-
     _hat_is_symmetric = True
-
-    @property
-    def converged(self) -> bool:
-        """Whether the maximum was found. If not, every error and test is NaN."""
-        return self._outcome.converged
-
-    @property
-    def family(self) -> Family:
-        """The family as an object; ``family.link.inverse`` turns a linear predictor into a mean."""
-        likelihood = self._likelihood
-        if likelihood.lacks_alpha:
-            likelihood = Likelihood("poisson", likelihood.link_name)
-        return likelihood.declared()
-
-    @property
-    def alpha(self) -> float:
-        """The negative binomial's alpha, in ``Var y = mean + alpha mean^2``; R's 1 / theta."""
-        if self._likelihood.alpha is None:
-            raise AttributeError("Only a negative binomial fit has alpha.")
-        return self._likelihood.alpha
 
     @property
     def alpha_se(self) -> float:
@@ -128,72 +86,6 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
     def pvalues(self) -> Values:
         """The two-sided p-value of each of `tvalues`."""
         return self._parameters.label(two_sided(self._statistics, self._coefficients.df))
-
-    @property
-    def deviance(self) -> float:
-        """Twice the log-likelihood that a perfect fit would add, at a dispersion of 1."""
-        return max(self._outcome.deviance, 0.0)
-
-    @kept
-    def null_deviance(self) -> float:
-        """The deviance of the constant and the offset alone."""
-        if self._outcome.alpha_se is None:
-            return self._null[1]
-        return null_deviance(self._sample, self._problem)[1]
-
-    @property
-    def pearson_chi2(self) -> float:
-        """The sum of the squared Pearson residuals."""
-        return self._solution.rss
-
-    @kept
-    def llf(self) -> float:
-        """The log-likelihood; NaN in a quasi family, which has none.
-
-        As in R and in `linstat.ols`, an estimated dispersion enters as the deviance over n.
-        """
-        return self._log_likelihood(self._likelihood, self.deviance)
-
-    @kept
-    def llnull(self) -> float:
-        """The log-likelihood of the constant and the offset alone."""
-        return self._log_likelihood(*self._null)
-
-    @property
-    def llr(self) -> float:
-        """The likelihood-ratio statistic of all coefficients but the constant.
-
-        Under a robust covariance it is adjusted, as in `compare_lr_test`.
-        """
-        return self._overall.statistic
-
-    @property
-    def llr_pvalue(self) -> float:
-        """The p-value of `llr`."""
-        return self._overall.pvalue
-
-    @property
-    def bic_llf(self) -> float:
-        """`bic`."""
-        return self.bic
-
-    @property
-    def prsquared(self) -> float:
-        """McFadden's pseudo R-squared, ``1 - llf / llnull``."""
-        return 1 - self.llf / self.llnull
-
-    def pseudo_rsquared(self, kind: str = "cs") -> float:
-        """Return Cox and Snell's ("cs") or McFadden's ("mcf") measure, or the "deviance" explained.
-
-        They are ``1 - exp(2 (llnull - llf) / n)``, `prsquared` and
-        ``1 - deviance / null_deviance``.
-        """
-        kind = check_choice("kind", kind, ("cs", "cox", "mcf", "mcfadden", "deviance"))
-        if kind == "deviance":
-            return 1 - self.deviance / (self.null_deviance or np.nan)
-        if kind.startswith("mcf"):
-            return self.prsquared
-        return float(-np.expm1(2 * (self.llnull - self.llf) / self._totals.count))
 
     @property
     def mu(self) -> Values:
@@ -364,18 +256,27 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
 
     def summary(self, alpha: float = 0.05, *, title: str | None = None) -> Summary:
         """Return the facts of the fit, the coefficients with ``1 - alpha`` intervals, and notes."""
-        likelihood, outcome = self._likelihood, self._outcome
-        title = title or f"{family_name(self.model)} Regression Results"
+        title = (title or self._title) + ("" if self.converged else " (NOT CONVERGED)")
+        table, notes = self._tested_table(alpha), self._notes
+        return summarise(title, self._facts, table, notes, alpha=alpha, statistic=self._statistic)
+
+    @property
+    def _title(self) -> str:
+        return f"{family_name(self.model)} Regression Results"
+
+    @property
+    def _facts(self) -> Facts:
+        likelihood = self._likelihood
         alpha_or_scale = (
             ("Dispersion", float(self.scale))
             if likelihood.alpha is None
             else ("Alpha", likelihood.alpha)
         )
-        facts: Facts = [
+        return [
             ("Dep. Variable", self._response),
             ("Family", likelihood.title),
             ("Link", likelihood.link_name.replace("_", " ")),
-            ("Method", self._method if self._has_likelihood or outcome.is_firth else "Quasi"),
+            ("Method", self._method if self._has_likelihood or self._method != "ML" else "Quasi"),
             ("No. Observations", self.nobs),
             ("Df Residuals", self.df_resid),
             ("Df Model", self.df_model),
@@ -391,9 +292,6 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
                 else [("", "")] * 3
             ),
         ]
-        title += "" if self.converged else " (NOT CONVERGED)"
-        table = self._tested_table(alpha)
-        return summarise(title, facts, table, self._notes, alpha=alpha, statistic=self._statistic)
 
     @property
     def _fit_settings(self) -> Mapping[str, object]:
@@ -446,38 +344,6 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         return {"Method": self._method, **super()._choices}
 
     @property
-    def _method(self) -> str:
-        return "Firth" if self._outcome.is_firth else "ML"
-
-    @property
-    def _has_likelihood(self) -> bool:
-        return self._likelihood.family.has_likelihood
-
-    @property
-    def _has_distribution(self) -> bool:
-        family = self._likelihood.family
-        if not (family.has_cdf and family.is_discrete):
-            return family.has_cdf and self.scale > 0
-        return self._solution.known_scale == 1 and self._totals.events
-
-    @property
-    def _parameter_count(self) -> int:
-        return self._solution.rank + (self._outcome.alpha_se is not None)
-
-    @property
-    def _problem(self) -> GLMProblem:
-        return set_up(self._sample, self._likelihood, self._plain, self._totals)
-
-    @derived
-    def _null(self) -> tuple[Likelihood, float]:
-        likelihood = (
-            self._likelihood
-            if self._outcome.alpha_se is None
-            else self._likelihood.with_alpha(None)
-        )
-        return null_deviance(self._sample, replace(self._problem, likelihood=likelihood))
-
-    @property
     def _overlap(self) -> Solution:
         # A row near the edge outweighs the rest, which makes any predictors look alike.
         return self._plain if self._likelihood.has_edge else self._solution
@@ -500,7 +366,7 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         if self.cov_type == "nonrobust" and ratio > _EXCESS_RATIO and self._excess > _EXCESS_SCORE:
             is_absorbed = bool(self._design.parts_of("absorbed"))
             others = f"'quasi{self._likelihood.name}'"
-            if self._likelihood.is_poisson and not (is_absorbed or outcome.is_firth):
+            if self._likelihood.is_poisson and not outcome.is_firth:
                 others += " or 'negative_binomial'"
             notes.append(
                 f"The response is overdispersed: it varies {ratio:.3g} times as much as the "
@@ -522,74 +388,11 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
         score, variance = self._sample.sum_blocks(self._rule.excess_variance)
         return float(score / np.sqrt(variance)) if variance else 0.0
 
-    @property
-    def _sums_of_squares(self) -> tuple[float, float]:
-        return self.deviance, self.null_deviance
-
-    def _log_likelihood(self, likelihood: Likelihood, deviance: float) -> float:
-        scale = self.scale
-        if not likelihood.family.has_dispersion and likelihood.family.is_discrete:
-            scale = 1.0
-        elif self._solution.known_scale is None and scale:
-            scale = deviance / self._totals.count
-        return log_likelihood(self._sample, likelihood, deviance, scale)
-
-    @property
-    def _dispersion(self) -> float:
-        return self.scale
-
     def _last_panel(self, labels: int, ax: "Axes") -> "Figure":
         return self.plot_resid_leverage(labels=labels, ax=ax)
 
     def _residuals(self, kind: str) -> Any:
         return self._sample.per_row(partial(self._rule.residuals_of, kind))
-
-    @property
-    def _noise(self) -> None:
-        return None
-
-    @property
-    def _observations(self) -> float:
-        return self._totals.count
-
-    @property
-    def _refit(self) -> GLMRefit:
-        refuse_absorbed(self._design, "A likelihood-ratio test or a profile interval")
-        self._require_convergence()
-        if not self._sample.is_lazy:
-            self._sample.rows("A likelihood-ratio test or a profile interval")
-        problem = replace(self._problem, firth=self._outcome.is_firth)
-        return GLMRefit(problem, self._design, self._plain, self._rule, self._outcome.objective)
-
-    @derived
-    def _spans(self) -> list[Span]:
-        return [Span(self._sample, self._plain)]
-
-    @property
-    def _overall(self) -> LRComparison:
-        statistic = (self.null_deviance - self.deviance) / (self.scale or np.nan)
-        if self._outcome.alpha_se is not None:
-            statistic = 2 * (self.llf - self.llnull)
-        q = np.eye(self._solution.rank)[self._solution.basis.constant :]
-        if not self.df_model or (self._solution.absorbed and self._covariance.is_robust):
-            return LRComparison(statistic if not self.df_model else np.nan, np.nan, self.df_model)
-        return likelihood_ratio_test(self._estimates, statistic, q, self.df_model - len(q))
-
-    def _refusals(self) -> dict[str, str]:
-        if self._has_likelihood:
-            return super()._refusals()
-        return super()._refusals() | {"aic": "A quasi family has no likelihood, so this is NaN."}
-
-    def _needs_rows(self, name: str) -> bool:
-        refits = not (self._covariance.is_robust or self._solution.absorbed)
-        return super()._needs_rows(name) or (name == "anova" and refits)
-
-    def _test(self, test: str | None) -> str:
-        # A dispersion that was estimated from the deviance is held as a known one, with t tests.
-        is_known = self._solution.known_scale is not None and not self.use_t
-        if is_known and test == "F" and not self._covariance.is_robust:
-            raise ArgumentError("An F test is for an estimated dispersion. Use test='Chisq'.")
-        return super()._test(test)
 
     def _independent_units(self) -> Units | Callable[[np.random.Generator], Vector]:
         if self._likelihood.counted:
@@ -619,73 +422,48 @@ class GLMResults(MeanViews, LinearResults, LikelihoodMethods):
             checks.insert(0, Check("Dean", "no overdispersion", ratio, pvalue, advice))
         return checks
 
-    def _check_comparable(self, other: object) -> None:
-        super()._check_comparable(other)
-        assert isinstance(other, GLMResults)
-        for fit in (self, other):
-            fit._require_convergence()
-            refuse_absorbed(fit._design, "Comparing likelihoods")
-        likelihood = other._likelihood
-        if self._outcome.alpha_se is not None and (
-            likelihood.name == "poisson" or other._outcome.alpha_se is not None
-        ):
-            likelihood = replace(
-                self._likelihood, link_name=likelihood.link_name, counted=likelihood.counted
-            )
-        if likelihood != self._likelihood or self._outcome.is_firth != other._outcome.is_firth:
-            raise DataError(
-                "The fits differ in family, link or method, so one is no restriction of the other. "
-                "Compare them by evaluate() on new rows, or by aic if neither is quasi or Firth's."
-            )
-
-    def _removed(self, other: WaldResults) -> list[Matrix]:
-        removed = super()._removed(other)
-        assert isinstance(other, GLMResults)
-        if not np.allclose(astuple(self._totals), astuple(other._totals), rtol=1e-9, atol=0):
-            raise DataError("The fits differ in their response, weights or offset.")
-        return removed
-
-    def _likelihood_ratio(self, restricted: Any) -> tuple[float, bool]:
-        on_edge = self._likelihood.name != restricted._likelihood.name
-        return self._rise(restricted) / (self.scale or np.nan), on_edge
-
-    def _require_convergence(self) -> None:
-        if not self.converged:
-            raise DataError("The fit did not converge, so it gives no tests. Raise maxiter.")
-
-    def _rise(self, other: "GLMResults") -> float:
-        """Return twice the log-likelihood, at a dispersion of 1, that a nested fit lacks."""
-        if self._outcome.is_firth:
-            # Both must carry the penalty of the larger model.
-            rise = self._refit.restricted(self._removed(other)[0]) - self._outcome.objective
-        elif self._outcome.alpha_se is not None:
-            rise = 2 * (self.llf - other.llf)
-        else:
-            rise = other.deviance - self.deviance
-        return float(np.maximum(rise, 0.0))
-
-    def _compare(self, fits: Sequence[Any], test: str | None) -> pd.DataFrame:
-        table = super()._compare(fits, test)
-        if any(fit._likelihood.name != self._likelihood.name for fit in fits):
-            raise DataError(
-                "To test a Poisson fit against a negative binomial, use compare_lr_test."
-            )
-        if not self._covariance.is_robust:
-            rises = -pd.Series([self._rise(fit) for fit in fits]).diff()
-            table = table[["df_resid", "df"]].assign(deviance=rises.clip(lower=0))
-            table = with_tests(table, self._covariance, self._test(test))
-        table.insert(1, "resid_deviance", [fit.deviance for fit in fits])
-        return table
-
     def _other_covariance(
-        self, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
+        self,
+        cov_type: str,
+        cov_kwds: Mapping[str, Any] | None,
+        use_t: bool | None,
+        cluster: Any = None,
     ) -> Covariance:
-        return glm_covariance(self._sample, self._rule, self.converged, cov_type, cov_kwds, use_t)
+        asked = cov_type, cov_kwds, use_t, cluster
+        return glm_covariance(self._sample, self._scores, self.converged, *asked)
+
+    def _finished(
+        self, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None, cluster: Any
+    ) -> Self:
+        likelihood, totals, warnings = self._likelihood, self._totals, self._warnings
+        trusts_variance = cov_type == "nonrobust" and cluster is None and self._solution.known_scale
+        if (
+            likelihood.family.is_discrete
+            and trusts_variance
+            and not totals.events
+            and not likelihood.family.has_dispersion
+        ):
+            has_weights = totals.whole or (self._sample.weighted and not likelihood.counted)
+            message = _WEIGHTED_NOT_COUNTS if has_weights else _NOT_COUNTS
+            warnings = [*warnings, warn(message.format(self.model.endog_names, likelihood.name))]
+        covariance = self._other_covariance(cov_type, cov_kwds, use_t, cluster)
+        return replace(self, _warnings=warnings, _covariance=covariance)
 
     def _on_response_scale(self, effect: Effect) -> Effect:
         is_rate = self._likelihood.link_name == "log" and bool(self._design.parts_of("offset"))
         name = self._response + " per exposure" * is_rate
         return replace(effect.through(self._likelihood.link), response=name)
+
+
+def with_covariance(
+    fit: GLMResults,
+    cov_type: str,
+    cov_kwds: Mapping[str, Any] | None,
+    use_t: bool | None,
+    cluster: Any,
+) -> GLMResults:
+    """Return a new fit with the covariance that was asked for."""
+    return fit._finished(cov_type, cov_kwds, use_t, cluster)
 
 
 def _check_transform(transform: object) -> None:

@@ -10,7 +10,6 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from linstat.data.frames import is_dask, listing, plural
-from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
 from linstat.exceptions import DataError, LimitError, RankWarning, warn
@@ -22,6 +21,7 @@ from linstat.inference.absorbed import (
     exact_dummies,
     level_counts,
     refuse_absorbed,
+    sums_by_level,
     with_leverage,
 )
 from linstat.inference.diagnostics.assumptions import Check
@@ -52,7 +52,7 @@ _FEW_LEVELS, _SMALL_GROUP = 15, 30
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AbsorbingResults(WaldResults):
-    """What least squares, instrumental variables and Poisson fits with effects share."""
+    """What least squares, instrumental variables and generalised fits with effects share."""
 
     @derived
     def absorbed_effects(self) -> dict[str, pd.Series]:
@@ -125,8 +125,14 @@ class AbsorbingResults(WaldResults):
         if how.by is not None or how.weights is not None or how.elasticity:
             refuse_absorbed(self._design, "A prediction by group, by row or under weights")
         # The effects' average over the rows serves as an intercept, uncorrelated with the slopes.
-        solution, own = self._solution, self._solution.basis
-        means = self._sample.sum_blocks(partial(_absorbed_part, self._within)) / self.nobs
+        solution, own, counts = (
+            self._estimates.coordinates,
+            self._solution.basis,
+            self._mean.weights,
+        )
+        shares = sums_by_level(self._sample, counts)
+        count = float(shares[0].sum())
+        means = self._sample.sum_blocks(partial(_absorbed_part, self._within, counts)) / count
         basis = replace(
             own,
             intercept=True,
@@ -134,10 +140,9 @@ class AbsorbingResults(WaldResults):
             shift=means[1:],
             relations=np.vstack([np.zeros(len(own.aliased)), own.relations]),
         )
-        shares = self._sample.reduce(_level_counts, lambda a, b: list(map(np.add, a, b)))
         tables = dummies_of(self._working).solve(shares, np.array([1e-10]))
         variance = sum(float(np.sum(a * b)) for a, b in zip(shares, tables, strict=True))
-        root = block_diag(np.sqrt(variance) / self.nobs, solution.root)
+        root = block_diag(np.sqrt(variance) / count, solution.root)
         coordinates = Stacked([basis], np.r_[means[0], solution.coefficients], root)
         design = replace(self._design, intercept=True)
         estimates = Estimates.of(design, coordinates, self._covariance)
@@ -271,21 +276,17 @@ def _with_effects(
             "Some new rows have a level that was dropped as a singleton, so its effect has no "
             "error here. Use predict, or fit the factor as predictors, as in C(firm)."
         )
-    means = estimates.at(predict(block), rule.solution.unwhitened(rule.effects.sweep(block)))
+    z = rule.solution.basis.rows(rule.effects.sweep(block).x)
+    means = estimates.at(predict(block), estimates.coordinates.orthonormal(z))
     scale = estimates.covariance.scale
     return means.value, means.se**2 + scale * dummies.variances(groups_of(block)), scale, means.df
 
 
-def _absorbed_part(rule: Within, block: Block) -> Vector:
+def _absorbed_part(rule: Within, counts: RowFunction, block: Block) -> Vector:
     """Return the sums of the predictions, and of what the effects take of each predictor."""
     taken = block.x - rule.effects.sweep(block).x
-    return np.append(np.sum(rule.effects.level(block)), taken.sum(axis=0))
+    return np.asarray(counts(block) @ np.column_stack([rule.effects.level(block), taken]))
 
 
 def _at_average(basis: Basis, coefficients: Vector, block: Block) -> Vector:
     return np.asarray(basis.rows(block.x) @ coefficients)
-
-
-def _level_counts(rows: Rows) -> list[Vector]:
-    pairs = zip(rows.groups("absorbed"), level_counts(rows.design), strict=True)
-    return [1.0 * np.bincount(groups, minlength=size)[:, None] for groups, size in pairs]

@@ -72,6 +72,9 @@ def from_format_2(tree: Tree) -> None:
     tree.rename_field([*_GLM_MODELS, *_PENALISED_MODELS], "_law", "_likelihood")
     tree.rename_kept("penalised_glm_results", "_has_law", "_has_distribution")
     tree.add_field("glm_outcome", "on_edge", False)
+    tree.add_field([*_GLM_MODELS, "absorbed_glm_results"], "_lost", lambda _: [])
+    plain = {"method": "ML", "dispersion": 0.0, "bread": None, "conditional": None}
+    tree.add_field("absorbed_glm_results", "_incidental", lambda _: Record("incidental", {**plain}))
     tree.add_kept(_GLM_RESULTS, "_signed_roots", None)
     tree.add_kept(_GLM_RESULTS, "_usual_profile", None)
     tree.add_kept(

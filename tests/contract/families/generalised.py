@@ -10,6 +10,12 @@ CASES = {
     "probit": Case(probit, "flag ~ {}", link=ndtri),
     "poisson": Case(poisson, "count ~ {}", link=np.log),
     "poisson, absorbed": Case(poisson, "count ~ {} | firm", link=np.log, one_step=0.5),
+    "logit, conditional": Case(
+        logit, "cbind(hits, n - hits) ~ {} | firm", link=log_odds, one_step=0.5
+    ),
+    "negativebinomial, absorbed": Case(
+        negativebinomial, "count ~ {} | firm", link=np.log, one_step=0.5
+    ),
     "negativebinomial": Case(negativebinomial, "count ~ {}", link=np.log),
     "glm, gamma": Case(glm, "size ~ {}", {"family": "gamma", "link": "log"}, link=np.log),
 }

@@ -1,0 +1,91 @@
+"""Absorbed levels that say nothing about the coefficients, and leaving their rows out."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from linstat.data.rows import Rows
+from linstat.data.sample import Sample
+from linstat.inference.absorbed import (
+    SINGLETONS,
+    add_each,
+    in_levels,
+    level_counts,
+    with_singletons,
+    without_singletons,
+)
+from linstat.likelihood.glm import Likelihood
+from linstat.linalg.block import Block
+from linstat.linalg.types import Mask, Matrix, Vector
+
+Counts = Callable[[Rows], list[Vector]]
+
+
+def drop_uninformative(sample: Sample, likelihood: Likelihood) -> Sample:
+    """Leave out singletons, and the levels whose effects are infinite, until there are none."""
+    whole, bounds = sample, [end.bound for end in likelihood.limits if end.separates]
+    reason = "from absorbed levels whose responses are all " + " or all ".join(
+        "zero" if bound == 0 else f"{bound:g}" for bound in bounds
+    )
+    while level_counts(sample.design):
+        if bounds:
+            sample = _while_enough(sample, partial(_others, likelihood, bounds), 0, reason)
+        before = sample.nobs
+        if likelihood.counted:
+            sample = _while_enough(sample, _frequencies, 1, SINGLETONS)
+        else:
+            sample = without_singletons(sample)
+        if sample.nobs == before or not bounds:
+            break
+    return with_singletons(whole, sample, partial(exact_eta, likelihood))
+
+
+def lost_rows(whole: Sample, narrowed: Sample) -> list[Sample]:
+    """Return the sample of the rows whose levels were dropped, if there are any."""
+    if narrowed.nobs == whole.nobs:
+        return []
+    pairs = zip(*(each.design.parts_of("absorbed") for each in (whole, narrowed)), strict=True)
+    kept = [old.levels.isin(new.levels) for old, new in pairs]
+    return [whole.narrow(partial(_outside, kept), "as they were fitted")]
+
+
+def exact_eta(likelihood: Likelihood, block: Block) -> Vector:
+    """Return the eta, less the offset, that fits each row exactly. It is infinite at a bound."""
+    with np.errstate(all="ignore"):
+        eta = likelihood.link.link(likelihood.observed(block)[0])
+    return eta if block.offset is None else eta - block.offset
+
+
+def _outside(kept: list[Mask], rows: Rows) -> Mask:
+    return ~in_levels(kept, rows)
+
+
+def _while_enough(sample: Sample, counts: Counts, least: float, reason: str) -> Sample:
+    """Keep the levels in which each of the rows' `counts` sums to over `least`, copying once."""
+    kept: list[Mask] = [np.ones(size, bool) for size in level_counts(sample.design)]
+    while True:
+        totals = sample.reduce(partial(_totals, counts, kept), add_each)
+        before, kept = kept, [(each > least).all(axis=0) for each in totals]
+        if len(kept) == 1 or all(map(np.array_equal, before, kept)):
+            break
+    return sample if all(map(np.all, kept)) else sample.narrow(partial(in_levels, kept), reason)
+
+
+def _totals(counts: Counts, kept: list[Mask], rows: Rows) -> list[Matrix]:
+    is_kept = all(map(np.all, kept)) or in_levels(kept, rows)
+    columns = [each * is_kept for each in counts(rows)]
+    return [
+        np.array([np.bincount(groups, column, len(own)) for column in columns])
+        for groups, own in zip(rows.groups("absorbed"), kept, strict=True)
+    ]
+
+
+def _others(likelihood: Likelihood, bounds: list[float | None], rows: Rows) -> list[Vector]:
+    y = rows.y if rows.y.ndim == 1 else likelihood.observed(Block(rows.numbers, rows.y))[0]
+    return [y != bound for bound in bounds]
+
+
+def _frequencies(rows: Rows) -> list[Vector]:
+    assert rows.weights is not None
+    return [rows.weights]
