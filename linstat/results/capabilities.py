@@ -30,7 +30,7 @@ FOLLOW_UPS = {
     ),
     "anova": FollowUp("estimates"),
     "compare_f_test": FollowUp("estimates"),
-    "delta_method": FollowUp("estimates", "cov_params"),
+    "delta_method": FollowUp("estimates", "cov_params coef_distribution"),
     "get_prediction": FollowUp("estimates"),
     "adjusted_means": FollowUp("estimates", "plot_means"),
     "adjusted_differences": FollowUp("estimates"),

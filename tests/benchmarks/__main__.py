@@ -21,6 +21,7 @@ TOPICS = [
     "least_squares",
     "panels",
     "generalised",
+    "absorbed_glm",
     "outcomes",
     "mixed",
     "repeated",

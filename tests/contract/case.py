@@ -60,6 +60,8 @@ class Case:
     on_dask: bool = True
     # Whether a row's information can be negative, so that its leverage is cut off at zero.
     is_concave: bool = True
+    # Follow-ups that this brute force cannot check, as if they are corrected for bias.
+    apart: tuple = ()
     # The parameter that is the slope of z.
     slope: str = "z"
 

@@ -283,6 +283,8 @@ def cheap(fit):
 @pytest.mark.parametrize("name", list(FOLLOW_UPS))
 def test_a_cell_is_right_or_says_why_not(family, name):
     case, fit = cases()[family], first(fit_of(family))
+    if name in case.apart:
+        pytest.skip("tested with its family")
     if not (reason := fit_of(family).capabilities()[name]):
         globals()[name](case, fit)
         return

@@ -261,11 +261,6 @@ def test_an_event_study_is_drawn_along_time_with_its_reference():
         fit.plot_coefficients(terms="sinc")
 
 
-def test_a_negative_binomial_does_not_pass_for_a_poisson_fit():
-    with pytest.raises(linstat.FormulaError, match="absorbed effects"):
-        linstat.negativebinomial("I(y > 0) ~ x | firm", KEPT)
-
-
 @pytest.mark.parametrize(
     "make",
     [

@@ -100,6 +100,16 @@ def test_profiles_and_nested_tests():
         assert 2 * (fit.llf - held.llf) == pytest.approx(stats.chi2.ppf(0.95, 1))
 
 
+def test_predictions_use_the_effects_that_are_best_with_the_coefficients():
+    fit = logit("cbind(hits, trials - hits) ~ x + z | set", DATA).fit()
+    rows = DATA.loc[fit.resid.index]
+    assert_allclose((fit.resid * rows.trials).groupby(rows.set).sum(), 0, atol=1e-9)
+    assert fit.evaluate(rows)["rmse"] == pytest.approx(np.sqrt(np.mean(fit.resid**2)))
+    eta = fit.predict(rows.assign(x=0, z=1), which="linear")
+    found = fit.adjusted_means("z", at={"x": 0, "z": 1})["mean"].item()
+    assert found == pytest.approx(np.average(eta, weights=rows.trials))
+
+
 def pairs(ahead, behind, tied=0):
     x = [1, 0] * ahead + [0, 1] * behind + [1, 1] * tied
     return pd.DataFrame({"pair": np.arange(len(x)) // 2, "case": [1, 0] * (len(x) // 2), "x": x})

@@ -47,8 +47,8 @@ MAKERS = {
     "iv": lambda: ls.iv("y ~ [x ~ v + z] | g", DATA).fit(
         "liml", "cluster", cluster="firm", inference="wald"
     ),
-    "conditional_logit": lambda: ls.logit("I(y > 5.5) ~ x + z | firm", DATA).fit(cluster="firm"),
-    "absorbed_probit": lambda: ls.probit("I(y > 5.5) ~ x | firm + g", DATA).fit(),
+    "conditional_logit": lambda: ls.logit("I(w > 1) ~ x + z | firm", DATA).fit(cluster="firm"),
+    "absorbed_probit": lambda: ls.probit("I(w > 1) ~ x | firm + g", DATA).fit(),
     "absorbed_gamma": lambda: ls.glm("I(w + 1) ~ x | firm", DATA, family="gamma", link="log").fit(),
     "absorbed_poisson": lambda: ls.poisson("w ~ x + z | firm", DATA).fit(),
     "mle": lambda: ls.mle(PLAIN, DATA).fit(),

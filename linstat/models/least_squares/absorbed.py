@@ -125,11 +125,8 @@ class AbsorbingResults(WaldResults):
         if how.by is not None or how.weights is not None or how.elasticity:
             refuse_absorbed(self._design, "A prediction by group, by row or under weights")
         # The effects' average over the rows serves as an intercept, uncorrelated with the slopes.
-        solution, own, counts = (
-            self._estimates.coordinates,
-            self._solution.basis,
-            self._mean.weights,
-        )
+        solution, own = self._estimates.coordinates, self._solution.basis
+        counts, covariance = self._mean.weights, self._covariance
         shares = sums_by_level(self._sample, counts)
         count = float(shares[0].sum())
         means = self._sample.sum_blocks(partial(_absorbed_part, self._within, counts)) / count
@@ -145,7 +142,9 @@ class AbsorbingResults(WaldResults):
         root = block_diag(np.sqrt(variance) / count, solution.root)
         coordinates = Stacked([basis], np.r_[means[0], solution.coefficients], root)
         design = replace(self._design, intercept=True)
-        estimates = Estimates.of(design, coordinates, self._covariance)
+        if covariance.meat is not None:
+            covariance = replace(covariance, meat=block_diag([covariance.scale], covariance.meat))
+        estimates = Estimates.of(design, coordinates, covariance)
         tests = self._estimates.tests
         estimates = replace(estimates, tests=tests and tests.after_level())
         linear = partial(_at_average, basis, coordinates.coefficients)

@@ -11,10 +11,19 @@ CASES = {
     "poisson": Case(poisson, "count ~ {}", link=np.log),
     "poisson, absorbed": Case(poisson, "count ~ {} | firm", link=np.log, one_step=0.5),
     "logit, conditional": Case(
-        logit, "cbind(hits, n - hits) ~ {} | firm", link=log_odds, one_step=0.5
+        logit,
+        "cbind(hits, n - hits) ~ {} | firm",
+        link=log_odds,
+        apart=("marginal_effects", "average_predictions", "leverage", "adjusted_means", "evaluate"),
+        one_step=0.5,
     ),
+    "probit, absorbed": Case(probit, "flag ~ {} | n", {}, {"method": "ml"}, link=ndtri),
     "negativebinomial, absorbed": Case(
-        negativebinomial, "count ~ {} | firm", link=np.log, one_step=0.5
+        negativebinomial,
+        "count ~ {} | firm",
+        link=np.log,
+        one_step=0.5,
+        apart=("anova", "compare_lr_test"),
     ),
     "negativebinomial": Case(negativebinomial, "count ~ {}", link=np.log),
     "glm, gamma": Case(glm, "size ~ {}", {"family": "gamma", "link": "log"}, link=np.log),

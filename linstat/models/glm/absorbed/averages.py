@@ -92,11 +92,53 @@ def _own_variances(rule: AbsorbedMeanRule, block: Block) -> list[Vector]:
 
 
 @dataclass(frozen=True, eq=False)
+class Drift:
+    """The `bias` and the `variances` of the effects at a dispersion of 1, and the `dispersion`."""
+
+    bias: Eta
+    variances: EffectVariances
+    dispersion: float
+
+    @classmethod
+    def at(
+        cls, sample: Sample, rule: AbsorbedMeanRule, variances: EffectVariances, dispersion: float
+    ) -> "Drift":
+        """Find them where the slopes have no bias."""
+        if rule.likelihood.is_binomial:
+            # Information at a fitted chance is too small by one trial in each level. Allowing for
+            # that makes a logit's marginal effects exact near zero, even with pairs.
+            counts = [each[:, 0] for each in sums_by_level(sample, rule.likelihood.observations)]
+            tables = {k: v * (1 + 1 / (counts[k].clip(2) - 1)) for k, v in variances.tables.items()}
+            variances = replace(variances, tables=tables)
+        bias = [
+            each[:, 0] for each in _solved(sample, rule, sums_by_level(sample, variances.drift))
+        ]
+        return cls(Eta(variances.eta.centre, 0 * variances.eta.slopes, bias), variances, dispersion)
+
+    def of(
+        self, plain: LinkPredictor, block: Block, eta: Vector, in_logs: bool
+    ) -> tuple[Vector, Vector]:
+        """Return the bias of each row's mean at `eta`, and its derivative."""
+        own, link, is_finite = block.extras.get(_OWN), plain.link, np.isfinite(eta)
+        variance = self.dispersion * (self.variances.at(block) if own is None else own[:, 2])
+        bias = self.dispersion * (self.bias.at(block) if own is None else own[:, 3])
+        # These differences are differenced again for slopes, so their step is long.
+        step = 1e-2 * (np.abs(eta) if link.has_units else 1.0)
+        with np.errstate(all="ignore"):
+            low, first, high = (link.slope(eta + side * step) for side in (-1, 0, 1))
+            second, third = (high - low) / (2 * step), (high - 2 * first + low) / step**2
+            steer = (second * bias + third * variance / 2) * (not in_logs)
+            second = second - first**2 / link.mean(eta) if in_logs else second
+            total = first * bias + second * variance / 2
+        return np.where(is_finite, total, 0.0), np.where(is_finite, steer, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
 class EffectsPredictor(Predictor):
     """The mean of `rule`, whose totals have derivatives in the effects too, and then their bias.
 
     The derivatives are in the swept columns, in each level's effect, and in each of `lost` rows'.
-    `drift` is the bias of the effects at a dispersion of 1, if it is wanted; `in_logs` says that
+    With a `drift`, those in the columns are of the mean less its bias; `in_logs` says that
     the totals will serve for those of the logarithm.
     """
 
@@ -104,7 +146,7 @@ class EffectsPredictor(Predictor):
     rule: AbsorbedMeanRule
     variances: EffectVariances
     lost: int
-    drift: Eta | None
+    drift: Drift | None
     in_logs: bool
 
     @property
@@ -132,7 +174,7 @@ class EffectsPredictor(Predictor):
         """Return the weighted sums of the mean, of its derivatives and of its bias."""
         (x, eta), own = self._rows(block), block.extras.get(_OWN)
         with np.errstate(all="ignore"):
-            mean, (first, second) = self.plain.link.mean(eta), self.plain.derivatives(eta)
+            mean, first = self.plain.link.mean(eta), self.plain.derivatives(eta)[0]
         pull, sizes, bias = weights * first, list(map(len, self.variances.eta.tables)), 0.0
         if own is None:
             pairs = zip(groups_of(block), sizes, strict=True)
@@ -143,12 +185,8 @@ class EffectsPredictor(Predictor):
                 np.bincount(own[:, 0].astype(np.intp), pull, self.lost),
             ]
         if self.drift is not None:
-            fitted = own is None
-            variance, drift = (
-                (self.variances.at(block), self.drift.at(block)) if fitted else own.T[2:4]
-            )
-            second = second - first**2 / mean if self.in_logs else second
-            bias = pull @ drift + weights @ (second * variance) / 2
+            bias, steer = self.drift.of(self.plain, block, eta, self.in_logs)
+            bias, pull = weights @ bias, pull - weights * steer
         return np.concatenate([[weights @ mean], pull @ x, *effects, [bias]])[None]
 
     def with_errors(
@@ -171,15 +209,11 @@ class EffectsPredictor(Predictor):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class EffectsEstimates(Estimates):
-    """The slopes, and what gives the errors of the effects: the `sample` and its `lost` rows.
-
-    The bias of an average of the `mean` is in proportion to the `dispersion`.
-    """
+    """The slopes, and what gives the errors of the effects: the `sample` and its `lost` rows."""
 
     mean: EffectsPredictor
     sample: Sample
     lost: list[Sample]
-    dispersion: float
 
     def determines_rows(self, rows: Matrix) -> tuple[Mask, Mask]:
         """Say yes. Only the swept rows can tell, and `averages` has those."""
@@ -197,9 +231,7 @@ class EffectsEstimates(Estimates):
         variance = sum(np.einsum("ij,ij->j", a, b) for a, b in zip(sums, tables, strict=True))
         # An average is determined unless it moves a column that the effects swallowed.
         reach = 1e4 * (column_norms(q.T) + np.sqrt(np.abs(variance)))
-        values = np.where(
-            basis.determined(x, z, reach), values - self.dispersion * bias[:, 0], np.nan
-        )
+        values = np.where(basis.determined(x, z, reach), values - bias[:, 0], np.nan)
         scale = covariance.scale
         if covariance.is_robust:
             scale = rule.solution.rss / rule.solution.df_resid
@@ -223,12 +255,6 @@ def _robust(predictor: EffectsPredictor, tables: list[Matrix], block: Block) -> 
     return np.asarray(squares @ moves**2)
 
 
-def effects_drift(sample: Sample, rule: AbsorbedMeanRule, variances: EffectVariances) -> Eta:
-    """Return the bias of the effects when the slopes have none, at a dispersion of 1."""
-    tables = [each[:, 0] for each in _solved(sample, rule, sums_by_level(sample, variances.drift))]
-    return Eta(variances.eta.centre, 0 * variances.eta.slopes, tables)
-
-
 def _solved(sample: Sample, rule: AbsorbedMeanRule, sums: list[Matrix]) -> list[Matrix]:
     """Return the inverse information of the effects times some `sums` by level."""
     dummies = dummies_of(WorkingSample(sample, rule.working))
@@ -240,10 +266,9 @@ def check_groups(sample: Sample, by: list[str], levels: int) -> None:
     """Refuse averages `by` so many groups that their gradients would not fit in memory."""
     if not by or sample.nobs * levels <= _MOST_CELLS:
         return
-    marked = sample.attach(
-        **{f"by={name}": name for name in by if name not in sample.design.columns}
-    )
-    if (groups := len(marked.reduce(partial(_groups, by), set.union))) * levels > _MOST_CELLS:
+    outside: dict[str, Any] = {f"by={n}": n for n in by if n not in sample.design.columns}
+    groups = len(sample.attach(**outside).reduce(partial(_groups, by), lambda a, b: a | b))
+    if groups * levels > _MOST_CELLS:
         raise LimitError(
             f"The errors of averages in {groups:,} groups need a number for each of {levels:,} "
             "absorbed levels and dropped rows in each. Use fewer groups."

@@ -173,7 +173,7 @@ class _Given(NamedTuple):
             for (at, some, places, _), change in zip(self.nodes.each(block), changes, strict=True):
                 for sums, column in zip(tables[at], q.T, strict=True):
                     np.add.at(sums, places, change * column[some])
-        return [score, gram, *tables]  # type: ignore[list-item]
+        return [score, gram, *tables]
 
 
 class ConditionalPoint(NamedTuple):

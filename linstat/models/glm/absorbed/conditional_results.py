@@ -11,7 +11,9 @@ from linstat.derived import derived, kept
 from linstat.inference.absorbed import level_counts
 from linstat.inference.covariance.request import kind_of
 from linstat.inference.covariance.sandwich import covariance_of_fit
+from linstat.inference.diagnostics.assumptions import Check
 from linstat.inference.diagnostics.one_step import Hat, OneStepInfluence
+from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.estimates import Covariance, Estimates
 from linstat.inference.hypotheses.likelihood_ratio import LRComparison, likelihood_ratio_test
 from linstat.inference.plotting.residuals import ResidualRows, one_step_rows
@@ -163,6 +165,10 @@ class ConditionalLogitResults(AbsorbedGLMResults):
             if sample.in_memory:
                 cluster = Aligned(sample.rows().groups("absorbed")[0])
         return super()._other_covariance(cov_type, cov_kwds, use_t, cluster)
+
+    def _checks(self, lags: int) -> list[Check]:
+        checks = ResidualChecks(self._working, self._solution.fitted)
+        return [checks.curvature(self._solution.whitened), *super()._checks(lags)]
 
     def _independent_units(self) -> Units | Callable[[np.random.Generator], Vector]:
         if self._totals.weight > _SMALL_SET * level_counts(self._design)[0]:

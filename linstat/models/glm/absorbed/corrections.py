@@ -39,7 +39,7 @@ def bend(link: Link, eta: Vector) -> Vector:
             link.tails(at)[2] if link.tails else np.log(np.abs(link.slope(at)))
             for at in (eta + step, eta - step)
         )
-        return np.nan_to_num((up - down) / (2 * step), posinf=0, neginf=0)
+        return np.asarray(np.nan_to_num((up - down) / (2 * step), posinf=0, neginf=0))
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,9 +25,8 @@ Counts = Callable[[Rows], list[Vector]]
 def drop_uninformative(sample: Sample, likelihood: Likelihood) -> Sample:
     """Leave out singletons, and the levels whose effects are infinite, until there are none."""
     whole, bounds = sample, [end.bound for end in likelihood.limits if end.separates]
-    reason = "from absorbed levels whose responses are all " + " or all ".join(
-        "zero" if bound == 0 else f"{bound:g}" for bound in bounds
-    )
+    values = "zero" if bounds == [0] else " or all ".join(f"{bound:g}" for bound in bounds)
+    reason = f"from absorbed levels whose responses are all {values}"
     while level_counts(sample.design):
         if bounds:
             sample = _while_enough(sample, partial(_others, likelihood, bounds), 0, reason)
@@ -66,7 +65,7 @@ def _while_enough(sample: Sample, counts: Counts, least: float, reason: str) -> 
     kept: list[Mask] = [np.ones(size, bool) for size in level_counts(sample.design)]
     while True:
         totals = sample.reduce(partial(_totals, counts, kept), add_each)
-        before, kept = kept, [(each > least).all(axis=0) for each in totals]
+        before, kept = kept, [np.asarray(each.min(axis=0) > least) for each in totals]
         if len(kept) == 1 or all(map(np.array_equal, before, kept)):
             break
     return sample if all(map(np.all, kept)) else sample.narrow(partial(in_levels, kept), reason)

@@ -13,6 +13,7 @@ from linstat.data.frames import listing
 from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.inference.absorbed import Within, level_counts
+from linstat.inference.diagnostics.assumptions import Check
 from linstat.inference.effects.margins import Averaging, averages
 from linstat.inference.effects.predictors import LinkPredictor
 from linstat.inference.effects.quantities import Contrast
@@ -26,11 +27,11 @@ from linstat.linalg.solution import Solution
 from linstat.linalg.stacked import CONSTANT
 from linstat.linalg.triangular import invert
 from linstat.models.glm.absorbed.averages import (
+    Drift,
     EffectsEstimates,
     EffectsPredictor,
     WithLostRows,
     check_groups,
-    effects_drift,
 )
 from linstat.models.glm.absorbed.corrections import EffectVariances, needed_factors
 from linstat.models.glm.absorbed.fitting import Incidental
@@ -168,7 +169,7 @@ class AbsorbedGLMResults(AbsorbingResults, GLMResults):
         # A mean of zero has no relative change.
         in_logs, dispersion = (how.elasticity or "").startswith("ey"), self._incidental.dispersion
         lost = [] if in_logs else self._lost
-        drift = effects_drift(sample, rule, self._variances) if dispersion else None
+        drift = Drift.at(sample, rule, self._variances, dispersion) if dispersion else None
         count = sum(each.nobs for each in lost)
         mean = EffectsPredictor(plain, rule, self._variances, count, drift, in_logs)
         own, rows = self._estimates, WithLostRows(sample, lost, rule)
@@ -179,11 +180,15 @@ class AbsorbedGLMResults(AbsorbingResults, GLMResults):
             mean=mean,
             sample=sample,
             lost=lost,
-            dispersion=dispersion,
         )
         table = averages(rows, estimates, mean.predicting(which), contrasts, how)
         table.attrs.update(response=self.model.endog_names, nobs=rows.nobs)
         return table
+
+    def _family_checks(self, robust_advice: str) -> list[Check]:
+        # The effects of small groups change the spread and the shape of their residuals.
+        is_crowded = self._solution.absorbed > self._totals.count / 30
+        return [] if is_crowded else super()._family_checks(robust_advice)
 
     def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
         return list(map(self._on_response_scale, super()._effects_along(variable, alpha, by)))

@@ -21,7 +21,7 @@ from linstat.likelihood.edges import Edges
 from linstat.likelihood.family import RowTerms
 from linstat.likelihood.glm import Likelihood
 from linstat.likelihood.irls import Proposal, Stopping, iterate
-from linstat.linalg.absorbing import Crossing, Dummies, groups_of
+from linstat.linalg.absorbing import TOLERANCE, Crossing, Dummies, groups_of
 from linstat.linalg.block import Block
 from linstat.linalg.types import Mask, Matrix, Vector
 
@@ -134,6 +134,7 @@ class Sums(NamedTuple):
     """The products of ``[Wx score]`` with x, and their sums by level; x is the free columns."""
 
     deviance: float
+    pearson: float
     gram: Matrix
     by_level: list[Matrix]
     crossing: Crossing
@@ -142,7 +143,9 @@ class Sums(NamedTuple):
         """Return the sums over the rows of both."""
         by_level, crossing = add_each(self.by_level, other.by_level), self.crossing
         gram, deviance = self.gram + other.gram, self.deviance + other.deviance
-        return Sums(deviance, gram, by_level, crossing.merge(other.crossing))
+        return Sums(
+            deviance, self.pearson + other.pearson, gram, by_level, crossing.merge(other.crossing)
+        )
 
 
 def _sums(
@@ -150,7 +153,7 @@ def _sums(
 ) -> Sums:
     sizes, width = level_counts(rows.design), len(centre) if free is None else free.shape[1]
     by_level, weights = [np.zeros((width + 1, size)) for size in sizes], np.empty(len(rows))
-    total, gram = 0.0, np.zeros((width + 1, width))
+    total, pearson, gram = 0.0, 0.0, np.zeros((width + 1, width))
     with np.errstate(all="ignore"):
         for block in rows.blocks():
             deviance, score, information = terms.of(eta, is_near, block)
@@ -159,8 +162,11 @@ def _sums(
             np.multiply(x.T, information, out=values[:-1])
             values[-1], weights[block.start - rows.start :][: len(block)] = score, information
             total, gram = total + deviance, gram + values @ x
+            pearson += float(score @ (score / information))
             add_by_level(by_level, block, values)
-    return Sums(total, gram, by_level, Crossing.of(rows.groups("absorbed"), sizes, weights))
+    return Sums(
+        total, pearson, gram, by_level, Crossing.of(rows.groups("absorbed"), sizes, weights)
+    )
 
 
 class Point(NamedTuple):
@@ -208,7 +214,7 @@ def _moves(terms: Terms, eta: Eta, step: Eta, block: Block) -> Vector:
     inward = size * (outward <= 0)
     least = _NEGLIGIBLE * min(abs(terms.mean), 1.0)
     is_felt = (sides == 0) | (np.abs(likelihood.derivatives(y, at)[0]) > least)
-    return np.max([outward, inward, size * is_felt, inward * is_felt], axis=1, initial=0)
+    return np.asarray(np.max([outward, inward, size * is_felt, inward * is_felt], 1, initial=0))
 
 
 def _far(likelihood: Likelihood) -> float:
@@ -233,9 +239,13 @@ def _extremes(rows: Rows) -> Matrix:
     return np.asarray(np.max(each, axis=0))
 
 
+def _larger(left: Matrix, right: Matrix) -> Matrix:
+    return np.asarray(np.maximum(left, right))
+
+
 def _first_means(rows: Rows) -> Matrix:
     x = rows.block(0, 1000).x
-    return x.mean(axis=0, keepdims=True) if len(x) else x
+    return np.asarray(x.mean(axis=0, keepdims=True)) if len(x) else x
 
 
 def _level_extremes(eta: Eta, rows: Rows) -> Matrix:
@@ -266,7 +276,7 @@ class Problem:
     def of(cls, sample: Sample, likelihood: Likelihood, mean: float) -> "Problem":
         """Set up the search on a sample whose response has this `mean`."""
         centre = sample.reduce(_first_means, lambda a, b: a if len(a) else b)[0]
-        high, low = sample.reduce(_extremes, np.maximum)
+        high, low = sample.reduce(_extremes, _larger)
         zero = Eta(centre, 0 * centre, [np.zeros(size) for size in level_counts(sample.design)])
         terms = Terms(likelihood, mean, float(_BARRIERS[-1]) * likelihood.has_edge)
         return cls(sample, terms, zero, np.maximum(high - centre, low + centre))
@@ -322,11 +332,12 @@ class Problem:
         products, score = sums.gram[:-1], sums.gram[-1]
         if not (np.isfinite(sums.gram).all() and (products.diagonal() > 1e-280).all()):
             return None
-        sizes, pairs = np.sqrt(products.diagonal()), zip(sums.by_level, sums.crossing.totals)  # noqa: B905
+        sizes = np.sqrt(products.diagonal())
+        pairs = zip(sums.by_level, sums.crossing.totals, strict=True)
         length = np.sqrt(sum(own[-1] @ (own[-1] / totals) for own, totals in pairs))
-        allowed = np.append(_ROUGH * sizes, _ROUGH * length)
+        allowed = np.append(_ROUGH * sizes, _ROUGH * length + TOLERANCE * np.sqrt(sums.pearson))
         tables = Dummies(sums.crossing).solve([each.T for each in sums.by_level], allowed)
-        taken = sum(a @ b for a, b in zip(sums.by_level, tables, strict=True))
+        taken = np.sum([a @ b for a, b in zip(sums.by_level, tables, strict=True)], axis=0)
         within = (products - taken[:-1, :-1]) / sizes / sizes[:, None]
         if np.linalg.eigvalsh(within).min(initial=1) < _LEAST_WITHIN:
             return None
@@ -360,7 +371,7 @@ class Problem:
         likelihood = self.terms.likelihood
         if not likelihood.edges:
             return eta
-        below, above = self.sample.reduce(partial(_level_extremes, eta), np.maximum)
+        below, above = self.sample.reduce(partial(_level_extremes, eta), _larger)
         low, high = sorted(limit.eta for limit in likelihood.limits)
         least, most = low + below, high - above
         if (least >= most).any():
@@ -410,7 +421,7 @@ class _Search:
         is_long = self.steps > _USUAL_STEPS and likelihood.can_separate and move > _TOLERANCE
         if likelihood.edges or is_long:
             measure = partial(_moves, problem.terms, point.eta, step)
-            moves = _Moves(*problem.sample.reduce_blocks(measure, np.maximum))
+            moves = _Moves(*problem.sample.reduce_blocks(measure, _larger))
             # A step that takes some rows outward and leaves the rest alone can be repeated for
             # ever, which proves separation (Correia, Guimaraes and Zylkin, 2020).
             is_one_way = moves.inward <= _STILL or moves.felt_inward <= _STILL < 1e-3 * of_slopes
