@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import linstat.api as ours
-from linstat import glm, ols, poisson
+from linstat import ArgumentError, ConvergenceWarning, glm, ols, poisson
 from tests.regression.test_glm import DATA as D
 
 pytestmark = pytest.mark.filterwarnings("ignore:::statsmodels", "ignore:weights are not taken")
@@ -126,3 +126,22 @@ def test_the_aic_of_a_mixed_fit():
     y = D["size"] + D.firm
     fit, other = (api.MixedLM(y, X, D.firm).fit(reml=False) for api in (ours, theirs))
     close(fit.aic + 2, other.aic)
+
+
+def test_a_maximum_on_an_edge():
+    with pytest.warns(ConvergenceWarning, match="edge"):
+        fit = glm(
+            "y ~ x", {"y": [0, 0, 1, 4, 6], "x": range(5)}, family="poisson", link="identity"
+        ).fit()
+    close(fit.conf_int(), fit.conf_int(method="profile"))
+    assert not np.allclose(fit.conf_int(), fit.conf_int(method="wald"), 0.05)
+
+
+def test_tweedie_conventions():
+    fit = glm("size ~ x + z", D, family="tweedie").fit()
+    other = theirs.GLM(D["size"], X, theirs.families.Tweedie(var_power=1.5)).fit(tol=1e-13)
+    close(fit.params, other.params)
+    close(fit.llf, other.family.loglike(D["size"], other.mu, scale=other.deviance / len(D)))
+    assert ours.families.Tweedie().var_power == theirs.families.Tweedie().var_power == 1
+    with pytest.raises(ArgumentError, match="var_power"):
+        glm("size ~ x", D, family=ours.families.Tweedie(var_power=0.5))

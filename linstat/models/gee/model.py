@@ -24,9 +24,10 @@ from linstat.likelihood.glm import Likelihood
 from linstat.linalg.triangular import invert, triangle
 from linstat.models.gee.moments import estimate_correlation
 from linstat.models.gee.results import GEEResults, GEERule, gee_covariance
+from linstat.models.glm.fitting import GLMOutcome
 from linstat.models.glm.model import GLM, GLMOptions, glm
 from linstat.models.glm.response import with_trials
-from linstat.models.glm.results import GLMOutcome, parts_of
+from linstat.models.glm.results import parts_of
 from linstat.models.gls.structure import ErrorStructure, periods_by_place
 from linstat.results.base import Model, build, with_sample
 from linstat.stored import stored

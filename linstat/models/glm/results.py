@@ -423,11 +423,16 @@ class GLMResults(DevianceResults):
         return checks
 
     def _other_covariance(
+        self, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
+    ) -> Covariance:
+        return self._covariance_for(cov_type, cov_kwds, use_t, None)
+
+    def _covariance_for(
         self,
         cov_type: str,
         cov_kwds: Mapping[str, Any] | None,
         use_t: bool | None,
-        cluster: Any = None,
+        cluster: Any,
     ) -> Covariance:
         asked = cov_type, cov_kwds, use_t, cluster
         return glm_covariance(self._sample, self._scores, self.converged, *asked)
@@ -446,7 +451,7 @@ class GLMResults(DevianceResults):
             has_weights = totals.whole or (self._sample.weighted and not likelihood.counted)
             message = _WEIGHTED_NOT_COUNTS if has_weights else _NOT_COUNTS
             warnings = [*warnings, warn(message.format(self.model.endog_names, likelihood.name))]
-        covariance = self._other_covariance(cov_type, cov_kwds, use_t, cluster)
+        covariance = self._covariance_for(cov_type, cov_kwds, use_t, cluster)
         return replace(self, _warnings=warnings, _covariance=covariance)
 
     def _on_response_scale(self, effect: Effect) -> Effect:

@@ -185,8 +185,8 @@ class EffectsPredictor(Predictor):
                 np.bincount(own[:, 0].astype(np.intp), pull, self.lost),
             ]
         if self.drift is not None:
-            bias, steer = self.drift.of(self.plain, block, eta, self.in_logs)
-            bias, pull = weights @ bias, pull - weights * steer
+            biases, steer = self.drift.of(self.plain, block, eta, self.in_logs)
+            bias, pull = float(weights @ biases), pull - weights * steer
         return np.concatenate([[weights @ mean], pull @ x, *effects, [bias]])[None]
 
     def with_errors(

@@ -148,12 +148,12 @@ class ConditionalLogitResults(AbsorbedGLMResults):
         reason = "The conditional likelihood is no weighted least squares. See leverage."
         return super()._refusals() | {"hat_matrix": reason}
 
-    def _other_covariance(
+    def _covariance_for(
         self,
         cov_type: str,
         cov_kwds: Mapping[str, Any] | None,
         use_t: bool | None,
-        cluster: Any = None,
+        cluster: Any,
     ) -> Covariance:
         kind, sample = kind_of(cov_type, cluster), self._sample
         if kind in ("nonrobust", "fixed scale"):
@@ -164,7 +164,7 @@ class ConditionalLogitResults(AbsorbedGLMResults):
             cov_type, cluster = _BY_SET[kind], self._design.parts_of("absorbed")[0].name
             if sample.in_memory:
                 cluster = Aligned(sample.rows().groups("absorbed")[0])
-        return super()._other_covariance(cov_type, cov_kwds, use_t, cluster)
+        return super()._covariance_for(cov_type, cov_kwds, use_t, cluster)
 
     def _checks(self, lags: int) -> list[Check]:
         checks = ResidualChecks(self._working, self._solution.fitted)
