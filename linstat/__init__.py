@@ -64,6 +64,7 @@ if _typing.TYPE_CHECKING:
         hurdle,
         zeroinflated,
     )
+    from linstat.report.labels import Math
     from linstat.side_by_side import summary_col
 
 __version__ = "0.2.0"
@@ -98,6 +99,7 @@ __all__ = [
     "LinstatWarning",
     "Logit",
     "MNLogit",
+    "Math",
     "MixedLM",
     "NegativeBinomial",
     "OrderedModel",
@@ -196,6 +198,7 @@ _HOMES = {
     "models.penalised.lasso": ("ElasticNet", "Lasso", "elastic_net", "lasso"),
     "models.least_squares.anova": ("anova_lm",),
     "models.least_squares.selection": ("best_subsets", "stepwise"),
+    "report.labels": ("Math",),
     "side_by_side": ("summary_col",),
     "data.constant": ("add_constant",),
     "loading": ("load",),

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from linstat.exceptions import ArgumentError
+from linstat.exceptions import ArgumentError, warn
 
 T = TypeVar("T")
 
@@ -27,6 +27,11 @@ def check_probability(name: str, value: Any) -> float:
     if not _is_number(value) or not 0 < value < 1:
         meaning = ": alpha=0.05 gives a 95% interval" if name == "alpha" else ""
         raise ArgumentError(f"{name} must lie between 0 and 1, not {value!r}{meaning}.")
+    if name == "alpha" and value >= 0.8:
+        warn(
+            f"alpha={value:g} means a level of {1 - value:.0%}. "
+            f"For {value:.0%}, give alpha={1 - value:.3g}."
+        )
     return float(value)
 
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,7 @@ from linstat.models.least_squares.selection import was_selected
 from linstat.models.penalised.debiased import DebiasedResults
 from linstat.models.penalised.generalised import PenalisedGLMResults, cv_deviance_of
 from linstat.report.cells import format_label
-from linstat.report.labels import Labels, factors_of
+from linstat.report.labels import Labels, Math, factors_of
 from linstat.report.row_names import Row, shared_rows
 from linstat.report.summary import Format, formatter
 from linstat.report.tables import SideBySide, Summary
@@ -29,9 +29,11 @@ from linstat.results.base import (
     choices_of,
     cv_error_of,
     family_name,
+    has_ratios,
     is_centred,
     parameters_of,
     sample_of,
+    shown_table,
 )
 from linstat.results.effects_column import EffectsColumn, is_effects
 from linstat.results.several import SeveralFits
@@ -70,6 +72,9 @@ def summary_col(
     groups: Sequence[str] | None = None,
     caption: str | None = None,
     label: str | None = None,
+    statistic: str = "se",
+    exponentiate: bool = False,
+    standardize: bool = False,
 ) -> Summary:
     """Return fits side by side: coefficients over their standard errors, R-squared and N.
 
@@ -107,13 +112,19 @@ def summary_col(
         What a row of `test` gets for a level that a fit's rows do not have.
     labels : dict, optional
         Words for columns, levels, whole coefficients and rows such as ``"N"``. Names that no fit
-        has are ignored, so one dict serves a whole paper.
+        has are ignored, so one dict serves a whole paper. A `Math` is typeset in LaTeX.
     keep, drop : list of str, optional
-        Coefficients or whole terms to show alone, in that order, or to leave out.
+        Coefficients or whole terms to show alone, in that order, or to leave out. A ``*`` stands
+        for any text, and a compiled regular expression is searched for.
     groups : list of str, optional
         A heading above each column. Equal neighbours share one.
     caption, label : str, optional
         The title, and the key for LaTeX's ``ref``. With either, ``as_latex`` gives a float.
+    statistic : {"se", "t"}
+        What stands in parentheses.
+    exponentiate, standardize : bool
+        Show odds or rate ratios, in the fits that have them; or the effects of one standard
+        deviation of each column, in those of the response unless there is a link.
 
     Returns
     -------
@@ -138,7 +149,13 @@ def summary_col(
     N                  220      220
     """
     words, given = Labels(labels), _names("model_names", model_names)
-    columns, marks = _columns(results, given, words), _marks(stars)
+    check_choice("statistic", statistic, ("se", "t"))
+    shown_as = {"exponentiate": exponentiate, "standardize": standardize}
+    columns = [
+        replace(each, statistic=statistic, shown_as=shown_as)
+        for each in _columns(results, given, words)
+    ]
+    marks = _marks(stars)
     if label is not None and not re.fullmatch(r"[\w:./+-]+", str(label), re.ASCII):
         raise ArgumentError(f"label must be a LaTeX key, such as 'tab:main', not {label!r}.")
     number, absorbed = formatter(float_format), _names("fixed_effects", fixed_effects)
@@ -193,7 +210,14 @@ def summary_col(
     headings = [each.name for each in columns]
     frame = pd.DataFrame(list(texts), pd.Index(index, tupleize_cols=False), headings, dtype=object)
     notes = _notes(columns, shown, marks, include_r2, words)
-    return SideBySide(frame, len(footer), notes, _spans(columns, groups, words), caption, label)
+    notes = [*notes, *_scale_notes(columns, standardize)]
+    marked = [
+        text
+        for text in (*(labels or {}).values(), *given, *(groups or ()))
+        if isinstance(text, Math)
+    ]
+    spans = _spans(columns, groups, words)
+    return SideBySide(frame, len(footer), notes, spans, caption, label, list(map(str, marked)))
 
 
 @dataclass(frozen=True)
@@ -203,6 +227,8 @@ class _Column:
     name: str
     fit: Any
     rows: dict[Hashable, Row]
+    statistic: str = "se"
+    shown_as: Mapping[str, bool] = field(default_factory=dict)
 
     def row(self, name: Hashable) -> Row:
         return self.rows.get(name) or Row(name)
@@ -222,7 +248,18 @@ class _Column:
 
     @cached_property
     def _coefficients(self) -> dict[Hashable, dict[str, float]]:
-        return dict(self.fit.coef_table().to_dict("index"))
+        return dict(self.frame.to_dict("index"))
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        if self.predicts and self.shown_as:
+            return shown_table(self.fit, **self.shown_as)
+        table: pd.DataFrame = self.fit.coef_table()
+        return table
+
+    @property
+    def is_ratio(self) -> bool:
+        return self.predicts and self.shown_as["exponentiate"] and has_ratios(self.fit)
 
     @property
     def design(self) -> Design:
@@ -245,8 +282,8 @@ class _Column:
             return str(row["coef"]), ""
         pvalue = 1.0 if name in self.arbitrary else row.get("pvalue", 1.0)
         mark = next((mark for mark, level in reversed([*marks.items()]) if pvalue < level), "")
-        has_error = not math.isnan(row.get("se", math.nan))
-        return number(row["coef"]) + mark, f"({number(row['se'])})" if has_error else ""
+        below = row.get("se" if self.statistic == "se" else "tvalue", math.nan)
+        return number(row["coef"]) + mark, "" if math.isnan(below) else f"({number(below)})"
 
     def has(self, statistic: str) -> bool:
         return statistic in next(iter(self.table.values()))
@@ -291,7 +328,7 @@ def _columns(results: Any, names: list[Any], words: Labels) -> list[_Column]:
             f"summary_col needs fitted linstat regressions, and got {listing(strays) or 'none'}. "
             "Pass a list of what .fit() or marginal_effects() returns."
         )
-    responses = [words(fit.model.endog_names) for fit in fits]
+    responses = [_response(fit, words) for fit in fits]
     numbers = [f"({place})" for place in range(1, len(fits) + 1)]
     names = list(map(format_label, names)) or (
         responses if len(set(responses)) == len(fits) else numbers
@@ -306,6 +343,13 @@ def _columns(results: Any, names: list[Any], words: Labels) -> list[_Column]:
 
 def _design_of(fit: Any) -> Design:
     return parameters_of(fit) if isinstance(fit, RegressionResults) else sample_of(fit.model).design
+
+
+def _response(fit: Any, words: Labels) -> str:
+    """Return the name of the response, with the level whose chance is modelled."""
+    levels = sample_of(fit.model).design.response_levels or []
+    is_binary = len(levels) == 2 and not hasattr(type(fit), "levels")
+    return words(fit.model.endog_names) + (f" = {words(levels[1])}" if is_binary else "")
 
 
 def _marks(stars: Any) -> dict[str, float]:
@@ -378,6 +422,18 @@ def _chosen(columns: list[_Column], what: str, names: object) -> list[Row]:
         found = found or [
             name for each in columns for name in each.coefficients(named_terms(each.design, wanted))
         ]
+        if isinstance(wanted, re.Pattern) or (not found and "*" in str(wanted)):
+            pattern = (
+                wanted
+                if isinstance(wanted, re.Pattern)
+                else re.compile("^" + ".*".join(map(re.escape, str(wanted).split("*"))) + "$")
+            )
+            found = [
+                row
+                for each in columns
+                for row, name in each.names.items()
+                if pattern.search(str(name))
+            ]
         if not found:
             warn(f"{what} names {wanted!r}, which is in none of the fits.")
         chosen += found
@@ -391,7 +447,7 @@ def _spans(columns: list[_Column], groups: object, words: Labels) -> list[list[s
         spans.append(["", *map(format_label, _names("groups", groups))])
         if len(spans[0]) != len(columns) + 1:
             raise ArgumentError(f"groups needs a heading for each of the {len(columns)} columns.")
-    responses = [words(each.fit.model.endog_names) for each in columns]
+    responses = [_response(each.fit, words) for each in columns]
     return spans + [["", *responses]] * (responses != [each.name for each in columns])
 
 
@@ -422,6 +478,14 @@ def _cv_loss(column: _Column, number: Format) -> dict[str, str]:
     else:
         name, loss = "CV RMSE", cv_error_of(column.fit) ** 0.5 if column.predicts else np.nan
     return {} if np.isnan(loss) else {name: number(loss)}
+
+
+def _scale_notes(columns: list[_Column], standardize: bool) -> list[str]:
+    notes = ["Coefficients are for one standard deviation."] if standardize else []
+    if ratios := [each.name for each in columns if each.is_ratio]:
+        which = "" if len(ratios) == len(columns) else f" of {listing(ratios, len(ratios))}"
+        notes.append(f"Coefficients{which} are exponentiated.")
+    return notes
 
 
 def _gathered(facts: list[dict[str, str]]) -> dict[str, list[str]]:
@@ -478,7 +542,8 @@ def _notes(
     include_r2: bool,
     words: Labels,
 ) -> list[str]:
-    notes = ["Standard errors in parentheses."] * any(each.has("se") for each in columns)
+    below = "Standard errors" if columns[0].statistic == "se" else "t statistics"
+    notes = [f"{below} in parentheses."] if any(each.has("se") for each in columns) else []
     if marks:
         levels = (np.format_float_positional(level).lstrip("0") for level in marks.values())
         notes.append(", ".join(map("{} p<{}".format, marks, levels)))

@@ -406,7 +406,8 @@ def _numbers(name: str, values: pd.Series, *, declared: bool = False) -> Matrix:
     refuse_text_column(name, values)
     raise DataError(
         f"{name!r} must be numeric here, but it holds categories or text such as "
-        f"{present.iloc[:1].tolist()[0]!r}. Convert it to numbers or leave it out."
+        f"{present.iloc[:1].tolist()[0]!r}. Convert it to numbers or leave it out. "
+        f"Such a response takes {'logit' if present.nunique() <= 2 else 'mnlogit or ordinal'}."
     )
 
 

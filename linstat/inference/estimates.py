@@ -467,6 +467,9 @@ def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
     """Return a coefficient table as ratios, whose errors are by the delta method."""
     with np.errstate(over="ignore"):
         table = table.assign(
-            **{name: np.exp(table[name]) for name in ("coef", "ci_lower", "ci_upper")}
+            **{
+                name: np.exp(table[name])
+                for name in table.columns.intersection(["coef", "ci_lower", "ci_upper"])
+            }
         )
-    return table.assign(se=table["se"] * table["coef"])
+    return table.assign(se=table["se"] * table["coef"]) if "se" in table else table

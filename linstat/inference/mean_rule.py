@@ -65,7 +65,7 @@ class Means(ABC):
         rising = np.sign(score * self.likelihood.link.slope(np.ones(1)))
         return np.asarray(rising * np.sqrt(weights * squares))
 
-    def quantile_residuals(self, scale: float, seed: int, block: Block) -> Vector:
+    def quantile_residuals(self, scale: float, seed: int | None, block: Block) -> Vector:
         """Return the normal quantile of each response's cdf (Dunn and Smyth, 1996).
 
         A discrete response is given a random place within its step, which depends only on `seed`

@@ -14,6 +14,7 @@ import pandas as pd
 
 _P_VALUE = re.compile(r"(?i)pr?\s*[>(]|prob\b|(\w+[ _-])?p([ _-]?val(ue)?s?)?([ _-]adj\w*)?$")
 _STATISTIC = re.compile(r"[tzF]([ _]?values?)?$")
+_DF = re.compile(r"(?i)(\w+[ _])?df([ _]\w+)?$")
 _NUMBER = re.compile(r"[(<]?[-+]?(\d+\.?\d*(e[-+]?\d+)?|inf|nan)[)%]?\**$")
 # Control characters, line separators and the marks that reverse the direction of a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -82,11 +83,23 @@ def format_fact(name: str, value: Any) -> str:
     return f"{value:z.0f}" if _is_whole(value) else format_number(value)
 
 
-def format_column(name: str, values: Sequence[Any]) -> list[str]:
+def shared_decimals(columns: Sequence[tuple[str, Sequence[Any]]]) -> int:
+    """Return the decimal places of a table's numbers, but for tests and degrees of freedom."""
+    plain = (
+        values
+        for name, values in columns
+        if not any(kind.match(name) for kind in (_P_VALUE, _STATISTIC, _DF))
+    )
+    return _decimals([value for values in plain for value in values if _is_float(value)])
+
+
+def format_column(name: str, values: Sequence[Any], shared: int | None = None) -> list[str]:
     """Return the text of a column, whose numbers share their decimal places."""
     numbers = [value for value in values if _is_float(value) and math.isfinite(value)]
     p_values = _P_VALUE.match(name) and all(0 <= value <= 1 for value in numbers)
-    decimals = 3 if _STATISTIC.match(name) else _decimals(numbers)
+    decimals = (
+        3 if _STATISTIC.match(name) else 1 if _DF.match(name) else shared or _decimals(numbers)
+    )
     whole = all(map(_is_whole, numbers))
 
     def text(value: Any) -> str:

@@ -153,7 +153,10 @@ class ComponentViews(ABC):
         from linstat.report.plots.components import plot_by_variable
 
         positions = component_positions(components, self.n_components, 3)
-        return plot_by_variable(self._loadings().iloc[:, positions], "Loadings", "Loading", ax)
+        title = "Loadings"
+        if len(positions) < self.n_components:
+            title += f" ({len(positions)} of {self.n_components} components)"
+        return plot_by_variable(self._loadings().iloc[:, positions], title, "Loading", ax)
 
     @abstractmethod
     def _shares(self) -> Vector:

@@ -10,7 +10,7 @@ from typing import Any
 
 from linstat.report import cells
 
-_PROSE_WIDTH = 46
+_PROSE_WIDTH, _WIDEST_GAP = 46, 6
 # With no colour named, a browser takes the text's, and Word takes black.
 _RULE = "1px solid"
 # Spaces about as wide as the characters that they stand in for.
@@ -108,7 +108,7 @@ def to_html(grid: Grid) -> str:
         f"{cells.escape_html(grid.title)}</caption>\n"
     )
     return (
-        '<table style="border-collapse: collapse; width: 100%; table-layout: auto; '
+        '<table style="border-collapse: collapse; table-layout: auto; '
         'margin: 0.6em 0; font-variant-numeric: tabular-nums">\n'
         + (caption if grid.title else "")
         + (f"<thead>{above}</thead>\n" if head else "")
@@ -242,7 +242,11 @@ def _text_lines(grid: Grid, width: int) -> tuple[list[str], int]:
         texts = [_hung(text, room) for text, room in zip(texts, overhangs, strict=True)]
         spread = [*gaps, 0]
         for turn, place in enumerate(reversed(elastic)):
-            spread[place] += (max(width - needed, 0) + turn) // len(elastic)
+            # Far from its name, a number is hard to follow.
+            room = max(width - needed, 0)
+            spread[place] += min(
+                (room + turn) // len(elastic), room if grid.header is None else _WIDEST_GAP
+            )
         return "".join(text + " " * gap for text, gap in zip(texts, spread, strict=True)).rstrip()
 
     header = [] if grid.header is None else [*grid.spans, grid.header]

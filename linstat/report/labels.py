@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Mapping
+from typing import Self
 
 from linstat.data.design import Design, Variable
 from linstat.exceptions import ArgumentError
@@ -14,6 +15,23 @@ def factors_of(grouping: object) -> frozenset[str]:
     """Return the factors of ``a^b`` or ``b:C(a)``, which are one grouping."""
     parts = (part.strip() for part in re.split("[:^]", str(grouping)))
     return frozenset(re.sub(r"^C\((\w+)\)$", r"\1", part) for part in parts)
+
+
+class Math(str):
+    r"""A label that is LaTeX mathematics, for `linstat.summary_col`. Any other label is plain text.
+
+    Examples
+    --------
+    >>> from linstat import Math
+    >>> print(Math(r"\beta_1"))
+    $\beta_1$
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, formula: str) -> Self:
+        """Put the formula between dollar signs, unless it is."""
+        return super().__new__(cls, f"${str(formula).strip('$')}$")
 
 
 class Labels:

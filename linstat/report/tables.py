@@ -87,10 +87,9 @@ class Table:
             [cells.format_label(label) for label in index.get_level_values(level)]
             for level in range(index.nlevels)
         ]
-        columns = [
-            cells.format_column(name, self.frame.iloc[:, position].tolist())
-            for position, name in enumerate(names)
-        ]
+        named = [(name, self.frame.iloc[:, at].tolist()) for at, name in enumerate(names)]
+        decimals = cells.shared_decimals(named)
+        columns = [cells.format_column(name, values, decimals) for name, values in named]
         numeric = [all(map(cells.looks_numeric, filter(None, column))) for column in columns]
         return Grid(
             title=cells.format_label(self.title),
@@ -246,6 +245,7 @@ class SideBySide(Summary):
     # The pickles of the first release lack these.
     _spans: Sequence[list[str]] = ()
     _label: str | None = None
+    _mathematics: Sequence[str] = ()
 
     def __init__(
         self,
@@ -255,9 +255,11 @@ class SideBySide(Summary):
         spans: Sequence[list[str]] = (),
         caption: str | None = None,
         label: str | None = None,
+        mathematics: Sequence[str] = (),
     ) -> None:
         super().__init__(caption, [frame], notes)
         self._footer, self._spans, self._label = footer, spans, label
+        self._mathematics = mathematics
 
     def as_latex(self) -> str:
         """Return a booktabs table over its notes, which floats if it has a caption or a label."""
@@ -270,6 +272,8 @@ class SideBySide(Summary):
         lines += [rf"\label{{{self._label}}}"] * bool(self._label)
         # The box gives the notes the table's width, with no further package.
         tabulars = "\n".join(map(grids.to_latex, self._grids()))
+        for text in self._mathematics:
+            tabulars = tabulars.replace(cells.escape_latex(cells.format_label(text)), text)
         # A table wider than the text then reaches equally into both margins.
         centred = r"\makebox[\linewidth]"
         lines += [r"\smallskip\sbox0{%", tabulars + "}%"]

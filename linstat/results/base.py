@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar, ca
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_choice, check_count, check_probability, listed, random_generator
+from linstat.arguments import check_choice, check_count, random_generator
 from linstat.data.design import Design
 from linstat.data.formula.lexing import shorten
 from linstat.data.frames import plural
@@ -21,8 +21,7 @@ from linstat.data.new_data import Wanted, map_new, reduce_new
 from linstat.data.responses import with_all_responses
 from linstat.data.sample import Sample
 from linstat.derived import CACHE, derived, kept
-from linstat.exceptions import ArgumentError, DataError, LimitError
-from linstat.inference.digest import require_rows
+from linstat.exceptions import ArgumentError, LimitError, collecting_warnings
 from linstat.inference.effects.evaluation import (
     Errors,
     Predictions,
@@ -31,27 +30,30 @@ from linstat.inference.effects.evaluation import (
     merge_both,
     sum_errors,
 )
-from linstat.inference.plotting.coefficients import chosen_coefficients, time_course
-from linstat.inference.plotting.effects import Curves, Effect, effects
-from linstat.inference.plotting.residuals import ResidualRows, standardised_rows
 from linstat.inference.resampling.bootstrap import Bootstrap, Resampling
 from linstat.inference.resampling.units import Units, given_units
 from linstat.linalg.block import Block, RowFunction
 from linstat.linalg.factor import Factor, factorise_arrays
 from linstat.linalg.rule import Rule
 from linstat.linalg.solution import Solution
-from linstat.linalg.types import Indices, Matrix, Vector
-from linstat.report.summary import Facts, summarise
+from linstat.linalg.types import Matrix, Vector
+from linstat.report.summary import Facts, headings, summarise
 from linstat.report.tables import Summary
 from linstat.results.capabilities import Capable
+from linstat.results.plots import RegressionPlots
 from linstat.storage import archive
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MOST_HAT_ROWS = 2000
+_MOST_HAT_ROWS, _MOST_IN_BRIEF = 2000, 12
 
+# How the names of what only a fit has begin.
+_OF_A_FIT = frozenset(
+    "summary params bse pvalues tvalues conf coef predict get resid fittedvalues plot anova "
+    "aic bic llf rsquared marginal adjusted check leverage compare evaluate".split()
+)
 M = TypeVar("M")
 P = ParamSpec("P")
 
@@ -122,6 +124,15 @@ class Model(archive.Picklable):
     def __repr__(self) -> str:
         return f"<{family_name(self)} model of {described(self)}; call .fit()>"
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if name.partition("_")[0] in _OF_A_FIT and not hasattr(type(self), name):
+                raise AttributeError(
+                    f"A model has no {name!r}. Call .fit() first, and ask the fit."
+                )
+            return object.__getattribute__(self, name)
+
     def _hold(self, sample: Sample, *settings: Any) -> None:
         """Check and keep the data and the settings, whether they came by formula or as arrays."""
         self._sample = sample
@@ -131,7 +142,7 @@ class Model(archive.Picklable):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RegressionResults(Capable, archive.Saveable):
+class RegressionResults(RegressionPlots, Capable, archive.Saveable):
     """A fitted regression. Values by row are on the frame's index, and lazy for a Dask frame."""
 
     model: Model
@@ -297,141 +308,6 @@ class RegressionResults(Capable, archive.Saveable):
             data, replace(self._wanted, response=True, unseen=unseen, endog=endog), ax
         )
 
-    def plot_coefficients(
-        self,
-        alpha: float = 0.05,
-        *,
-        terms: Any = None,
-        intercept: bool = False,
-        ax: "Axes | None" = None,
-    ) -> "Figure":
-        """Plot each coefficient with its ``1 - alpha`` interval, if the fit has them.
-
-        `terms` chooses terms, coefficients or columns of the frame, by a name or a list of them.
-        One term whose levels are numbers is drawn along them, as an event study, with its
-        reference level at zero. The constant, which usually dwarfs the rest, is drawn only with
-        `intercept`, by name, or if alone.
-        """
-        from linstat.report.plots import effects as effect_plots
-
-        if not self._parameters.names:
-            raise DataError("The fit has only absorbed effects, and no coefficient to plot.")
-        design, values = self._parameters, self._rule.params()
-        ends = self._interval_ends(check_probability("alpha", alpha))
-        places: Indices = np.arange(len(design.names))
-        if terms is not None:
-            places = chosen_coefficients(design, listed(terms))
-            if (course := time_course(design, places)) is not None:
-                name, response = course.name, self.model.endog_names
-                drawn = np.vstack([np.column_stack([values, ends]), np.zeros(3)])[course.places]
-                is_fixed = course.places < 0
-                return effect_plots.event_study(
-                    ax, course.times, drawn, is_fixed, (name, response), alpha
-                )
-        elif not check_choice("intercept", intercept, (False, True)) and len(places) > 1:
-            places = np.setdiff1d(places, self._constant_parameters)
-        return effect_plots.coefficients(
-            ax, design.index[places].tolist(), values[places], ends[places], alpha
-        )
-
-    def plot_fit(
-        self,
-        variable: Any = None,
-        *,
-        by: Any = None,
-        alpha: float = 0.05,
-        labels: int = 3,
-        ax: "Axes | None" = None,
-        fig: "Figure | None" = None,
-    ) -> "Figure":
-        """Plot the fitted mean along a column of the frame, with any bands that the fit has.
-
-        Along a number, other columns are held at their median or commonest level. A factor gets
-        its `adjusted_means`. Each point is the curve plus that row's residual, which is the
-        response itself if the model has no other column. Absorbed effects are held at their
-        average, and such a curve has no bands.
-
-        Parameters
-        ----------
-        variable : name, position or list of them, optional
-            A column of the frame, or a term or coefficient made from one. By default, a panel
-            for every column that the model uses.
-        by : name, optional
-            Another of those columns, to draw a curve for each of its (at most eight) values.
-        alpha : float
-            The bands have level ``1 - alpha`` at each point.
-        labels : int
-            How many of the largest residuals to name.
-        ax, fig : optional
-            Axes for one panel, or a figure for any number.
-
-        Examples
-        --------
-        >>> from linstat import datasets, ols
-        >>> fit = ols("body_mass_g ~ flipper_length_mm * species", datasets.load("penguins")).fit()
-        >>> fit.plot_fit("flipper_length_mm", by="species").axes[0].get_title()
-        'Fit along flipper_length_mm, by species'
-        """
-        from linstat.report.plots import effects as effect_plots
-
-        check_probability("alpha", alpha)
-        check_count("labels", labels, 0)
-        require_rows(self._sample)
-        draw = partial(effect_plots.fit, labels=labels, alpha=alpha)
-        return effect_plots.draw_each(draw, self._effects_along(variable, alpha, by), ax, fig)
-
-    def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
-        """Draw `plot_residuals`, `plot_qq`, `plot_scale_location` and a fourth panel.
-
-        For least squares the fourth is `plot_resid_leverage`. For other fits it is the response
-        against the fitted values, where shrinkage shows as a slope above one.
-
-        Parameters
-        ----------
-        labels : int
-            How many of the most extreme rows to label by their index, in each panel.
-        fig : Figure, optional
-            An empty figure, or one with four axes.
-
-        Examples
-        --------
-        >>> from linstat import datasets, ols
-        >>> fit = ols("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
-        >>> [ax.get_title() for ax in fit.plot_diagnostics().axes]
-        ['Residuals against fitted', 'Normal Q-Q', 'Scale-location', 'Residuals against leverage']
-        """
-        from linstat.report.plots import residuals as residual_plots
-
-        return residual_plots.diagnostics(fig, self._residual_rows(labels), labels)
-
-    def plot_residuals(self, *, labels: int = 3, ax: "Axes | None" = None) -> "Figure":
-        """Plot ``sqrt(weight) * resid`` against the fitted values, with a lowess smoother.
-
-        A bend in the smoother points to a missing term. The `labels` largest residuals are named.
-        """
-        from linstat.report.plots import residuals as residual_plots
-
-        return residual_plots.residuals(ax, self._residual_rows(labels), labels)
-
-    def plot_qq(self, *, labels: int = 3, ax: "Axes | None" = None) -> "Figure":
-        """Plot the ordered, scaled residuals against normal quantiles.
-
-        About 95% of normal samples lie wholly inside the envelope. Least squares studentises each
-        residual; other fits divide by the root mean square. The `labels` largest are named.
-        """
-        from linstat.report.plots import residuals as residual_plots
-
-        return residual_plots.qq(ax, self._residual_rows(labels), labels)
-
-    def plot_scale_location(self, *, labels: int = 3, ax: "Axes | None" = None) -> "Figure":
-        """Plot the square root of each scaled residual's size against the fitted values.
-
-        A trend means that the variance changes with the mean. The `labels` largest are named.
-        """
-        from linstat.report.plots import residuals as residual_plots
-
-        return residual_plots.scale_location(ax, self._residual_rows(labels), labels)
-
     @property
     def _family_name(self) -> str:
         return family_name(self.model)
@@ -449,6 +325,24 @@ class RegressionResults(Capable, archive.Saveable):
     def __repr__(self) -> str:
         name, formula = family_name(self.model), described(self.model)
         return f"<{name} fit of {formula}: {plural(self.nobs, 'row')}; see .summary()>"
+
+    def _repr_html_(self) -> str:
+        """Show a fit at the end of a notebook's cell as a short table."""
+        with collecting_warnings([]):
+            table = self._brief_table()
+        notes = (
+            [f"{plural(len(self._notes), 'note')}, and more, in .summary()."] if self._notes else []
+        )
+        if len(table) > _MOST_IN_BRIEF:
+            notes.append(f"The first {_MOST_IN_BRIEF} of {len(table):,} coefficients.")
+        shown = table[:_MOST_IN_BRIEF].filter(["coef", "se", "pvalue", "ci_lower", "ci_upper"])
+        title = f"{self._family_name} fit of {described(self.model)}: {plural(self.nobs, 'row')}"
+        return Summary(
+            title, [shown.rename(columns=headings(0.05) | {"pvalue": "p"})], notes
+        ).as_html()
+
+    def _brief_table(self) -> pd.DataFrame:
+        return self.coef_table()
 
     @property
     def _sample(self) -> Sample:
@@ -584,26 +478,8 @@ class RegressionResults(Capable, archive.Saveable):
     def _constant_columns(self) -> list[int]:
         return [0] * self._design.intercept
 
-    @property
-    def _constant_parameters(self) -> list[int]:
-        return self._constant_columns
-
     def _by_parameter(self, values: Vector) -> Any:
         return self._parameters.label(values)
-
-    def _interval_ends(self, alpha: float) -> Matrix:
-        return np.full((len(self._parameters.names), 2), np.nan)
-
-    def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
-        moments = Curves.bare(self._rule)
-        return effects(self._sample, moments, variable, alpha, by=by, rule=self._rule)
-
-    def _residual_rows(self, labels: int) -> ResidualRows:
-        check_count("labels", labels, 0)
-        return self._digest_residuals()
-
-    def _digest_residuals(self) -> ResidualRows:
-        return standardised_rows(self._sample, self._rule)
 
     def __has_rows__(self) -> bool:
         return self._sample.in_memory
@@ -651,6 +527,16 @@ def parameters_of(fit: RegressionResults) -> Design:
 def choices_of(fit: RegressionResults) -> Mapping[str, str]:
     """Return the choices that tell a fit from others of its model."""
     return fit._choices  # noqa: SLF001
+
+
+def shown_table(fit: RegressionResults, *, exponentiate: bool, standardize: bool) -> pd.DataFrame:
+    """Return a fit's coefficients: standardised if asked, and as ratios if it has them."""
+    return fit._rescaled(fit.coef_table(), exponentiate and fit._has_ratios, standardize)  # noqa: SLF001
+
+
+def has_ratios(fit: RegressionResults) -> bool:
+    """Tell whether the exponentials of a fit's coefficients are ratios."""
+    return fit._has_ratios  # noqa: SLF001
 
 
 def notes_of(fit: RegressionResults) -> list[str]:

@@ -52,6 +52,26 @@ FOLLOW_UPS = {
 _FOLLOW_UP_OF = {
     member: name for name, each in FOLLOW_UPS.items() for member in [name, *each.alongside.split()]
 }
+# What R and scikit-learn call some members.
+_OTHER_NAMES = {
+    other: name
+    for name, others in {
+        "params": "coef_ coef coefs coefficients intercept_ fixef",
+        "resid": "residuals",
+        "fittedvalues": "fitted fitted_values",
+        "conf_int": "confint",
+        "cov_params": "vcov",
+        "bse": "se std_errors",
+        "pvalues": "p_values",
+        "rsquared": "r2 r_squared",
+        "llf": "logLik loglik",
+        "leverage": "hatvalues",
+        "predict": "predict_proba",
+        "evaluate": "score",
+        "random_effects": "ranef",
+    }.items()
+    for other in others.split()
+}
 NOT_LINEAR = "Its fitted values are no fixed linear map of the response. See leverage."
 SHRUNK: Mapping[str, str] = {
     "estimates": (
@@ -120,6 +140,8 @@ class Capable:
         """Stand in for a member that the class lacks."""
         reason = self._reason(_FOLLOW_UP_OF[name]) if name in _FOLLOW_UP_OF else ""
         error = UnavailableError if reason else AttributeError
+        if hasattr(type(self), meant := _OTHER_NAMES.get(name, "no name")):
+            reason = f"Use {meant!r}."
         raise error(f"This {self._family_name} fit has no {name!r}. {reason}".strip())
 
     if not TYPE_CHECKING:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from linstat.arguments import check_choice, seed_of
+from linstat.arguments import seed_of
 from linstat.data.design import Design
 from linstat.data.labelled import Frame, Values, ValuesOrFrame
 from linstat.data.new_data import Wanted, map_new
@@ -25,7 +25,7 @@ from linstat.inference.directions import directions, orthonormalised
 from linstat.inference.effects.delta import delta_table
 from linstat.inference.effects.evaluation import Scoring
 from linstat.inference.effects.prediction import Prediction
-from linstat.inference.estimates import Covariance, Equation, Estimates, exponentiated
+from linstat.inference.estimates import Covariance, Equation, Estimates
 from linstat.inference.hypotheses.likelihood_ratio import (
     LRComparison,
     likelihood_ratio_test,
@@ -33,7 +33,7 @@ from linstat.inference.hypotheses.likelihood_ratio import (
 )
 from linstat.inference.identified import unidentified
 from linstat.inference.nesting import Span
-from linstat.inference.plotting.discrete import residuals_along
+from linstat.inference.plotting.discrete import quantile_rows
 from linstat.inference.plotting.residuals import ResidualRows
 from linstat.inference.protocols import Predictor
 from linstat.inference.resampling.units import Units
@@ -181,21 +181,15 @@ class DensityResults(DistributionPlots, LikelihoodMethods):
         wanted = Wanted(offset=offset, exposure=exposure, response=True, unseen=unseen, endog=endog)
         return self._evaluate(data, wanted, path)
 
-    def conf_int(self, alpha: float = 0.05, *, method: str = "wald") -> Frame:
+    def conf_int(
+        self, alpha: float = 0.05, *, method: str = "wald", exponentiate: bool = False
+    ) -> Frame:
         """Return the "wald" or "profile" ``1 - alpha`` interval of each parameter."""
-        return self._conf_int(alpha, method)
+        return self._as_ratios(self._conf_int(alpha, method), exponentiate)
 
     def coef_table(self, alpha: float = 0.05, *, exponentiate: bool = False) -> pd.DataFrame:
         """Return each parameter with its error, test and interval; as ratios, if `exponentiate`."""
-        table = super().coef_table(alpha)
-        if not check_choice("exponentiate", exponentiate, (False, True)):
-            return table
-        if not self._has_ratios:
-            raise ArgumentError(
-                "In this fit exp(coefficient) is no ratio of anything. marginal_effects() gives "
-                "effects on the scale of the response."
-            )
-        return exponentiated(table)
+        return self._rescaled(super().coef_table(alpha), exponentiate, False)
 
     def delta_method(
         self, expression: str | Sequence[str] | Mapping[str, str], *, alpha: float = 0.05
@@ -206,8 +200,13 @@ class DensityResults(DistributionPlots, LikelihoodMethods):
         params = np.append(self._rule.params(), self._ancillary)
         return delta_table(self._with_ancillary, params, expression, alpha)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Return the facts of the fit, the parameters with ``1 - alpha`` intervals, and notes."""
+    def summary(
+        self, alpha: float = 0.05, *, exponentiate: bool = False, standardize: bool = False
+    ) -> Summary:
+        """Return the facts of the fit, the parameters with ``1 - alpha`` intervals, and notes.
+
+        `exponentiate` shows ratios, and `standardize` the effects of one standard deviation.
+        """
         facts: Facts = [
             ("Dep. Variable", self.model.endog_names),
             *self._choices.items(),
@@ -225,7 +224,7 @@ class DensityResults(DistributionPlots, LikelihoodMethods):
         title = f"{self._family_name} Regression Results" + " (NOT CONVERGED)" * (
             not self.converged
         )
-        table = self._tested_table(alpha)
+        table = self._tested_table(alpha, exponentiate, standardize)
         return summarise(title, facts, table, self._notes, alpha=alpha, statistic=self._statistic)
 
     @property
@@ -382,9 +381,7 @@ class DensityResults(DistributionPlots, LikelihoodMethods):
         return partial(self._rule.quantile_residuals, None)
 
     def _digest_residuals(self) -> ResidualRows:
-        return residuals_along(
-            self._sample, self._rule.linear, partial(self._rule.quantile_residuals, 0)
-        )
+        return quantile_rows(self._sample, self._rule.linear, self._rule.quantile_residuals)
 
     @property
     def _scoring(self) -> Scoring:

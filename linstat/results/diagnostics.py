@@ -1,6 +1,7 @@
 """Leverage, influence and checks of assumptions, for any regression."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -112,6 +113,12 @@ class DiagnosticMethods(RegressionResults):
     def _hat_rows(self) -> Sample:
         return self._sample
 
+    @property
+    def _panels(self) -> Sequence[str]:
+        # A fit that shrinks has no tests, and its fourth panel shows the shrinkage.
+        last = "resid_leverage" if hasattr(type(self), "t_test") else "observed"
+        return "residuals", "qq", "scale_location", last
+
     def _leverage(self) -> RowFunction:
         return self._hat.leverage
 
@@ -138,17 +145,6 @@ class DiagnosticMethods(RegressionResults):
 class DistributionPlots(AverageMethods, DiagnosticMethods):
     """The plots of a fit whose mean is no function of one linear predictor."""
 
-    def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
-        """Draw `plot_residuals`, `plot_qq`, a check of the family, and `plot_resid_leverage`."""
-        from linstat.report.plots import figures
-        from linstat.report.plots import residuals as residual_plots
-
-        rows, panels = self._residual_rows(labels), figures.panels(fig, 4)
-        residual_plots.residuals(panels[0], rows, labels)
-        residual_plots.qq(panels[1], rows, labels)
-        self._plot_family(labels, panels[2])
-        return self.plot_resid_leverage(labels=labels, ax=panels[3])
-
     def plot_fit(
         self,
         variable: Any = None,
@@ -169,6 +165,3 @@ class DistributionPlots(AverageMethods, DiagnosticMethods):
         return effect_plots.draw_each(
             draw, every if variable is None else listed(variable), ax, fig
         )
-
-    def _plot_family(self, labels: int, ax: "Axes") -> "Figure":
-        return self.plot_scale_location(labels=labels, ax=ax)

@@ -132,7 +132,8 @@ class AverageMethods(RegressionResults):
     ) -> "Figure":
         """Plot `average_predictions` along a column, with their intervals.
 
-        `by` gives a curve for each of its groups, or for each value that `at` gives it.
+        `by` gives a curve for each value of a predictor, with all rows set to that value, so the
+        curves differ by its effect alone. For any other column, they average over its groups.
         """
         from linstat.report.plots import margins
 
@@ -142,6 +143,9 @@ class AverageMethods(RegressionResults):
         values = settings.pop(variable, levels)
         if values is None and (spread := spreads(self._sample, [variable]).get(variable)):
             values = np.linspace(spread.low, spread.high, 2 if spread.two_valued else 40).tolist()
+        # Averaging within its groups would give each line the other columns of its own rows.
+        if by is not None and by in self._design.columns and by != variable:
+            settings, by = {by: self._few_values(by), **settings}, None
         table = self.average_predictions(
             {variable: values, **settings}, by=by, alpha=alpha, which=which
         )
@@ -152,6 +156,16 @@ class AverageMethods(RegressionResults):
         return margins.estimates(
             ax, table, "Average predictions", name, alpha, continuous=is_smooth
         )
+
+    def _few_values(self, name: str) -> list[Any]:
+        """Return a column's levels, or else its two values, or its ends and its middle."""
+        if (levels := levels_of(self._design, name)) is not None:
+            return list(levels)
+        spread = spreads(self._sample, [name])[name]
+        values: list[Any] = np.linspace(
+            spread.low, spread.high, 2 if spread.two_valued else 3
+        ).tolist()
+        return values
 
     @property
     def _mean(self) -> Predictor:

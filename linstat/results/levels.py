@@ -1,6 +1,7 @@
 """The results of a fit whose response has levels, and whose predictions are their chances."""
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -59,9 +60,6 @@ class LevelResults(DensityResults):
         table = calibration(self._sample, partial(_chances, self._rule), check_count("bins", bins))
         return discrete.calibration(ax, table, "each level")
 
-    def _plot_family(self, labels: int, ax: "Axes") -> "Figure":
-        return self.plot_calibration(ax=ax)
-
     def _plot_predicted(self, data: object, wanted: Wanted, ax: "Axes | None") -> "Figure":
         raise ArgumentError(
             "A response with levels has no one prediction to plot against it. Use "
@@ -79,6 +77,10 @@ class LevelResults(DensityResults):
         scores = pd.Series(np.divide(sums, count), names, name=plural(count, "row"))
         scores.attrs["nobs"] = count
         return scores
+
+    @property
+    def _panels(self) -> Sequence[str]:
+        return "residuals", "qq", "calibration", "resid_leverage"
 
 
 def _indicators(block: Block, count: int) -> Matrix:

@@ -85,6 +85,12 @@ class LikelihoodMethods(WaldResults):
         """Return the statistic, and whether the null puts a parameter on the edge of its range."""
         return 2 * (self.llf - restricted.llf), False
 
+    def _as_ratios(self, ends: Any, exponentiate: bool) -> Any:
+        """Return intervals, or their exponentials if those are asked for and are ratios."""
+        self._rescaled(pd.DataFrame(), exponentiate, False)
+        with np.errstate(over="ignore"):
+            return np.exp(ends) if exponentiate else ends
+
     def _conf_int(self, alpha: float, method: str) -> Any:
         """Return "wald" or "profile" intervals, for a fit that supplies `Refit`."""
         if check_choice("method", method, ("wald", "profile")) == "wald":

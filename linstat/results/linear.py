@@ -167,7 +167,12 @@ class LinearResults(WaldResults, HatPlot):
         _check(alpha, labels)
         refuse_absorbed(self._design, "plot_component_residual")
         plots = effects(self._working, self._estimates, variable, alpha)
-        draw = partial(effect_plots.component_residual, labels=labels, alpha=alpha)
+        draw = partial(
+            effect_plots.component_residual,
+            labels=labels,
+            alpha=alpha,
+            robust=self._noise is not None,
+        )
         return effect_plots.draw_each(draw, plots, ax, fig)
 
     def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:

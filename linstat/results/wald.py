@@ -400,11 +400,20 @@ class WaldResults(MeansMethods, DiagnosticMethods):
         use_t = self.use_t if use_t is None and str(cov_type).upper() != "CR2" else use_t
         return replace(self, _covariance=self._other_covariance(cov_type, kwargs, use_t))
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Return the coefficients with their ``1 - alpha`` intervals, and notes on the fit."""
+    def summary(
+        self, alpha: float = 0.05, *, exponentiate: bool = False, standardize: bool = False
+    ) -> Summary:
+        """Return the coefficients with their ``1 - alpha`` intervals, and notes on the fit.
+
+        `exponentiate` shows ratios, and `standardize` the effects of one standard deviation.
+        """
         title, facts = f"{family_name(self.model)} Results", [("Covariance Type", self.cov_type)]
         return self._summary(
-            title, facts, self._tested_table(alpha), alpha=alpha, statistic=self._statistic
+            title,
+            facts,
+            self._tested_table(alpha, exponentiate, standardize),
+            alpha=alpha,
+            statistic=self._statistic,
         )
 
     @property
@@ -481,12 +490,19 @@ class WaldResults(MeansMethods, DiagnosticMethods):
     def _unidentified(self) -> list[Any]:
         return unidentified(self._design, self._solution)
 
-    def _tested_table(self, alpha: float) -> pd.DataFrame:
-        """Return `coef_table` without the tests and intervals of what is not identified."""
+    def _tested_table(
+        self, alpha: float, exponentiate: bool = False, standardize: bool = False
+    ) -> pd.DataFrame:
+        """Return the table of a summary, which has no tests of what is not identified."""
         table = self.coef_table(alpha)
         arbitrary = table.index.isin(self._unidentified)
         table.loc[arbitrary, ["tvalue", "pvalue", "ci_lower", "ci_upper"]] = np.nan
-        return table
+        name = "std. coef" if standardize else "coef"
+        table = self._rescaled(table, exponentiate, standardize)
+        return table.rename(columns={"coef": f"exp({name})" if exponentiate else name})
+
+    def _brief_table(self) -> pd.DataFrame:
+        return self._tested_table(0.05)
 
     def _interval_ends(self, alpha: float) -> Matrix:
         return self._coefficients.intervals(alpha)

@@ -315,6 +315,10 @@ class _Drafter:
             expression = compile_expression(name[len("offset(") : -1], self._columns, self._scope)
             self.parts.append(_offset(name, Variable(name, expression=expression)))
         if sections.absorbed is not None:
+            if "random" in self._options.takes:
+                raise FormulaError(
+                    f"A random term of {self._formula!r} needs brackets, as in y ~ x + (1 | group)."
+                )
             self._options.require("absorbed")
             for grouping in self._groupings(":".join(split(sections.absorbed, "^")), "^"):
                 self._add("absorbed", grouping.name, Sum(), grouping)

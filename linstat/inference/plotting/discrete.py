@@ -1,6 +1,7 @@
 """What the plots of a likelihood fit show: its residuals, calibration and frequencies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -30,19 +31,38 @@ class Counts(NamedTuple):
     at_least: Callable[[float], Vector]
 
 
-def residuals_along(
-    sample: Sample, linear: RowFunction, residuals: RowFunction, name: str = "Quantile residual"
+def quantile_rows(
+    sample: Sample, linear: RowFunction, residuals: Callable[[int | None, Block], Vector]
 ) -> ResidualRows:
-    """Digest residuals of variance 1 along the linear predictor."""
+    """Digest quantile residuals along the linear predictor. They take a seed, or None."""
+    functions = (drawn := partial(residuals, 0)), drawn, partial(residuals, None)
+    name = "Quantile residual"
+    return replace(rows_along(sample, linear, functions, (name, name)), is_standard=True)
+
+
+def rows_along(
+    sample: Sample, linear: RowFunction, functions: Sequence[RowFunction], names: tuple[str, str]
+) -> ResidualRows:
+    """Digest residuals of mean zero, scaled ones, and those that say how surprising a row is."""
     views = [("fitted", "resid"), ("fitted", "root")]
-    digest = digest_sample(sample, partial(_columns, linear, residuals), views, ["scaled"])
-    return ResidualRows(digest, response_name(sample), name, name, fitted_name="Linear predictor")
+    digest = digest_sample(sample, partial(_columns, linear, functions), views, ["scaled"])
+    return ResidualRows(
+        digest, response_name(sample), *names, fitted_name="Linear predictor", is_robust=False
+    )
 
 
-def _columns(linear: RowFunction, residuals: RowFunction, block: Block) -> dict[str, Vector]:
-    eta, resid = linear(block), residuals(block)
-    eta = np.where(np.isfinite(eta), eta, np.nan)
-    return {"fitted": eta, "resid": resid, "scaled": resid, "root": np.sqrt(np.abs(resid))}
+def _columns(
+    linear: RowFunction, functions: Sequence[RowFunction], block: Block
+) -> dict[str, Vector]:
+    eta, found = linear(block), {each: each(block) for each in dict.fromkeys(functions)}
+    resid, scaled, surprise = (found[each] for each in functions)
+    columns = {
+        "resid": resid,
+        "scaled": scaled,
+        "surprise": surprise,
+        "root": np.sqrt(np.abs(scaled)),
+    }
+    return {"fitted": np.where(np.isfinite(eta), eta, np.nan), **columns}
 
 
 def calibration(sample: Sample, chances: Chances, bins: int) -> pd.DataFrame:
@@ -57,7 +77,7 @@ def calibration(sample: Sample, chances: Chances, bins: int) -> pd.DataFrame:
     centre = (observed + z**2 / 2) / (trials + z**2)
     reach = z * np.sqrt(np.abs(observed * (1 - share)) + z**2 / 4) / (trials + z**2)
     ends = {"lower": centre - reach, "upper": centre + reach}
-    return pd.DataFrame({"fitted": fitted / trials, "observed": share, **ends})
+    return pd.DataFrame({"fitted": fitted / trials, "observed": share, "trials": trials, **ends})
 
 
 def _by_chance(chances: Chances, block: Block) -> Matrix:

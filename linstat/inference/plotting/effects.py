@@ -312,6 +312,7 @@ class _Tracer:
             "resid": digest["resid"],
             "curve": groups,
             "observed": digest["observed"],
+            "variance": digest["variance"],
         }
         points = replace(digest, rows=pd.DataFrame(columns, digest.rows.index, dtype=np.float64))
         names = None if levels is None else levels.tolist()

@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
+from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.inference.diagnostics.influence import Deletion
 from linstat.inference.diagnostics.one_step import Hat
@@ -13,7 +15,7 @@ from linstat.inference.terms import response_name
 from linstat.linalg.block import Block
 from linstat.linalg.rule import Rule
 from linstat.linalg.solution import Solution
-from linstat.linalg.types import EPS, Matrix, Vector
+from linstat.linalg.types import EPS, Indices, Matrix, Vector
 
 _RESIDUAL_VIEWS = [("fitted", "resid"), ("fitted", "root")]
 _INFLUENCE_VIEWS = [("pull", "scaled"), ("pull", "external"), ("order", "leverage")]
@@ -34,6 +36,16 @@ class ResidualRows:
     scale: float = 1.0
     rank: int = 0
     fitted_name: str = ""
+    # Whether the scaled residuals should be standard normal as they are, and not only in shape.
+    is_standard: bool = False
+    # Whether the smoother resists outliers; or else the quantile that it follows.
+    is_robust: bool = True
+    level: float | None = None
+
+    @property
+    def surprise(self) -> Vector:
+        """What ranks the rows for labelling. It has none of a quantile residual's randomness."""
+        return self.digest["surprise" if "surprise" in self.digest.rows else "resid"]
 
 
 def standardised_rows(sample: Sample, rule: Rule) -> ResidualRows:
@@ -75,6 +87,23 @@ def _one_step_columns(hat: Hat, rule: Rule, block: Block) -> dict[str, Matrix]:
         "external": found["scaled"],
         "pull": found["leverage"],
     } | {name: found[name] for name in ("scaled", "leverage", "cooks")}
+
+
+def column_of(sample: Sample, column: object, digest: Digest) -> pd.Series:
+    """Return a column's values in the rows of a digest."""
+    chosen = partial(_chosen_values, digest.positions)
+    found = sample.attach(allow_missing=True, column=column).reduce(chosen, _joined, ordered=True)
+    name = column if isinstance(column, str) else getattr(column, "name", None)
+    return found.loc[digest.positions].rename(name)
+
+
+def _chosen_values(positions: Indices, rows: Rows) -> pd.Series:
+    own = positions[(positions >= rows.start) & (positions < rows.start + len(rows))]
+    return pd.Series(rows.extras["column"][own - rows.start], own)
+
+
+def _joined(left: pd.Series, right: pd.Series) -> pd.Series:
+    return pd.concat([left, right]) if len(left) and len(right) else left if len(left) else right
 
 
 def visible_residuals(solution: Solution, block: Block) -> Vector:

@@ -98,8 +98,18 @@ class GEEResults(GLMResults):
 
     llnull = llr = llr_pvalue = llf
 
-    def summary(self, alpha: float = 0.05, *, title: str | None = None) -> Summary:
-        """Return the facts of the fit, the coefficients with ``1 - alpha`` intervals, and notes."""
+    def summary(
+        self,
+        alpha: float = 0.05,
+        *,
+        title: str | None = None,
+        exponentiate: bool = False,
+        standardize: bool = False,
+    ) -> Summary:
+        """Return the facts of the fit, the coefficients with ``1 - alpha`` intervals, and notes.
+
+        `exponentiate` shows ratios, and `standardize` the effects of one standard deviation.
+        """
         facts: Facts = [
             ("Dep. Variable", self._response),
             *self._choices.items(),
@@ -112,7 +122,7 @@ class GEEResults(GLMResults):
         return summarise(
             title,
             facts,
-            self._tested_table(alpha),
+            self._tested_table(alpha, exponentiate, standardize),
             self._notes,
             alpha=alpha,
             statistic=self._statistic,

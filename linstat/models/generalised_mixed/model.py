@@ -214,8 +214,10 @@ class GLMM(Model):
     def _size(self) -> float:
         return float(np.sqrt(self._sample.factor().weight))
 
-    def _objective(self, plain: Solution, nodes: int) -> Objective:
-        block, factors = self._sample.rows("glmer").block(), self._factors
+    def _objective(
+        self, plain: Solution, nodes: int, factors: list[RandomFactor] | None = None
+    ) -> Objective:
+        block, factors = self._sample.rows("glmer").block(), factors or self._factors
         given = (
             Conditional.of(self._likelihood, block),
             self._size * plain.unwhitened(block),

@@ -14,7 +14,7 @@ from linstat.data.labelled import Values
 from linstat.data.new_data import Wanted, map_new
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
-from linstat.exceptions import ArgumentError, DataError
+from linstat.exceptions import DataError
 from linstat.inference.diagnostics.assumptions import Check
 from linstat.inference.diagnostics.one_step import Hat
 from linstat.inference.diagnostics.residual_checks import ResidualChecks
@@ -22,15 +22,15 @@ from linstat.inference.effects.evaluation import Scoring
 from linstat.inference.effects.margins import Averaging
 from linstat.inference.effects.prediction import Prediction
 from linstat.inference.effects.predictors import LinkPredictor, through_link
-from linstat.inference.estimates import Covariance, Estimates, exponentiated
+from linstat.inference.estimates import Covariance, Estimates
 from linstat.inference.mean_rule import Means
-from linstat.inference.plotting.discrete import residuals_along
+from linstat.inference.plotting.discrete import quantile_rows
 from linstat.inference.plotting.residuals import ResidualRows, one_step_rows
 from linstat.inference.protocols import Predictor
 from linstat.inference.working import WorkingSample
 from linstat.likelihood.glm import Likelihood
 from linstat.linalg.block import Block, RowFunction
-from linstat.linalg.types import Vector
+from linstat.linalg.types import Matrix, Vector
 from linstat.models.generalised_mixed.conditional import Conditional
 from linstat.models.generalised_mixed.rule import (
     AveragedMean,
@@ -43,6 +43,7 @@ from linstat.models.glm.response import MeanScoring
 from linstat.models.glm.results import GLMResults
 from linstat.models.mixed.effects import parts_within
 from linstat.models.mixed.influence import mixed_hat
+from linstat.models.mixed.random_effects import MixedRule, RandomFactor
 from linstat.models.mixed.results import (
     MixedResults,
     likelihood_table,
@@ -166,12 +167,7 @@ class GLMMResults(DistributionPlots, MixedResults):
 
     def coef_table(self, alpha: float = 0.05, *, exponentiate: bool = False) -> pd.DataFrame:
         """Return each coefficient with its error, test and interval; `exponentiate` for ratios."""
-        table = super().coef_table(alpha)
-        if not check_choice("exponentiate", exponentiate, (False, True)):
-            return table
-        if self._likelihood.link_name == "probit":
-            raise ArgumentError("Under the probit link, exp(coefficient) is no ratio of anything.")
-        return exponentiated(table)
+        return self._rescaled(super().coef_table(alpha), exponentiate, False)
 
     def simulate(
         self, draws: int = 1, *, new_groups: bool = True, random_state: Any = 0
@@ -287,7 +283,10 @@ class GLMMResults(DistributionPlots, MixedResults):
 
     def _digest_residuals(self) -> ResidualRows:
         # A row's own effect depends on its residual, and would draw a trend under a right model.
-        return residuals_along(self._sample, self._rule.population, self._quantile_residuals())
+        drawn = self._rule.at_draw(self._sample.rows("A residual").block(), random_generator(0))
+        return quantile_rows(
+            self._sample, self._rule.population, partial(drawn.quantile_residuals, self.scale)
+        )
 
     def _checks(self, lags: int) -> list[Check]:
         checks, residuals = (
@@ -420,6 +419,26 @@ class GLMMResults(DistributionPlots, MixedResults):
     def _likelihood_ratio(self, restricted: Any) -> tuple[float, bool]:
         statistic, on_edge = super()._likelihood_ratio(restricted)
         return statistic, on_edge or self._likelihood.name != restricted._likelihood.name
+
+    @property
+    def _has_ratios(self) -> bool:
+        return self._likelihood.link_name != "probit"
+
+    @property
+    def _linear_rule(self) -> MixedRule:
+        return self._rule.linearised
+
+    def _curves(self, block: Block) -> Matrix:
+        predicted = self._rule.predicted
+        return np.column_stack(
+            [self._likelihood.observed(block)[0], predicted(block), in_new_groups(predicted, block)]
+        )
+
+    def _least_deviance(self, factors: list[RandomFactor], blocks: list[Correlated]) -> float:
+        own = self.model._objective(self._plain, self.quadrature, factors)  # type: ignore[attr-defined]
+        objective = replace(own, blocks=blocks)
+        peak = objective.minimise(objective.start(self._outcome.at[: objective.width], 0.5))
+        return float(peak.deviance) if peak.converged else np.nan
 
 
 @dataclass(frozen=True, eq=False)

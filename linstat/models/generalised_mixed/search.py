@@ -86,8 +86,8 @@ class Objective:
         if is_known or not exact:
             with np.errstate(all="ignore"):
                 part = integral.curvature(*self.parameters(at))
-            known = len(part) if is_known else self.width
-            sizes = np.r_[np.ones(self.width), np.copysign(self.unit, at[self.width])][:known]
+            known = len(part) if is_known and self.entries else self.width
+            sizes = np.r_[np.ones(self.width), np.copysign(self.unit, at[self.width :])][:known]
             hessian[:known, :known] = part[:known, :known] * np.outer(sizes, sizes)
         modes = integral.modes
         for place in range(known, len(at) if exact else 0):

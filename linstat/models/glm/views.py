@@ -1,7 +1,7 @@
 """The scores and plots of any fit that has a family and a link."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,13 @@ from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.effects.evaluation import Scoring
 from linstat.inference.effects.predictors import LinkPredictor, through_link
 from linstat.inference.mean_rule import Means
-from linstat.inference.plotting.discrete import Counts, calibration, frequencies, residuals_along
+from linstat.inference.plotting.discrete import (
+    Counts,
+    calibration,
+    frequencies,
+    quantile_rows,
+    rows_along,
+)
 from linstat.inference.plotting.residuals import ResidualRows
 from linstat.inference.protocols import Predictor
 from linstat.likelihood.glm import Likelihood
@@ -64,27 +70,6 @@ class MeanViews(AverageMethods):
         wanted = Wanted(offset=offset, exposure=exposure, response=True, unseen=unseen, endog=endog)
         return self._evaluate(data, wanted, path)
 
-    def plot_diagnostics(self, *, labels: int = 3, fig: "Figure | None" = None) -> "Figure":
-        """Draw `plot_residuals`, `plot_qq`, a check of the family, and a fourth panel.
-
-        The check is `plot_calibration` for a binomial fit, `plot_rootogram` for counts, and else
-        `plot_scale_location`. The residuals are quantile ones wherever those exist. The
-        fourth is `plot_resid_leverage`, or for a penalised fit `plot_predicted`.
-        """
-        from linstat.report.plots import figures
-        from linstat.report.plots import residuals as residual_plots
-
-        rows, panels = self._residual_rows(labels), figures.panels(fig, 4)
-        residual_plots.residuals(panels[0], rows, labels)
-        residual_plots.qq(panels[1], rows, labels)
-        if self._likelihood.is_binomial:
-            self.plot_calibration(ax=panels[2])
-        elif self._likelihood.family.is_discrete and self._has_distribution:
-            self.plot_rootogram(ax=panels[2])
-        else:
-            residual_plots.scale_location(panels[2], rows, labels)
-        return self._last_panel(labels, panels[3])
-
     def plot_calibration(self, bins: int = 10, *, ax: "Axes | None" = None) -> "Figure":
         """Plot the share of successes against the fitted chance, in `bins` of like size.
 
@@ -97,6 +82,22 @@ class MeanViews(AverageMethods):
             self._sample, partial(_chances, self._mean_rule), check_count("bins", bins)
         )
         return discrete.calibration(ax, table, self._response)
+
+    def plot_binned_residuals(
+        self, bins: int | None = None, *, ax: "Axes | None" = None
+    ) -> "Figure":
+        """Plot the mean residual in bins of the fitted chance, by default about root n of them.
+
+        If the model holds, about 95% of the means lie in the band.
+        """
+        from linstat.report.plots import discrete
+
+        self._require_family("plot_binned_residuals", "binomial", self._likelihood.is_binomial)
+        count = (
+            int(np.clip(np.sqrt(self.nobs), 3, 40)) if bins is None else check_count("bins", bins)
+        )
+        table = calibration(self._sample, partial(_chances, self._mean_rule), count)
+        return discrete.binned_residuals(ax, table, self._response)
 
     def plot_rootogram(self, *, ax: "Axes | None" = None) -> "Figure":
         """Hang the root of how often each count occurs from the root of how often it should.
@@ -159,14 +160,36 @@ class MeanViews(AverageMethods):
         check_choice("which", which, ("mean", "linear"))
         return Wanted.beside(exog, offset, exposure)
 
+    @property
+    def _panels(self) -> Sequence[str]:
+        likelihood, last = (
+            self._likelihood,
+            "resid_leverage" if hasattr(type(self), "t_test") else "predicted",
+        )
+        if likelihood.is_binomial:
+            # A response of 0 or 1 has no distribution to get wrong.
+            return (
+                "residuals",
+                "binned_residuals" if likelihood.whole else "qq",
+                "calibration",
+                last,
+            )
+        is_count = likelihood.family.is_discrete and self._has_distribution
+        return "residuals", "qq", "rootogram" if is_count else "scale_location", last
+
+    @property
+    def _has_ratios(self) -> bool:
+        return self._likelihood.link_name in ("log", "logit", "cloglog")
+
     def _digest_residuals(self) -> ResidualRows:
         rule, scale = self._mean_rule, self._dispersion
         if self._has_distribution:
-            return residuals_along(
-                self._sample, rule.linear, partial(rule.quantile_residuals, scale, 0)
-            )
-        scaled = partial(_scaled_deviance, rule, scale)
-        return residuals_along(self._sample, rule.linear, scaled, "Scaled deviance residual")
+            return quantile_rows(self._sample, rule.linear, partial(rule.quantile_residuals, scale))
+        pearson, deviance = (
+            partial(_scaled, rule, kind, scale) for kind in ("pearson", "deviance")
+        )
+        names = "Scaled Pearson residual", "Scaled deviance residual"
+        return rows_along(self._sample, rule.linear, (pearson, deviance, deviance), names)
 
     @property
     def _mean_rule(self) -> Means:
@@ -183,10 +206,6 @@ class MeanViews(AverageMethods):
     def _dispersion(self) -> float:
         """What squared residuals are divided by."""
 
-    @abstractmethod
-    def _last_panel(self, labels: int, ax: "Axes") -> "Figure":
-        """Draw the fourth panel of the diagnostics."""
-
     @property
     def _choices(self) -> Mapping[str, str]:
         return {
@@ -200,8 +219,8 @@ def _confusion(rule: Means, threshold: float, block: Block) -> Matrix:
     return np.asarray((np.array([1 - y, y]) * weights) @ np.column_stack([~above, above]))
 
 
-def _scaled_deviance(rule: Means, scale: float, block: Block) -> Vector:
-    return np.asarray(rule.residuals_of("deviance", block) / np.sqrt(scale or np.nan))
+def _scaled(rule: Means, kind: str, scale: float, block: Block) -> Vector:
+    return np.asarray(rule.residuals_of(kind, block) / np.sqrt(scale or np.nan))
 
 
 def _chances(rule: Means, block: Block) -> tuple[Vector, Vector, Vector]:

@@ -143,8 +143,13 @@ class StructuredResults(LeastSquaresResults):
         weights = self._errors.weights(self._sample, exog, weights)
         return super().get_prediction(exog, transform, weights, row_labels)
 
-    def summary(self, alpha: float = 0.05) -> Summary:  # type: ignore[override]
-        """Return the facts of the fit, its errors' covariance, its coefficients, and notes."""
+    def summary(
+        self, alpha: float = 0.05, *, exponentiate: bool = False, standardize: bool = False
+    ) -> Summary:  # type: ignore[override]
+        """Return the facts of the fit, its errors' covariance, its coefficients, and notes.
+
+        `exponentiate` shows ratios, and `standardize` the effects of one standard deviation.
+        """
         groups = self._group_count
         facts: Facts = [
             ("Dep. Variable", self.model.endog_names),
@@ -157,7 +162,10 @@ class StructuredResults(LeastSquaresResults):
             ("AIC", self.aic),
             ("BIC", self.bic),
         ]
-        table, before = self._tested_table(alpha), self._errors.table(self._estimated_scale)
+        table, before = (
+            self._tested_table(alpha, exponentiate, standardize),
+            self._errors.table(self._estimated_scale),
+        )
         layout: dict[str, Any] = {"before": before, "caption": "Coefficients" if before else None}
         return summarise(
             "GLS Regression Results",

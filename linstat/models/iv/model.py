@@ -210,8 +210,13 @@ class IVResults(AbsorbingResults):
             raise ArgumentError("null must be a finite number, or one for each endogenous column.")
         return stages.anderson_rubin(self._solution, self._request, values, alpha)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Return the coefficients, the first stage and the tests of the instruments, with notes."""
+    def summary(
+        self, alpha: float = 0.05, *, exponentiate: bool = False, standardize: bool = False
+    ) -> Summary:
+        """Return the coefficients, the first stage and the tests of the instruments, with notes.
+
+        `exponentiate` shows ratios, and `standardize` the effects of one standard deviation.
+        """
         facts: list[tuple[str, object]] = [
             ("Dep. Variable", self.model.endog_names),
             ("Method", self._method.upper()),
@@ -233,7 +238,7 @@ class IVResults(AbsorbingResults):
         return summarise(
             "IV Regression Results",
             facts,
-            self._tested_table(alpha),
+            self._tested_table(alpha, exponentiate, standardize),
             self._notes,
             alpha=alpha,
             statistic=self._statistic,
@@ -278,6 +283,10 @@ class IVResults(AbsorbingResults):
                 WorkingSample(self._sample, self._rule.effects.sweep), self._stages.least_squares()
             )
         ]
+
+    def _digest_residuals(self) -> ResidualRows:
+        # The fitted values hold the endogenous columns, and so rise with the errors.
+        return replace(self._digest_influence(), fitted_name="Fitted from the instruments")
 
     def _digest_influence(self) -> ResidualRows:
         return one_step_rows(self._hat_rows, self._hat, self._solution)

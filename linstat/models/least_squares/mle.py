@@ -79,8 +79,13 @@ class MLEResults(NormalResults):
         factor = float(np.exp(critical(alpha, np.inf) * self.scale_se / (self.scale or np.nan)))
         return self.scale / factor, self.scale * factor
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Return the tables of the fit, the coefficients and the variance, with notes."""
+    def summary(
+        self, alpha: float = 0.05, *, exponentiate: bool = False, standardize: bool = False
+    ) -> Summary:
+        """Return the tables of the fit, the coefficients and the variance, with notes.
+
+        `exponentiate` shows ratios, and `standardize` the effects of one standard deviation.
+        """
         facts = [
             ("Dep. Variable", self.model.endog_names),
             ("Method", "Maximum Likelihood"),
@@ -103,7 +108,7 @@ class MLEResults(NormalResults):
             columns=["estimate", "se", "ci_lower", "ci_upper"],
         )
         after = [Table(variance.rename(columns=headings(alpha)))]
-        table, notes = self._tested_table(alpha), [method, *self._notes]
+        table, notes = self._tested_table(alpha, exponentiate, standardize), [method, *self._notes]
         return summarise(
             "MLE Regression Results",
             facts,

@@ -204,6 +204,9 @@ class LeastSquaresResults(NormalResults):
         title: str | None = None,
         alpha: float = 0.05,
         slim: bool = False,
+        *,
+        exponentiate: bool = False,
+        standardize: bool = False,
     ) -> Summary:
         """Return the tables of the fit, the coefficients and the residuals, with notes.
 
@@ -215,13 +218,17 @@ class LeastSquaresResults(NormalResults):
             The intervals have level ``1 - alpha``.
         slim : bool
             Leave out the table of the residuals.
+        standardize : bool
+            Show each slope in standard deviations of its column and of the response.
+        exponentiate : bool
+            Show ratios, in the families that have them.
 
         Returns
         -------
         Summary
             Text in a terminal and HTML in a notebook; see ``as_latex`` and ``as_markdown`` too.
         """
-        table, notes = self._tested_table(alpha), self._notes
+        table, notes = self._tested_table(alpha, exponentiate, standardize), self._notes
         if xname is not None:
             if isinstance(xname, str) or len(xname) != len(table):
                 raise ArgumentError(

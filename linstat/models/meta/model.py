@@ -197,8 +197,13 @@ class MetaResults(LeastSquaresResults):
             exog, transform, self._wanted, None if exog is None else 1.0, moments=moments
         )
 
-    def summary(self, alpha: float = 0.05) -> Summary:  # type: ignore[override]
-        """Return the heterogeneity, the coefficients with ``1 - alpha`` intervals, and notes."""
+    def summary(
+        self, alpha: float = 0.05, *, exponentiate: bool = False, standardize: bool = False
+    ) -> Summary:  # type: ignore[override]
+        """Return the heterogeneity, the coefficients with ``1 - alpha`` intervals, and notes.
+
+        `exponentiate` shows ratios, and `standardize` the effects of one standard deviation.
+        """
         test, notes = self.heterogeneity_test(), self._notes
         facts: Facts = [
             ("Dep. Variable", self.model.endog_names),
@@ -218,7 +223,11 @@ class MetaResults(LeastSquaresResults):
                 f"with {100 * (1 - alpha):.10g}% confidence.",
             ]
         return summarise(
-            "Meta-Regression Results", facts, self._tested_table(alpha), notes, alpha=alpha
+            "Meta-Regression Results",
+            facts,
+            self._tested_table(alpha, exponentiate, standardize),
+            notes,
+            alpha=alpha,
         )
 
     def plot_forest(

@@ -322,6 +322,15 @@ class MixedLM(Model):
     def _hold(self, sample: Sample, *settings: Any) -> None:
         self._sample, (self._components,) = sample, settings
         _ = self._factors
+        if (
+            sample.in_memory
+            and np.isin(sample.rows().y[:1000], (0, 1)).all()
+            and np.isin(sample.rows().y, (0, 1)).all()
+        ):
+            message = f"{self.endog_names!r} is only 0 or 1. To model its log odds, use glmer."
+            sample.notes = (
+                [*sample.notes, warn(message)] if message not in sample.notes else sample.notes
+            )
 
     @derived
     def _factors(self) -> list[RandomFactor]:

@@ -30,13 +30,14 @@ from linstat.inference.distributions import check_dense
 from linstat.inference.effects.margins import Averaging
 from linstat.inference.effects.prediction import Prediction
 from linstat.inference.effects.predictors import LinkPredictor
-from linstat.inference.estimates import Covariance, Estimates, critical
+from linstat.inference.estimates import Covariance, Estimates
 from linstat.inference.hypotheses.anova import (
     source,
     tests_frame,
 )
 from linstat.inference.hypotheses.likelihood_ratio import ratio_pvalue
 from linstat.inference.nesting import Span
+from linstat.inference.plotting.effects import Effect, effects
 from linstat.inference.plotting.residuals import ResidualRows
 from linstat.inference.protocols import Predictor, Scores
 from linstat.linalg.block import Block, RowFunction
@@ -45,7 +46,9 @@ from linstat.linalg.solution import Solution
 from linstat.linalg.triangular import invert, merged_triangle, triangle
 from linstat.linalg.types import Matrix, Vector
 from linstat.models.mixed.anova import written_hypotheses
+from linstat.models.mixed.by_group import GroupMethods
 from linstat.models.mixed.effects import GroupPredictor, parts_within
+from linstat.models.mixed.groups import standardised_effects
 from linstat.models.mixed.influence import MixedScores, mixed_hat
 from linstat.models.mixed.likelihood import square_root
 from linstat.models.mixed.random_effects import MixedRule, blocks_of
@@ -55,18 +58,17 @@ from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary, Table
 from linstat.results.base import HatPlot, sample_of
 from linstat.results.each import Each
-from linstat.results.likelihood import LikelihoodMethods
 from linstat.results.normal import check_fit, error_log_det
 from linstat.results.wald import spans_of
 from linstat.stored import stored
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    pass
 
 
 @stored("mixed_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedResults(LikelihoodMethods, HatPlot):
+class MixedResults(GroupMethods, HatPlot):
     """A linear mixed fit: generalised least squares with ``Cov(y) = Z Cov(u) Z' + scale I``.
 
     `params` are the fixed effects. `fittedvalues` and `resid` include the predicted random ones.
@@ -258,24 +260,13 @@ class MixedResults(LikelihoodMethods, HatPlot):
         mean = rule.population(block) if new_groups else rule.fitted(block)
         return pd.DataFrame(mean[:, None] + np.sqrt(self.scale) * values, rows.index)
 
-    def plot_random_effects(
-        self, group: str | None = None, *, alpha: float = 0.05, fig: "Figure | None" = None
-    ) -> "Figure":
-        """Plot the effects of each group in order, with intervals: a panel for each effect.
+    def summary(
+        self, alpha: float = 0.05, *, exponentiate: bool = False, standardize: bool = False
+    ) -> Summary:
+        """Return the facts of the fit, its variance components, its fixed effects, and notes.
 
-        `group` names one grouping; by default all are drawn.
+        `exponentiate` shows ratios, and `standardize` the effects of one standard deviation.
         """
-        from linstat.report.plots import margins
-
-        effects, errors = self._by_group(self._rule.predicted_effects), self.random_effects_se
-        names = list(effects) if group is None else [check_choice("group", group, effects)]
-        reach = float(critical(alpha, np.inf))
-        return margins.caterpillars(
-            fig, [(name, effects[name], reach * errors[name]) for name in names], alpha
-        )
-
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Return the facts of the fit, its variance components, its fixed effects, and notes."""
         groups = [(f"Groups ({f.name})", len(f.levels)) for f in self._rule.factors]
         facts: Facts = [
             ("Dep. Variable", self.model.endog_names),
@@ -297,7 +288,12 @@ class MixedResults(LikelihoodMethods, HatPlot):
             "before": [Table(components, "Random effects"), *self._error_tables],
         }
         return summarise(
-            title, facts, self._tested_table(alpha), self._notes, alpha=alpha, **layout
+            title,
+            facts,
+            self._tested_table(alpha, exponentiate, standardize),
+            self._notes,
+            alpha=alpha,
+            **layout,
         )
 
     @property
@@ -426,16 +422,22 @@ class MixedResults(LikelihoodMethods, HatPlot):
         return [*found, *self._effect_checks()]
 
     def _effect_checks(self) -> list[Check]:
-        rule, found = self._rule, []
-        for at, factor in enumerate(rule.factors):
-            # A predicted effect varies by less than the effect does, by its error's variance.
-            spread = rule.covariances()[at].diagonal() - rule.effect_errors(at) ** 2
-            effects = rule.predicted_effects(at) / np.sqrt(np.where(spread > 0, spread, np.nan))
-            for name, values in zip(factor.names, effects.T, strict=True):
-                shape, label = Shape.of(values[np.isfinite(values)]), f"{name} | {factor.name}"
-                advice = "see plot_random_effects; variances suffer most"
-                found.append(normality_check(label, shape, "normal effects", advice))
+        advice = "see plot_random_qq; variances suffer most"
+        found = [
+            normality_check(name, Shape.of(values.dropna().to_numpy()), "normal effects", advice)
+            for name, values in standardised_effects(self._rule)
+        ]
         return [*found, collinearity_check(self._design, self._solution)]
+
+    def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
+        # The curve is the population's, so the points keep their groups' effects.
+        plots = effects(
+            self._sample, self._estimates, variable, alpha, by=by, rule=_Population(self._rule)
+        )
+        return [
+            replace(plot, curves=[replace(each, prediction=None) for each in plot.curves])
+            for plot in plots
+        ]
 
     def _check_comparable(self, other: object) -> None:
         if not isinstance(other, MixedResults):
@@ -472,12 +474,6 @@ class MixedResults(LikelihoodMethods, HatPlot):
                 frame[name] = level
         return frame
 
-    def _by_group(self, values: Callable[[int], Matrix]) -> dict[str, pd.DataFrame]:
-        return {
-            factor.name: pd.DataFrame(values(at), factor.levels.view(), factor.names)
-            for at, factor in enumerate(self._rule.factors)
-        }
-
     def _compare(self, fits: Sequence[Any], test: str | None) -> pd.DataFrame:
         if self._covariance.is_robust or check_choice("test", test, (None, "F", "Chisq")) == "F":
             return super()._compare(fits, test)
@@ -508,6 +504,20 @@ class MixedResults(LikelihoodMethods, HatPlot):
     @property
     def _choices(self) -> Mapping[str, str]:
         return {"Method": self.method.upper()}
+
+
+@dataclass(frozen=True)
+class _Population:
+    rule: MixedRule
+
+    def fitted(self, block: Block) -> Vector:
+        return self.rule.population(block)
+
+    def residuals(self, block: Block) -> Vector:
+        return block.y - self.fitted(block)
+
+    def params(self) -> Vector:
+        return self.rule.params()
 
 
 # The criteria of REML fits do not compare if their fixed parts differ.

@@ -13,6 +13,7 @@ from linstat.inference.effects.prediction import Prediction
 from linstat.inference.satterthwaite import Satterthwaite
 from linstat.linalg.types import Matrix
 from linstat.models.gls.structure import EstimatedErrors
+from linstat.models.mixed.random_effects import RandomFactor
 from linstat.models.mixed.results import MixedResults, likelihood_table, nested_variances
 from linstat.models.mixed.variance_profile import Natural
 from linstat.models.mixed.variances import Correlated
@@ -79,6 +80,11 @@ class StructuredMixedResults(MixedResults):
         raise UnavailableError(
             "A profile that holds the errors' correlation or variances still would be too narrow. "
             "Test a random term by compare_lr_test."
+        )
+
+    def _least_deviance(self, factors: list[RandomFactor], blocks: list[Correlated]) -> float:
+        raise UnavailableError(
+            "The errors change with the random terms. Fit both, and use compare_lr_test."
         )
 
     def _removed(self, other: WaldResults) -> list[Matrix]:

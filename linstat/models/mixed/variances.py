@@ -141,7 +141,11 @@ def estimate_variances(
         return _descend(MixedState(data, start, reml), blocks)
     # Only a small sample is likely to have two maxima, and it is cheap to look for them.
     sizes = (0.5,) if data.is_costly else (1.0, 0.02, 30.0)
-    starts = ([size * np.eye(width) for width, _ in data.shapes] for size in sizes)
+    used = [
+        np.isin(range(q), [p for at, own in blocks if at == f for p in own])
+        for f, (q, _) in enumerate(data.shapes)
+    ]
+    starts = ([size * np.diag(each) for each in used] for size in sizes)
     best, *others = (_descend(MixedState(data, psi, reml), blocks) for psi in starts)
     for other in others:
         # At one height, a search that converged is the better.

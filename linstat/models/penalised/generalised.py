@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
-from typing import TYPE_CHECKING, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,8 @@ from linstat.inference.diagnostics.assumptions import Check
 from linstat.inference.diagnostics.one_step import Hat
 from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.effects.evaluation import Scoring
-from linstat.inference.mean_rule import LinkRule
+from linstat.inference.mean_rule import LinkRule, Means
+from linstat.inference.plotting.effects import Curves, Effect, effects
 from linstat.inference.working import WorkingSample
 from linstat.likelihood.glm import Likelihood
 from linstat.linalg.block import Block
@@ -191,8 +192,14 @@ class PenalisedGLMResults(MeanViews, SelectingResults):
         mixes = family_name(self.model) == "Elastic net"
         return {"alpha": self.alpha} | ({"l1_ratio": self._l1_ratio} if mixes else {})
 
-    def _last_panel(self, labels: int, ax: "Axes") -> "Figure":
-        return self.plot_predicted(ax=ax)
+    def _effects_along(self, variable: Any, alpha: float, by: Any) -> list[Effect]:
+        rule = self._mean_rule
+        rows = WorkingSample(self._sample, partial(_with_observed, rule))
+        curves = Curves(lambda block: (rule.linear(block), np.nan, np.nan, np.inf))
+        plots = effects(rows, curves, variable, alpha, by=by, rule=self._rule)
+        return [
+            replace(plot.through(self._likelihood.link), response=self._response) for plot in plots
+        ]
 
     def _default_alphas(self) -> Vector:
         _, null = self._fitter.run(self._fitter.start())
@@ -350,3 +357,10 @@ def _choose(fitter: Fitter, null: Step, plan: Plan, folds: Folds) -> tuple[Choic
 def cv_deviance_of(fit: PenalisedGLMResults) -> float:
     """Return a fit's cross-validated mean deviance, or NaN."""
     return fit._choice.error()  # noqa: SLF001
+
+
+def _with_observed(rule: Means, block: Block) -> Block:
+    y = rule.likelihood.observed(block)[0]
+    if block.offset is not None and rule.likelihood.link_name == "log":
+        y = y * np.exp(-block.offset)
+    return replace(block, extras={**block.extras, "observed": y})

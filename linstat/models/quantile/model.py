@@ -1,6 +1,6 @@
 """Quantile regression."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -25,6 +25,7 @@ from linstat.inference.covariance.scores import (
 )
 from linstat.inference.diagnostics.one_step import scaled_residuals
 from linstat.inference.estimates import Covariance, Estimates
+from linstat.inference.plotting.residuals import ResidualRows
 from linstat.inference.satterthwaite import ByCoefficient
 from linstat.inference.terms import as_list, check_panels, design_column
 from linstat.inference.working import WorkingSample, solve_sample, warn_of_degeneracy
@@ -344,15 +345,23 @@ class QuantileResults(EstimatingResults):
         """Not defined for this family: see `prsquared`."""
         raise AttributeError("A quantile fit has no R-squared. See prsquared.")
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Return the facts of the fit, the coefficients with ``1 - alpha`` intervals, and notes."""
+    def summary(
+        self, alpha: float = 0.05, *, exponentiate: bool = False, standardize: bool = False
+    ) -> Summary:
+        """Return the facts of the fit, the coefficients with ``1 - alpha`` intervals, and notes.
+
+        `exponentiate` shows ratios, and `standardize` the effects of one standard deviation.
+        """
         facts = [
             ("Quantile", f"{self.q:g}"),
             ("Pseudo R-squared", self.prsquared),
             ("Covariance Type", self.cov_type),
         ]
         return self._summary(
-            "Quantile Regression Results", facts, self._tested_table(alpha), alpha=alpha
+            "Quantile Regression Results",
+            facts,
+            self._tested_table(alpha, exponentiate, standardize),
+            alpha=alpha,
         )
 
     @property
@@ -375,6 +384,13 @@ class QuantileResults(EstimatingResults):
         return lambda drawn: _solved(rows := _working(drawn), solve_sample(rows), self.q)[
             0
         ].params()
+
+    @property
+    def _panels(self) -> Sequence[str]:
+        return "residuals", "below", "leverage", "resid_leverage"
+
+    def _digest_residuals(self) -> ResidualRows:
+        return replace(super()._digest_residuals(), level=self.q)
 
 
 @stored("several_quantile_results")

@@ -324,8 +324,13 @@ class RobustResults(EstimatingResults):
         )
         return residual_plots.weights(ax, digest, check_count("labels", labels, 0))
 
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """Return the facts of the fit, the coefficients with ``1 - alpha`` intervals, and notes."""
+    def summary(
+        self, alpha: float = 0.05, *, exponentiate: bool = False, standardize: bool = False
+    ) -> Summary:
+        """Return the facts of the fit, the coefficients with ``1 - alpha`` intervals, and notes.
+
+        `exponentiate` shows ratios, and `standardize` the effects of one standard deviation.
+        """
         facts = [
             ("Norm", f"{self._norm.name} ({self._norm.tuning:g})"),
             ("Scale", self.scale),
@@ -334,7 +339,11 @@ class RobustResults(EstimatingResults):
         ]
         title = "Robust Regression Results" + ("" if self.converged else " (NOT CONVERGED)")
         return self._summary(
-            title, facts, self._tested_table(alpha), alpha=alpha, statistic=self._statistic
+            title,
+            facts,
+            self._tested_table(alpha, exponentiate, standardize),
+            alpha=alpha,
+            statistic=self._statistic,
         )
 
     @kept
@@ -361,7 +370,7 @@ class RobustResults(EstimatingResults):
 
     def _digest_residuals(self) -> ResidualRows:
         rows = super()._digest_residuals()
-        return replace(rows, scale=self.scale or rows.scale)
+        return replace(rows, scale=self.scale or rows.scale, is_standard=bool(self.scale))
 
     @property
     def _choices(self) -> Mapping[str, str]:

@@ -1,6 +1,6 @@
 """The results of zero-inflated and hurdle fits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -78,9 +78,6 @@ class ZerosResults(DensityResults):
         table = tallies.frequencies(self._sample, partial(_counts, self._rule))
         return discrete.rootogram(ax, table, self.model.endog_names)
 
-    def _plot_family(self, labels: int, ax: "Axes") -> "Figure":
-        return self.plot_rootogram(ax=ax)
-
     @property
     def _has_ancillary(self) -> bool:
         assert isinstance(self._rule.density, Counts)
@@ -131,6 +128,10 @@ class ZerosResults(DensityResults):
 
     def _likelihood_ratio(self, restricted: Any) -> tuple[float, bool]:
         return 2 * (self.llf - restricted.llf), self._has_ancillary != restricted._has_ancillary
+
+    @property
+    def _panels(self) -> Sequence[str]:
+        return "residuals", "qq", "rootogram", "resid_leverage"
 
 
 def _counts(rule: DensityRule, block: Block) -> tallies.Counts:

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import Polygon
 
 from linstat.inference.digest import SAMPLE_SIZE, Digest
-from linstat.inference.plotting.guides import lowess
+from linstat.inference.plotting.guides import trend
 from linstat.linalg.types import Vector
 from linstat.report.plots import figures
 
@@ -37,11 +38,21 @@ def scatter(ax: Axes, x: Vector, y: Vector, **style: Any) -> None:
     figures.scatter(ax, x, y, **style)
 
 
-def smoother(ax: Axes, digest: Digest, x: str, y: str, scale: float = 1.0) -> None:
-    """Draw the trend of the random sample, which the extra rows in the tails would bend."""
+def smoother(ax: Axes, digest: Digest, x: str, y: str, scale: float = 1.0, **kind: Any) -> None:
+    """Draw the `trend` of the random sample, which the extra rows in the tails would bend."""
     sampled = digest.sampled
-    knots, curve = lowess(digest[x][sampled], digest[y][sampled] / scale)
-    ax.plot(knots, curve, color=figures.ACCENT, linewidth=1.6, label="smoother")
+    found = trend(digest[x][sampled], digest[y][sampled] / scale, **kind)
+    band(ax, found.knots, found.lower, found.upper, figures.ACCENT)
+    ax.plot(found.knots, found.heights, color=figures.ACCENT, linewidth=1.6, label="smoother")
+
+
+def band(ax: Axes, x: Vector, lower: Vector, upper: Vector, colour: str) -> None:
+    """Shade a smoother's band, which may be cut off: it does not widen the axes."""
+    if len(x):
+        outline = np.column_stack([np.r_[x, x[::-1]], np.r_[lower, upper[::-1]]])
+        ax.add_artist(
+            Polygon(outline, color=colour, alpha=0.2, linewidth=0, label="band", in_layout=False)
+        )
 
 
 def label_largest(
@@ -75,7 +86,7 @@ def remark(ax: Axes, digest: Digest, *remarks: str) -> None:
             ha="center",
             va="top",
             fontsize="x-small",
-            color=figures.PALETTE[-1],
+            alpha=0.75,
             bbox={"facecolor": ax.get_facecolor(), "alpha": 0.8, "linewidth": 0, "pad": 1},
             xytext=(0, -2),
             textcoords="offset points",

@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from linstat.linalg.types import Vector
 from linstat.report.plots import clouds, figures
 
 
@@ -22,6 +23,27 @@ def calibration(ax: Axes | None, table: pd.DataFrame, response: str) -> Figure:
     return figures.finish(
         ax, "Calibration, with 95% intervals", f"Fitted chance of {name}", "Observed share"
     )
+
+
+def binned_residuals(ax: Axes | None, table: pd.DataFrame, response: str) -> Figure:
+    """Plot each bin's observed share less its fitted chance."""
+    fitted, observed, trials = table[["fitted", "observed", "trials"]].to_numpy().T
+    ax = binned(ax, fitted, observed - fitted, np.sqrt(fitted * (1 - fitted) / trials), 0.0)
+    name = figures.shortened(response, 30)
+    return figures.finish(ax, "Binned residuals", f"Fitted chance of {name}", "Mean residual")
+
+
+def binned(ax: Axes | None, x: Vector, means: Vector, errors: Vector, expected: float) -> Axes:
+    """Plot the means of bins in the band that should hold 95% of them, and mark those outside."""
+    ax, outside = figures.axes(ax), np.abs(means - expected) > 1.96 * errors
+    clouds.guide(ax, y=expected)
+    ends = expected - 1.96 * errors, expected + 1.96 * errors
+    figures.scatter(ax, x[~outside], means[~outside], alpha=1, zorder=2)
+    figures.scatter(
+        ax, x[outside], means[outside], alpha=1, color=figures.ACCENT, marker="D", zorder=2
+    )
+    ax.fill_between(x, *ends, color=figures.GUIDE, alpha=0.22, linewidth=0, zorder=0.8)
+    return ax
 
 
 def rootogram(ax: Axes | None, table: pd.DataFrame, response: str) -> Figure:

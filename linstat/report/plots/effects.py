@@ -14,7 +14,7 @@ from linstat.data.frames import listing
 from linstat.exceptions import ArgumentError
 from linstat.inference.plotting.added_variables import AddedVariable
 from linstat.inference.plotting.effects import Curve, Effect
-from linstat.inference.plotting.guides import lowess
+from linstat.inference.plotting.guides import trend
 from linstat.linalg.types import Mask, Matrix, Vector
 from linstat.report import cells
 from linstat.report.plots import clouds, figures
@@ -43,12 +43,26 @@ def draw_each(
 
 
 def coefficients(
-    ax: Axes | None, names: Sequence[Any], values: Vector, ends: Matrix, alpha: float
+    ax: Axes | None,
+    names: Sequence[Any],
+    values: Vector,
+    ends: Matrix,
+    alpha: float,
+    scale: str = "Coefficient",
 ) -> Figure:
     """Plot each coefficient with its interval, the first at the top."""
     ax = figures.axes(ax, (6.4, float(np.clip(1.3 + 0.26 * len(names), 2.4, 12))))
-    places = np.arange(len(names))
-    clouds.guide(ax, x=0)
+    places, is_ratio = np.arange(len(names)), scale.startswith("exp")
+    clouds.guide(ax, x=int(is_ratio))
+    if is_ratio:
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter(
+            "{x:g}"
+            if np.nanmax(np.r_[ends.ravel(), values, 1])
+            < 8 * np.nanmin(np.r_[ends.ravel(), values, 1])
+            else ""
+        )
     ax.hlines(places, ends[:, 0], ends[:, 1], color=figures.POINTS, linewidth=1.6)
     figures.scatter(ax, values, places, alpha=1)
     texts = [
@@ -62,7 +76,7 @@ def coefficients(
     ax.set_ylim(len(names) - 0.4, -0.6)
     has_intervals = np.isfinite(ends).any()
     title = f"Coefficients with {_level(alpha)} intervals" if has_intervals else "Coefficients"
-    return figures.finish(ax, title, "Coefficient")
+    return figures.finish(ax, title, scale)
 
 
 def event_study(
@@ -123,17 +137,24 @@ def added_variable(ax: Axes, plot: AddedVariable, labels: int) -> Figure:
     )
 
 
-def component_residual(ax: Axes, effect: Effect, labels: int, alpha: float) -> Figure:
+def component_residual(ax: Axes, effect: Effect, labels: int, alpha: float, robust: bool) -> Figure:
     """Plot partial residuals, the fitted component with its band, and a smoother."""
     (curve,) = effect.curves
     handles, names = _draw(ax, effect, labels, predict=False), ["component", _level(alpha)]
     names[1] += " confidence"
     if effect.levels is None:
         # Smoothing the residuals alone keeps the smoother from flattening a curved component.
-        sampled = effect.digest.sampled
-        knots, trend = lowess(effect.digest["x"][sampled], effect.digest["resid"][sampled])
+        x, resid, variance = (
+            effect.digest[name][effect.digest.sampled] for name in ("x", "resid", "variance")
+        )
+        knots, *lines = trend(x, resid, weights=None if robust else 1 / variance, robust=robust)
         if len(knots):
-            heights = curve.value + np.interp(curve.x, knots, trend, left=np.nan, right=np.nan)
+            heights, lower, upper = (
+                curve.value + np.interp(curve.x, knots, each, left=np.nan, right=np.nan)
+                for each in lines
+            )
+            known = np.isfinite(heights)
+            clouds.band(ax, curve.x[known], lower[known], upper[known], figures.PALETTE[2])
             style: dict[str, Any] = {"color": figures.PALETTE[2], "linestyle": "--"}
             handles += ax.plot(curve.x, heights, linewidth=1.6, label="smoother", **style)
             names.append("smoother")
@@ -172,23 +193,33 @@ def _draw(ax: Axes, effect: Effect, labels: int, *, predict: bool) -> list[Artis
     for number, (curve, colour) in enumerate(zip(effect.curves, colours, strict=True)):
         rows = shown & (digest["curve"] == number)
         clouds.scatter(
-            ax, x[rows], y[rows], color=figures.POINTS if effect.by is None else colour, **faint
+            ax,
+            x[rows],
+            y[rows],
+            color=figures.POINTS if effect.by is None else colour,
+            marker=figures.MARKERS[number],
+            **faint,
         )
         if effect.levels is None:
-            _line(ax, curve, colour, predict)
+            _line(ax, curve, colour, predict, figures.DASHES[number])
         else:
             _steps(ax, curve, curve.x + offsets[number], 0.9 * width, colour, predict)
     held = listing((f"{_short(name)} = {_value(value)}" for name, value in effect.held.items()), 3)
     clouds.remark(ax, digest, f"at {held}" * bool(held), *effect.remarks)
     clouds.label_largest(ax, digest, x, y, labels, digest["resid"])
     shade = figures.ACCENT if effect.by is None else figures.PALETTE[-1]
-    handles: list[Artist] = [Line2D([], [], color=colour, linewidth=1.6) for colour in colours]
+    handles: list[Artist] = [
+        Line2D(
+            [], [], color=colour, linewidth=1.6, linestyle=dashes if effect.levels is None else "-"
+        )
+        for colour, dashes in zip(colours, figures.DASHES, strict=False)
+    ]
     opacities = (0.38, 0.1) if predict else (0.3,)
     return handles + [Patch(color=shade, alpha=each, linewidth=0) for each in opacities]
 
 
-def _line(ax: Axes, curve: Curve, colour: str, predict: bool) -> None:
-    ax.plot(curve.x, curve.value, color=colour, linewidth=1.6, label="fit")
+def _line(ax: Axes, curve: Curve, colour: str, predict: bool, dashes: str = "-") -> None:
+    ax.plot(curve.x, curve.value, dashes, color=colour, linewidth=1.6, label="fit")
     _band(ax, curve.x, curve.confidence, colour, 0.3, label="confidence")
     if predict and curve.prediction is not None:
         _band(ax, curve.x, curve.prediction, colour, 0.1, label="prediction")

@@ -23,6 +23,9 @@ from linstat.report.plots.point_labels import PointLabels
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C6D31", "#555555")
+# These tell curves apart in grey too.
+DASHES = ("-", "--", ":", "-.") * 2
+MARKERS = "os^Dv<>P"
 POINTS, ACCENT, GUIDE = PALETTE[0], PALETTE[1], "#888888"
 
 _LONGEST_POINT_LABEL = 24
@@ -86,6 +89,18 @@ def finish(ax: Axes, title: object = None, xlabel: object = None, ylabel: object
     figure._repr_mimebundle_ = partial(_leave_pyplot, figure)
     whole: Figure = figure
     return whole
+
+
+def hint(ax: Axes, text: str) -> None:
+    """Write a line under a panel."""
+    place = {"xycoords": ("axes fraction", ax.xaxis.label), "textcoords": "offset points"}
+    style: dict[str, Any] = {
+        "ha": "center",
+        "va": "top",
+        "fontsize": "small",
+        "style": "italic",
+    } | place
+    ax.annotate(text, (0.5, 0), (0, -3), alpha=0.75, annotation_clip=False, **style)
 
 
 def plain(text: object, longest: int | None = None) -> str:

@@ -44,7 +44,10 @@ def estimates(
         else:
             x = places[own] + min(0.08, 0.4 / count) * (number - (count - 1) / 2)
             ax.vlines(x, lower, upper, color=colour, linewidth=1.6)
-        handles += ax.plot(x, value, color=colour, linewidth=1.4, marker="" if continuous else "o")
+        marker = "" if continuous else figures.MARKERS[number]
+        handles += ax.plot(
+            x, value, figures.DASHES[number], color=colour, linewidth=1.4, marker=marker
+        )
     if not continuous:
         name_levels(ax, levels.tolist())
     if count > 1:

@@ -1,42 +1,142 @@
 """The plots of residuals and of influence."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from linstat.data.frames import name_rows, plural
+from linstat.exceptions import LimitError
 from linstat.inference.digest import Digest
-from linstat.inference.plotting.guides import normal_envelope, normal_scores
+from linstat.inference.estimates import critical
+from linstat.inference.plotting.guides import normal_envelope, normal_scores, standard_envelope
 from linstat.inference.plotting.residuals import ResidualRows
 from linstat.linalg.types import Vector
 from linstat.report.plots import clouds, figures
+from linstat.report.plots.discrete import binned
+from linstat.report.plots.effects import name_levels
 
 _ENVELOPE_POINTS = 200
 _LARGEST_BUBBLE = 500
+_FEW_VALUES = 6
+# What a panel of the diagnostics looks like if the model holds.
+HINTS = {
+    "residuals": "Good: no bend; a level line fits in the band.",
+    "qq": "Good: the points stay within the envelope.",
+    "scale_location": "Good: no trend; a level line fits in the band.",
+    "observed": "Good: a straight trend. Shrinkage makes it steeper.",
+    "predicted": "Good: the points scatter about the diagonal.",
+    "resid_leverage": "Good: no point is beyond a dashed contour, if any shows.",
+    "leverage": "Good: no row stands far above the others.",
+    "below": "Good: about 95% of the points are in the band.",
+    "binned_residuals": "Good: about 95% of the points are in the band.",
+    "calibration": "Good: most intervals reach the diagonal.",
+    "rootogram": "Good: the bars end near zero.",
+}
 
 
-def diagnostics(fig: Figure | None, rows: ResidualRows, labels: int) -> Figure:
-    """Draw the four panels."""
-    last = resid_leverage if "pull" in rows.digest.rows else observed
-    panels = figures.panels(fig, 4)
-    for draw, ax in zip((residuals, qq, scale_location, last), panels, strict=True):
-        draw(ax, rows, labels)
-    return figures.finish(panels[0])
-
-
-def residuals(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
-    """Plot residuals against fitted values."""
-    ax = figures.axes(ax)
-    digest = rows.digest
+def residuals(
+    ax: Axes | None,
+    rows: ResidualRows,
+    labels: int,
+    along: pd.Series | None = None,
+    color: pd.Series | None = None,
+) -> Figure:
+    """Plot residuals against fitted values, or `along` a column, perhaps in a `color` for each."""
+    ax, digest, levels = figures.axes(ax), rows.digest, None
+    title, name = "Residuals against fitted", _fitted(rows)
+    if along is not None:
+        name = figures.shortened(along.name or "x", 28)
+        title, (x, levels) = f"Residuals against {name}", _positions(along)
+        jitter = 0.0 if levels is None else np.random.default_rng(0).uniform(-0.25, 0.25, len(x))
+        digest = replace(digest, rows=digest.rows.assign(fitted=x + jitter, place=x))
     clouds.guide(ax, y=0)
-    clouds.points(ax, digest, "fitted", "resid")
-    clouds.smoother(ax, digest, "fitted", "resid")
+    if color is None:
+        clouds.points(ax, digest, "fitted", "resid")
+    else:
+        _coloured(ax, digest, color)
+    if levels is None:
+        clouds.smoother(ax, digest, "fitted", "resid", robust=rows.is_robust, level=rows.level)
+    else:
+        _by_level(ax, digest, rows.level)
+        name_levels(ax, levels)
     clouds.remark(ax, digest)
-    clouds.label_largest(ax, digest, digest["fitted"], digest["resid"], labels, digest["resid"])
-    return figures.finish(ax, "Residuals against fitted", _fitted(rows), rows.resid_name)
+    clouds.label_largest(ax, digest, digest["fitted"], digest["resid"], labels, rows.surprise)
+    return figures.finish(ax, title, name, rows.resid_name)
+
+
+def _positions(column: pd.Series) -> tuple[Vector, list[Any] | None]:
+    """Return a column as numbers, with its levels unless it has many numeric values."""
+    if column.dtype.kind in "mM":
+        return np.asarray((column - column.min()) / pd.Timedelta(days=1), dtype=np.float64), None
+    if column.dtype.kind in "iuf" and column.nunique() > _FEW_VALUES:
+        return column.to_numpy(np.float64, na_value=np.nan), None
+    codes, levels = pd.factorize(
+        column,
+        sort=column.dtype.kind != "O"
+        or pd.api.types.is_string_dtype(column.dropna())
+        or column.dtype == "category",
+    )
+    return np.where(codes < 0, np.nan, codes), levels.tolist()
+
+
+def _by_level(ax: Axes, digest: Digest, level: float | None) -> None:
+    """Mark each level's mean residual with its 95% interval, or else its quantile."""
+    groups = digest.rows[digest.sampled].groupby("place")["resid"]
+    centres = groups.mean() if level is None else groups.quantile(level)
+    reach = critical(0.05, np.maximum(groups.count() - 1, 1)) * groups.sem() * (level is None)
+    ax.errorbar(
+        centres.index,
+        centres,
+        reach.fillna(0),
+        fmt="D",
+        color=figures.ACCENT,
+        markersize=5,
+        zorder=3,
+    )
+
+
+def _coloured(ax: Axes, digest: Digest, color: pd.Series) -> None:
+    (values, levels), shown = _positions(color), digest.shown("fitted", "resid")
+    x, y, title = digest["fitted"], digest["resid"], figures.plain(color.name or "", 24)
+    if levels is None:
+        points = figures.scatter(ax, x[shown], y[shown], c=values[shown], cmap="viridis", alpha=0.8)
+        ax.figure.colorbar(points, ax=ax, label=title)
+        return
+    if len(levels) > len(figures.PALETTE):
+        raise LimitError(
+            f"color has {len(levels):,} levels, and at most {len(figures.PALETTE)} can be told "
+            "apart. Give it as against= instead."
+        )
+    handles = [
+        figures.scatter(ax, x[own := shown & (values == at)], y[own], color=colour, marker=marker)
+        for at, colour, marker in zip(
+            range(len(levels)), figures.PALETTE, figures.MARKERS, strict=False
+        )
+    ]
+    figures.scatter(ax, x[own := shown & np.isnan(values)], y[own], color=figures.GUIDE, marker=".")
+    figures.legend(ax, handles, levels, title=title, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def below(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
+    """Plot the share of rows below a quantile fit, in bins of the fitted values."""
+    assert rows.level is not None
+    sampled, level = rows.digest.rows[rows.digest.sampled], rows.level
+    count = int(np.clip(np.sqrt(len(sampled) * min(level, 1 - level)), 2, 30))
+    # Rows on the fit, of which there are many if the response has ties, count on either side.
+    shares = np.where(np.abs(sampled["resid"]) <= 1e-9 * rows.scale, level, sampled["resid"] < 0)
+    bins = sampled.assign(share=shares).groupby(
+        np.ceil(sampled["fitted"].rank(pct=True).to_numpy() * count)
+    )
+    errors = np.sqrt(level * (1 - level) / bins.size().to_numpy())
+    ax = binned(
+        ax, bins["fitted"].mean().to_numpy(), bins["share"].mean().to_numpy(), errors, level
+    )
+    return figures.finish(ax, "Rows below the fit", _fitted(rows), "Share below")
 
 
 def qq(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
@@ -53,7 +153,10 @@ def qq(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
         picks = np.searchsorted(scores, np.linspace(scores[0], scores[-1], _ENVELOPE_POINTS))
         picks = np.unique(picks)
         centre, spread = summary.mean / scale, math.sqrt(summary.spread / (count - 1)) / scale
-        lower, upper = (centre + spread * edge for edge in normal_envelope(ranks[picks], count))
+        if rows.is_standard:
+            centre, spread = 0.0, 1.0
+        envelope = standard_envelope if rows.is_standard else normal_envelope
+        lower, upper = (centre + spread * edge for edge in envelope(ranks[picks], count))
         band = ax.fill_between(
             scores[picks], lower, upper, color=figures.GUIDE, alpha=0.22, linewidth=0, zorder=0.8
         )
@@ -66,7 +169,9 @@ def qq(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
     scaled = digest["scaled"] / scale
     from_below = np.argsort(np.argsort(scaled)) + 1
     rank = np.where(scaled < 0, from_below, from_below + count - np.isfinite(scaled).sum())
-    clouds.label_largest(ax, digest, normal_scores(rank, count), scaled, labels, scaled)
+    clouds.label_largest(
+        ax, digest, normal_scores(rank, count), scaled, labels, _ranking(rows, scaled)
+    )
     return figures.finish(ax, "Normal Q-Q", "Normal quantile", rows.scaled_name)
 
 
@@ -79,7 +184,7 @@ def scale_location(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
     ax.set_ylim(0, 1.08 * np.nanmax(digest["root"] / scale, initial=0.1))
     clouds.remark(ax, digest, _undefined(rows))
     root = digest["root"] / scale
-    clouds.label_largest(ax, digest, digest["fitted"], root, labels, root)
+    clouds.label_largest(ax, digest, digest["fitted"], root, labels, _ranking(rows, root))
     return figures.finish(ax, "Scale-location", _fitted(rows), f"√|{rows.scaled_name}|")
 
 
@@ -107,7 +212,10 @@ def resid_leverage(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
     height = 1.12 * np.nanmax(np.abs(digest["scaled"]), initial=2)
     ax.set_ylim(-height, height)
     _cook_contours(ax, rows)
-    clouds.remark(ax, digest, _undefined(rows))
+    greatest = np.nanmax(digest["cooks"], initial=0)
+    clouds.remark(
+        ax, digest, _undefined(rows), f"largest Cook's distance {greatest:.2g}" if greatest else ""
+    )
     clouds.label_largest(ax, digest, digest["pull"], digest["scaled"], labels, digest["cooks"])
     return figures.finish(ax, "Residuals against leverage", "Leverage", rows.scaled_name)
 
@@ -172,16 +280,11 @@ def influence(
 
 
 def _cook_contours(ax: Axes, rows: ResidualRows) -> None:
-    """Draw r^2 h / (p (1 - h)) = 0.5 and 1, and a lower contour if those are out of sight."""
+    """Draw r^2 h / (p (1 - h)) = 0.5 and 1. In clean data they are out of sight."""
     right, top = min(ax.get_xlim()[1], 1.0), ax.get_ylim()[1]
     h = right * np.linspace(0, 1, 200)[1:] ** 2
-    levels = [0.5, 1.0]
-    greatest = np.nanmax(rows.digest["cooks"], initial=0)
-    if greatest > 0 and 0.5 * rows.rank * (1 - right) / right > top**2:
-        decade = 10.0 ** math.floor(math.log10(greatest))
-        levels.append(decade * max(step for step in (0.5, 1, 2, 5) if decade * step < greatest))
     handles, names = [], []
-    for level, dashes in zip(levels, ("--", "-.", ":"), strict=False):
+    for level, dashes in ((0.5, "--"), (1.0, "-.")):
         r = np.sqrt(level * rows.rank * (1 - h) / h)
         lines = ax.plot(h, r, h, -r, color=figures.ACCENT, linewidth=1, linestyle=dashes)
         if r[-1] < top:
@@ -227,6 +330,10 @@ def _above_average(rows: ResidualRows, column: str) -> Vector:
     """Return leverage, or zero where it is no more than average, as in a balanced design."""
     heights = rows.digest[column]
     return np.where(heights > 1.001 * high_leverage(rows) / 2, heights, 0)
+
+
+def _ranking(rows: ResidualRows, usual: Vector) -> Vector:
+    return rows.surprise if "surprise" in rows.digest.rows else usual
 
 
 def _fitted(rows: ResidualRows) -> str:
