@@ -69,20 +69,26 @@ def studentised_rows(sample: Sample, solution: Solution) -> ResidualRows:
     return ResidualRows(digest, *names, rank=solution.rank + solution.absorbed)
 
 
-def one_step_rows(sample: Sample, hat: Hat, rule: Rule) -> ResidualRows:
-    """Digest any fit's residuals, with the measures of its `hat`."""
+def one_step_rows(sample: Sample, hat: Hat, rule: Rule, *, left_out: bool = False) -> ResidualRows:
+    """Digest any fit's residuals, with the measures of its `hat`.
+
+    If `left_out`, each fitted value is that without its own row.
+    """
     views = [*_RESIDUAL_VIEWS, *_INFLUENCE_VIEWS]
-    digest = digest_sample(sample, partial(_one_step_columns, hat, rule), views, ["scaled"])
+    digest = digest_sample(
+        sample, partial(_one_step_columns, hat, rule, left_out), views, ["scaled"]
+    )
     names = response_name(sample), resid_name(sample), "Studentised residual"
     return ResidualRows(digest, *names, rank=round(hat.rank))
 
 
-def _one_step_columns(hat: Hat, rule: Rule, block: Block) -> dict[str, Matrix]:
-    found = hat.measures(block)
+def _one_step_columns(hat: Hat, rule: Rule, left_out: bool, block: Block) -> dict[str, Matrix]:
+    found, resid = hat.measures(block), rule.residuals(block)
+    pull = found["leverage"] / np.maximum(1 - found["leverage"], 1e-6) if left_out else 0.0
     return {
         "order": block.start + np.arange(len(block), dtype=np.float64),
-        "fitted": rule.fitted(block),
-        "resid": _weighted(rule.residuals(block), block),
+        "fitted": rule.fitted(block) - pull * resid,
+        "resid": _weighted(resid, block),
         "root": np.sqrt(np.abs(found["scaled"])),
         "external": found["scaled"],
         "pull": found["leverage"],

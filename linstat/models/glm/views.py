@@ -164,7 +164,7 @@ class MeanViews(AverageMethods):
     def _panels(self) -> Sequence[str]:
         likelihood, last = (
             self._likelihood,
-            "resid_leverage" if hasattr(type(self), "t_test") else "predicted",
+            "resid_leverage" if hasattr(type(self), "t_test") else "leverage",
         )
         if likelihood.is_binomial:
             # A response of 0 or 1 has no distribution to get wrong.

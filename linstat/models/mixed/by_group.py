@@ -123,7 +123,14 @@ class GroupMethods(LikelihoodMethods):
             )
             panels.append((factor.levels[code], frame.assign(x=x.array[own]).sort_values("x")))
         return mixed.curves(
-            fig, panels, [str(x.name), self.model.endog_names, factor.name], len(order)
+            fig,
+            panels,
+            [
+                variable if isinstance(variable, str) else str(getattr(variable, "name", "x")),
+                self.model.endog_names,
+                factor.name,
+            ],
+            len(order),
         )
 
     def _curves(self, block: Block) -> Matrix:

@@ -38,7 +38,7 @@ from linstat.inference.hypotheses.anova import (
 from linstat.inference.hypotheses.likelihood_ratio import ratio_pvalue
 from linstat.inference.nesting import Span
 from linstat.inference.plotting.effects import Effect, effects
-from linstat.inference.plotting.residuals import ResidualRows
+from linstat.inference.plotting.residuals import ResidualRows, one_step_rows
 from linstat.inference.protocols import Predictor, Scores
 from linstat.linalg.block import Block, RowFunction
 from linstat.linalg.factor import Factor, factorise_arrays
@@ -499,7 +499,9 @@ class MixedResults(GroupMethods, HatPlot):
         return likelihood_table(fits, counts, llf).rename_axis(columns="REML" if reml else "ML")
 
     def _digest_residuals(self) -> ResidualRows:
-        return self._digest_influence()
+        # Shrunken effects leave residuals that rise with their own fitted values.
+        rows = one_step_rows(self._sample, self._hat, self._rule, left_out=True)
+        return replace(rows, fitted_name=f"Fitted {rows.response}, from the other rows")
 
     @property
     def _choices(self) -> Mapping[str, str]:

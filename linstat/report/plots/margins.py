@@ -37,7 +37,9 @@ def estimates(
     handles = []
     for number, (line, colour) in enumerate(zip(lines.unique(), figures.PALETTE, strict=False)):
         own = (lines == line).to_numpy()
-        value, lower, upper = table.loc[own, ["estimate", "ci_lower", "ci_upper"]].to_numpy().T
+        value, lower, upper = (
+            table[own].reindex(columns=["estimate", "ci_lower", "ci_upper"]).to_numpy().T
+        )
         if continuous:
             x = along[own].to_numpy(dtype=float)
             ax.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0)
@@ -55,7 +57,8 @@ def estimates(
         figures.legend(
             ax, handles, lines.unique(), title=heading, loc="upper left", bbox_to_anchor=(1, 1)
         )
-    title = f"{title}, with {100 * (1 - alpha):.10g}% intervals"
+    if "ci_lower" in table:
+        title = f"{title}, with {100 * (1 - alpha):.10g}% intervals"
     return figures.finish(ax, title, along.name, response)
 
 

@@ -29,9 +29,8 @@ HINTS = {
     "qq": "Good: the points stay within the envelope.",
     "scale_location": "Good: no trend; a level line fits in the band.",
     "observed": "Good: a straight trend. Shrinkage makes it steeper.",
-    "predicted": "Good: the points scatter about the diagonal.",
-    "resid_leverage": "Good: no point is beyond a dashed contour, if any shows.",
-    "leverage": "Good: no row stands far above the others.",
+    "resid_leverage": "Good: the largest Cook's distance is below 0.5.",
+    "leverage": "Good: no leverage is above about 0.2.",
     "below": "Good: about 95% of the points are in the band.",
     "binned_residuals": "Good: about 95% of the points are in the band.",
     "calibration": "Good: most intervals reach the diagonal.",
@@ -211,8 +210,11 @@ def resid_leverage(ax: Axes | None, rows: ResidualRows, labels: int) -> Figure:
     _fit_leverage_axis(ax, digest, "scaled")
     height = 1.12 * np.nanmax(np.abs(digest["scaled"]), initial=2)
     ax.set_ylim(-height, height)
-    _cook_contours(ax, rows)
-    greatest = np.nanmax(digest["cooks"], initial=0)
+    greatest, pull = np.nanmax(digest["cooks"], initial=0), np.minimum(digest["pull"], 1 - 1e-10)
+    # A fit that resists outliers moves far less than their residuals would suggest.
+    usual = np.nanmax(digest["scaled"] ** 2 * pull / (1 - pull), initial=0) / max(rows.rank, 1)
+    if 0.7 * greatest <= usual <= 1.5 * greatest:
+        _cook_contours(ax, rows)
     clouds.remark(
         ax, digest, _undefined(rows), f"largest Cook's distance {greatest:.2g}" if greatest else ""
     )
@@ -286,8 +288,8 @@ def _cook_contours(ax: Axes, rows: ResidualRows) -> None:
     handles, names = [], []
     for level, dashes in ((0.5, "--"), (1.0, "-.")):
         r = np.sqrt(level * rows.rank * (1 - h) / h)
-        lines = ax.plot(h, r, h, -r, color=figures.ACCENT, linewidth=1, linestyle=dashes)
         if r[-1] < top:
+            lines = ax.plot(h, r, h, -r, color=figures.ACCENT, linewidth=1, linestyle=dashes)
             handles.append(lines[0])
             names.append(f"Cook's distance {level:g}")
     if handles:
