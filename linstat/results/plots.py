@@ -264,8 +264,8 @@ class RegressionPlots:
             return table
         if not self._has_ratios:
             raise ArgumentError(
-                "In this fit exp(coefficient) is no ratio of anything. marginal_effects() gives "
-                "effects on the scale of the response."
+                "Without a log, logit or cloglog link, exp(coefficient) is no ratio of anything. "
+                "marginal_effects() gives effects on the scale of the response."
             )
         return exponentiated(table)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from linstat.arguments import check_choice, check_probability, seed_of
+from linstat.arguments import check_probability, seed_of
 from linstat.data.labelled import Frame, Values
 from linstat.data.new_data import map_new
 from linstat.derived import derived, kept
@@ -21,7 +21,7 @@ from linstat.inference.diagnostics.zeros import ExcessZeros, excess_zeros
 from linstat.inference.effects.column_effects import ColumnEffects, column_effects
 from linstat.inference.effects.delta import delta_table
 from linstat.inference.effects.prediction import MeanPrediction
-from linstat.inference.estimates import Covariance, Estimates, exponentiated, two_sided
+from linstat.inference.estimates import Covariance, Estimates, two_sided
 from linstat.inference.hypotheses.likelihood_ratio import (
     signed_roots,
 )
@@ -42,8 +42,7 @@ from linstat.results.base import family_name
 from linstat.stored import stored
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+    pass
 
 # Overdispersion is noted when its score is this far out (p = 0.001), and it is this large.
 _EXCESS_SCORE, _EXCESS_RATIO = 3.09, 1.1
@@ -170,7 +169,9 @@ class GLMResults(DevianceResults):
         assert isinstance(found, MeanPrediction)
         return found if which == "mean" else found.linpred
 
-    def conf_int(self, alpha: float = 0.05, *, method: str | None = None) -> Frame:
+    def conf_int(
+        self, alpha: float = 0.05, *, method: str | None = None, exponentiate: bool = False
+    ) -> Frame:
         """Return the ``1 - alpha`` interval of each coefficient, in columns 0 and 1.
 
         A "profile" interval holds the values that a likelihood-ratio test would not reject, as R's
@@ -178,8 +179,13 @@ class GLMResults(DevianceResults):
         The default is "wald", or "profile" if the fit puts a mean on the edge of its range.
         """
         if method is not None or not self._tests_ratios:
-            return self._conf_int(alpha, "wald" if method is None else method)
-        ends, design = self._interval_ends(alpha).copy(), self._parameters
+            return self._as_ratios(
+                self._conf_int(alpha, "wald" if method is None else method), exponentiate
+            )
+        ends, design = (
+            self._as_ratios(self._interval_ends(alpha).copy(), exponentiate),
+            self._parameters,
+        )
         return pd.DataFrame(ends, design.index.view()) if design.labelled else ends
 
     def coef_table(self, alpha: float = 0.05, *, exponentiate: bool = False) -> pd.DataFrame:
@@ -192,14 +198,7 @@ class GLMResults(DevianceResults):
         if self._tests_ratios:
             table[["tvalue", "pvalue"]] = np.column_stack([self.tvalues, self.pvalues])
             table[["ci_lower", "ci_upper"]] = self._interval_ends(alpha)
-        if not check_choice("exponentiate", exponentiate, (False, True)):
-            return table
-        if self._likelihood.link_name not in ("log", "logit", "cloglog"):
-            raise ArgumentError(
-                f"Under the {self._likelihood.link_name} link, exp(coefficient) is no ratio of "
-                "anything. marginal_effects() gives effects on the scale of the response."
-            )
-        return exponentiated(table)
+        return self._rescaled(table, exponentiate, False)
 
     def delta_method(
         self, expression: str | Sequence[str] | Mapping[str, str], *, alpha: float = 0.05
@@ -254,10 +253,20 @@ class GLMResults(DevianceResults):
             )
         return excess_zeros(self._sample, self._plain, self._outcome.alpha_se is not None)
 
-    def summary(self, alpha: float = 0.05, *, title: str | None = None) -> Summary:
-        """Return the facts of the fit, the coefficients with ``1 - alpha`` intervals, and notes."""
+    def summary(
+        self,
+        alpha: float = 0.05,
+        *,
+        title: str | None = None,
+        exponentiate: bool = False,
+        standardize: bool = False,
+    ) -> Summary:
+        """Return the facts of the fit, the coefficients with ``1 - alpha`` intervals, and notes.
+
+        `exponentiate` shows ratios, and `standardize` the effects of one standard deviation.
+        """
         title = (title or self._title) + ("" if self.converged else " (NOT CONVERGED)")
-        table, notes = self._tested_table(alpha), self._notes
+        table, notes = self._tested_table(alpha, exponentiate, standardize), self._notes
         return summarise(title, self._facts, table, notes, alpha=alpha, statistic=self._statistic)
 
     @property
@@ -303,6 +312,26 @@ class GLMResults(DevianceResults):
     def _tests_ratios(self) -> bool:
         """Whether the coefficients' tests and intervals are likelihood-ratio ones."""
         return self._outcome.on_edge and not self._covariance.is_robust
+
+    @kept
+    def _firth_roots(self) -> Vector | None:
+        """The signed roots of the penalised likelihood ratios, which a Firth summary shows."""
+        if not (self._outcome.is_firth and self.converged) or self._covariance.is_robust:
+            return None
+        return signed_roots(self._refit, self._estimates, self._rule.params())
+
+    def _tested_table(
+        self, alpha: float, exponentiate: bool = False, standardize: bool = False
+    ) -> pd.DataFrame:
+        table = super()._tested_table(alpha, exponentiate, standardize)
+        if self._firth_roots is None:
+            return table
+        roots = pd.Series(self._firth_roots, self._parameters.index)[table.index].where(
+            table["pvalue"].notna()
+        )
+        return table.assign(
+            tvalue=roots, pvalue=two_sided(roots.to_numpy(), self._coefficients.df[0])
+        )
 
     @kept
     def _signed_roots(self) -> Vector | None:
@@ -351,6 +380,11 @@ class GLMResults(DevianceResults):
     @property
     def _notes(self) -> list[str]:
         notes, outcome = super()._notes, self._outcome
+        if self._firth_roots is not None:
+            notes.append(
+                "These tests are penalised likelihood-ratio tests, and pvalues has Wald's. For the "
+                "intervals that agree with them, use conf_int(method='profile')."
+            )
         if self._tests_ratios:
             notes.append(
                 f"Tests are likelihood-ratio tests, with {self._statistic} the signed root of the "
@@ -387,9 +421,6 @@ class GLMResults(DevianceResults):
             return 0.0
         score, variance = self._sample.sum_blocks(self._rule.excess_variance)
         return float(score / np.sqrt(variance)) if variance else 0.0
-
-    def _last_panel(self, labels: int, ax: "Axes") -> "Figure":
-        return self.plot_resid_leverage(labels=labels, ax=ax)
 
     def _residuals(self, kind: str) -> Any:
         return self._sample.per_row(partial(self._rule.residuals_of, kind))

@@ -76,6 +76,7 @@ def from_format_2(tree: Tree) -> None:
     plain = {"method": "ML", "dispersion": 0.0, "bread": None, "conditional": None}
     tree.add_field("absorbed_glm_results", "_incidental", lambda _: Record("incidental", {**plain}))
     tree.add_kept(_GLM_RESULTS, "_signed_roots", None)
+    tree.add_kept(_GLM_RESULTS, "_firth_roots", None)
     tree.add_kept(_GLM_RESULTS, "_usual_profile", None)
     tree.add_kept(
         _GLM_RESULTS,
