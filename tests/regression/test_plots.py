@@ -47,7 +47,8 @@ def test_diagnostics_show_what_statsmodels_computes(penguins):
     assert_allclose(points(spread)[:, 1], np.abs(t) ** 0.5)
     assert_allclose(points(leverage), np.c_[h, t])
     worst = penguins.index[np.argsort(-influence.cooks_distance[0])[:3]]
-    assert texts(leverage) == [str(label) for label in worst]
+    assert texts(leverage)[1:4] == [str(label) for label in worst]
+    assert texts(leverage)[0] == f"largest Cook's distance {influence.cooks_distance[0].max():.2g}"
     assert_allclose(points(fit.plot_leverage().axes[0]), np.c_[np.arange(len(h)), h])
     bubbles = fit.plot_influence().axes[0]
     assert_allclose(points(bubbles), np.c_[h, influence.resid_studentized_external])
@@ -219,7 +220,7 @@ def test_plots_say_what_they_leave_out():
     assert not points(perfect.plot_residuals().axes[0])[:, 1].any()
     assert not points(perfect.plot_added_variable("g[T.b]").axes[0])[:, 1].any()
     assert "exact" in texts(perfect.plot_qq().axes[0])[0]
-    assert texts(lone.plot_resid_leverage().axes[0])[0] == "not shown: row 0, of leverage 1"
+    assert texts(lone.plot_resid_leverage().axes[0])[0].startswith("not shown: row 0, of leverage 1")
     assert texts(exact.plot_influence().axes[0])[:2] == ["infinite in row 4", "4"]
 
 
