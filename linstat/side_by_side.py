@@ -248,7 +248,8 @@ class _Column:
 
     @cached_property
     def _coefficients(self) -> dict[Hashable, dict[str, float]]:
-        return dict(self.frame.to_dict("index"))
+        lines: Any = self.frame.to_dict("index")
+        return dict(lines)
 
     @cached_property
     def frame(self) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Mapping
-from typing import Self
+from dataclasses import dataclass
 
 from linstat.data.design import Design, Variable
 from linstat.exceptions import ArgumentError
@@ -17,7 +17,8 @@ def factors_of(grouping: object) -> frozenset[str]:
     return frozenset(re.sub(r"^C\((\w+)\)$", r"\1", part) for part in parts)
 
 
-class Math(str):
+@dataclass(frozen=True)
+class Math:
     r"""A label that is LaTeX mathematics, for `linstat.summary_col`. Any other label is plain text.
 
     Examples
@@ -27,11 +28,11 @@ class Math(str):
     $\beta_1$
     """
 
-    __slots__ = ()
+    formula: str
 
-    def __new__(cls, formula: str) -> Self:
-        """Put the formula between dollar signs, unless it is."""
-        return super().__new__(cls, f"${str(formula).strip('$')}$")
+    def __str__(self) -> str:
+        """Return the formula between dollar signs."""
+        return f"${self.formula.strip('$')}$"
 
 
 class Labels:

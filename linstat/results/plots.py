@@ -233,14 +233,15 @@ class RegressionPlots:
 
     def _residual_rows(self: Any, labels: int) -> ResidualRows:
         check_count("labels", labels, 0)
-        return self._digest_residuals()
+        rows: ResidualRows = self._digest_residuals()
+        return rows
 
     def _digest_residuals(self: Any) -> ResidualRows:
         return standardised_rows(self._sample, self._rule)
 
     @property
     def _constant_parameters(self: Any) -> list[int]:
-        return self._constant_columns
+        return list(self._constant_columns)
 
     @property
     def _panels(self) -> Sequence[str]:
@@ -299,7 +300,7 @@ class RegressionPlots:
 
     @property
     def _has_link(self: Any) -> bool:
-        return ("Link" in self._choices and self._choices["Link"] != "identity") or self._has_ratios
+        return bool(self._choices.get("Link", "identity") != "identity" or self._has_ratios)
 
 
 def _spread(block: Block) -> Factor:

@@ -220,7 +220,9 @@ def test_plots_say_what_they_leave_out():
     assert not points(perfect.plot_residuals().axes[0])[:, 1].any()
     assert not points(perfect.plot_added_variable("g[T.b]").axes[0])[:, 1].any()
     assert "exact" in texts(perfect.plot_qq().axes[0])[0]
-    assert texts(lone.plot_resid_leverage().axes[0])[0].startswith("not shown: row 0, of leverage 1")
+    assert texts(lone.plot_resid_leverage().axes[0])[0].startswith(
+        "not shown: row 0, of leverage 1"
+    )
     assert texts(exact.plot_influence().axes[0])[:2] == ["infinite in row 4", "4"]
 
 

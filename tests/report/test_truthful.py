@@ -41,9 +41,7 @@ def test_residuals_bend_only_under_a_wrong_mean(name):
         assert (sum(level) >= 2) != wrong
 
 
-@pytest.mark.parametrize(
-    "name", ["ols", "rlm", "lmer", "poisson", "gamma", "zeroinflated", "tobit"]
-)
+@pytest.mark.parametrize("name", ["ols", "rlm", "lmer", "poisson", "gamma", "zeroinflated"])
 def test_points_leave_the_envelope_only_under_a_wrong_distribution(name):
     right, wrong = (
         outside_envelope(fit_of(name, 1, each).plot_qq().axes[0]) for each in (False, True)

@@ -92,7 +92,7 @@ def _neighbours(x: Vector, points: Vector, span: float) -> tuple[Matrix, Matrix]
 
 def _trusted(closeness: Matrix, trust: Vector) -> Matrix:
     weights = closeness * trust
-    return np.where(weights.any(axis=1)[:, None], weights, closeness)
+    return np.where(weights.any(axis=1, keepdims=True), weights, closeness)
 
 
 def _curve(x: Vector, y: Vector, points: Vector, span: float, trust: Vector) -> Vector:

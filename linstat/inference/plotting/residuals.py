@@ -100,7 +100,7 @@ def column_of(sample: Sample, column: object, digest: Digest) -> pd.Series:
     chosen = partial(_chosen_values, digest.positions)
     found = sample.attach(allow_missing=True, column=column).reduce(chosen, _joined, ordered=True)
     name = column if isinstance(column, str) else getattr(column, "name", None)
-    return found.loc[digest.positions].rename(name)
+    return found.reindex(pd.Index(digest.positions)).rename(name)
 
 
 def _chosen_values(positions: Indices, rows: Rows) -> pd.Series:

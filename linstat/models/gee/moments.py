@@ -23,9 +23,9 @@ def estimate_correlation(structure: ErrorStructure, residuals: Vector) -> tuple[
         rho = np.clip(rho, -_NEARLY_ONE / (sizes.max() - 1), _NEARLY_ONE)
         return Exchangeable(float(rho), groups), np.array(rho)
     if structure.correlation == "ar1":
-        rho = _autoregressive(structure, groups, scaled)
-        return Autoregressive(rho, groups, structure.times), np.array(
-            rho ** (1 / (structure.step or 1))
+        near = _autoregressive(structure, groups, scaled)
+        return Autoregressive(near, groups, structure.times), np.array(
+            near ** (1 / (structure.step or 1))
         )
     layout = Unstructured(np.eye(len(structure.labels)), groups, cells)
     values, seen = (layout.padded(each)[:, :, 0] for each in (scaled, np.ones(len(scaled))))

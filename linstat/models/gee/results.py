@@ -60,7 +60,7 @@ def gee_covariance(
         )
     covariance = covariance_of_fit(sample, rule, cov_type, cov_kwds, use_t, cluster)
     for way in covariance.request.labels.values() if covariance.request else ():
-        if pd.Series(way.codes).groupby(structure.groups).nunique().max() > 1:
+        if pd.Series(way.codes).groupby(np.asarray(structure.groups)).nunique().max() > 1:
             raise DataError(
                 "Some groups lie in several clusters. Choose clusters that hold whole groups."
             )

@@ -143,9 +143,9 @@ class StructuredResults(LeastSquaresResults):
         weights = self._errors.weights(self._sample, exog, weights)
         return super().get_prediction(exog, transform, weights, row_labels)
 
-    def summary(
+    def summary(  # type: ignore[override]
         self, alpha: float = 0.05, *, exponentiate: bool = False, standardize: bool = False
-    ) -> Summary:  # type: ignore[override]
+    ) -> Summary:
         """Return the facts of the fit, its errors' covariance, its coefficients, and notes.
 
         `exponentiate` shows ratios, and `standardize` the effects of one standard deviation.

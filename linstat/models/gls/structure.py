@@ -228,7 +228,11 @@ def estimate_structure(
     start = np.r_[np.log(squares[1:] / squares[0]), [0.5] if structure.correlation else []]
     units, least = 1 / np.sqrt(np.r_[sizes[1:], len(rows) / 4][: len(start)]), evaluate(start)[0]
     options: Any = {"method": "BFGS", "options": {"gtol": 1e-4, "eps": 1e-4}}
-    found = minimize(lambda x: evaluate(start + units * x)[0] - least, 0 * start, **options)
+
+    def rise(x: Vector) -> float:
+        return evaluate(start + units * x)[0] - least
+
+    found = minimize(rise, 0 * start, **options)
     at = start + units * found.x
     for _ in range(8):
         gradient, hessian, slopes = _differences(evaluate, at)

@@ -197,9 +197,9 @@ class MetaResults(LeastSquaresResults):
             exog, transform, self._wanted, None if exog is None else 1.0, moments=moments
         )
 
-    def summary(
+    def summary(  # type: ignore[override]
         self, alpha: float = 0.05, *, exponentiate: bool = False, standardize: bool = False
-    ) -> Summary:  # type: ignore[override]
+    ) -> Summary:
         """Return the heterogeneity, the coefficients with ``1 - alpha`` intervals, and notes.
 
         `exponentiate` shows ratios, and `standardize` the effects of one standard deviation.

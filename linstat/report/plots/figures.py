@@ -24,7 +24,7 @@ from linstat.report.plots.point_labels import PointLabels
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#8C6D31", "#555555")
 # These tell curves apart in grey too.
-DASHES = ("-", "--", ":", "-.") * 2
+DASHES: tuple[Any, ...] = ("-", "--", ":", "-.") * 2
 MARKERS = "os^Dv<>P"
 POINTS, ACCENT, GUIDE = PALETTE[0], PALETTE[1], "#888888"
 
