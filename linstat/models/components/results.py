@@ -27,7 +27,6 @@ from linstat.linalg.subspace import Subspace
 from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import Matrix, Vector
 from linstat.models.components.latent import Components
-from linstat.models.components.model import ComponentModel
 from linstat.models.components.tuning import ComponentSearch, calibrate, left_out_kernel
 from linstat.report.component_views import OutlierViews
 from linstat.report.summary import most_listed
@@ -45,6 +44,8 @@ from linstat.tuning.search import Choice
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from linstat.models.components.model import ComponentModel
 
 _Moments = tuple[Vector, Vector, float, float]
 _DEFAULT_FOLDS = 10
@@ -70,7 +71,7 @@ class ComponentResults(TunedResults, PredictionMethods, OutlierViews):
     ``scores @ loadings.T`` approximates Z. `params` are in the data's own units.
     """
 
-    model: ComponentModel
+    model: "ComponentModel"
     _projection: Subspace
     _score_slopes: Vector
     # In the data's units, a row for each greater number of components that was tried.
