@@ -182,9 +182,9 @@ def test_separation_is_reported():
 
 
 def test_rows_that_are_only_well_predicted_are_kept():
-    rng, data = panel(400, 5)
-    data["y"] = 1 * (5 * data.x + rng.normal(size=len(data)) > 0)
-    fit = probit("y ~ x | unit", data).fit(method="ml")
+    rng, data = panel(2000, 4)
+    data["y"] = 1 * (6 * data.x + rng.logistic(size=len(data)) > 0)
+    fit = probit("y ~ x | unit", data).fit(method="ml", maxiter=40)
     assert fit.converged
     assert fit.nobs == (data.groupby("unit").y.transform("nunique") == 2).sum()
 
@@ -266,6 +266,14 @@ def test_alpha_maximises_the_adjusted_likelihood():
     assert fit.alpha == pytest.approx(best.x, rel=1e-5)
     test = fit.compare_lr_test(linstat.poisson("y ~ 1 | unit", data).fit())
     assert test.statistic == pytest.approx(2 * (adjusted(best.x) - adjusted(1e-8)), rel=1e-4)
+
+
+def test_the_correction_does_not_overshoot_when_rows_are_well_predicted():
+    rng, data = panel(600, 4)
+    data["y"] = 1 * (2.5 * data.x + rng.logistic(size=len(data)) > 0)
+    with pytest.warns(DataWarning, match="some bias remains"):
+        fit = logit("y ~ x | unit + time", data).fit()
+    assert fit.params["x"] == pytest.approx(2.5, rel=0.2)
 
 
 def test_very_small_groups_warn():

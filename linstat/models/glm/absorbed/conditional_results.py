@@ -19,7 +19,6 @@ from linstat.inference.hypotheses.likelihood_ratio import LRComparison, likeliho
 from linstat.inference.plotting.residuals import ResidualRows, one_step_rows
 from linstat.inference.resampling.units import Units
 from linstat.inference.working import WorkingScores, working_rows
-from linstat.linalg.block import RowFunction
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Vector
 from linstat.models.glm.absorbed.conditional import ConditionalProblem, ConditionalScores
@@ -175,17 +174,15 @@ class ConditionalLogitResults(AbsorbedGLMResults):
             return super()._independent_units()
         return Units.of_clusters([self._sample.rows().groups("absorbed")[0]], "sets")
 
-    @property
-    def _hat_rows(self) -> Sample:
-        return self._sample
-
     @derived
     def _hat(self) -> Hat:
         scores = self._scores
         return Hat.of(scores, scores.pearson, self._estimates)
 
-    def _leverage(self) -> RowFunction:
-        return self._hat.leverage
+    @derived
+    def leverage(self) -> Any:
+        """Each row's part in the conditional information. The sum is the number of coefficients."""
+        return self._sample.per_row(self._hat.leverage)
 
     def _influence(self) -> OneStepInfluence:  # type: ignore[override]
         return OneStepInfluence(self._sample, self._hat)

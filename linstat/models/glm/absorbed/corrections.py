@@ -100,14 +100,20 @@ def _crossing(rows: Rows) -> Crossing:
     return Crossing.of(rows.groups("absorbed"), level_counts(rows.design), None)
 
 
-def slope_bias(sample: Sample, rule: AbsorbedMeanRule, variances: EffectVariances) -> Vector:
-    """Return the bias of each slope at a dispersion of 1; zero for an aliased one."""
-    effects = sample.sum_blocks(partial(_drift_effects, rule, variances))
-    return np.asarray(rule.solution.coefficient_rows() @ effects)
+def slope_step(
+    sample: Sample, rule: AbsorbedMeanRule, variances: EffectVariances, dispersion: float
+) -> Vector:
+    """Return the step in the working coefficients for the score less its bias."""
+    effects = sample.sum_blocks(partial(_adjusted_score, rule, variances, dispersion))
+    return np.asarray(rule.solution.root @ effects)
 
 
-def _drift_effects(rule: AbsorbedMeanRule, variances: EffectVariances, block: Block) -> Vector:
-    return np.asarray(variances.drift(block) @ rule.solution.unwhitened(rule.effects.sweep(block)))
+def _adjusted_score(
+    rule: AbsorbedMeanRule, variances: EffectVariances, dispersion: float, block: Block
+) -> Vector:
+    (y, weights), eta = rule.likelihood.observed(block), variances.eta.with_offset(block)
+    scores = weights * rule.likelihood.derivatives(y, eta)[0] - dispersion * variances.drift(block)
+    return np.asarray(scores @ rule.solution.unwhitened(rule.effects.sweep(block)))
 
 
 def alpha_sums(variances: EffectVariances, is_adjusted: bool, block: Block) -> Vector:

@@ -25,8 +25,12 @@ from linstat.stored import stored
 
 # The barrier leaves a row that belongs on an edge no further from it than this.
 _NEAR_EDGE = 1e-4
-# With fewer observations than this for each effect, the first term is not all of the bias.
-_FEWEST = 4
+# The first term is not all of the bias with fewer observations than this for each effect, or if it
+# is over this share of the slopes.
+_FEWEST, _LARGE_BIAS = 3.5, 0.3
+# One step is enough if the next would be under this share of it. None moves the slopes by more
+# than the second share of themselves.
+_ENOUGH, _LONGEST = 0.25, 0.4
 
 
 @stored("incidental")
@@ -187,6 +191,38 @@ def _condition(fit: AbsorbedFit, problem: Problem, eta: Eta) -> None:
     fit.incidental = Incidental("Conditional", 1.0, None, replace(solution, known_scale=1.0))
 
 
+def _debias(
+    fit: AbsorbedFit, problem: Problem, variances: EffectVariances, dispersion: float
+) -> None:
+    """Take the bias from the slopes, in one step from the maximum if that is enough.
+
+    It overshoots if levels are very small or well predicted. Broyden's method then finds the slopes
+    at which the score balances its own bias.
+    """
+    sample, own, eta = fit.sample, fit.rule.solution, variances.eta
+    at = own.r @ own.coefficients
+    first = gap = own.r @ corrections.slope_step(sample, fit.rule, variances, dispersion)
+    inverse, noise = np.eye(own.rank), np.sqrt(dispersion)
+    for steps in range(problem.max_steps):
+        step = inverse @ gap
+        longest = _LONGEST * (float(np.linalg.norm(at)) + noise)
+        share = min(1.0, longest / (float(np.linalg.norm(step)) or 1.0))
+        at = at + (step := share * step)
+        _move_to(fit, problem, eta, own.root @ at)
+        if not fit.outcome.converged:
+            return
+        eta = fit.rule.eta(list(map(len, eta.tables)), eta.centre)
+        variances = EffectVariances.of(sample, variances.likelihood, eta, list(variances.tables))
+        before, gap = gap, own.r @ corrections.slope_step(sample, fit.rule, variances, dispersion)
+        enough = _ENOUGH * np.linalg.norm(first) if share == 1 and not steps else 0.0
+        if np.linalg.norm(gap) <= max(enough, 1e-6 * noise):
+            return
+        turned = inverse @ (before - gap)
+        if step @ turned > 0:
+            inverse = inverse + np.outer(step - turned, step @ inverse) / (step @ turned)
+    fit.outcome = replace(fit.outcome, converged=False)
+
+
 def _correct(fit: AbsorbedFit, problem: Problem, eta: Eta) -> None:
     """Take the first term of its bias from each estimate that has one."""
     sample, likelihood, own = fit.sample, problem.terms.likelihood, fit.rule.solution
@@ -202,15 +238,27 @@ def _correct(fit: AbsorbedFit, problem: Problem, eta: Eta) -> None:
             dispersion = corrections.corrected_dispersion(sample, variances, dispersion)
             fit.dispersion = dispersion if family.has_dispersion else None
     if is_biased:
-        bias = dispersion * corrections.slope_bias(sample, fit.rule, variances)
-        _move_to(fit, problem, eta, own.coefficients - bias[own.basis.columns])
+        _debias(fit, problem, variances, dispersion)
     if not (likelihood.is_canonical or likelihood.is_binomial or fit.outcome.on_edge):
         bread = corrections.observed_bread(sample, fit.rule, factors)
     fit.incidental = Incidental("Corrected", dispersion * is_biased, bread)
-    count = fit.totals.weight if fit.totals.events else fit.totals.count
-    if is_biased and likelihood.is_binomial and own.rank and count < _FEWEST * own.absorbed:
-        message = (
-            f"With only {count / own.absorbed:.2g} observations for each absorbed effect, some "
-            "bias remains after the correction. A logit with one absorbed factor has none."
-        )
-        fit.notes.append(warn(message))
+    if is_biased and own.rank and fit.outcome.converged:
+        fit.notes += _warn_of_remaining_bias(fit, own, dispersion)
+
+
+def _warn_of_remaining_bias(fit: AbsorbedFit, plain: Solution, dispersion: float) -> list[str]:
+    taken = plain.coefficients - fit.rule.solution.coefficients
+    size, whole = (float(np.linalg.norm(plain.r @ each)) for each in (taken, plain.coefficients))
+    is_binary = fit.rule.likelihood.is_binomial
+    count = (
+        fit.totals.weight if is_binary and fit.totals.events else fit.totals.count
+    ) / plain.absorbed
+    if size <= max(_LARGE_BIAS * whole, np.sqrt(dispersion)) and not (
+        is_binary and count < _FEWEST
+    ):
+        return []
+    message = (
+        f"The correction changed the coefficients by {size / (whole or 1.0):.0%}, with {count:.2g} "
+        "observations for each absorbed effect, so some bias remains."
+    )
+    return [warn(message + (" A logit with one absorbed factor has none." if is_binary else ""))]

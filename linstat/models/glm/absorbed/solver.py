@@ -79,8 +79,8 @@ class Terms:
     mean: float
     barrier: float = 0.0
 
-    def at(self, y: Vector, eta: Vector, *, observed: bool) -> RowTerms:
-        """Return the terms of each row, with its expected or `observed` information."""
+    def at(self, y: Vector, eta: Vector, *, is_near: bool) -> RowTerms:
+        """Return the terms of each row, with an information that is the observed if `is_near`."""
         likelihood = self.likelihood
         deviance, score, information = likelihood.terms(y, eta)
         if self.barrier:
@@ -92,8 +92,9 @@ class Terms:
                 deviance = deviance - 2 * height * reaches * np.log(edges.distance(edge, eta))
                 score = score + height * reaches / gap
                 information = information + height * reaches / gap**2
-        elif observed and not likelihood.is_canonical:
-            least = _LEAST_CURVATURE * information
+        elif not likelihood.is_canonical:
+            # Far off, either information can be the one that makes a level's step overshoot.
+            least = _LEAST_CURVATURE * information if is_near else information
             information = np.fmax(likelihood.curvature(y, eta, score), least)
         return RowTerms(deviance, score, information)
 
@@ -114,7 +115,7 @@ class Terms:
             score = score + information * (at if block.offset is None else at - block.offset)
         else:
             with np.errstate(all="ignore"):
-                deviance, score, information = self.at(y, at, observed=is_near)
+                deviance, score, information = self.at(y, at, is_near=is_near)
         information = np.maximum(information, _LEAST_INFORMATION)
         return float(weights @ deviance), weights * score, weights * information
 
@@ -127,7 +128,7 @@ class Terms:
         """Return the deviance alone."""
         y, weights = self.likelihood.observed(block)
         with np.errstate(all="ignore"):
-            return float(weights @ self.at(y, eta.with_offset(block), observed=False).deviance)
+            return float(weights @ self.at(y, eta.with_offset(block), is_near=False).deviance)
 
 
 class Sums(NamedTuple):
