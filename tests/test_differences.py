@@ -369,8 +369,8 @@ def test_graphics_label_few_rows():
     assert 10 <= len(texts(graphics.plot_partregress(*arguments).axes[0])) <= 20
     assert len(texts(sm.graphics.plot_partregress(*arguments).axes[0])) == len(D)
     ours, theirs = both("y ~ x + z")
-    assert 10 <= len(texts(graphics.influence_plot(ours, alpha=0.9).axes[0])) <= 20
-    assert len(texts(sm.graphics.influence_plot(theirs, alpha=0.9).axes[0])) > 20
+    assert 10 <= len(texts(graphics.influence_plot(ours, alpha=0.75).axes[0])) <= 20
+    assert len(texts(sm.graphics.influence_plot(theirs, alpha=0.75).axes[0])) > 20
 
 
 def test_qqplot_drops_missing_values():
@@ -426,5 +426,6 @@ def test_weighted_breusch_pagan():
     close(statistic, sm.stats.het_breuschpagan(theirs.wresid, theirs.model.exog)[0])
     close(pvalue, laws.chi2.sf(statistic, 4))
     differ(statistic, R["weighted_pagan"][0])
-    advice = ours.check_assumptions(alpha=0.999).loc["Breusch-Pagan", "advice"]
+    with pytest.warns(UserWarning, match="means a level"):
+        advice = ours.check_assumptions(alpha=0.999).loc["Breusch-Pagan", "advice"]
     assert advice.endswith("other weights")

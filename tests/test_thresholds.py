@@ -16,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::linstat.LinstatWarning")
 MEMBERS = ("params", "bse", "resid", "llf", "rsquared", "leverage", "loadings")
 # Their searches stop on the objective, which fixes half as many digits of the estimates.
 SEARCHED = ("gls_ar1", "gls_exchangeable", "lmer", "mixedlm", "epca", "gpca", "ppca", "rotated")
+SEARCHED += ("lmer_ar1",)
 # Enough dummies for their products to be taken as sums by level.
 LEVELS = "w ~ x + C(firm)"
 MORE = {

@@ -404,10 +404,11 @@ def _numbers(name: str, values: pd.Series, *, declared: bool = False) -> Matrix:
     if not len(present):
         return np.full((len(values), 1), np.nan)
     refuse_text_column(name, values)
+    is_binary = present.astype(str).nunique() <= 2
     raise DataError(
         f"{name!r} must be numeric here, but it holds categories or text such as "
         f"{present.iloc[:1].tolist()[0]!r}. Convert it to numbers or leave it out. "
-        f"Such a response takes {'logit' if present.nunique() <= 2 else 'mnlogit or ordinal'}."
+        f"Such a response takes {'logit' if is_binary else 'mnlogit or ordinal'}."
     )
 
 

@@ -88,7 +88,7 @@ def anova(case, fit):
 def compare_f_test(case, fit):
     test, (wald, df) = fit.compare_f_test(smaller(case)), dropped(case, fit)
     unbiased = fit.df_resid / fit.nobs if case.make is linstat.mle else 1
-    if fit.cov_type == "CR2":
+    if fit.cov_type == "CR2" or case.make is linstat.quantreg:
         # Hotelling's test shrinks F by the degrees of freedom that it loses.
         df_denom = fit.anova(2).loc["g", "df_denom"]
         unbiased = df_denom / (df_denom + df - 1)

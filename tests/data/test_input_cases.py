@@ -264,9 +264,9 @@ class TestMissingWeightsClusters:
     def test_weights_of_new_rows(self, d):
         fit = wls("y ~ x", d, weights="w").fit()
         assert_allclose(fit.get_prediction(d).se_obs, fit.get_prediction().se_obs)
-        with pytest.warns(DataWarning, match="weight 1"):
+        with pytest.warns(DataWarning, match="mean variance"):
             assumed = fit.get_prediction(d[["x"]])
-        assert_allclose(assumed.var_resid, fit.scale)
+        assert_allclose(assumed.var_resid, (fit.scale / d.w).mean())
         assert_allclose(fit.get_prediction(d[["x"]], weights=d.w[::-1]).var_resid, fit.scale / d.w)
 
 
@@ -445,7 +445,7 @@ class TestFormulas:
         with pytest.raises(TypeError):
             ols("y ~ x", d).fit(covtype="HC3")
         with pytest.raises(TypeError):
-            ols("y ~ x", d, weights="w")
+            ols("y ~ x", d, weight="w")
         with pytest.raises(LinstatError, match="between 0 and 1"):
             ols("y ~ x", d).fit().conf_int(95)
         with pytest.raises(LinstatError, match="no options"):

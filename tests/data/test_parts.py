@@ -208,9 +208,9 @@ def test_the_dot_leaves_out_what_has_another_role():
     ("formula", "model"),
     [
         ("y ~ x + offset(t)", "glm and poisson"),
-        ("y ~ x | a", "ols, wls, poisson and iv"),
-        ("y ~ x | d ~ z", "Use iv"),
-        ("y ~ x + [d ~ z]", "Use iv"),
+        ("y ~ x | a", "ols, wls, iv, and glm"),
+        ("y ~ x | d ~ z", "iv fits"),
+        ("y ~ x + [d ~ z]", "iv fits"),
         ("y ~ (x | g)", "Use lmer"),
         ("cbind(y, v) ~ x", "binomial glm"),
     ],

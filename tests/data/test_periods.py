@@ -64,7 +64,7 @@ def test_irregular_dates_are_counted_in_days():
 def test_times_without_a_step_are_refused():
     times = dates("s")[0] + pd.to_timedelta(RNG.permutation(10**6)[:N], "s")
     with pytest.raises(DataError, match="no regular step"):
-        gls("y ~ x", DATA, correlation="ar1", time=times)
+        ols("y ~ x", DATA).fit(cov_type="HAC", cov_kwds={"maxlags": 4, "time": times})
     numbers = np.cumsum(RNG.integers(28, 32, N))
     with pytest.raises(DataError, match="reaches none"):
         ols("y ~ x", DATA).fit(cov_type="HAC", cov_kwds={"maxlags": 4, "time": numbers})

@@ -2,7 +2,11 @@ import numpy as np
 import pytest
 from statsmodels.nonparametric.smoothers_lowess import lowess as reference_lowess
 
-from linstat.inference.plotting.guides import lowess, normal_envelope, normal_scores
+from linstat.inference.plotting.guides import normal_envelope, normal_scores, trend
+
+
+def lowess(x, y):
+    return trend(x, y)[:2]
 
 
 @pytest.mark.parametrize(("count", "tolerance"), [(60, 1e-9), (1500, 5e-3)])

@@ -184,7 +184,7 @@ def test_plots_draw_the_tables():
         line.get_ydata(), RATES.adjusted_means(["h", "g"], scale="response")["mean"]["v"]
     )
     x, y = LOGIT.plot_predictions("x", "g").axes[0].lines[0].get_xydata()[5]
-    assert_allclose(y, LOGIT.predict(DATA[DATA.g == "a"].assign(x=x)).mean())
+    assert_allclose(y, LOGIT.predict(DATA.assign(x=x, g="a")).mean())
 
 
 def test_the_bootstrap_agrees_with_scipy_and_with_the_sandwich():
@@ -263,7 +263,8 @@ def test_repeated_values_are_one_cell_of_the_grid():
 def test_the_bootstrap_minds_the_clusters_of_the_fit():
     fit = ols("size ~ x", DATA).fit(cluster=["w"])
     assert_allclose(fit.bootstrap(5).draws, fit.bootstrap(5, cluster="w").draws)
-    assert "3 and 3 clusters" in str(fit.bootstrap(50, cluster=["w", "g"]).summary(0.5))
+    text = str(fit.bootstrap(50, cluster=["w", "g"]).summary(0.5))
+    assert "3 and 3 clusters" in " ".join(text.split())
 
 
 def test_the_bootstrap_does_not_repeat_the_warnings_of_the_fit():

@@ -38,6 +38,7 @@ CORRECTED = {
     "bic_llf": "glm inverse_gaussian",
     "anova": f"glm inverse_gaussian quasipoisson {Z_TESTS}",
     "model": "trials",
+    "get_prediction": "pcr pls continuum continuum_cv preprocessed",
     "average_predictions": GLMS,
     "adjusted_means adjusted_differences marginal_effects get_margeff": "glm trials",
     "llr llr_pvalue": "poisson poisson_cr2 logit_clustered",

@@ -315,7 +315,7 @@ class _Drafter:
             expression = compile_expression(name[len("offset(") : -1], self._columns, self._scope)
             self.parts.append(_offset(name, Variable(name, expression=expression)))
         if sections.absorbed is not None:
-            if "random" in self._options.takes:
+            if "random" in self._options.takes and "absorbed" not in self._options.takes:
                 raise FormulaError(
                     f"A random term of {self._formula!r} needs brackets, as in y ~ x + (1 | group)."
                 )
