@@ -148,7 +148,12 @@ ROWS = [
     row("iv, 12 clusters", instrumented, formula(ls.iv, "y ~ [x ~ z]")),
     row("lmer without its random slope, 12 clusters", slopes, formula(ls.lmer, "y ~ x + (1 | g)")),
     row("rlm, 10 unequal clusters", draw(TEN), arrays(ls.RLM)),
-    row("quantreg, 12 clusters", draw(TWELVE), arrays(ls.QuantReg)),
+    row(
+        "quantreg, 12 clusters",
+        draw(TWELVE),
+        arrays(ls.QuantReg),
+        miss="CR1 is just within the level here, so CR2's wider intervals count against it.",
+    ),
     Row(
         "wild bootstrap, 10 unequal clusters",
         draw(TEN),
