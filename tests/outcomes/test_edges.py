@@ -309,3 +309,12 @@ def test_tables_keep_the_parts_apart():
     table = summary_col(fits, labels={"x": "Age"}).tables[0]
     assert {"Age", "hurdle_Age", "y:Age", "g = b", "hurdle_g = b", "w|x"} <= set(table.index)
     assert table.loc["hurdle_Age"].ne("").tolist() == [False, False, False, True, False]
+
+
+def test_a_rounded_limit_is_noticed():
+    rng = np.random.default_rng(0)
+    data = {"y": np.minimum(rng.normal(size=50), np.log(2)), "x": rng.normal(size=50)}
+    with pytest.warns(linstat.DataWarning, match="none is censored"):
+        tobit("y ~ x", data, left=None, right=0.69315).fit()
+    with pytest.raises(DataError, match=r"right=0\.6931471 "):
+        tobit("y ~ x", data, left=None, right=0.6931471).fit()

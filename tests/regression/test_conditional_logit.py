@@ -161,3 +161,36 @@ def test_statsmodels_class():
         assert "Conditional" in str(fit.summary())
     with pytest.raises(ArgumentError, match="groups="):
         ConditionalLogit(*given)
+
+
+def panel(rng, sets, size, bend=0.0):
+    g, x = np.arange(sets * size) // size, rng.normal(size=sets * size)
+    eta = rng.normal(size=sets)[g] + x + bend * x**2
+    return pd.DataFrame({"g": g, "x": x, "y": 1 * (eta > rng.logistic(size=len(g)))})
+
+
+def test_plots_check_the_chances_given_the_totals():
+    data = panel(np.random.default_rng(0), 300, 2)
+    data = data[data.groupby("g").y.transform("sum") == 1]
+    fit = logit("y ~ x | g", data).fit()
+    difference = 2 * data.x - data.groupby("g").x.transform("sum")
+    found = fit._sample.rows().gather(fit._checked_rule.fitted)
+    assert_allclose(found, special.expit(fit.params["x"] * difference), atol=1e-9)
+
+
+def test_the_check_of_curvature_holds_its_level_and_has_power():
+    rng = np.random.default_rng(0)
+
+    def pvalue(sets, bend):
+        fit = logit("y ~ x | g", panel(rng, sets, 3, bend)).fit()
+        return fit.check_assumptions().loc["RESET", "pvalue"]
+
+    assert stats.kstest([pvalue(400, 0.0) for _ in range(60)], "uniform").pvalue > 0.01
+    assert pvalue(1000, 0.5) < 1e-4
+
+
+def test_the_effect_in_matched_sets_is_within_what_a_logit_allows():
+    data = panel(np.random.default_rng(0), 600, 3)
+    fit = logit("y ~ x | g", data[data.groupby("g").y.transform("sum") == 1]).fit()
+    expected = fit.params["x"] * np.mean(fit.mu * (1 - fit.mu))
+    assert_allclose(fit.marginal_effects()["estimate"], expected, rtol=1e-5)

@@ -264,7 +264,7 @@ def test_the_bootstrap_minds_the_clusters_of_the_fit():
     fit = ols("size ~ x", DATA).fit(cluster=["w"])
     assert_allclose(fit.bootstrap(5).draws, fit.bootstrap(5, cluster="w").draws)
     text = str(fit.bootstrap(50, cluster=["w", "g"]).summary(0.5))
-    assert "3 and 3 clusters" in " ".join(text.split())
+    assert "4 and 3 clusters" in " ".join(text.split())
 
 
 def test_the_bootstrap_does_not_repeat_the_warnings_of_the_fit():

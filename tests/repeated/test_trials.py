@@ -178,3 +178,20 @@ def test_the_class_is_that_of_statsmodels():
     assert arrays.cov_type == "CR2"
     with pytest.raises(DataError, match="whole groups"):
         arrays.model.fit(cluster=DATA.visit)
+
+
+def test_one_large_group_does_not_decide_estimating_equations():
+    rng = np.random.default_rng(0)
+    y = np.r_[np.outer(rng.normal(size=40), [1, -1]).ravel(), np.zeros(8)] + rng.normal(0, 0.5, 88)
+    data = {"y": y, "x": rng.normal(size=88), "g": np.minimum(np.arange(88) // 2, 40)}
+    fit = glm("y ~ x", data, correlation="exchangeable", groups="g").fit()
+    assert_allclose(fit.bse, ols("y ~ x", data).fit(cluster="g").bse)
+    assert "rho is held at 0" in str(fit.summary())
+
+
+def test_a_variance_outside_the_subset_does_not_matter():
+    data = pd.DataFrame({"y": [0.1, 0.5, 0.3, 0.9, 2], "v": [0.02, 0.03, 0.01, 0.05, 0]})
+    fit = metareg("y ~ 1", data, data.v > 0, variance="v").fit()
+    assert_allclose(fit.params, metareg("y ~ 1", data[:4], variance="v").fit().params)
+    with pytest.raises(DataError):
+        metareg("y ~ 1", data, data.y > 0.2, variance="v").fit()

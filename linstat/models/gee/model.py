@@ -22,7 +22,7 @@ from linstat.inference.terms import response_name
 from linstat.inference.working import warn_of_aliasing
 from linstat.likelihood.glm import Likelihood
 from linstat.linalg.triangular import invert, triangle
-from linstat.models.gee.moments import estimate_correlation
+from linstat.models.gee.moments import estimate_correlation, is_near_singular
 from linstat.models.gee.results import GEEResults, GEERule, gee_covariance
 from linstat.models.glm.fitting import GLMOutcome
 from linstat.models.glm.model import GLM, GLMOptions, glm
@@ -36,6 +36,10 @@ CORRELATIONS = ("independence", "exchangeable", "ar1", "unstructured")
 # statsmodels' names of covariances and of correlations.
 _COVARIANCES = {"robust": "CR0", "naive": "nonrobust", "bias_reduced": "CR3"}
 _STRUCTURES = {"autoregressive": "ar1"}
+_HELD = (
+    "rho is held at 0. Its estimate of {:.3g} would let the few largest groups decide the fit, "
+    "and tests there reject too often."
+)
 
 
 @stored("gee_model")
@@ -127,14 +131,19 @@ class GEE(Model):
             )
         rule, plain, totals = parts_of(start)
         rule = GEERule(replace(rule.solution, known_scale=None), rule.likelihood)
+        working, notes = structure, []
         for steps in range(1, check_count("maxiter", maxiter) + 1):  # noqa: B007
             residuals = sample.rows().gather(partial(rule.residuals_of, "pearson"))
-            whitener, estimate = estimate_correlation(structure, residuals)
+            whitener, estimate = estimate_correlation(working, residuals)
+            if is_near_singular(working, estimate):
+                notes.append(_HELD.format(float(estimate)))
+                working = replace(structure, correlation="independence")
+                whitener, estimate = estimate_correlation(working, residuals)
             sample = sample.with_rows(correlation=whitener)
             rule, change = _step(sample, rule)
             if not change > 1e-9:
                 break
-        converged, notes = change <= 1e-9, warn_of_aliasing(sample, plain)
+        converged, notes = change <= 1e-9, notes + warn_of_aliasing(sample, plain)
         covariance = Covariance("nonrobust", np.nan, np.nan, False)
         if converged:
             covariance = self._covariance(sample, rule, cov_type, cluster, use_t)
@@ -174,6 +183,8 @@ class GEE(Model):
             pd.factorize(labels)[0],
             groups if isinstance(groups, str) else "groups",
         )
+        if time is not None:
+            self._sample.values(time, "time")
         is_timed = correlation in ("ar1", "unstructured")
         self._errors = ErrorStructure.of(
             self._sample, correlation, codes, time if is_timed else None, None

@@ -5,6 +5,7 @@ import numpy as np
 from linstat.exceptions import DataError
 from linstat.linalg.types import Indices, Matrix, Vector
 from linstat.linalg.whitening import Autoregressive, Exchangeable, Whitener, in_sequence
+from linstat.models.gls.correlation import is_poorly_negative
 from linstat.models.gls.structure import ErrorStructure
 from linstat.models.gls.unstructured import Unstructured
 
@@ -41,6 +42,14 @@ def estimate_correlation(structure: ErrorStructure, residuals: Vector) -> tuple[
             "times are sparse. Use correlation='exchangeable' or 'ar1'; the errors hold either way."
         ) from None
     return whitener, correlation
+
+
+def is_near_singular(structure: ErrorStructure, estimate: Matrix) -> bool:
+    """Tell whether an exchangeable rho gives the largest groups' means hardly any variance."""
+    if structure.correlation != "exchangeable" or (groups := structure.groups) is None:
+        return False
+    rho = float(estimate)
+    return bool(rho * (np.bincount(groups).max() - 1) < -0.5) and is_poorly_negative(rho, groups)
 
 
 def _autoregressive(structure: ErrorStructure, groups: Indices, scaled: Vector) -> float:

@@ -79,7 +79,7 @@ class MeanViews(AverageMethods):
 
         self._require_family("plot_calibration", "binomial", self._likelihood.is_binomial)
         table = calibration(
-            self._sample, partial(_chances, self._mean_rule), check_count("bins", bins)
+            self._sample, partial(_chances, self._checked_rule), check_count("bins", bins)
         )
         return discrete.calibration(ax, table, self._response)
 
@@ -96,7 +96,7 @@ class MeanViews(AverageMethods):
         count = (
             int(np.clip(np.sqrt(self.nobs), 3, 40)) if bins is None else check_count("bins", bins)
         )
-        table = calibration(self._sample, partial(_chances, self._mean_rule), count)
+        table = calibration(self._sample, partial(_chances, self._checked_rule), count)
         return discrete.binned_residuals(ax, table, self._response)
 
     def plot_rootogram(self, *, ax: "Axes | None" = None) -> "Figure":
@@ -182,7 +182,7 @@ class MeanViews(AverageMethods):
         return self._likelihood.link_name in ("log", "logit", "cloglog")
 
     def _digest_residuals(self) -> ResidualRows:
-        rule, scale = self._mean_rule, self._dispersion
+        rule, scale = self._checked_rule, self._dispersion
         if self._has_distribution:
             return quantile_rows(self._sample, rule.linear, partial(rule.quantile_residuals, scale))
         pearson, deviance = (
@@ -190,6 +190,11 @@ class MeanViews(AverageMethods):
         )
         names = "Scaled Pearson residual", "Scaled deviance residual"
         return rows_along(self._sample, rule.linear, (pearson, deviance, deviance), names)
+
+    @property
+    def _checked_rule(self) -> Means:
+        """The means against which plots check the fitted rows."""
+        return self._mean_rule
 
     @property
     def _mean_rule(self) -> Means:

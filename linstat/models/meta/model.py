@@ -71,9 +71,12 @@ def metareg(
         )
     given = Columns(data)[variance] if isinstance(variance, str) else as_pandas_series(variance)
     values = given if isinstance(given, pd.Series) else np.asarray(given)
-    if values.dtype.kind not in "iuf" or (values <= 0).any() or np.isinf(values).any():
+    is_numeric = values.dtype.kind in "iuf"
+    # With a subset, the weights are checked in the rows that it leaves.
+    if not is_numeric or (subset is None and ((values <= 0) | np.isinf(values)).any()):
         raise DataError("variance must hold positive, finite numbers: the squared standard errors.")
-    options = replace(data_options(missing, subset, 1 / values), reserved=[variance])
+    with np.errstate(divide="ignore"):
+        options = replace(data_options(missing, subset, 1 / values), reserved=[variance])
     return build(MetaRegression, prepare.from_formula(formula, data, options, eval_env=eval_env))
 
 

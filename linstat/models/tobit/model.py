@@ -11,7 +11,7 @@ from scipy import special
 
 from linstat.data import prepare
 from linstat.derived import kept
-from linstat.exceptions import ArgumentError, DataError
+from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.inference.diagnostics.assumptions import Check
 from linstat.inference.working import WorkingSample, plain_solution
 from linstat.likelihood.density import VANISHING, Density, Derivatives, Margin
@@ -48,7 +48,7 @@ class Censored(Density):
     def impossible(self, y: Vector) -> tuple[Mask, str]:
         """Mark the responses beyond a limit."""
         allowed = (
-            f"between left={self.left:g} and right={self.right:g} (set these, or None for no limit)"
+            f"between left={self.left!r} and right={self.right!r} (set these, or None for no limit)"
         )
         return ((y < self.left) | (y > self.right)) & (self.sides(y) == 0), allowed
 
@@ -233,9 +233,18 @@ class Tobit(DensityModel[TobitResults]):
 
     def _declare(self, plains: list[Solution]) -> list[Declared]:
         sample, (plain,) = self._sample, plains
-        if not sample.sum_blocks(partial(_by_side, self._density, False))[1]:
+        below, between, above = sample.sum_blocks(partial(_by_side, self._density, False))
+        if not between:
             raise DataError(
                 f"Every value of {self.endog_names!r} is at a limit. Use logit or probit."
+            )
+        limits = self._density
+        assert isinstance(limits, Censored)
+        if not below + above and np.isfinite([limits.left, limits.right]).any():
+            warn(
+                f"No value of {self.endog_names!r} is at left={limits.left!r} or "
+                f"right={limits.right!r}, so none is censored. Give the limits in full, as the "
+                "response records them, or use ols."
             )
         if sample.design.parts_of("offset"):
             plain = plain_solution(WorkingSample(sample, _less_offset))
@@ -251,7 +260,7 @@ def _limits(left: object, right: object) -> Censored:
     ends = []
     for name, given, none in (("left", left, -np.inf), ("right", right, np.inf)):
         if not (given is None or (isinstance(given, Real) and given == given)):
-            raise ArgumentError(f"{name} must be one number, or None, not {type(given).__name__}.")
+            raise ArgumentError(f"{name} must be one number, or None, not {given!r:.40}.")
         ends.append(none if given is None else float(given))
     if ends[0] >= ends[1]:
         raise ArgumentError(

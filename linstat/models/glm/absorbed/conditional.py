@@ -24,6 +24,7 @@ from linstat.exceptions import ArgumentError
 from linstat.inference.absorbed import add_each, nested_factors, sums_by_level
 from linstat.inference.covariance.request import CLUSTERED
 from linstat.inference.estimates import Covariance, CovarianceRequest
+from linstat.inference.mean_rule import Means
 from linstat.inference.protocols import RowScores, Scores
 from linstat.inference.working import classical
 from linstat.likelihood.glm import Likelihood
@@ -210,6 +211,12 @@ class ConditionalProblem:
         (totals,) = sums_by_level(sample, partial(_outcomes, rule.likelihood))
         return cls(sample, rule, np.rint(totals).max(axis=1))
 
+    @property
+    def has_one_total(self) -> bool:
+        """Whether all sets have as many successes."""
+        (totals,) = sums_by_level(self.sample, partial(_outcomes, self.rule.likelihood))
+        return bool(np.ptp(totals[:, 0]) < 0.5)
+
     def evaluate(self, values: Vector, before: ConditionalPoint | None = None) -> ConditionalPoint:
         """Return the sums at some coefficients."""
         if before is None:
@@ -266,6 +273,44 @@ class ConditionalProblem:
             return None
         r = inner @ own.r
         return replace(own, coefficients=own.root @ point.values, r=r, root=invert(r))
+
+
+@dataclass(frozen=True, eq=False)
+class ConditionalMeans(Means):
+    """Each fitted row's chance, given its set's total. Unlike a fitted chance, it has no bias."""
+
+    likelihood: Likelihood
+    point: ConditionalPoint
+
+    def linear(self, block: Block) -> Vector:
+        """Return its log-odds."""
+        (y, trials), residuals = self.likelihood.observed(block), self.point.given.rows(block)[1]
+        chance = y - residuals / np.where(trials > 0, trials, 1.0)
+        return np.asarray(special.logit(np.clip(chance, 1e-12, 1 - 1e-12)))
+
+
+def curvature_test(sample: Sample, point: ConditionalPoint, slopes: Vector) -> tuple[float, float]:
+    """Return the score test of adding ``(x @ slopes) ** 2``, by the spread of the sets' scores."""
+    centre = float(sample.sum_blocks(partial(_index_sum, slopes))) / sample.nobs
+    (scores,) = sums_by_level(sample, partial(_scores_with_square, point, slopes, centre))
+    own, added = scores[:, :-1], scores[:, -1]
+    net = added - own @ np.linalg.lstsq(own, added, rcond=None)[0]
+    # The square of a predictor that takes two values is nothing new.
+    if not net @ net > 1e-12 * (added @ added + np.sum((own @ point.values) ** 2)):
+        return np.nan, np.nan
+    statistic = float(net.sum() ** 2 / (net @ net))
+    return statistic, float(special.chdtrc(1, statistic))
+
+
+def _index_sum(slopes: Vector, block: Block) -> Vector:
+    return np.asarray(np.sum(block.x @ slopes))
+
+
+def _scores_with_square(
+    point: ConditionalPoint, slopes: Vector, centre: float, block: Block
+) -> Matrix:
+    q, residuals, *_ = point.given.rows(block)
+    return np.column_stack([q, (block.x @ slopes - centre) ** 2]) * residuals[:, None]
 
 
 def _outcomes(likelihood: Likelihood, block: Block) -> Matrix:

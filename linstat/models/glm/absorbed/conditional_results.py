@@ -11,17 +11,22 @@ from linstat.derived import derived, kept
 from linstat.inference.absorbed import level_counts
 from linstat.inference.covariance.request import kind_of
 from linstat.inference.covariance.sandwich import covariance_of_fit
-from linstat.inference.diagnostics.assumptions import Check
+from linstat.inference.diagnostics.assumptions import CURVED, Check
 from linstat.inference.diagnostics.one_step import Hat, OneStepInfluence
-from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.estimates import Covariance, Estimates
 from linstat.inference.hypotheses.likelihood_ratio import LRComparison, likelihood_ratio_test
+from linstat.inference.mean_rule import Means
 from linstat.inference.plotting.residuals import ResidualRows, one_step_rows
 from linstat.inference.resampling.units import Units
 from linstat.inference.working import WorkingScores, working_rows
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Vector
-from linstat.models.glm.absorbed.conditional import ConditionalProblem, ConditionalScores
+from linstat.models.glm.absorbed.conditional import (
+    ConditionalMeans,
+    ConditionalProblem,
+    ConditionalScores,
+    curvature_test,
+)
 from linstat.models.glm.absorbed.refit import AbsorbedRefit
 from linstat.models.glm.absorbed.results import AbsorbedGLMResults
 from linstat.models.glm.fitting import log_likelihood
@@ -166,8 +171,22 @@ class ConditionalLogitResults(AbsorbedGLMResults):
         return super()._covariance_for(cov_type, cov_kwds, use_t, cluster)
 
     def _checks(self, lags: int) -> list[Check]:
-        checks = ResidualChecks(self._working, self._solution.fitted)
-        return [checks.curvature(self._solution.whitened), *super()._checks(lags)]
+        slopes = np.nan_to_num(self._rule.params(), posinf=0.0, neginf=0.0)
+        test = curvature_test(self._sample, self._scores.point, slopes)
+        return [Check("RESET", "linear predictor", *test, CURVED), *super()._checks(lags)]
+
+    @property
+    def _checked_rule(self) -> Means:
+        if not self._likelihood.whole:
+            return super()._checked_rule
+        return ConditionalMeans(self._likelihood, self._scores.point)
+
+    @property
+    def _effect_dispersion(self) -> float:
+        # The correction is for totals that vary by chance, not for those that a design fixed.
+        is_whole = not any(each.nobs for each in self._lost)
+        is_matched = is_whole and self._conditional_problem.has_one_total
+        return 0.0 if is_matched else super()._effect_dispersion
 
     def _independent_units(self) -> Units | Callable[[np.random.Generator], Vector]:
         if self._totals.weight > _SMALL_SET * level_counts(self._design)[0]:

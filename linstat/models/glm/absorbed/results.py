@@ -161,13 +161,18 @@ class AbsorbedGLMResults(AbsorbingResults, GLMResults):
         eta = self._rule.eta(level_counts(self._design), self._rule.effects.shift[:-1])
         return EffectVariances.of(self._sample, self._likelihood, eta, needed_factors(self._sample))
 
+    @property
+    def _effect_dispersion(self) -> float:
+        """The dispersion at which averages are corrected for the effects, or 0 if they are not."""
+        return self._incidental.dispersion
+
     def _averages(
         self, contrasts: list[Contrast], how: Averaging, which: str, *, levels: bool
     ) -> pd.DataFrame:
         sample, rule, plain = self._sample, self._rule, self._mean
         assert isinstance(plain, LinkPredictor)
         # A mean of zero has no relative change.
-        in_logs, dispersion = (how.elasticity or "").startswith("ey"), self._incidental.dispersion
+        in_logs, dispersion = (how.elasticity or "").startswith("ey"), self._effect_dispersion
         lost = [] if in_logs else self._lost
         drift = Drift.at(sample, rule, self._variances, dispersion) if dispersion else None
         count = sum(each.nobs for each in lost)
