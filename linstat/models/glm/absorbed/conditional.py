@@ -290,27 +290,33 @@ class ConditionalMeans(Means):
 
 
 def curvature_test(sample: Sample, point: ConditionalPoint, slopes: Vector) -> tuple[float, float]:
-    """Return the score test of adding ``(x @ slopes) ** 2``, by the spread of the sets' scores."""
+    """Return F, and its p-value, for adding the square and the cube of ``x @ slopes``.
+
+    It is a score test whose variance is that of the sets' own scores.
+    """
     centre = float(sample.sum_blocks(partial(_index_sum, slopes))) / sample.nobs
-    (scores,) = sums_by_level(sample, partial(_scores_with_square, point, slopes, centre))
-    own, added = scores[:, :-1], scores[:, -1]
+    (scores,) = sums_by_level(sample, partial(_scores_with_powers, point, slopes, centre))
+    own, added = scores[:, :-2], scores[:, -2:]
     net = added - own @ np.linalg.lstsq(own, added, rcond=None)[0]
-    # The square of a predictor that takes two values is nothing new.
-    if not net @ net > 1e-12 * (added @ added + np.sum((own @ point.values) ** 2)):
+    axes, lengths, _ = np.linalg.svd(net, full_matrices=False)
+    # The powers of a predictor that takes two values are nothing new.
+    kept = lengths > 1e-6 * (np.linalg.norm(added) + np.linalg.norm(own @ point.values))
+    if not kept.any():
         return np.nan, np.nan
-    statistic = float(net.sum() ** 2 / (net @ net))
-    return statistic, float(special.chdtrc(1, statistic))
+    statistic = float(np.sum(axes[:, kept].sum(axis=0) ** 2))
+    return statistic / kept.sum(), float(special.chdtrc(kept.sum(), statistic))
 
 
 def _index_sum(slopes: Vector, block: Block) -> Vector:
     return np.asarray(np.sum(block.x @ slopes))
 
 
-def _scores_with_square(
+def _scores_with_powers(
     point: ConditionalPoint, slopes: Vector, centre: float, block: Block
 ) -> Matrix:
     q, residuals, *_ = point.given.rows(block)
-    return np.column_stack([q, (block.x @ slopes - centre) ** 2]) * residuals[:, None]
+    index = block.x @ slopes - centre
+    return np.column_stack([q, index**2, index**3]) * residuals[:, None]
 
 
 def _outcomes(likelihood: Likelihood, block: Block) -> Matrix:

@@ -13,6 +13,7 @@ from linstat.inference.covariance.request import kind_of
 from linstat.inference.covariance.sandwich import covariance_of_fit
 from linstat.inference.diagnostics.assumptions import CURVED, Check
 from linstat.inference.diagnostics.one_step import Hat, OneStepInfluence
+from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.estimates import Covariance, Estimates
 from linstat.inference.hypotheses.likelihood_ratio import LRComparison, likelihood_ratio_test
 from linstat.inference.mean_rule import Means
@@ -36,6 +37,8 @@ from linstat.stored import stored
 # Rows are not independent given their total, so each of these becomes its clustered form.
 _BY_SET = {"HC0": "CR0", "HC1": "CR1", "HC2": "CR2", "HC3": "CR3"}
 _SMALL_SET = 30
+# Fewer sets give their scores no usable variance, and their effects too little bias to show.
+_ENOUGH_SETS = 50
 
 
 @stored("conditional_logit_results")
@@ -171,6 +174,9 @@ class ConditionalLogitResults(AbsorbedGLMResults):
         return super()._covariance_for(cov_type, cov_kwds, use_t, cluster)
 
     def _checks(self, lags: int) -> list[Check]:
+        if level_counts(self._design)[0] < _ENOUGH_SETS:
+            checks = ResidualChecks(self._working, self._solution.fitted)
+            return [checks.curvature(self._solution.whitened), *super()._checks(lags)]
         slopes = np.nan_to_num(self._rule.params(), posinf=0.0, neginf=0.0)
         test = curvature_test(self._sample, self._scores.point, slopes)
         return [Check("RESET", "linear predictor", *test, CURVED), *super()._checks(lags)]
