@@ -316,7 +316,7 @@ def _scores_with_powers(
 ) -> Matrix:
     q, residuals, *_ = point.given.rows(block)
     index = block.x @ slopes - centre
-    return np.column_stack([q, index**2, index**3]) * residuals[:, None]
+    return np.asarray(np.column_stack([q, index**2, index**3]) * residuals[:, None])
 
 
 def _outcomes(likelihood: Likelihood, block: Block) -> Matrix:
