@@ -41,7 +41,7 @@ _NO_CONSTANT = (
 
 
 @dataclass(frozen=True)
-class Wanted:
+class NewRowRequest:
     """What new rows are to carry besides their predictors.
 
     Attributes
@@ -69,14 +69,14 @@ class Wanted:
     endog: object = None
 
     @classmethod
-    def beside(cls, exog: object, offset: object, exposure: object) -> "Wanted":
+    def beside(cls, exog: object, offset: object, exposure: object) -> "NewRowRequest":
         """Return what a prediction needs that is given an offset or an exposure with its rows."""
-        wanted = cls(offset=offset, exposure=exposure)
-        if exog is None and wanted.by_row:
+        requested = cls(offset=offset, exposure=exposure)
+        if exog is None and requested.by_row:
             raise ArgumentError(
                 "offset and exposure are for new rows; the fitted ones have theirs."
             )
-        return wanted
+        return requested
 
     @property
     def by_row(self) -> dict[str, object]:
@@ -111,7 +111,7 @@ class Wanted:
         return Request(design, keep_gaps, self.response, self.roles)
 
 
-USUAL = Wanted()
+USUAL = NewRowRequest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,10 +139,10 @@ def read_new(
     *,
     keep_gaps: bool = False,
     transform: bool = True,
-    wanted: Wanted = USUAL,
+    requested: NewRowRequest = USUAL,
 ) -> NewRows:
     """Read new rows that are in memory. Without `transform` they are the design's own columns."""
-    request = wanted.request(design, keep_gaps=keep_gaps, transform=transform)
+    request = requested.request(design, keep_gaps=keep_gaps, transform=transform)
     design, labelled = request.design, is_labelled(data) or _is_records(data)
     columns = Columns(_new_table(design, data))
     index = columns.frame.index
@@ -155,8 +155,8 @@ def read_new(
                 "the fit. Use center(x), standardize(x) or another transform that remembers the "
                 "fitted rows, or compute the column beforehand."
             )
-    given = _given_responses(design, wanted, columns, by_label=labelled)
-    for what, values in wanted.by_row.items():
+    given = _given_responses(design, requested, columns, by_label=labelled)
+    for what, values in requested.by_row.items():
         if not isinstance(values, str):
             values = np.full(len(index), values) if np.isscalar(values) else values
             given[what], uncovered = align(values, index, None, what, by_label=labelled)
@@ -172,8 +172,11 @@ def read_new(
                     "on the new data."
                 )
     reading.tally.warn_undefined("The result there is NaN.")
-    advice, drops = _UNSEEN_ADVICE if wanted.unseen == "error" else None, wanted.unseen == "nan"
-    rows = Rows.of(design, reading, new_groups=wanted.new_groups or drops, advice=advice)
+    advice, drops = (
+        _UNSEEN_ADVICE if requested.unseen == "error" else None,
+        requested.unseen == "nan",
+    )
+    rows = Rows.of(design, reading, new_groups=requested.new_groups or drops, advice=advice)
     if advice:
         return NewRows(rows, index, reading.kept, labelled)
     factors = {at: v for at, v in enumerate(design.variables) if v.levels is not None}
@@ -211,24 +214,24 @@ def _averaging(design: Design, factors: list[int]) -> Design:
 
 
 def _given_responses(
-    design: Design, wanted: Wanted, columns: Columns, *, by_label: bool
+    design: Design, requested: NewRowRequest, columns: Columns, *, by_label: bool
 ) -> dict[str, pd.Series]:
     """Return the responses that formulas do not read: those given apart, or of a fit to arrays."""
-    if not wanted.response:
+    if not requested.response:
         return {}
     index, given = columns.frame.index, {}
-    if wanted.endog is None:
+    if requested.endog is None:
         if absent := [name for name in _response_columns(design) if name not in columns]:
             raise DataError(
                 f"The new rows lack the response, {listing(map(repr, absent))}, so there is "
                 "nothing to compare predictions with. Add that column, or pass endog=."
             )
         values = [None if each.columns else columns[each.name] for each in design.responses]
-    elif len(values := split_responses(wanted.endog)[1]) != len(design.responses):
+    elif len(values := split_responses(requested.endog)[1]) != len(design.responses):
         raise DataError(f"endog has {len(values)} columns, for {len(design.responses)} in the fit.")
     for number, each in enumerate(values):
         if each is not None:
-            by_index = by_label and wanted.endog is not None
+            by_index = by_label and requested.endog is not None
             given[f"endog {number}"], lacking = align(each, index, None, "endog", by_label=by_index)
             if lacking is not None and lacking.any():
                 raise uncovered_error("endog", index[lacking])
@@ -249,14 +252,14 @@ def map_new(
     keep_gaps: bool = False,
     transform: bool = True,
     weights: str | None = None,
-    wanted: Wanted = USUAL,
+    requested: NewRowRequest = USUAL,
 ) -> Any:
     """Return what `function` gives for each new row, as `Sample.per_row` does for fitted rows.
 
     With `keep_gaps`, blocks hold NaN cells rather than leaving such rows out. `weights` names a
     column for the blocks to carry.
     """
-    read = partial(read_new, design, keep_gaps=keep_gaps, transform=transform, wanted=wanted)
+    read = partial(read_new, design, keep_gaps=keep_gaps, transform=transform, requested=requested)
 
     def in_memory(table: object) -> pd.Series | pd.DataFrame | Matrix:
         new = read(table)
@@ -267,7 +270,9 @@ def map_new(
 
     if not is_dask(data):
         return in_memory(data)
-    needed = _lazy_columns(wanted, wanted.request(design, keep_gaps=keep_gaps, transform=transform))
+    needed = _lazy_columns(
+        requested, requested.request(design, keep_gaps=keep_gaps, transform=transform)
+    )
     return partitions.map_new(
         data, in_memory, columns, name, needed + ([weights] if weights else [])
     )
@@ -276,30 +281,30 @@ def map_new(
 def reduce_new(
     design: Design,
     data: object,
-    wanted: Wanted,
+    requested: NewRowRequest,
     function: Callable[[Rows], T],
     merge: Callable[[T, T], T],
 ) -> T:
     """Map over the complete new rows and merge, as `Sample.reduce` does for fitted rows."""
 
     def in_memory(table: object) -> T:
-        return function(read_new(design, table, wanted=wanted).rows)
+        return function(read_new(design, table, requested=requested).rows)
 
     if not is_dask(data):
         return in_memory(data)
     _given_responses(
-        design, replace(wanted, endog=None), partitions.columns_of(data), by_label=True
+        design, replace(requested, endog=None), partitions.columns_of(data), by_label=True
     )
-    needed = _lazy_columns(wanted, wanted.request(design, keep_gaps=False, transform=True))
+    needed = _lazy_columns(requested, requested.request(design, keep_gaps=False, transform=True))
     return partitions.reduce_new(data, in_memory, merge, needed + _response_columns(design))
 
 
-def _lazy_columns(wanted: Wanted, request: Request) -> list[str]:
+def _lazy_columns(requested: NewRowRequest, request: Request) -> list[str]:
     """Return the columns to read of a Dask frame, unless its partitions cannot be read apart."""
     for variable in request.variables:
         if not variable.row_wise:
             raise depends_on_other_rows(variable.name)
-    for what, values in (wanted.by_row | {"endog": wanted.endog}).items():
+    for what, values in (requested.by_row | {"endog": requested.endog}).items():
         if values is not None and not np.isscalar(values):
             raise DataError(f"With a Dask frame, give {what} as the name of a column.")
     return request.columns

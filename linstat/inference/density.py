@@ -227,7 +227,7 @@ class DensityRefit(Refit):
         found = []
         for start in starts:
             at = problem.r @ start
-            point = problem.climb(problem.evaluate(at + (held - q @ at) @ q), free)
+            point = problem.maximise_from(problem.evaluate(at + (held - q @ at) @ q), free)
             found.append(
                 np.nan if np.isfinite(point.value) and not point.converged else -2 * point.value
             )

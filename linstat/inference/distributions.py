@@ -362,8 +362,8 @@ class Normal:
         return padded
 
 
-class Laws:
-    """The laws at a true `beta` and `sigma2`, each replaced by its estimate where it is None."""
+class SamplingDistributions:
+    """The distributions at a true `beta` and `sigma2`; either is estimated where it is None."""
 
     def __init__(self, sample: Sample, estimates: Estimates, beta: Any, sigma2: Any) -> None:
         self._sample, self._estimates, self._solution = sample, estimates, solution_of(estimates)
@@ -425,11 +425,11 @@ class Laws:
 
     def _effects_root(self) -> Matrix:
         covariance = self._estimates.covariance
-        if covariance.meat is None or not self._is_estimated:
+        if covariance.matrix is None or not self._is_estimated:
             return np.asarray(np.sqrt(self._scale) * np.eye(self._solution.rank))
-        variances, axes = np.linalg.eigh(covariance.meat)
+        variances, axes = np.linalg.eigh(covariance.matrix)
         noise = 1e-13 * variances[-1]
-        if variances[0] < -noise or covariance.blind is not None:
+        if variances[0] < -noise or covariance.non_estimable is not None:
             raise DataError(
                 f"The {covariance.kind} covariance of this fit is not that of any distribution: "
                 "it is incomplete or not positive. Pass sigma2=fit.scale for the classical law."

@@ -66,20 +66,20 @@ class Covariance:
         The error variance at weight 1.
     df : float
         Degrees of freedom of t and F tests. NaN where they are undefined, as for a perfect fit.
-    meat : Matrix or None
+    matrix : Matrix or None
         A robust covariance; None for ``scale * I``.
-    blind : Matrix or None
+    non_estimable : Matrix or None
         Rows q of leverage 1. A function that depends on one has no robust variance.
     adjustment : DfRule or None
         Gives each test its own degrees of freedom.
     settings : dict
         The options in force, without any values by row.
     noise : float
-        A variance up to this may be only the rounding error of `meat`.
+        A variance up to this may be only the rounding error of `matrix`.
     request : CovarianceRequest or None
         What was asked for, if it is robust.
     rivals : list of Matrix
-        If there are any, each test uses the least favourable of these, and `meat` gives only the
+        If there are any, each test uses the least favourable of these, and `matrix` gives only the
         correlations.
     """
 
@@ -87,8 +87,8 @@ class Covariance:
     scale: float
     df: float
     use_t: bool
-    meat: Matrix | None = None
-    blind: Matrix | None = None
+    matrix: Matrix | None = None
+    non_estimable: Matrix | None = None
     adjustment: DfRule | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -99,29 +99,29 @@ class Covariance:
     @property
     def adjusts_df(self) -> bool:
         """Whether each test has degrees of freedom of its own."""
-        is_cr2 = self.kind == "CR2" and self.meat is not None
+        is_cr2 = self.kind == "CR2" and self.matrix is not None
         return self.use_t and (is_cr2 or self.adjustment is not None)
 
     @property
     def is_robust(self) -> bool:
         """Whether it is a sandwich, which does not trust the model's variances."""
-        return self.meat is not None and self.kind not in ("nonrobust", "Kenward-Roger")
+        return self.matrix is not None and self.kind not in ("nonrobust", "Kenward-Roger")
 
     @property
     def floor(self) -> float:
         """The variance, of a function with a unit row q, that cannot be told from zero."""
-        largest = 0.0 if self.meat is None else float(np.abs(self.meat).max(initial=0))
+        largest = 0.0 if self.matrix is None else float(np.abs(self.matrix).max(initial=0))
         return max(_UNRESOLVED * max(largest, 1e-6 * self.scale), self.noise)
 
     @property
-    def meats(self) -> list[Matrix]:
+    def matrices(self) -> list[Matrix]:
         """The robust covariances that a test must consult."""
-        return self.rivals or ([] if self.meat is None else [self.meat])
+        return self.rivals or ([] if self.matrix is None else [self.matrix])
 
     def __without_rows__(self) -> "Covariance":
-        if not isinstance(self.adjustment, Adjustment) or self.meat is None:
+        if not isinstance(self.adjustment, Adjustment) or self.matrix is None:
             return self
-        return replace(self, adjustment=self.adjustment.summed(len(self.meat)))
+        return replace(self, adjustment=self.adjustment.summed(len(self.matrix)))
 
 
 @stored("linear_estimates")
@@ -294,13 +294,13 @@ class Estimates:
 
     def errors(self, q: Matrix) -> Vector:
         """Return the standard errors of the functions with rows `q`."""
-        if self.covariance.meat is None:
+        if self.covariance.matrix is None:
             errors = column_norms(q.T) * np.sqrt(self.covariance.scale)
-            return np.where(self._is_blind(q), np.nan, errors)
+            return np.where(self._is_non_estimable(q), np.nan, errors)
         unit, lengths = _unit_rows(q)
-        each = [np.einsum("ij,ij->i", unit @ meat, unit) for meat in self.covariance.meats]
+        each = [np.einsum("ij,ij->i", unit @ meat, unit) for meat in self.covariance.matrices]
         variances = np.max(each, axis=0)
-        known = (variances > self._floor) & ~self._is_blind(unit)
+        known = (variances > self._floor) & ~self._is_non_estimable(unit)
         return np.where(lengths > 0, lengths * np.sqrt(np.where(known, variances, np.nan)), 0.0)
 
     def combinations(self, contrasts: Matrix, weights: "sparse.csr_array") -> Linear:
@@ -324,13 +324,13 @@ class Estimates:
 
     def between(self, q: Matrix) -> Matrix:
         """Return the covariance matrix of the functions with rows `q`."""
-        meat = self.covariance.meat
+        meat = self.covariance.matrix
         matrix = self.covariance.scale * (q @ q.T) if meat is None else q @ meat @ q.T
         if self.covariance.rivals:
             growth = self.errors(q) / np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
             matrix = matrix * growth * growth[:, None]
-        blind = self._is_blind(q)
-        return np.where(blind | blind[:, None], np.nan, (matrix + matrix.T) / 2)
+        non_estimable = self._is_non_estimable(q)
+        return np.where(non_estimable | non_estimable[:, None], np.nan, (matrix + matrix.T) / 2)
 
     def wald(self, departures: Vector, q: Matrix) -> Wald:
         """Test that some functions, `departures` away from their null values, equal them.
@@ -346,15 +346,15 @@ class Estimates:
         """Return Wald's own test, whatever `tests` the fit has."""
         covariance, count = self.covariance, len(q)
         undefined = Wald(np.nan, np.nan, count, covariance.df)
-        if not count or np.isnan(covariance.df) or self._is_blind(q).any():
+        if not count or np.isnan(covariance.df) or self._is_non_estimable(q).any():
             return undefined
         lengths = column_norms(q.T)
         directions, r = np.linalg.qr((q / lengths[:, None]).T)
         standard = solve_triangular(r, departures / lengths, trans=1, check_finite=False)
-        if covariance.meat is None:
+        if covariance.matrix is None:
             chi2 = float(standard @ standard / covariance.scale)
         else:
-            spectra = [np.linalg.eigh(directions.T @ m @ directions) for m in covariance.meats]
+            spectra = [np.linalg.eigh(directions.T @ m @ directions) for m in covariance.matrices]
             each = [np.sum((standard @ axes) ** 2 / v) for v, axes in spectra if v[0] > self._floor]
             if not each:
                 return undefined
@@ -383,14 +383,14 @@ class Estimates:
             )
         return self.covariance.adjustment
 
-    def _is_blind(self, q: Matrix) -> Mask:
+    def _is_non_estimable(self, q: Matrix) -> Mask:
         request = self.covariance.request
-        blind, lost = self.covariance.blind, ~self.coordinates.is_bounded(q)
-        if blind is not None and request is not None and request.options.get("is_default"):
+        non_estimable, lost = self.covariance.non_estimable, ~self.coordinates.is_bounded(q)
+        if non_estimable is not None and request is not None and request.options.get("is_default"):
             # What no cluster shows of a variance matters only if it is a fair part of it.
-            lost |= column_norms(blind @ q.T) > np.sqrt(_UNSEEN) * column_norms(q.T)
-        elif blind is not None:
-            lost |= np.abs(q @ blind.T).max(axis=1) > 1e-7 * column_norms(q.T)
+            lost |= column_norms(non_estimable @ q.T) > np.sqrt(_UNSEEN) * column_norms(q.T)
+        elif non_estimable is not None:
+            lost |= np.abs(q @ non_estimable.T).max(axis=1) > 1e-7 * column_norms(q.T)
         return lost
 
 

@@ -259,7 +259,7 @@ def bias_reduced(
         v = rows[:, rank:-1]
         middle = np.block([[v.T @ v, middle], [middle, 0 * middle]])
     meat = np.zeros((rank, rank))
-    spans, adjusted, dominant, blind = [], [], [], []
+    spans, adjusted, dominant, non_estimable = [], [], [], []
     for members in by_size(clusters):
         span, residuals = rows[members, :-1], rows[members, -1]
         pulled = (span.reshape(-1, len(middle)) @ middle).reshape(span.shape)
@@ -267,13 +267,13 @@ def bias_reduced(
         values, vectors = np.linalg.eigh(own)
         values[values <= tolerance] = np.inf
         turned = vectors.swapaxes(1, 2) @ span
-        blind.append(turned[np.isinf(values), :rank])
+        non_estimable.append(turned[np.isinf(values), :rank])
         adjusted.append(vectors @ (turned[:, :, -rank:] / values[:, :, None] ** power))
         scores = np.einsum("gmr,gm->gr", adjusted[-1], residuals)
         meat += scores.T @ scores
         spans.append(span)
         dominant.append(values.min(axis=1) < _DOMINANT)
-    alone = np.concatenate(blind)
+    alone = np.concatenate(non_estimable)
     alone /= column_norms(alone.T)[:, None]
     return meat, Adjustment(spans, adjusted, middle, np.concatenate(dominant)), alone
 
@@ -284,16 +284,16 @@ def jackknife(rows: Matrix, clusters: Indices, tolerance: float) -> tuple[Matrix
     The change is ``q'(I - qq')^-1 e`` over the cluster's rows. Also return the directions that
     some cluster determines alone, along which there is no estimate without it.
     """
-    changes, blind = [], []
+    changes, non_estimable = [], []
     for members in by_size(clusters):
         q, residuals = rows[members, :-1], rows[members, -1]
         values, vectors = np.linalg.eigh(np.eye(members.shape[1]) - q @ q.swapaxes(1, 2))
         turned = vectors.swapaxes(1, 2) @ q
-        blind.append(turned[values <= tolerance])
+        non_estimable.append(turned[values <= tolerance])
         values[values <= tolerance] = np.inf
         errors = np.einsum("gmk,gm->gk", vectors, residuals) / values
         changes.append(np.einsum("gkr,gk->gr", turned, errors))
-    return np.concatenate(changes), np.concatenate(blind)
+    return np.concatenate(changes), np.concatenate(non_estimable)
 
 
 @stored("satterthwaite")

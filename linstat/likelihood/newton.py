@@ -71,7 +71,7 @@ class Problem:
         upper = np.triu(sums[1:, 1:])
         return Point(at, value, sums[0, 1:], upper + np.triu(upper, 1).T)
 
-    def climb(self, point: Point, free: Matrix | None = None) -> Point:
+    def maximise_from(self, point: Point, free: Matrix | None = None) -> Point:
         """Return the peak above a point, moving only along the orthonormal columns `free`."""
         free, last = np.eye(len(point.at)) if free is None else free, np.inf
         for step in range(self.most_steps if np.isfinite(point.value) else 0):
@@ -94,7 +94,7 @@ class Problem:
 
     def maximise(self, *starts: Vector) -> Maximum:
         """Return the highest peak above some working coefficients, which may be at infinity."""
-        point, *others = (self.climb(self.evaluate(self.r @ start)) for start in starts)
+        point, *others = (self.maximise_from(self.evaluate(self.r @ start)) for start in starts)
         for other in others:
             margin = 1e-7 * self.mean_weight
             if (other.converged, other.value - margin) > (point.converged, point.value):
@@ -104,7 +104,9 @@ class Problem:
             found = self._separation(self.root @ point.at)
         if found is not None:
             free = np.linalg.qr(self.r @ found.null, mode="complete")[0][:, found.null.shape[1] :]
-            point = self.climb(point._replace(converged=False), free)._replace(steps=point.steps)
+            point = self.maximise_from(point._replace(converged=False), free)._replace(
+                steps=point.steps
+            )
         root, unbounded = self.root, None
         if point.converged:
             bends, axes = np.linalg.eigh(free.T @ point.information @ free)

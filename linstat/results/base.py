@@ -17,7 +17,7 @@ from linstat.data.design import Design
 from linstat.data.formula.lexing import shorten
 from linstat.data.frames import plural
 from linstat.data.labelled import Values
-from linstat.data.new_data import Wanted, map_new, reduce_new
+from linstat.data.new_data import NewRowRequest, map_new, reduce_new
 from linstat.data.responses import with_all_responses
 from linstat.data.sample import Sample
 from linstat.derived import CACHE, derived, kept
@@ -89,7 +89,7 @@ class Model(archive.Picklable):
     _name: ClassVar[str] = ""
 
     def __init__(self, sample: Sample) -> None:
-        self._hold(sample)
+        self._initialise(sample)
 
     @property
     def formula(self) -> str | None:
@@ -133,7 +133,7 @@ class Model(archive.Picklable):
                 )
             return object.__getattribute__(self, name)
 
-    def _hold(self, sample: Sample, *settings: Any) -> None:
+    def _initialise(self, sample: Sample, *settings: Any) -> None:
         """Check and keep the data and the settings, whether they came by formula or as arrays."""
         self._sample = sample
 
@@ -239,7 +239,7 @@ class RegressionResults(RegressionPlots, Capable, archive.Saveable):
         {'rmse': 398.92, 'mae': 325.75, 'r2': 0.76, 'bias': 127.29}
         """
         return self._evaluate(
-            data, replace(self._wanted, response=True, unseen=unseen, endog=endog), path
+            data, replace(self._requested, response=True, unseen=unseen, endog=endog), path
         )
 
     def coef_table(self) -> pd.DataFrame:
@@ -305,7 +305,7 @@ class RegressionResults(RegressionPlots, Capable, archive.Saveable):
         The arguments are those of `evaluate`.
         """
         return self._plot_predicted(
-            data, replace(self._wanted, response=True, unseen=unseen, endog=endog), ax
+            data, replace(self._requested, response=True, unseen=unseen, endog=endog), ax
         )
 
     @property
@@ -389,9 +389,9 @@ class RegressionResults(RegressionPlots, Capable, archive.Saveable):
         return refit
 
     @property
-    def _wanted(self) -> Wanted:
+    def _requested(self) -> NewRowRequest:
         """The parts of the formula that a prediction needs."""
-        return Wanted()
+        return NewRowRequest()
 
     def _predictor(self, exog: Any, predict: RowFunction | None = None) -> RowFunction:
         """Return the function that predicts blocks of `exog`: by default, their fitted values."""
@@ -405,7 +405,7 @@ class RegressionResults(RegressionPlots, Capable, archive.Saveable):
             exog,
             predictor,
             transform=transform,
-            wanted=replace(self._wanted, unseen=unseen),
+            requested=replace(self._requested, unseen=unseen),
         )
 
     @property
@@ -437,19 +437,23 @@ class RegressionResults(RegressionPlots, Capable, archive.Saveable):
             f"{family_name(self.model)} fit has no such path."
         )
 
-    def _evaluate(self, data: object, wanted: Wanted, path: bool) -> pd.Series | pd.DataFrame:
+    def _evaluate(
+        self, data: object, requested: NewRowRequest, path: bool
+    ) -> pd.Series | pd.DataFrame:
         has_path = check_choice("path", path, (False, True))
         index, predictor = self._path_predictor() if has_path else (None, self._predictor(data))
         summed = partial(sum_errors, predictor, self._path_scoring if has_path else self._scoring)
-        return reduce_new(self._design, data, wanted, summed, Errors.merge).scores(index)
+        return reduce_new(self._design, data, requested, summed, Errors.merge).scores(index)
 
-    def _plot_predicted(self, data: object, wanted: Wanted, ax: "Axes | None") -> "Figure":
+    def _plot_predicted(
+        self, data: object, requested: NewRowRequest, ax: "Axes | None"
+    ) -> "Figure":
         from linstat.report.plots.components import plot_predicted
 
         both = partial(errors_and_digest, self._predictor(data), self._scoring)
         if data is not None:
-            errors, digest = reduce_new(self._design, data, wanted, both, merge_both)
-        elif wanted.endog is None:
+            errors, digest = reduce_new(self._design, data, requested, both, merge_both)
+        elif requested.endog is None:
             errors, digest = self._sample.reduce(both, merge_both, ordered=True)
         else:
             raise ArgumentError("endog is for new rows; the fitted rows have their own.")
@@ -510,7 +514,7 @@ Built = TypeVar("Built", bound=Model)
 def build(cls: type[Built], sample: Sample, *settings: object) -> Built:
     """Return the model of a prepared sample, without the constructor that reads arrays."""
     model = object.__new__(cls)
-    model._hold(sample, *settings)
+    model._initialise(sample, *settings)
     return model
 
 

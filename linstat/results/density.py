@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 from linstat.arguments import seed_of
 from linstat.data.design import Design
 from linstat.data.labelled import Frame, Values, ValuesOrFrame
-from linstat.data.new_data import Wanted, map_new
+from linstat.data.new_data import NewRowRequest, map_new
 from linstat.data.rows import Rows
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError
@@ -142,12 +142,12 @@ class DensityResults(DistributionPlots, LikelihoodMethods):
         and `exposure` stand in for those that the model was given.
         """
         rule = self._rule.predicting(which)
-        wanted = replace(Wanted.beside(exog, offset, exposure), unseen=unseen)
+        requested = replace(NewRowRequest.beside(exog, offset, exposure), unseen=unseen)
         function = self._predictor(exog, rule.fitted if rule.outcomes is None else rule.mean)
         if exog is None:
             return self._sample.per_row(function, rule.outcomes)
         return map_new(
-            self._design, exog, function, rule.outcomes, transform=transform, wanted=wanted
+            self._design, exog, function, rule.outcomes, transform=transform, requested=requested
         )
 
     def get_prediction(  # type: ignore[override]
@@ -161,7 +161,7 @@ class DensityResults(DistributionPlots, LikelihoodMethods):
     ) -> Prediction | Each:
         """Return what `predict` does, with errors and intervals that keep within its range."""
         fit = replace(self, _rule=self._rule.predicting(which))
-        return fit._prediction(exog, transform, Wanted.beside(exog, offset, exposure))
+        return fit._prediction(exog, transform, NewRowRequest.beside(exog, offset, exposure))
 
     def evaluate(
         self,
@@ -178,8 +178,10 @@ class DensityResults(DistributionPlots, LikelihoodMethods):
         A response with levels also has ``accuracy``, the share of rows whose likeliest level is
         theirs, and ``brier``, the mean of the summed squared errors of the chances.
         """
-        wanted = Wanted(offset=offset, exposure=exposure, response=True, unseen=unseen, endog=endog)
-        return self._evaluate(data, wanted, path)
+        requested = NewRowRequest(
+            offset=offset, exposure=exposure, response=True, unseen=unseen, endog=endog
+        )
+        return self._evaluate(data, requested, path)
 
     def conf_int(
         self, alpha: float = 0.05, *, method: str = "wald", exponentiate: bool = False

@@ -151,7 +151,7 @@ class DensityModel(Model, Generic[Results]):
         results: Results = self._results(self, rule, notes, covariance, outcome)
         return results
 
-    def _hold(self, sample: Sample, *settings: Any) -> None:
+    def _initialise(self, sample: Sample, *settings: Any) -> None:
         self._sample, (self._density, self._counted) = sample, settings
 
     @abstractmethod

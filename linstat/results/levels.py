@@ -12,7 +12,7 @@ import pandas as pd
 from linstat.arguments import check_count
 from linstat.data.frames import plural
 from linstat.data.labelled import Frame
-from linstat.data.new_data import Wanted, reduce_new
+from linstat.data.new_data import NewRowRequest, reduce_new
 from linstat.data.rows import Rows
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, DataError
@@ -60,17 +60,21 @@ class LevelResults(DensityResults):
         table = calibration(self._sample, partial(_chances, self._rule), check_count("bins", bins))
         return discrete.calibration(ax, table, "each level")
 
-    def _plot_predicted(self, data: object, wanted: Wanted, ax: "Axes | None") -> "Figure":
+    def _plot_predicted(
+        self, data: object, requested: NewRowRequest, ax: "Axes | None"
+    ) -> "Figure":
         raise ArgumentError(
             "A response with levels has no one prediction to plot against it. Use "
             "plot_calibration(), or evaluate() on new rows."
         )
 
-    def _evaluate(self, data: object, wanted: Wanted, path: bool) -> pd.Series | pd.DataFrame:
+    def _evaluate(
+        self, data: object, requested: NewRowRequest, path: bool
+    ) -> pd.Series | pd.DataFrame:
         if path:
             self._path_predictor()
         summed = partial(_losses, self._predictor(data, self._rule.mean))
-        count, *sums = reduce_new(self._design, data, wanted, summed, operator.add)
+        count, *sums = reduce_new(self._design, data, requested, summed, operator.add)
         if not count:
             raise DataError(NOTHING_TO_SCORE)
         names, count = ["deviance", "accuracy", "brier"], int(count)

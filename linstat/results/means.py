@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice, listed
-from linstat.data.new_data import Wanted
+from linstat.data.new_data import NewRowRequest
 from linstat.data.sample import Sample
 from linstat.derived import is_available, kept
 from linstat.exceptions import ArgumentError
@@ -66,7 +66,7 @@ class PredictionMethods(AverageMethods):
         >>> fit.get_prediction({"species": "Gentoo"}).conf_int(obs=True).round()
         array([[4163., 5989.]])
         """
-        return self._prediction(exog, transform, self._wanted, weights, row_labels)
+        return self._prediction(exog, transform, self._requested, weights, row_labels)
 
     @property
     @abstractmethod
@@ -93,7 +93,7 @@ class PredictionMethods(AverageMethods):
         self,
         exog: Any,
         transform: bool,
-        wanted: Wanted,
+        requested: NewRowRequest,
         weights: Any = None,
         row_labels: Any = None,
         moments: Moments | None = None,
@@ -105,7 +105,7 @@ class PredictionMethods(AverageMethods):
 
         def of(outcome: int) -> Prediction:
             own, has_noise = moments or self._moments(exog, outcome), self._noise is not None
-            asked = exog, transform, wanted, weights, row_labels, variance if has_noise else None
+            asked = exog, transform, requested, weights, row_labels, variance if has_noise else None
             table = tabulate_moments(self._sample, own, *asked)
             return Prediction(table) if has_noise else MeanPrediction(table, self._link_name)
 

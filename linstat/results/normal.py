@@ -22,7 +22,7 @@ from linstat.inference.diagnostics.assumptions import (
     least_squares_checks,
     residual_shape,
 )
-from linstat.inference.distributions import Laws, Normal, by_labels
+from linstat.inference.distributions import Normal, SamplingDistributions, by_labels
 from linstat.inference.estimates import Estimates
 from linstat.inference.nesting import Span, removed_directions
 from linstat.inference.resampling.units import Units
@@ -190,17 +190,17 @@ class NormalResults(LinearResults, LikelihoodMethods):
         The arguments are those of `coef_distribution`.
         """
         refuse_absorbed(self._design, "fitted_distribution")
-        return Laws(self._sample, self._estimates, beta, sigma2).fitted()
+        return SamplingDistributions(self._sample, self._estimates, beta, sigma2).fitted()
 
     def resid_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
         """Return the law of the residuals, ``N(0, sigma2 (I - H) S)``, whatever `beta` is."""
         refuse_absorbed(self._design, "resid_distribution")
-        return Laws(self._sample, self._estimates, beta, sigma2).residuals()
+        return SamplingDistributions(self._sample, self._estimates, beta, sigma2).residuals()
 
     def response_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
         """Return the law of the response, ``N(X beta, sigma2 S)``."""
         refuse_absorbed(self._design, "response_distribution")
-        return Laws(self._sample, self._estimates, beta, sigma2).response()
+        return SamplingDistributions(self._sample, self._estimates, beta, sigma2).response()
 
     @property
     def _notes(self) -> list[str]:

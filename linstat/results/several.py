@@ -11,7 +11,7 @@ import pandas as pd
 
 from linstat.data.frames import plural
 from linstat.data.labelled import Frame, Values
-from linstat.data.new_data import Wanted, map_new
+from linstat.data.new_data import NewRowRequest, map_new
 from linstat.data.prepare import split_responses
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
@@ -130,10 +130,16 @@ class SeveralFits(Capable, archive.Saveable, Generic[R]):
     def _predict(
         self, predictors: Sequence[Predictions], exog: object, transform: bool, unseen: str
     ) -> Any:
-        each, wanted, keys = partial(side_by_side, predictors), Wanted(unseen=unseen), list(self)
+        each, requested, keys = (
+            partial(side_by_side, predictors),
+            NewRowRequest(unseen=unseen),
+            list(self),
+        )
         if exog is None:
             return self._sample.per_row(each, keys)
-        return map_new(self._sample.design, exog, each, keys, transform=transform, wanted=wanted)
+        return map_new(
+            self._sample.design, exog, each, keys, transform=transform, requested=requested
+        )
 
     def __has_rows__(self) -> bool:
         return self._sample.in_memory

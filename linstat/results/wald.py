@@ -25,7 +25,7 @@ from linstat.inference.diagnostics.collinearity import (
 )
 from linstat.inference.diagnostics.one_step import Hat, scaled_residuals
 from linstat.inference.diagnostics.residual_checks import ResidualChecks
-from linstat.inference.distributions import Laws, Normal, by_labels
+from linstat.inference.distributions import Normal, SamplingDistributions, by_labels
 from linstat.inference.effects.predictors import LinkPredictor
 from linstat.inference.estimates import Covariance, Estimates, Linear
 from linstat.inference.hypotheses import wald as hypotheses
@@ -173,7 +173,7 @@ class WaldResults(MeansMethods, DiagnosticMethods):
         Intercept    3893.0  4107.0
         sex[T.male]  -150.0   150.0
         """
-        return Laws(self._sample, self._estimates, beta, sigma2).coefficients()
+        return SamplingDistributions(self._sample, self._estimates, beta, sigma2).coefficients()
 
     def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> TTest:
         """Test each constraint ``r @ params = q`` by itself, with ``t = (r @ params - q) / se``.

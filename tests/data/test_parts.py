@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from linstat import DataError, FormulaError, LinstatError, load, ridge
-from linstat.data.new_data import Wanted, map_new, read_new
+from linstat.data.new_data import NewRowRequest, map_new, read_new
 from linstat.data.prepare import Options, from_arrays, from_formula
 
 EVERYTHING = ("offset", "absorbed", "instruments", "random", "responses", "binary")
@@ -118,9 +118,13 @@ def test_offsets_are_summed_and_follow_new_rows():
     with pytest.raises(DataError, match="pass offset="):
         read_new(sample.design, DATA)
     for data in DATA, split():
-        found = map_new(sample.design, data, lambda block: block.offset, wanted=Wanted(offset="z"))
+        found = map_new(
+            sample.design, data, lambda block: block.offset, requested=NewRowRequest(offset="z")
+        )
         assert_allclose(np.asarray(found), expected)
-    new = read_new(sample.design, DATA[["x", "d"]], wanted=Wanted(offset=DATA.z, exposure=1))
+    new = read_new(
+        sample.design, DATA[["x", "d"]], requested=NewRowRequest(offset=DATA.z, exposure=1)
+    )
     assert_allclose(new.gather(lambda block: block.offset), DATA.d + 2 * DATA.x + DATA.z)
 
 
@@ -129,10 +133,12 @@ def test_new_rows_need_only_the_parts_that_are_wanted():
     new = pd.DataFrame({"x": 1.0, "d": 2.0, "t": 1.0, "a": [1e12, 5], "b": "r", "g": "k"})
     with pytest.raises(DataError, match="'a' has the level 5"):
         read_new(design, new)
-    rows = read_new(design, new, wanted=Wanted(("absorbed", "random"), new_groups=True)).rows
+    rows = read_new(
+        design, new, requested=NewRowRequest(("absorbed", "random"), new_groups=True)
+    ).rows
     assert_array_equal(rows.groups("absorbed"), [[1, -1], [6, 6]])
     assert_allclose(rows.block().parts["random"][0].x[:, 1], 1 - DATA.x.mean())
-    assert not read_new(design, new[["x", "d"]], wanted=Wanted(())).rows.parts
+    assert not read_new(design, new[["x", "d"]], requested=NewRowRequest(())).rows.parts
 
 
 def test_two_level_responses():

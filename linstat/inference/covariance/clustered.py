@@ -136,7 +136,7 @@ def _one_way(
             return replace(
                 found,
                 adjustment=ByCoefficient.of(rows, np.maximum(effective - 1, 0.5)),
-                blind=_carried_alone(rows, sums.shares()),
+                non_estimable=_carried_alone(rows, sums.shares()),
                 notes=[*found.notes, note],
             )
     # Under weights the exact CR2 needs every absorbed effect. That of whitened rows does not.
@@ -147,12 +147,14 @@ def _one_way(
         return _by_deletion(base, sample, scores, request, is_exact=is_exact)[0]
     # The jackknife's larger adjustment stands in for the leverage of the effects.
     found, shares = _by_deletion(replace(base, kind="CR3"), sample, scores, request, is_exact=False)
-    assert found.meat is not None
+    assert found.matrix is not None
     assert isinstance(scores, WorkingScores)
     rank, df = scores.coordinates.rank, clustered_df(sample, scores.coordinates, [name])
     alone = _carried_alone(scores.coordinates.coefficient_rows(), shares)
     return replace(
-        found, meat=found.meat * (scores.nobs - rank) / df, blind=_stacked([found.blind, alone])
+        found,
+        matrix=found.matrix * (scores.nobs - rank) / df,
+        non_estimable=_stacked([found.non_estimable, alone]),
     )
 
 
@@ -187,15 +189,15 @@ def _several_ways(
         singles.append(_one_way(base, sample, scores, one, sums.only(at)))
         if singles[-1].kind != "CR1":
             others.append(_by_sums(plain, sample, scores, one, sums.only(at)))
-    rivals = [each.meat for each in (found, *singles, *others) if each.meat is not None]
+    rivals = [each.matrix for each in (found, *singles, *others) if each.matrix is not None]
     values, axes = np.linalg.eigh(rivals[0])
     meat = rivals[0] if values[0] > 0 else (axes * values.clip(0)) @ axes.T + 1e-3 * rivals[1]
     note = "Each error is the largest of those clustered in all ways, and in each way alone."
     found = replace(
         found,
-        meat=meat,
+        matrix=meat,
         rivals=rivals,
-        blind=_stacked([each.blind for each in singles]),
+        non_estimable=_stacked([each.non_estimable for each in singles]),
         notes=[*found.notes, note],
     )
     if all(least := [each.settings.get("effective_clusters", 0.0) for each in singles]):
@@ -224,7 +226,7 @@ def _by_sums(
     if min(counts) == scores.nobs:
         notes.insert(0, _SINGLE_ROWS.format("HC1" if is_corrected else "HC0"))
     method = "" if base.kind == "cluster" or len(counts) > 1 else f" ({base.kind})"
-    return _with_clusters(replace(base, meat=meat, notes=notes), request, counts, method)
+    return _with_clusters(replace(base, matrix=meat, notes=notes), request, counts, method)
 
 
 def _by_deletion(
@@ -255,20 +257,22 @@ def _by_deletion(
     width = (spans.rows.shape[1] - 1) // (1 + is_doubled)
     if is_cr2 or is_default:
         power = 0.5 if is_cr2 else 1.0
-        meat, adjustment, blind = bias_reduced(spans.rows, clusters, width, noise, power)
-        base = replace(base, meat=meat[:rank, :rank], adjustment=adjustment)
-        blind = blind if is_default else blind[:0]
+        meat, adjustment, non_estimable = bias_reduced(spans.rows, clusters, width, noise, power)
+        base = replace(base, matrix=meat[:rank, :rank], adjustment=adjustment)
+        non_estimable = non_estimable if is_default else non_estimable[:0]
         method = f"{base.kind}, with Satterthwaite degrees of freedom" if base.use_t else base.kind
     else:
-        changes, blind = jackknife(spans.rows, clusters, noise)
+        changes, non_estimable = jackknife(spans.rows, clusters, noise)
         changes = changes[:, :rank] - changes[:, :rank].mean(axis=0) * (base.kind == "cluster-jk")
         factor = (count - 1) / count if request.options.get("use_correction", True) else 1.0
-        base, method = replace(base, meat=factor * (changes.T @ changes)), "by the jackknife"
+        base, method = replace(base, matrix=factor * (changes.T @ changes)), "by the jackknife"
     shares = (spans.rows[:, -1 - width :][:, :rank] @ scores.coordinates.coefficient_rows().T) ** 2
     notes = _label_notes(sample, request, spans.labels)
     if count == scores.nobs:
         notes.insert(0, _SINGLE_ROWS.format("HC2" if is_cr2 else "HC3"))
-    base = replace(base, blind=blind[:, :rank] if len(blind) else None, notes=notes)
+    base = replace(
+        base, non_estimable=non_estimable[:, :rank] if len(non_estimable) else None, notes=notes
+    )
     shares = group_sums(shares, clusters, count)
     return _with_clusters(base, request, [count], f" ({method})"), shares
 

@@ -55,9 +55,9 @@ def covariance_of_fit(
         request = read_request(sample, cov_type, cov_kwds, use_t, cluster)
     covariance = estimate_covariance(sample, scores, request)
     covariance = replace(covariance, notes=[*covariance.notes, *slips]) if slips else covariance
-    if covariance.meat is None or np.isnan(covariance.df):
+    if covariance.matrix is None or np.isnan(covariance.df):
         return covariance
-    if covariance.blind is not None and request.kind in _LEVERAGE_POWERS:
+    if covariance.non_estimable is not None and request.kind in _LEVERAGE_POWERS:
         return covariance
     estimates = Estimates(scores.coordinates, covariance)
     rows = estimates.coefficient_rows
@@ -74,7 +74,7 @@ def covariance_of_fit(
         f"The robust variance of {named} is {state}, so its error is NaN. This happens when "
         f"{cause}."
     )
-    if request.options.get("is_default") and covariance.blind is not None:
+    if request.options.get("is_default") and covariance.non_estimable is not None:
         message = (
             f"One cluster alone determines {named}, as when a single cluster is treated or has a "
             "dummy. Nothing shows how that varies between clusters, so the error is NaN."
@@ -113,19 +113,21 @@ def estimate_covariance(sample: Sample, scores: Scores, request: CovarianceReque
 
 def _between(bread: Matrix, covariance: Covariance) -> Covariance:
     """Return the covariance of the estimates, from that of their estimating equations."""
-    meat, blind = covariance.meat, covariance.blind
+    meat, non_estimable = covariance.matrix, covariance.non_estimable
     if meat is None:
-        return replace(covariance, meat=covariance.scale * bread)
+        return replace(covariance, matrix=covariance.scale * bread)
     # Scores that cancel in every cluster leave only rounding error, which is no variance.
     meat = bread @ (meat * (np.abs(meat).max() > covariance.floor)) @ bread.T
-    if blind is not None:
-        turned = blind @ bread.T
+    if non_estimable is not None:
+        turned = non_estimable @ bread.T
         lengths = column_norms(turned.T)
-        blind = turned * (column_norms(blind.T) / np.where(lengths > 0, lengths, 1.0))[:, None]
+        non_estimable = (
+            turned * (column_norms(non_estimable.T) / np.where(lengths > 0, lengths, 1.0))[:, None]
+        )
     if isinstance(covariance.adjustment, Adjustment):
         covariance = replace(covariance, adjustment=replace(covariance.adjustment, bread=bread))
     rivals = [bread @ each @ bread.T for each in covariance.rivals]
-    return replace(covariance, meat=meat, blind=blind, rivals=rivals, noise=0.0)
+    return replace(covariance, matrix=meat, non_estimable=non_estimable, rivals=rivals, noise=0.0)
 
 
 def _heteroskedastic(base: Covariance, sample: Sample, scores: Scores) -> Covariance:
@@ -140,8 +142,8 @@ def _heteroskedastic(base: Covariance, sample: Sample, scores: Scores) -> Covari
             "zero. Whatever depends on such a row has no standard error."
         )
         notes.append(warn(message, RankWarning))
-    blind = squares.blind if squares.labels else None
-    return replace(base, meat=correction * squares.meat, blind=blind, notes=notes)
+    non_estimable = squares.non_estimable if squares.labels else None
+    return replace(base, matrix=correction * squares.meat, non_estimable=non_estimable, notes=notes)
 
 
 def _autocorrelated(
@@ -185,7 +187,7 @@ def _autocorrelated(
     fewer_df = kind != "HAC" and options.get("df_correction", True) and count > 1
     return replace(
         base,
-        meat=(meat + meat.T) / 2 * correction,
+        matrix=(meat + meat.T) / 2 * correction,
         df=count - 1 if fewer_df else base.df,
         # A flat kernel can cancel a variance exactly, and then only rounding error is left.
         noise=64 * EPS * np.abs(weights).sum() * float(column_norms(series).max()) ** 2,
@@ -211,7 +213,7 @@ def _by_cosines(
     rows = scores.coordinates.coefficient_rows()
     return replace(
         base,
-        meat=factor * waves.T @ waves,
+        matrix=factor * waves.T @ waves,
         df=count,
         adjustment=ByCoefficient.of(rows, np.full(len(rows), float(count))),
         settings={"cosines": count},
@@ -239,14 +241,14 @@ class Squares:
     """The summed outer products of the scores, and the rows of leverage 1 with their labels."""
 
     meat: Matrix
-    blind: Matrix
+    non_estimable: Matrix
     labels: list[Any]
 
     @classmethod
     def of(cls, scores: Scores, power: float, rows: Rows) -> "Squares":
         """Sum over `rows`, dividing each score by ``(1 - leverage) ** power``."""
         meat = np.zeros((scores.coordinates.rank,) * 2)
-        blind, labels = [meat[:0]], []
+        non_estimable, labels = [meat[:0]], []
         for block in rows.blocks():
             own, repeats = scores.of(block), block.extras.get("frequency")
             values = own.scores
@@ -256,17 +258,17 @@ class Squares:
                 leverage = own.leverage() + block.absorbed_leverage
                 slack = 1 - (leverage if repeats is None else leverage / repeats)
                 if len(exact := np.flatnonzero(slack <= scores.leverage_noise)):
-                    blind += list(own.information()[0][exact])
+                    non_estimable += list(own.information()[0][exact])
                     labels += rows.index[exact + block.start - rows.start].tolist()
                     slack[exact] = np.inf
                 values /= slack[:, None] ** power
             meat += values.T @ values
-        return cls(meat, np.concatenate(blind), labels)
+        return cls(meat, np.concatenate(non_estimable), labels)
 
     def merge(self, other: "Squares") -> "Squares":
         """Return the sums over the rows of both."""
-        blind = np.concatenate([self.blind, other.blind])
-        return Squares(self.meat + other.meat, blind, self.labels + other.labels)
+        non_estimable = np.concatenate([self.non_estimable, other.non_estimable])
+        return Squares(self.meat + other.meat, non_estimable, self.labels + other.labels)
 
 
 def with_uncertainty(covariance: Covariance, uncertainty: Satterthwaite | None) -> Covariance:

@@ -82,8 +82,10 @@ class PsiScores(WorkingScores):
 def psi_scores(sample: Sample, rule: ScoreRule) -> tuple[PsiScores, Matrix | None]:
     """Return the scores of an M-estimate, and any rows q along which its loss is flat."""
     sums = working_rows(sample, rule)[0].sum_blocks(rule.sums)
-    bread, blind = inverse_curvature(sums[1:, 1:])
-    return PsiScores(rule=rule, inverse=bread, squares=float(sums[0, 0]), left=sums[0, 1:]), blind
+    bread, non_estimable = inverse_curvature(sums[1:, 1:])
+    return PsiScores(
+        rule=rule, inverse=bread, squares=float(sums[0, 0]), left=sums[0, 1:]
+    ), non_estimable
 
 
 def sandwich(
@@ -95,7 +97,7 @@ def sandwich(
     cluster: Any,
 ) -> Covariance:
     """Return ``A^-1 M A^-1``, where M is a robust sum of the scores' products."""
-    scores, blind = psi_scores(sample, rule)
+    scores, non_estimable = psi_scores(sample, rule)
     kind = kind_of(cov_type, cluster)
     if kind in ("nonrobust", "fixed scale"):
         raise ArgumentError(f"cov_type={kind!r} rests on least squares. Use 'HC1', or cluster=.")
@@ -105,10 +107,12 @@ def sandwich(
         inverse = scores.inverse @ (axes * roots) @ axes.T
         scores = replace(scores, turn=(axes / roots) @ axes.T, inverse=inverse)
     covariance = covariance_of_fit(sample, scores, cov_type, cov_kwds, use_t, cluster)
-    if covariance.meat is None:
+    if covariance.matrix is None:
         return covariance
-    covariance = replace(covariance, scale=float(np.trace(covariance.meat)) / len(covariance.meat))
-    return with_blind(covariance, blind)
+    covariance = replace(
+        covariance, scale=float(np.trace(covariance.matrix)) / len(covariance.matrix)
+    )
+    return with_non_estimable(covariance, non_estimable)
 
 
 def _products(scores: PsiScores, block: Block) -> Matrix:
@@ -124,10 +128,18 @@ def inverse_curvature(curvature: Matrix) -> tuple[Matrix, Matrix | None]:
     return inverse, None if known.all() else axes[:, ~known].T
 
 
-def with_blind(covariance: Covariance, blind: Matrix | None) -> Covariance:
+def with_non_estimable(covariance: Covariance, non_estimable: Matrix | None) -> Covariance:
     """Withhold the errors along any rows q where the loss is flat, and warn of them."""
-    if blind is None:
+    if non_estimable is None:
         return covariance
     message = "Too few rows lie near the fit to give every coefficient an error. Use bootstrap()."
-    blind = blind if covariance.blind is None else np.vstack([covariance.blind, blind])
-    return replace(covariance, blind=blind, notes=[*covariance.notes, warn(message, RankWarning)])
+    non_estimable = (
+        non_estimable
+        if covariance.non_estimable is None
+        else np.vstack([covariance.non_estimable, non_estimable])
+    )
+    return replace(
+        covariance,
+        non_estimable=non_estimable,
+        notes=[*covariance.notes, warn(message, RankWarning)],
+    )

@@ -11,7 +11,7 @@ from linstat.arguments import check_probability
 from linstat.data.design import Design
 from linstat.data.frames import align, is_dask, uncovered_error
 from linstat.data.labelled import Array, Frame
-from linstat.data.new_data import Wanted, map_new, new_frame, read_new, with_weights
+from linstat.data.new_data import NewRowRequest, map_new, new_frame, read_new, with_weights
 from linstat.data.sample import Sample, label_rows
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.inference.estimates import Estimates, critical
@@ -196,7 +196,7 @@ def tabulate_moments(
     moments: Moments,
     exog: Any,
     transform: bool,
-    wanted: Wanted,
+    requested: NewRowRequest,
     weights: Any = None,
     row_labels: Any = None,
     mean_variance: Callable[[], float] | None = None,
@@ -217,7 +217,7 @@ def tabulate_moments(
                     "their prediction intervals take the fitted rows' mean variance. Pass weights= "
                     "to say otherwise."
                 )
-        table = _predict_new(sample.design, function, exog, transform, weights, wanted)
+        table = _predict_new(sample.design, function, exog, transform, weights, requested)
     elif weights is None:
         table = sample.per_row(function, _COLUMNS)
     else:
@@ -252,15 +252,21 @@ def _predict_new(
     exog: Any,
     transform: bool,
     weights: Any,
-    wanted: Wanted,
+    requested: NewRowRequest,
 ) -> Any:
     if weights is None or isinstance(weights, str):
         return map_new(
-            design, exog, function, _COLUMNS, transform=transform, weights=weights, wanted=wanted
+            design,
+            exog,
+            function,
+            _COLUMNS,
+            transform=transform,
+            weights=weights,
+            requested=requested,
         )
     if is_dask(exog):
         raise DataError("With a Dask frame, give weights as the name of a column.")
-    new = read_new(design, exog, transform=transform, wanted=wanted)
+    new = read_new(design, exog, transform=transform, requested=requested)
     given = np.full(len(new.index), weights) if np.isscalar(weights) else weights
     aligned, uncovered = align(given, new.index, None, "weights", by_label=new.labelled)
     if uncovered is not None and uncovered.any():

@@ -116,7 +116,7 @@ def hierarchical(equation: Equation, *, as_sas: bool = False) -> Iterator[Hypoth
 
 def _given(estimates: Estimates, q: Matrix, others: Matrix) -> Matrix:
     """Return `q` made uncorrelated with `others` under a robust covariance, as car::Anova does."""
-    meat = estimates.covariance.meat
+    meat = estimates.covariance.matrix
     if meat is None or not len(others):
         return q
     if np.isnan(estimates.plain_wald(np.zeros(len(others)), others).chi2):

@@ -51,8 +51,8 @@ def with_covariance(estimates: Estimates, cov_p: Any) -> Estimates:
     changed = replace(
         estimates.covariance,
         kind="given",
-        meat=(meat + meat.T) / 2,
-        blind=None,
+        matrix=(meat + meat.T) / 2,
+        non_estimable=None,
         adjustment=None,
         noise=0.0,
         rivals=[],

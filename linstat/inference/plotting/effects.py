@@ -16,7 +16,7 @@ import pandas as pd
 from linstat.data.columns import as_floats
 from linstat.data.design import Design, Variable
 from linstat.data.frames import listing
-from linstat.data.new_data import Wanted, read_new
+from linstat.data.new_data import NewRowRequest, read_new
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, LimitError
@@ -345,7 +345,7 @@ class _Tracer:
         for name, values in changes.items():
             frame[name] = values
         rows = design.with_intercept(
-            read_new(design, frame, wanted=Wanted(roles=())).gather(attrgetter("x"))
+            read_new(design, frame, requested=NewRowRequest(roles=())).gather(attrgetter("x"))
         )
         known = np.asarray(np.isfinite(rows).all(axis=1))
         rows[~known] = 0

@@ -176,7 +176,7 @@ class Bayes(Model):
         options = prepare.Options(prepare.check_missing(missing), subset=subset, weights=weights)
         intercept = bool(check_choice("intercept", intercept, (True, False)))
         sample = prepare.from_arrays(endog, exog, options, intercept=intercept)
-        self._hold(sample, prior_sd, sigma2, penalize_intercept, prior_mean)
+        self._initialise(sample, prior_sd, sigma2, penalize_intercept, prior_mean)
 
     def fit(self, method: str = "integrate") -> "BayesResults":
         """Return the posterior.
@@ -234,7 +234,7 @@ class Bayes(Model):
     def _shrinks_intercept(self) -> bool:
         return self._penalize_intercept and self._sample.design.intercept
 
-    def _hold(self, sample: Sample, *settings: Any) -> None:
+    def _initialise(self, sample: Sample, *settings: Any) -> None:
         prior_sd, sigma2, penalize_intercept, prior_mean = settings
         check_choice("penalize_intercept", penalize_intercept, (False, True))
         self._sample, self._penalize_intercept = sample, bool(penalize_intercept)

@@ -175,14 +175,14 @@ class ComponentModel(Model):
         options = _data_options(missing, subset, weights, several=self._takes_several)
         intercept = check_choice("intercept", intercept, (True, False))
         sample = prepare.from_arrays(endog, exog, options, intercept=intercept)
-        self._hold(sample, standardize, preprocess)
+        self._initialise(sample, standardize, preprocess)
 
     @property
     def standardize(self) -> bool:
         """Whether the predictors are scaled to unit variance."""
         return self._standardize
 
-    def _hold(self, sample: Sample, standardize: bool, preprocess: Steps) -> None:
+    def _initialise(self, sample: Sample, standardize: bool, preprocess: Steps) -> None:
         if not sample.design.predictors:
             raise DataError(f"{self._name} needs at least one predictor besides the intercept.")
         if sample.nobs < 2:

@@ -137,7 +137,9 @@ class ComponentResults(TunedResults, PredictionMethods, OutlierViews):
         if exog is not None:
             limit = self._monitor().limits(_Q_ALPHA, new=True)[1]
             moments = partial(_checked_moments, moments, self._projection, limit, far)
-        prediction = self._prediction(exog, transform, self._wanted, weights, row_labels, moments)
+        prediction = self._prediction(
+            exog, transform, self._requested, weights, row_labels, moments
+        )
         if far:
             warn(
                 f"Q is up to {max(far):.3g} times its limit in {plural(len(far), 'new row')}, so "

@@ -178,7 +178,9 @@ def expectation_maximization(
     gaps = x if isinstance(x, Gaps) else Gaps(x, start.mean)
     (width, count), unit, iterations = start.loadings.shape, gaps.unit, 0
 
-    def climb(step: _Step, point: Vector, most: int, least: float) -> tuple[Vector, float, bool]:
+    def maximise_from(
+        step: _Step, point: Vector, most: int, least: float
+    ) -> tuple[Vector, float, bool]:
         nonlocal iterations
         llf, points = -np.inf, _extrapolated(step, point)
         while True:
@@ -196,13 +198,13 @@ def expectation_maximization(
     if gaps.are_few and log_noise > np.log(_LEAST_NOISE_TO_FILL):
         point = np.r_[mean, (loadings @ loadings.T).ravel(), log_noise]
         most, step = min(max_iter, _MOST_FILLS), partial(_fill_step, gaps, count)
-        point, llf, converged = climb(step, point, most, _LEAST_NOISE_TO_FILL)
+        point, llf, converged = maximise_from(step, point, most, _LEAST_NOISE_TO_FILL)
         mean, loadings, log_noise = point[:width], _root(point, width, count), point[-1]
     if not converged or llf == np.inf:
         # A point holds the mean and loadings of each column in turn, then the log of the noise.
         point = np.append(np.column_stack([mean, loadings]), log_noise)
         step = partial(_em_step, gaps.cells, gaps.observed)
-        point, llf, converged = climb(step, point, max_iter, _LEAST_NOISE)
+        point, llf, converged = maximise_from(step, point, max_iter, _LEAST_NOISE)
         columns = point[:-1].reshape(width, -1)
         mean, loadings, log_noise = columns[:, 0], columns[:, 1:], point[-1]
     left, lengths, _ = np.linalg.svd(loadings * unit, full_matrices=False)

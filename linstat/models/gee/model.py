@@ -68,7 +68,7 @@ class GEE(Model):
     ) -> None:
         reader = partial(prepare.from_arrays, endog, exog, intercept=False)
         read = GLMOptions(family, None, missing, None, offset, exposure, weights).read(reader)
-        self._hold(*read, _correlation_of(cov_struct), groups, time)
+        self._initialise(*read, _correlation_of(cov_struct), groups, time)
 
     @classmethod
     def from_formula(
@@ -167,7 +167,7 @@ class GEE(Model):
             estimate,
         )
 
-    def _hold(self, sample: Sample, *settings: Any) -> None:
+    def _initialise(self, sample: Sample, *settings: Any) -> None:
         likelihood, correlation, groups, time = settings
         check_choice("correlation", correlation, CORRELATIONS)
         sample.rows("A glm with correlation=")

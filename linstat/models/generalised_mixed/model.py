@@ -36,7 +36,7 @@ from linstat.models.mixed.random_effects import (
     mixed_rule,
     random_factors,
 )
-from linstat.models.mixed.variances import Chart, of_known_scale
+from linstat.models.mixed.variances import Parameterisation, of_known_scale
 from linstat.results.base import Model, Scope, build
 from linstat.results.normal import data_options
 from linstat.stored import stored
@@ -163,7 +163,7 @@ class GLMM(Model):
             objective, peak = finer, finer.minimise(peak.at)
         return self._results(plain, objective, peak)
 
-    def _hold(self, sample: Sample, *settings: Any) -> None:
+    def _initialise(self, sample: Sample, *settings: Any) -> None:
         self._sample, (likelihood,) = with_trials(sample), settings
         totals = checked_totals(self._sample, likelihood)
         if likelihood.family.is_discrete and not totals.events:
@@ -255,8 +255,13 @@ class GLMM(Model):
         solution = replace(
             mixed_rule(base, factors, state).solution, coefficients=base.coefficients
         )
-        chart, converged = Chart(state, blocks_of(factors)), peak.converged and state.is_possible
-        notes = warn_of_aliasing(sample, plain) + warn_of_trouble(chart, factors, converged)
+        parameterisation, converged = (
+            Parameterisation(state, blocks_of(factors)),
+            peak.converged and state.is_possible,
+        )
+        notes = warn_of_aliasing(sample, plain) + warn_of_trouble(
+            parameterisation, factors, converged
+        )
 
         # The variances given the coefficients, in directions of unit variance; then the rest.
         hessian = peak.hessian / 2 if converged else np.eye(len(peak.at))
@@ -278,7 +283,7 @@ class GLMM(Model):
                 turn @ inverse @ turn.T,
                 "Degrees of freedom allow for the error and the bias of the variances.",
             )
-            adjustment = of_known_scale(chart)
+            adjustment = of_known_scale(parameterisation)
             df = max(sample.nobs - width, 1)
             covariance = Covariance(
                 "nonrobust", 1.0, df, True, (matrix + matrix.T) / 2, None, adjustment, notes=[note]

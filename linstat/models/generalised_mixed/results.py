@@ -11,7 +11,7 @@ from scipy import sparse, special
 
 from linstat.arguments import check_choice, check_count, random_generator, seed_of
 from linstat.data.labelled import Values
-from linstat.data.new_data import Wanted, map_new
+from linstat.data.new_data import NewRowRequest, map_new
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
 from linstat.exceptions import DataError
@@ -145,11 +145,17 @@ class GLMMResults(DistributionPlots, MixedResults):
         """
         is_linear = check_choice("which", which, ("mean", "linear")) == "linear"
         predictor = self._predictor(exog, self._rule.linear if is_linear else None)
-        function, exog, wanted = self._for_rows(predictor, exog, random_effects, offset, exposure)
+        function, exog, requested = self._for_rows(
+            predictor, exog, random_effects, offset, exposure
+        )
         if exog is None:
             return self._sample.per_row(function)
         return map_new(
-            self._design, exog, function, transform=transform, wanted=with_unseen(wanted, unseen)
+            self._design,
+            exog,
+            function,
+            transform=transform,
+            requested=with_unseen(requested, unseen),
         )
 
     def get_prediction(  # type: ignore[override]
@@ -162,8 +168,8 @@ class GLMMResults(DistributionPlots, MixedResults):
     ) -> Prediction | Each:
         """Return the means of `predict`, with intervals that include the error of any effects."""
         moments = partial(prediction_moments, self._rule, self._estimates)
-        function, exog, wanted = self._for_rows(moments, exog, random_effects, offset, exposure)
-        return self._prediction(exog, True, wanted, moments=function)
+        function, exog, requested = self._for_rows(moments, exog, random_effects, offset, exposure)
+        return self._prediction(exog, True, requested, moments=function)
 
     def coef_table(self, alpha: float = 0.05, *, exponentiate: bool = False) -> pd.DataFrame:
         """Return each coefficient with its error, test and interval; `exponentiate` for ratios."""
@@ -201,15 +207,15 @@ class GLMMResults(DistributionPlots, MixedResults):
         random_effects: bool | None,
         offset: object,
         exposure: object,
-    ) -> tuple[Any, Any, Wanted]:
-        given = Wanted.beside(exog, offset, exposure)
-        wanted = replace(self._wanted, offset=given.offset, exposure=given.exposure)
+    ) -> tuple[Any, Any, NewRowRequest]:
+        given = NewRowRequest.beside(exog, offset, exposure)
+        requested = replace(self._requested, offset=given.offset, exposure=given.exposure)
         if check_choice("random_effects", random_effects, (None, True, False)) is not False:
-            return function, exog, wanted
+            return function, exog, requested
         return (
             partial(in_new_groups, function),
             None if exog is None else self._in_any_groups(exog),
-            wanted,
+            requested,
         )
 
     def _predictor(self, exog: Any, predict: RowFunction | None = None) -> RowFunction:

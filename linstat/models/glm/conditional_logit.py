@@ -66,7 +66,7 @@ class ConditionalLogit(GLM):
         def read(options: prepare.Options) -> Sample:
             return _in_sets(prepare.from_arrays(endog, exog, options, intercept=False), groups)
 
-        self._hold(*_options(missing, None, offset).read(read))
+        self._initialise(*_options(missing, None, offset).read(read))
 
     from_formula = FromFormula(logit)  # type: ignore[assignment]
 

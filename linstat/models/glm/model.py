@@ -219,7 +219,7 @@ class GLM(Model):
     ) -> None:
         given = (missing, subset, offset, exposure, weights, var_weights, freq_weights)
         reader = partial(prepare.from_arrays, endog, exog, intercept=False)
-        self._hold(*GLMOptions(family, link, *given).read(reader))
+        self._initialise(*GLMOptions(family, link, *given).read(reader))
 
     from_formula = FromFormula(glm)
 
@@ -345,7 +345,7 @@ class GLM(Model):
         fields = warnings, NO_COVARIANCE, solution, fit.totals, fit.outcome, incidental
         return results(model, rule, *fields, self._lost + fit.lost)
 
-    def _hold(self, sample: Sample, *settings: Any) -> None:
+    def _initialise(self, sample: Sample, *settings: Any) -> None:
         (self._likelihood,) = settings
         self._sample = drop_uninformative(sample := with_trials(sample), self._likelihood)
         self._lost = lost_rows(sample, self._sample)

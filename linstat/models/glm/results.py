@@ -148,11 +148,11 @@ class GLMResults(DevianceResults):
         the scale of the link.
         """
         _check_transform(transform)
-        wanted = replace(self._asked(exog, which, offset, exposure), unseen=unseen)
+        requested = replace(self._asked(exog, which, offset, exposure), unseen=unseen)
         function = self._predictor(exog, self._rule.linear if which == "linear" else None)
         if exog is None:
             return self._sample.per_row(function)
-        return map_new(self._design, exog, function, transform=transform, wanted=wanted)
+        return map_new(self._design, exog, function, transform=transform, requested=requested)
 
     def get_prediction(  # type: ignore[override]
         self,

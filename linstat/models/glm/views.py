@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from linstat.arguments import check_choice, check_count, check_probability
-from linstat.data.new_data import Wanted
+from linstat.data.new_data import NewRowRequest
 from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.diagnostics.assumptions import Check
 from linstat.inference.diagnostics.residual_checks import ResidualChecks
@@ -67,8 +67,10 @@ class MeanViews(AverageMethods):
         under the ROC curve; its ``rmse`` is the root of the Brier score. `endog` is the response,
         if it is not in `data`, and the other arguments are those of `predict`.
         """
-        wanted = Wanted(offset=offset, exposure=exposure, response=True, unseen=unseen, endog=endog)
-        return self._evaluate(data, wanted, path)
+        requested = NewRowRequest(
+            offset=offset, exposure=exposure, response=True, unseen=unseen, endog=endog
+        )
+        return self._evaluate(data, requested, path)
 
     def plot_calibration(self, bins: int = 10, *, ax: "Axes | None" = None) -> "Figure":
         """Plot the share of successes against the fitted chance, in `bins` of like size.
@@ -156,9 +158,9 @@ class MeanViews(AverageMethods):
     def _scoring(self) -> Scoring:
         return MeanScoring(self._mean_rule)
 
-    def _asked(self, exog: Any, which: str, offset: Any, exposure: Any) -> Wanted:
+    def _asked(self, exog: Any, which: str, offset: Any, exposure: Any) -> NewRowRequest:
         check_choice("which", which, ("mean", "linear"))
-        return Wanted.beside(exog, offset, exposure)
+        return NewRowRequest.beside(exog, offset, exposure)
 
     @property
     def _panels(self) -> Sequence[str]:

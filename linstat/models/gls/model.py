@@ -155,7 +155,7 @@ class GLS(LinearModel):
         )
         weights = _weights(exog, sigma, correlation, groups, weights)
         self._read_arrays(endog, exog, data_options(missing, subset, weights), hasconst)
-        self._hold(self._sample, sigma, correlation, groups, time)
+        self._initialise(self._sample, sigma, correlation, groups, time)
 
     from_formula = FromFormula(gls)
 
@@ -223,7 +223,7 @@ class GLS(LinearModel):
         labels = self._groups if self._periods is None else np.array([self._groups, self._periods])
         return self._structure, labels
 
-    def _hold(self, sample: Sample, *settings: Any) -> None:
+    def _initialise(self, sample: Sample, *settings: Any) -> None:
         sigma, correlation, groups, time = settings
         self._sample, self._structure, self._groups = sample, correlation, None
         assert isinstance(sample, MemorySample)

@@ -96,7 +96,7 @@ class StructuredGLS(LinearModel):
             model, solution, notes, found, name, errors.rho, uncertainty, _errors=errors
         )
 
-    def _hold(self, sample: Sample, *settings: Any) -> None:
+    def _initialise(self, sample: Sample, *settings: Any) -> None:
         correlation, groups, time, variance = settings
         codes = None if correlation is None else np.zeros(sample.nobs, np.intp)
         if groups is not None:

@@ -223,7 +223,7 @@ class Stages:
         scaled = list(zip([errors, *firsts], [1.0, *units], strict=True))
         values = np.column_stack([unit * each.coordinates.along(q) for each, unit in scaled])
         test, count = errors.wald(np.ones(len(q)), q), len(q)
-        if errors.covariance.meat is None:
+        if errors.covariance.matrix is None:
             # Only the effects' cross-products matter.
             values = triangle(values)[:count]
             q = q[: len(values)]
@@ -355,7 +355,7 @@ def _last(solution: Solution, count: int) -> Matrix:
 
 def _covariances(estimates: Estimates, q: Matrix) -> Matrix:
     """Return each covariance of the orthonormal rows `q` that a test must consult."""
-    meats = [q @ meat @ q.T for meat in estimates.covariance.meats]
+    meats = [q @ meat @ q.T for meat in estimates.covariance.matrices]
     return np.array(meats or [estimates.covariance.scale * np.eye(len(q))])
 
 

@@ -110,7 +110,7 @@ class IV(Model):
         covariance = covariance_of_fit(sample, scores, cov_type, cov_kwds, use_t, cluster)
         return IVResults(self, rule, warnings, covariance, method, inference)
 
-    def _hold(self, sample: Sample, *settings: Any) -> None:
+    def _initialise(self, sample: Sample, *settings: Any) -> None:
         if not sample.design.endogenous:
             raise FormulaError("iv needs instruments, as in 'y ~ x + [d ~ z]'. Without, use ols.")
         self._sample = drop_singletons(sample)

@@ -142,8 +142,10 @@ class AbsorbingResults(WaldResults):
         root = block_diag(np.sqrt(variance) / count, solution.root)
         coordinates = Stacked([basis], np.r_[means[0], solution.coefficients], root)
         design = replace(self._design, intercept=True)
-        if covariance.meat is not None:
-            covariance = replace(covariance, meat=block_diag([covariance.scale], covariance.meat))
+        if covariance.matrix is not None:
+            covariance = replace(
+                covariance, matrix=block_diag([covariance.scale], covariance.matrix)
+            )
         estimates = Estimates.of(design, coordinates, covariance)
         tests = self._estimates.tests
         estimates = replace(estimates, tests=tests and tests.after_level())

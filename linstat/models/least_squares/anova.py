@@ -111,7 +111,7 @@ def _tested_estimates(fit: NormalResults, scale: float | None, robust: str | Non
         )
         covariance = estimate_covariance(working_rows_of(fit), scores, request)
     if scale is not None:
-        if covariance.meat is not None:
+        if covariance.matrix is not None:
             raise ArgumentError("scale has no part in a test under a robust covariance.")
         covariance = replace(covariance, scale=check_positive("scale", scale))
     return estimates.under(covariance)

@@ -96,7 +96,7 @@ class MLEResults(NormalResults):
             ("AIC", self.aic),
             ("BIC", self.bic),
         ]
-        errors = "Errors come" if self._covariance.meat is None else "Its own error comes"
+        errors = "Errors come" if self._covariance.matrix is None else "Its own error comes"
         method = (
             "Minimised n/2 log(2 pi scale) + RSS/(2 scale), so the error variance is RSS/n. "
             f"{errors} from the Fisher information, which suits large "

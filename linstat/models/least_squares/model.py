@@ -193,7 +193,7 @@ class IndependentModel(LinearModel):
             self, *given, maxiter=maxiter, cnvrg_tol=cnvrg_tol, zero_tol=zero_tol
         )
 
-    def _hold(self, sample: Sample, *settings: Any) -> None:
+    def _initialise(self, sample: Sample, *settings: Any) -> None:
         if sample.design.further_responses and sample.design.parts_of("absorbed"):
             raise FormulaError("Absorbed effects take one response. Fit each, or write C(group).")
         self._sample = drop_singletons(sample)

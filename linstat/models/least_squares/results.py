@@ -421,7 +421,7 @@ class LeastSquaresResults(NormalResults):
     def _overall_parts(self) -> tuple[float, float, int, float]:
         solution, covariance = self._solution, self._covariance
         count = solution.rank - solution.basis.constant
-        if covariance.meat is None and not covariance.adjusts_df:
+        if covariance.matrix is None and not covariance.adjusts_df:
             chi2 = _ratio(solution.ess * (not solution.is_flat), self.scale) if count else np.nan
             return chi2, _ratio(chi2, count), count, covariance.df
         tested = np.eye(solution.rank)[solution.basis.constant :]

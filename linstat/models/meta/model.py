@@ -197,7 +197,7 @@ class MetaResults(LeastSquaresResults):
         """
         moments = partial(_true_effects, self._moments(exog, 0), self._tau2)
         return self._prediction(
-            exog, transform, self._wanted, None if exog is None else 1.0, moments=moments
+            exog, transform, self._requested, None if exog is None else 1.0, moments=moments
         )
 
     def summary(  # type: ignore[override]

@@ -153,8 +153,8 @@ class GroupMethods(LikelihoodMethods):
         data, reml = cross_products(self._sample, self._spans[0].solution, factors), self._rule.reml
         if not blocks:
             return MixedState(data, [0 * each for each in self._rule.psi], reml).deviance
-        chart, converged = estimate_variances(data, blocks, reml)
-        return chart.state.deviance if converged else np.nan
+        parameterisation, converged = estimate_variances(data, blocks, reml)
+        return parameterisation.state.deviance if converged else np.nan
 
     def _by_group(self, values: Callable[[int], Matrix]) -> dict[str, pd.DataFrame]:
         return {

@@ -55,7 +55,12 @@ from linstat.models.mixed.random_effects import (
 )
 from linstat.models.mixed.results import MixedResults
 from linstat.models.mixed.structured import StructuredMixedResults
-from linstat.models.mixed.variances import Chart, estimate_variances, kenward_roger, satterthwaite
+from linstat.models.mixed.variances import (
+    Parameterisation,
+    estimate_variances,
+    kenward_roger,
+    satterthwaite,
+)
 from linstat.results.base import FromFormula, Model, Scope, build, sample_of, with_sample
 from linstat.results.normal import data_options
 from linstat.stored import stored
@@ -250,7 +255,7 @@ class MixedLM(Model):
         model = mixedlm(
             f"{quoted(name)} ~ 0 + {fixed}", frame, random, groups=group, missing=missing
         )
-        self._hold(sample_of(model), {})
+        self._initialise(sample_of(model), {})
 
     from_formula = FromFormula(mixedlm)
 
@@ -297,29 +302,32 @@ class MixedLM(Model):
         if plain.is_perfect:
             raise DataError("The fixed effects fit the response exactly, so no variance is left.")
         with serial_scipy(data.dense_cells):
-            chart, converged = estimate_variances(data, blocks_of(factors), is_reml)
-            if not chart.state.is_possible or chart.state.rss < 1e-12 * plain.rss:
+            parameterisation, converged = estimate_variances(data, blocks_of(factors), is_reml)
+            if (
+                not parameterisation.state.is_possible
+                or parameterisation.state.rss < 1e-12 * plain.rss
+            ):
                 raise DataError(
                     f"{self.endog_names!r} does not vary within the groups, beyond what the fixed "
                     "and random terms explain, so the residual variance is 0. Simplify the random "
                     "terms, or fit ols to one row per group."
                 )
             rule, warnings = (
-                mixed_rule(plain, factors, chart.state),
+                mixed_rule(plain, factors, parameterisation.state),
                 warn_of_degeneracy(self._sample, plain),
             )
-            warnings += warn_of_trouble(chart, factors, converged)
-            covariance = _covariance(chart, df_method, converged)
+            warnings += warn_of_trouble(parameterisation, factors, converged)
+            covariance = _covariance(parameterisation, df_method, converged)
         if converged and kind_of(cov_type, cluster) != "nonrobust":
             scores = MixedScores(rule)
             covariance = covariance_of_fit(self._sample, scores, cov_type, cov_kwds, True, cluster)
-        ranks = [int(np.count_nonzero(diagonal)) for _, diagonal in chart.axes]
+        ranks = [int(np.count_nonzero(diagonal)) for _, diagonal in parameterisation.axes]
         fields = self, rule, warnings, covariance, plain, ranks, converged
         if self._components is None:
             return MixedResults(*fields)
         return MixedLMResults(*fields, self._components)
 
-    def _hold(self, sample: Sample, *settings: Any) -> None:
+    def _initialise(self, sample: Sample, *settings: Any) -> None:
         self._sample, (self._components,) = sample, settings
         _ = self._factors
         if (
@@ -364,10 +372,10 @@ class StructuredMixedLM(MixedLM):
         fit = MixedLM.fit(model, "reml" if restricted else "ml", **options)
         return StructuredMixedResults.of(fit, EstimatedErrors.at(self._errors, at), changes, notes)
 
-    def _hold(self, sample: Sample, *settings: Any) -> None:
+    def _initialise(self, sample: Sample, *settings: Any) -> None:
         correlation, time, variance = settings
         rows = sample.rows("lmer with correlation= or variance=")
-        super()._hold(sample, None)
+        super()._initialise(sample, None)
         series = crossing([pd.Series(each) for each in rows.groups("random")])[0]
         if correlation and series.max() + 1 == len(series):
             raise DataError(
@@ -391,21 +399,23 @@ def _fitted(
     return Fitted(state.deviance - volume, mixed_rule(plain, factors, state).solution, state.scale)
 
 
-def _covariance(chart: Chart, df_method: str, converged: bool) -> Covariance:
-    state = chart.state
+def _covariance(parameterisation: Parameterisation, df_method: str, converged: bool) -> Covariance:
+    state = parameterisation.state
     if not converged:
         return Covariance("nonrobust", np.nan, np.nan, True)
     plain = Covariance("nonrobust", state.scale, state.data.nobs - len(state.r), True)
     if df_method == "satterthwaite":
         note = "Tests and intervals have Satterthwaite's degrees of freedom."
-        return replace(plain, adjustment=satterthwaite(chart), notes=[note])
-    adjustment, inflated = kenward_roger(chart)
+        return replace(plain, adjustment=satterthwaite(parameterisation), notes=[note])
+    adjustment, inflated = kenward_roger(parameterisation)
     note = "Errors and degrees of freedom are Kenward and Roger's."
     meat = state.scale * (inflated + inflated.T) / 2
-    return replace(plain, kind="Kenward-Roger", meat=meat, adjustment=adjustment, notes=[note])
+    return replace(plain, kind="Kenward-Roger", matrix=meat, adjustment=adjustment, notes=[note])
 
 
-def warn_of_trouble(chart: Chart, factors: list[RandomFactor], converged: bool) -> list[str]:
+def warn_of_trouble(
+    parameterisation: Parameterisation, factors: list[RandomFactor], converged: bool
+) -> list[str]:
     """Warn of a search that failed, and of variances that the data leave open."""
     if not converged:
         message = (
@@ -413,11 +423,13 @@ def warn_of_trouble(chart: Chart, factors: list[RandomFactor], converged: bool) 
             "errors and tests are NaN. Simplify the random terms."
         )
         return [warn(message, ConvergenceWarning)]
-    values, axes = np.linalg.eigh(chart.information())
+    values, axes = np.linalg.eigh(parameterisation.information())
     if not (flat := values < 1e-6 * max(values[-1], 1.0)).any():
         return []
     involved = np.abs(axes[:, flat]).max(axis=1) > 0.01
-    names = {factors[each.factor].name: None for each in compress(chart.directions, involved)}
+    names = {
+        factors[each.factor].name: None for each in compress(parameterisation.directions, involved)
+    }
     message = (
         f"The data do not determine the variances of {listing(map(repr, names))}, so their values "
         "are arbitrary, as may be the errors that rest on them. This happens when a grouping is "

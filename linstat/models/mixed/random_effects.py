@@ -216,10 +216,10 @@ class MixedRule(WorkingRule):
 
     def by_ml(self) -> MixedState:
         """Return the state at the maximum of the full likelihood."""
-        chart, converged = estimate_variances(self.data, blocks_of(self.factors), False)
+        parameterisation, converged = estimate_variances(self.data, blocks_of(self.factors), False)
         if not converged:
             raise DataError("The fit by ML did not converge. Simplify the random terms.")
-        return chart.state
+        return parameterisation.state
 
     def population(self, block: Block) -> Vector:
         """Return the prediction without the random effects."""

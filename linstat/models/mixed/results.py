@@ -12,7 +12,7 @@ import pandas as pd
 from linstat.arguments import check_choice, check_count, random_generator
 from linstat.data.frames import is_dask, listing
 from linstat.data.labelled import Values
-from linstat.data.new_data import Wanted, map_new, new_frame
+from linstat.data.new_data import NewRowRequest, map_new, new_frame
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, warn
@@ -196,10 +196,10 @@ class MixedResults(GroupMethods, HatPlot):
         new group gets the population's prediction, and a new level of a fixed factor is an error.
         `unseen` treats both alike: as an "error", as "nan", or by the "average".
         """
-        predictor, wanted = self._asked(exog, random_effects)
+        predictor, requested = self._asked(exog, random_effects)
         if exog is None:
             return self._sample.per_row(predictor)
-        if isinstance(exog, np.ndarray) and "random" not in wanted.roles:
+        if isinstance(exog, np.ndarray) and "random" not in requested.roles:
             # A fit to arrays reads the columns as they are, so their order is enough.
             transform = transform and not set(self._design.names) <= set(self._design.columns)
         return map_new(
@@ -207,7 +207,7 @@ class MixedResults(GroupMethods, HatPlot):
             exog,
             predictor,
             transform=transform,
-            wanted=with_unseen(wanted, unseen),
+            requested=with_unseen(requested, unseen),
         )
 
     def evaluate(
@@ -217,8 +217,8 @@ class MixedResults(GroupMethods, HatPlot):
 
         The scores are those of a least-squares fit, and `unseen` is as for `predict`.
         """
-        wanted = replace(with_unseen(_ALL, unseen), response=True, endog=endog)
-        return self._evaluate(data, wanted, path)
+        requested = replace(with_unseen(_ALL, unseen), response=True, endog=endog)
+        return self._evaluate(data, requested, path)
 
     def get_prediction(  # type: ignore[override]
         self, exog: Any = None, *, weights: Any = None, random_effects: bool | None = None
@@ -229,13 +229,13 @@ class MixedResults(GroupMethods, HatPlot):
         whole variance. Without `random_effects`, the mean is the population's, and the response is
         that of a row in new groups. `weights` are those of the new rows.
         """
-        predictor, wanted = self._asked(exog, random_effects)
+        predictor, requested = self._asked(exog, random_effects)
         moments = partial(
-            _moments, self._rule, self._estimates, predictor, "random" in wanted.roles
+            _moments, self._rule, self._estimates, predictor, "random" in requested.roles
         )
-        if "random" not in wanted.roles and exog is not None:
-            wanted, exog = _ALL, self._in_any_groups(exog)
-        return self._prediction(exog, True, wanted, weights, moments=moments)
+        if "random" not in requested.roles and exog is not None:
+            requested, exog = _ALL, self._in_any_groups(exog)
+        return self._prediction(exog, True, requested, weights, moments=moments)
 
     def simulate(
         self, draws: int = 1, *, new_groups: bool = True, random_state: Any = 0
@@ -449,15 +449,15 @@ class MixedResults(GroupMethods, HatPlot):
         return statistic, _adds_variance(smaller, self._rule)
 
     @property
-    def _wanted(self) -> Wanted:
+    def _requested(self) -> NewRowRequest:
         return _ALL
 
-    def _asked(self, exog: Any, random_effects: bool | None) -> tuple[RowFunction, Wanted]:
+    def _asked(self, exog: Any, random_effects: bool | None) -> tuple[RowFunction, NewRowRequest]:
         if check_choice("random_effects", random_effects, (None, True, False)) is None:
             random_effects = self._predicts_groups
         if random_effects:
             return self._predictor(exog), _ALL
-        return self._predictor(exog, self._rule.population), Wanted(["offset"])
+        return self._predictor(exog, self._rule.population), NewRowRequest(["offset"])
 
     def _in_any_groups(self, exog: Any) -> Any:
         """Give rows the columns of the groupings that they lack: only their slopes' are needed."""
@@ -524,14 +524,14 @@ class _Population:
 
 # The criteria of REML fits do not compare if their fixed parts differ.
 _BY_AIC = "Fit each with method='ml', and compare them by aic."
-_ALL = Wanted(("offset", "random"), new_groups=True)
+_ALL = NewRowRequest(("offset", "random"), new_groups=True)
 
 
-def with_unseen(wanted: Wanted, unseen: str | None) -> Wanted:
+def with_unseen(requested: NewRowRequest, unseen: str | None) -> NewRowRequest:
     """Return the request with a user's rule for new levels, which then holds for groups too."""
     if unseen is None:
-        return wanted
-    return replace(wanted, unseen=unseen, new_groups=unseen != "error")
+        return requested
+    return replace(requested, unseen=unseen, new_groups=unseen != "error")
 
 
 def nested_variances(fits: Sequence[Any]) -> list[set[Any]]:

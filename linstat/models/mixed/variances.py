@@ -27,7 +27,7 @@ _ZERO = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Chart:
+class Parameterisation:
     """Coordinates around a `state`: each block is ``B L L' B'``, with L diagonal at the state."""
 
     state: MixedState
@@ -135,8 +135,8 @@ class Chart:
 
 def estimate_variances(
     data: MixedProducts, blocks: list[Correlated], reml: bool, start: list[Matrix] | None = None
-) -> tuple[Chart, bool]:
-    """Return the chart at the maximum of the likelihood, and whether the search converged."""
+) -> tuple[Parameterisation, bool]:
+    """Return the parameterisation at the maximum likelihood, and whether the search converged."""
     if start is not None:
         return _descend(MixedState(data, start, reml), blocks)
     # Only a small sample is likely to have two maxima, and it is cheap to look for them.
@@ -154,61 +154,70 @@ def estimate_variances(
     return best
 
 
-def _descend(state: MixedState, blocks: list[Correlated]) -> tuple[Chart, bool]:
+def _descend(state: MixedState, blocks: list[Correlated]) -> tuple[Parameterisation, bool]:
     tolerance, last, exact = 1e-10 if state.data.is_costly else 1e-18, np.inf, False
     for _ in range(_MOST_STEPS):
-        chart = Chart(state, blocks)
+        parameterisation = Parameterisation(state, blocks)
         if not np.isfinite(state.deviance):
             break
-        bends, axes = np.linalg.eigh(chart.hessian(exact=exact))
-        slopes = chart.gradient @ axes
+        bends, axes = np.linalg.eigh(parameterisation.hessian(exact=exact))
+        slopes = parameterisation.gradient @ axes
         moves = -slopes / np.maximum(np.abs(bends), 1e-9 * max(bends[-1], 1.0))
         gain = float(-moves @ slopes)
         if bends[0] < -1e-6 * max(bends[-1], 1.0) and abs(moves[0]) < 0.3:
             moves[0], gain = np.copysign(0.3, moves[0]), max(gain, 1.0)
         # Only rounding error keeps so small a gain from shrinking.
         if gain < tolerance or (exact and last / 2 < gain < 1e-8):
-            return chart, True
+            return parameterisation, True
         exact, last = exact or last / 5 < gain < 0.1, gain
         step = axes @ moves / max(1.0, np.abs(moves).max() / 2)
         for halving in range(30):
-            trial = chart.moved(step / 2**halving)
+            trial = parameterisation.moved(step / 2**halving)
             if trial.deviance < state.deviance + (gain < 1e-5) * 1e-5:
                 break
         else:
-            return chart, False
+            return parameterisation, False
         state = trial
-    return Chart(state, blocks), False
+    return Parameterisation(state, blocks), False
 
 
-def satterthwaite(chart: Chart) -> "MixedSatterthwaite":
+def satterthwaite(parameterisation: Parameterisation) -> "MixedSatterthwaite":
     """Return the uncertainty that the observed information gives, as lmerTest has it."""
-    state, moves = chart.state, _moves(chart)
+    state, moves = parameterisation.state, _moves(parameterisation)
     # The best scale moves with the other parameters.
-    moves -= (chart.along(state.squares) / state.rss)[:, None, None] * np.eye(len(state.r))
-    spread = _inverse_root(chart.hessian(exact=True) / 2).T @ chart.jacobian
+    moves -= (parameterisation.along(state.squares) / state.rss)[:, None, None] * np.eye(
+        len(state.r)
+    )
+    spread = _inverse_root(parameterisation.hessian(exact=True) / 2).T @ parameterisation.jacobian
     return MixedSatterthwaite(_with_scale(np.tensordot(spread, moves, 1), state))
 
 
-def kenward_roger(chart: Chart) -> tuple["KenwardRoger", Matrix]:
+def kenward_roger(parameterisation: Parameterisation) -> tuple["KenwardRoger", Matrix]:
     """Return the uncertainty that the expected information gives, and the inflated covariance."""
-    state, moves, identity = chart.state, _moves(chart), np.eye(len(chart.state.r))
-    moves -= (chart.along(state.traces) / state.df)[:, None, None] * identity
-    spread = _inverse_root(chart.information())
-    crossed = state.crossings(chart.directions, slice(-1))
+    state, moves, identity = (
+        parameterisation.state,
+        _moves(parameterisation),
+        np.eye(len(parameterisation.state.r)),
+    )
+    moves -= (parameterisation.along(state.traces) / state.df)[:, None, None] * identity
+    spread = _inverse_root(parameterisation.information())
+    crossed = state.crossings(parameterisation.directions, slice(-1))
     inflated = identity + 2 * np.einsum("ij,iajb->ab", spread @ spread.T, crossed)
     return KenwardRoger(_with_scale(np.tensordot(spread.T, moves, 1), state)), inflated
 
 
-def of_known_scale(chart: Chart) -> "FullLikelihood":
+def of_known_scale(parameterisation: Parameterisation) -> "FullLikelihood":
     """Return the uncertainty of a working model at a scale of 1, whose variances are by ML."""
-    spread = _inverse_root(-chart.differences[1] / 2)
-    return FullLikelihood(np.tensordot(spread.T, _moves(chart), 1))
+    spread = _inverse_root(-parameterisation.differences[1] / 2)
+    return FullLikelihood(np.tensordot(spread.T, _moves(parameterisation), 1))
 
 
-def _moves(chart: Chart) -> Matrix:
+def _moves(parameterisation: Parameterisation) -> Matrix:
     """Return how the covariance of the orthonormal effects changes in each direction."""
-    scores = (np.tensordot(w, chart.state.scores[at], 1)[:, :-1] for at, w in chart.directions)
+    scores = (
+        np.tensordot(w, parameterisation.state.scores[at], 1)[:, :-1]
+        for at, w in parameterisation.directions
+    )
     return np.array([each.T @ each for each in scores])
 
 

@@ -161,18 +161,18 @@ class MNLogit(DensityModel[MNLogitResults]):
     ) -> None:
         options = density_options(["levels"], missing, None, weights, freq_weights)
         sample = prepare.from_arrays(endog, exog, options, intercept=False)
-        self._hold(sample, reference, freq_weights is not None)
+        self._initialise(sample, reference, freq_weights is not None)
 
     from_formula = FromFormula(mnlogit)
 
-    def _hold(self, sample: Sample, *settings: Any) -> None:
+    def _initialise(self, sample: Sample, *settings: Any) -> None:
         (reference, counted), levels = settings, sample.design.response_levels or []
         if reference is not None and reference not in levels:
             raise ArgumentError(
                 f"reference must be a level of the response in the rows used, "
                 f"{listing(map(repr, levels), joiner='or')}, not {reference!r}."
             )
-        super()._hold(
+        super()._initialise(
             sample, Multinomial(0 if reference is None else levels.index(reference)), counted
         )
 

@@ -138,7 +138,7 @@ class OrderedModel(DensityModel[OrdinalResults]):
     ) -> None:
         options = density_options(_TAKES, missing, None, weights, freq_weights, offset)
         sample = prepare.from_arrays(endog, exog, options, intercept=True)
-        self._hold(sample, distr, freq_weights is not None)
+        self._initialise(sample, distr, freq_weights is not None)
 
     @classmethod
     def from_formula(
@@ -147,10 +147,10 @@ class OrderedModel(DensityModel[OrdinalResults]):
         """Make the model from a formula, as `linstat.ordinal` does with ``link=distr``."""
         return ordinal(formula, data, subset, link=distr, **options)
 
-    def _hold(self, sample: Sample, *settings: Any) -> None:
+    def _initialise(self, sample: Sample, *settings: Any) -> None:
         if not sample.design.intercept:
             sample = sample.redesigned(replace(sample.design, intercept=True))
-        super()._hold(sample, Ordered(check_choice("link", settings[0], LATENT)), settings[1])
+        super()._initialise(sample, Ordered(check_choice("link", settings[0], LATENT)), settings[1])
 
     def _declare(self, plains: list[Solution]) -> list[Declared]:
         assert isinstance(self._density, Ordered)

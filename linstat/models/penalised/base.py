@@ -103,7 +103,7 @@ class PenalisedModel(Model):
         options, likelihood = read_data(*asked, self._takes)
         intercept = bool(check_choice("intercept", intercept, (True, False)))
         sample = prepare.from_arrays(endog, exog, options, intercept=intercept)
-        self._hold(sample, standardize, penalty_factor, likelihood)
+        self._initialise(sample, standardize, penalty_factor, likelihood)
 
     @property
     def standardize(self) -> bool:
@@ -126,7 +126,7 @@ class PenalisedModel(Model):
         """The multiplier of each predictor's penalty."""
         return self._factors.copy()
 
-    def _hold(
+    def _initialise(
         self,
         sample: Sample,
         standardize: bool,

@@ -107,13 +107,13 @@ class PenalisedGLMResults(MeanViews, SelectingResults):
 
         `alpha` asks for another penalty, at which the model is fitted again.
         """
-        wanted = replace(self._asked(exog, which, offset, exposure), unseen=unseen)
+        requested = replace(self._asked(exog, which, offset, exposure), unseen=unseen)
         rule = self._rule if alpha is None else rule_at(self, alpha)
         assert isinstance(rule, LinkRule)
         function = rule.linear if which == "linear" else rule.fitted
         if exog is None:
             return self._sample.per_row(function)
-        return map_new(self._design, exog, function, transform=transform, wanted=wanted)
+        return map_new(self._design, exog, function, transform=transform, requested=requested)
 
     def debiased(self, *args: object, **kwargs: object) -> NoReturn:
         """Raise an error: the correction is for least squares."""

@@ -21,7 +21,7 @@ from linstat.inference.covariance.scores import (
     inverse_curvature,
     psi_scores,
     sandwich,
-    with_blind,
+    with_non_estimable,
 )
 from linstat.inference.diagnostics.one_step import scaled_residuals
 from linstat.inference.estimates import Covariance, Estimates
@@ -92,7 +92,7 @@ class QuantReg(Model):
         subset: Any = None,
         weights: Any = None,
     ) -> None:
-        self._hold(
+        self._initialise(
             prepare.from_arrays(
                 endog, exog, data_options(missing, subset, weights), intercept=False
             )
@@ -179,7 +179,7 @@ class QuantReg(Model):
             covariance = Covariance(vcov, float(scale), plain.df_resid, True)
         elif vcov == "robust":
             bare = replace(psi_scores(sample, rule)[0], inverse=None)
-            meat = covariance_of_fit(sample, bare, "HC0").meat
+            meat = covariance_of_fit(sample, bare, "HC0").matrix
             meat = meat / rule.kernel(residuals).mean() ** 2
             covariance = Covariance(
                 vcov, float(np.trace(meat)) / len(meat), plain.df_resid, True, meat
@@ -253,10 +253,12 @@ def _adaptive(
             return covariance
         df = np.fmin(df, own)
     else:
-        bread, blind = inverse_curvature(density.curvature)
+        bread, non_estimable = inverse_curvature(density.curvature)
         meat = rule.level * (1 - rule.level) * bread @ bread
         scale = float(np.trace(meat)) / len(meat)
-        covariance = with_blind(Covariance("adaptive", scale, solution.df_resid, True, meat), blind)
+        covariance = with_non_estimable(
+            Covariance("adaptive", scale, solution.df_resid, True, meat), non_estimable
+        )
     return replace(covariance, adjustment=ByCoefficient.of(solution.coefficient_rows(), df))
 
 

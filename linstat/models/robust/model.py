@@ -14,7 +14,12 @@ from linstat.data.labelled import Values
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
 from linstat.exceptions import ConvergenceWarning, DataError, RankWarning, warn
-from linstat.inference.covariance.scores import ScoreRule, inverse_curvature, sandwich, with_blind
+from linstat.inference.covariance.scores import (
+    ScoreRule,
+    inverse_curvature,
+    sandwich,
+    with_non_estimable,
+)
 from linstat.inference.diagnostics.assumptions import Check, variance_advice
 from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.digest import digest_sample
@@ -94,7 +99,7 @@ class RLM(Model):
         subset: Any = None,
         weights: Any = None,
     ) -> None:
-        self._hold(
+        self._initialise(
             prepare.from_arrays(
                 endog, exog, data_options(missing, subset, weights), intercept=False
             ),
@@ -194,7 +199,7 @@ class RLM(Model):
             covariance = sandwich(sample, rule, cov_type, cov_kwds, use_t, cluster)
         return RobustResults(self, rule, warnings, covariance, asked, converged)
 
-    def _hold(self, sample: Sample, *settings: Any) -> None:
+    def _initialise(self, sample: Sample, *settings: Any) -> None:
         self._sample, self._norm = sample, _read_norm(settings[0] or "huber")
 
 
@@ -266,9 +271,11 @@ def _huber_covariance(sample: Sample, rule: RobustRule, least: float) -> Covaria
     products = sums[1:, 1:] * sample.nobs / sums[0, 0]
     if np.linalg.eigvalsh(products)[0] > least - 1e-9:
         return covariance
-    inverse, blind = inverse_curvature(products)
+    inverse, non_estimable = inverse_curvature(products)
     notes = [] if np.isinf(least) else [_WEIGHTED]
-    return with_blind(replace(covariance, meat=scale * inverse, notes=notes), blind)
+    return with_non_estimable(
+        replace(covariance, matrix=scale * inverse, notes=notes), non_estimable
+    )
 
 
 def _full_weights(block: Block) -> Vector:

@@ -227,7 +227,7 @@ class Tobit(DensityModel[TobitResults]):
     ) -> None:
         options = density_options(["offset"], missing, None, weights, freq_weights, offset)
         sample = prepare.from_arrays(endog, exog, options, intercept=False)
-        self._hold(sample, _limits(left, right), freq_weights is not None)
+        self._initialise(sample, _limits(left, right), freq_weights is not None)
 
     from_formula = FromFormula(tobit)
 

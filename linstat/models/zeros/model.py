@@ -70,7 +70,7 @@ class ZerosModel(DensityModel[ZerosResults]):
             moved = start.copy()
             moved[at.start] += change * problem.predictors.bases[1].constant
             starts.append(
-                problem.root @ problem.climb(problem.evaluate(problem.r @ moved), free).at
+                problem.root @ problem.maximise_from(problem.evaluate(problem.r @ moved), free).at
             )
         return starts
 
@@ -130,7 +130,7 @@ class ZeroInflatedPoisson(ZeroInflated):
         design = replace(
             sample.design, second=second, intercept=exog_infl is None, labelled=labelled
         )
-        self._hold(sample.redesigned(design), Inflated(self._has_alpha), False)
+        self._initialise(sample.redesigned(design), Inflated(self._has_alpha), False)
 
     def _report(self, predictors: Predictors, declared: list[Declared]) -> Matrix:
         return np.roll(super()._report(predictors, declared), predictors.bases[1].width, axis=0)

@@ -57,6 +57,8 @@ def from_format_1(tree: Tree) -> None:
 
 def from_format_2(tree: Tree) -> None:
     """Bring the records of format 2 to format 3."""
+    tree.rename_field("covariance", "meat", "matrix")
+    tree.rename_field("covariance", "blind", "non_estimable")
     tree.drop_field("glm_outcome", "is_ported")
     tree.drop_field(_GLM_MODELS, "_is_ported")
     for record in tree.records("mixed_model"):
