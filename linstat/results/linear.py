@@ -117,7 +117,7 @@ class LinearResults(WaldResults, HatPlot):
 
         Parameters
         ----------
-        term : name, position or list of them, optional
+        term : str, position or list of them, optional
             A term, a coefficient, or a column of the frame. By default, a panel for every term.
         alpha : float
             The wedge holds the slopes in the coefficient's ``1 - alpha`` interval.

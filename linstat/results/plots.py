@@ -93,10 +93,10 @@ class RegressionPlots:
 
         Parameters
         ----------
-        variable : name, position or list of them, optional
+        variable : str, position or list of them, optional
             A column of the frame, or a term or coefficient made from one. By default, a panel
             for every column that the model uses.
-        by : name, optional
+        by : str, optional
             Another of those columns, to draw a curve for each of its (at most eight) values.
         alpha : float
             The bands have level ``1 - alpha`` at each point.

@@ -270,8 +270,8 @@ class WaldResults(MeansMethods, DiagnosticMethods):
         ----------
         skip_single : bool
             Leave out the terms that have one column.
-        extra_constraints : list of (name, constraints), optional
-            Further tests, as for `wald_test`.
+        extra_constraints : list of pairs, optional
+            Further tests: each is a name, and constraints as for `wald_test`.
         combine_terms : list of str, optional
             For each, also test together all terms that have it in their name.
         scalar : bool
