@@ -59,7 +59,7 @@ def close(lazy, eager):
     lazy = lazy.compute() if dask.is_dask_collection(lazy) else lazy
     if isinstance(eager, pd.Series | pd.DataFrame):
         assert lazy.index.tolist() == eager.index.tolist()
-    size = np.nanmax(np.abs(np.asarray(eager, dtype=float)))
+    size = np.abs(np.nan_to_num(np.asarray(eager, dtype=float), posinf=0, neginf=0)).max()
     assert_allclose(np.asarray(lazy, dtype=float), eager, rtol=1e-10, atol=1e-13 * size)
 
 
