@@ -146,7 +146,7 @@ class GEE(Model):
         converged, notes = change <= 1e-9, notes + warn_of_aliasing(sample, plain)
         covariance = Covariance("nonrobust", np.nan, np.nan, False)
         if converged:
-            covariance = self._covariance(sample, rule, cov_type, cluster, use_t)
+            covariance = self._covariance(sample, rule, structure, cov_type, cluster, use_t)
         else:
             message = (
                 "The equations were not solved, so errors and tests are NaN. Try a simpler "
@@ -213,20 +213,17 @@ class GEE(Model):
         self,
         sample: MemorySample,
         rule: GEERule,
+        structure: ErrorStructure,
         cov_type: str | None,
         cluster: Any,
         use_t: bool | None,
     ) -> Covariance:
         kind = _COVARIANCES.get(str(cov_type), cov_type)
         if kind != "nonrobust" and cluster is None:
-            cluster = pd.Series(
-                self._structure().groups, sample.rows().index, name=self._group_name
-            )
+            cluster = pd.Series(structure.groups, sample.rows().index, name=self._group_name)
         if use_t is None and kind in ("CR0", "nonrobust"):
             use_t = False
-        return gee_covariance(
-            sample, rule, self._structure(), kind or "nonrobust", None, use_t, cluster
-        )
+        return gee_covariance(sample, rule, structure, kind or "nonrobust", None, use_t, cluster)
 
 
 def _step(sample: Sample, rule: GEERule) -> tuple[GEERule, float]:
