@@ -22,13 +22,18 @@ from linstat.storage import moved as _moved
 if _typing.TYPE_CHECKING:
     from linstat import datasets, preprocess
     from linstat.data.constant import add_constant
+    from linstat.data.survey import SurveyDesign
     from linstat.loading import load
+    from linstat.models.additive.model import gam
     from linstat.models.bayes.model import Bayes, bayes
     from linstat.models.components.model import PCR, PLS, Continuum, continuum, pcr, pls
     from linstat.models.decomposition.epca import EPCA, epca
     from linstat.models.decomposition.gpca import GPCA, gpca
     from linstat.models.decomposition.pca import PCA, pca
     from linstat.models.decomposition.ppca import PPCA, ppca
+    from linstat.models.did.model import did
+    from linstat.models.factors.model import Factor, factor_analysis
+    from linstat.models.factors.reliability import reliability
     from linstat.models.gee.model import GEE
     from linstat.models.generalised_mixed.model import glmer
     from linstat.models.glm.model import (
@@ -44,8 +49,11 @@ if _typing.TYPE_CHECKING:
         probit,
     )
     from linstat.models.gls.model import GLS, gls
+    from linstat.models.imputation.chained import impute
+    from linstat.models.imputation.pooled import pool
     from linstat.models.iv.model import iv
     from linstat.models.least_squares.anova import anova_lm
+    from linstat.models.least_squares.hausman import hausman
     from linstat.models.least_squares.mle import MLE, mle
     from linstat.models.least_squares.model import OLS, WLS, ols, wls
     from linstat.models.least_squares.selection import best_subsets, stepwise
@@ -92,6 +100,7 @@ __all__ = [
     "DataError",
     "DataWarning",
     "ElasticNet",
+    "Factor",
     "FormulaError",
     "Lasso",
     "LimitError",
@@ -109,6 +118,7 @@ __all__ = [
     "RankWarning",
     "Ridge",
     "StorageError",
+    "SurveyDesign",
     "Tobit",
     "UnavailableError",
     "ZeroInflatedNegativeBinomialP",
@@ -119,13 +129,18 @@ __all__ = [
     "best_subsets",
     "continuum",
     "datasets",
+    "did",
     "elastic_net",
     "epca",
+    "factor_analysis",
+    "gam",
     "glm",
     "glmer",
     "gls",
     "gpca",
+    "hausman",
     "hurdle",
+    "impute",
     "iv",
     "lasso",
     "lmer",
@@ -142,10 +157,12 @@ __all__ = [
     "pcr",
     "pls",
     "poisson",
+    "pool",
     "ppca",
     "preprocess",
     "probit",
     "quantreg",
+    "reliability",
     "ridge",
     "rlm",
     "stepwise",
@@ -198,6 +215,14 @@ _HOMES = {
     "models.penalised.lasso": ("ElasticNet", "Lasso", "elastic_net", "lasso"),
     "models.least_squares.anova": ("anova_lm",),
     "models.least_squares.selection": ("best_subsets", "stepwise"),
+    "models.additive.model": ("gam",),
+    "models.did.model": ("did",),
+    "models.least_squares.hausman": ("hausman",),
+    "data.survey": ("SurveyDesign",),
+    "models.imputation.chained": ("impute",),
+    "models.imputation.pooled": ("pool",),
+    "models.factors.model": ("Factor", "factor_analysis"),
+    "models.factors.reliability": ("reliability",),
     "report.labels": ("Math",),
     "side_by_side": ("summary_col",),
     "data.constant": ("add_constant",),
