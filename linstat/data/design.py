@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from linstat.data.formula.expressions import Expression
+from linstat.data.formula.lags import moves_by_position
+from linstat.data.formula.terms import parse_expression
 from linstat.linalg.basis import References
 from linstat.linalg.types import Indices, Mask, Matrix
 from linstat.stored import stored
@@ -101,7 +103,7 @@ class Part:
     """What a formula has besides responses and predictors: further columns, groups, or both.
 
     An offset has one column, instruments have several, an absorbed effect has only a grouping, and
-    a random term has both. The effects of ``(x || g)`` are not `correlated`.
+    an absorbed slope or a random term has both. The effects of ``(x || g)`` are not `correlated`.
     """
 
     role: Role
@@ -262,6 +264,18 @@ class Design:
     def columns(self) -> list[str]:
         """The frame's columns that the predictors are made from."""
         return list(dict.fromkeys(name for variable in self.variables for name in variable.columns))
+
+    def crossing_units(self) -> list[str]:
+        """Return what to say, if the rows have units, of each term that shifts rows by position."""
+        variables = self.inputs + [v for part in self.parts for v in part.variables]
+        return [
+            f"{each.name} takes the neighbouring row of the frame, whichever unit and time that "
+            "has. In a panel write lag(x), lead(x) or diff(x), and name the columns of the units "
+            "and the times, as in panel=('firm', 'year')."
+            for each in variables
+            if each.expression is not None
+            and moves_by_position(parse_expression(each.expression.text))
+        ]
 
     def label(self, values: Matrix, name: str | None = None) -> Any:
         """Label a vector or square matrix by coefficient, unless the data were arrays."""

@@ -149,7 +149,7 @@ def read_new(
     if design.formula is None and "const" not in columns and "const" in design.columns:
         raise columns.not_found("const", _NO_CONSTANT.strip())
     for variable in request.variables:
-        if not variable.row_wise:
+        if not variable.row_wise and not (variable.expression and variable.expression.has_lags):
             warn(
                 f"{variable.name} depends on other rows, so on new data it is not what it was in "
                 "the fit. Use center(x), standardize(x) or another transform that remembers the "

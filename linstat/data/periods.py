@@ -1,12 +1,13 @@
 """Times as whole numbers of steps, so that lags do not depend on the order of rows or on gaps."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
+from linstat.data.frames import listing
 from linstat.exceptions import DataError
-from linstat.linalg.types import Indices, Vector
+from linstat.linalg.types import Indices, Mask, Vector
 
 # A mean month, a week and a day, in days.
 _CALENDAR = (365.2425 / 12, 7.0, 1.0)
@@ -36,6 +37,16 @@ def periods(times: Any, units: Indices | None = None) -> Indices:
         return _calendar_counts(distinct, np.zeros(len(distinct), np.intp))[codes]
     counts = _counts(distinct)
     return _reduced(counts - counts.min())[codes]
+
+
+def refuse_repeats(units: pd.Series, times: pd.Series, repeated: Mask) -> NoReturn:
+    """Raise the error for rows that have the unit and the time of an earlier one."""
+    pairs = zip(units[repeated][:1000].tolist(), times[repeated][:1000].tolist(), strict=True)
+    named = dict.fromkeys(f"{units.name} {unit!r} at {times.name} {time}" for unit, time in pairs)
+    raise DataError(
+        f"A panel has one row for each unit and time, but there are several for "
+        f"{listing(named, 3)}. Remove or average the repeats, or name a finer unit."
+    )
 
 
 def _reduced(counts: Indices) -> Indices:

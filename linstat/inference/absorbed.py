@@ -25,6 +25,7 @@ from linstat.linalg.absorbing import (
     Effects,
     columns_of,
     groups_of,
+    slopes_of,
 )
 from linstat.linalg.block import Block, RowFunction
 from linstat.linalg.factor import Factor, factorise
@@ -103,6 +104,17 @@ def level_counts(design: Design) -> list[int]:
     return [len(part.levels) for part in design.parts_of("absorbed")]
 
 
+def sloped_factors(design: Design) -> list[int]:
+    """Return the places, among the absorbed factors, of those that are slopes."""
+    return [at for at, part in enumerate(design.parts_of("absorbed")) if part.design.variables]
+
+
+def row_slopes(rows: Rows) -> dict[int, Vector]:
+    """Return, by factor, the values in the dummies of those that are slopes."""
+    parts = [each for each in rows.parts if each.part.role == "absorbed"]
+    return {at: parts[at].numbers[:, 0] for at in sloped_factors(rows.design)}
+
+
 def drop_singletons(sample: Sample) -> Sample:
     """Leave out the rows that are alone in a level, until none is. They can still be predicted."""
     return with_singletons(sample, without_singletons(sample), attrgetter("y"))
@@ -125,8 +137,9 @@ def with_singletons(whole: Sample, narrowed: Sample, response: RowFunction) -> S
 
     `response` gives what the linear predictor of a row is if that is fitted exactly, if finite.
     """
-    if narrowed is whole:
-        return whole
+    # One row cannot fix both an effect and a slope.
+    if narrowed is whole or sloped_factors(whole.design):
+        return narrowed
     pairs = zip(*(each.design.parts_of("absorbed") for each in (whole, narrowed)), strict=True)
     known = [(old.levels, old.levels.isin(new.levels)) for old, new in pairs]
     read = partial(_lost_rows, [is_fitted for _, is_fitted in known], response)
@@ -218,8 +231,11 @@ def _sums_by_level(function: Callable[[Block], Matrix], rows: Rows) -> list[Matr
 
 def add_by_level(sums: list[Matrix], block: Block, values: Matrix) -> None:
     """Add each row of `values`, which has a column for each of the block's rows, to its sums."""
-    for table, groups in zip(sums, groups_of(block), strict=True):
-        for total, column in zip(table, values, strict=True):
+    slopes = slopes_of(block)
+    for at, (table, groups) in enumerate(zip(sums, groups_of(block), strict=True)):
+        for total, column in zip(
+            table, values * slopes[at] if at in slopes else values, strict=True
+        ):
             np.add.at(total, groups, column)
 
 
@@ -231,7 +247,9 @@ def dummies_of(sample: Sample, preferred: Sequence[int] = ()) -> Dummies:
 def _crossing(rows: Rows) -> Crossing:
     first = rows.block(0, 1)
     weights = None if first.weights is None and first.correlation is None else rows.gather(_weights)
-    return Crossing.of(rows.groups("absorbed"), level_counts(rows.design), weights)
+    return Crossing.of(
+        rows.groups("absorbed"), level_counts(rows.design), weights, row_slopes(rows)
+    )
 
 
 def _weights(block: Block) -> Vector:
@@ -301,11 +319,22 @@ def effects_by_level(design: Design, rule: Within) -> dict[str, pd.Series]:
     """Return each factor's effects. Those after the first are zero at their first level."""
     effects, slopes = rule.effects, np.nan_to_num(rule.params())
     mix = np.r_[-slopes, np.zeros(len(effects.shift) - len(slopes) - 1), 1.0]
-    first, *others = (table @ mix for table in effects.tables)
-    values = [first + effects.shift @ mix + sum(e[0] for e in others), *(e - e[0] for e in others)]
+    parts, values = design.parts_of("absorbed"), [table @ mix for table in effects.tables]
+    names, sloped = [part.name for part in parts], sloped_factors(design)
+    for at in sloped:
+        # The slope was fitted about its variable's mean.
+        grouping, expression = parts[at].grouping, parts[at].design.variables[0].expression
+        assert grouping is not None and expression is not None  # noqa: PT018
+        values[names.index(grouping.name)] -= (
+            expression.states["transform 0"]["centre"] * values[at]
+        )
+    for at in set(range(1, len(parts))).difference(sloped):
+        values[0], values[at] = values[0] + values[at][0], values[at] - values[at][0]
+    values[0] = values[0] + effects.shift @ mix
     found = {}
-    for part, each in zip(design.parts_of("absorbed"), values, strict=True):
-        index = part.levels.set_names([variable.name for variable in part.variables])
+    for part, each in zip(parts, values, strict=True):
+        assert part.grouping is not None
+        index = part.levels.set_names([variable.name for variable in part.grouping.variables])
         found[part.name] = pd.Series(each[: len(index)], index, name=part.name)
     return found
 
@@ -350,9 +379,8 @@ def clustered_df(sample: Sample, solution: Solution, names: list[str]) -> int:
     """Return fixest's n - K, where K does not count effects that are nested in the clusters."""
     if not (nested := nested_factors(sample, names)):
         return solution.df_resid
-    others = sum(
-        size - 1 for at, size in enumerate(level_counts(sample.design)) if at not in nested
-    )
+    sizes, sloped = level_counts(sample.design), sloped_factors(sample.design)
+    others = sum(size - (at not in sloped) for at, size in enumerate(sizes) if at not in nested)
     return solution.nobs - solution.rank - min(1 + others, solution.absorbed)
 
 
@@ -378,7 +406,7 @@ def with_leverage(sample: Sample, what: str = "This") -> Sample:
 
 
 def _with_leverage(dummies: Dummies, block: Block) -> Block:
-    leverage = dummies.variances(groups_of(block)) * _weights(block)
+    leverage = dummies.variances(groups_of(block), slopes_of(block)) * _weights(block)
     return replace(block, absorbed_leverage=np.where(leverage > 1 - 1e-9, 1.0, leverage))
 
 
@@ -408,7 +436,7 @@ def dummy_columns(
 def _dummy_columns(dummies: Dummies, own: int, block: Block) -> Matrix:
     groups = groups_of(block)
     first = (groups[dummies.first][:, None] == np.arange(own)) / np.sqrt(dummies.totals[:own])
-    return np.hstack([first, dummies.coordinates(groups)])
+    return np.hstack([first, dummies.coordinates(groups, slopes_of(block))])
 
 
 def hat_between(
@@ -418,7 +446,8 @@ def hat_between(
     dummies = exact_dummies(sample, "The hat matrix", len(down) + len(across))
     left, right = ([groups[at] for groups in rows.groups("absorbed")] for at in (down, across))
     first, weights = left[dummies.first][:, None], rows.gather(_weights)
-    hat = dummies.coordinates(left) @ dummies.coordinates(right).T
+    slopes = [{at: v[some] for at, v in row_slopes(rows).items()} for some in (down, across)]
+    hat = dummies.coordinates(left, slopes[0]) @ dummies.coordinates(right, slopes[1]).T
     hat += (first == right[dummies.first]) / dummies.totals[first]
     hat *= np.sqrt(np.outer(weights[down], weights[across])) if whitened else weights[across]
     return hat

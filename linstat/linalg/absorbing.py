@@ -4,12 +4,15 @@ D'WD is a table of weights for each pair of factors. The largest factor's block 
 is eliminated exactly. That leaves the Schur complement ``S = C - B' N^-1 B`` over the levels of the
 others, which is solved by conjugate gradients if the factors are well connected and is factorised
 if they are not. Both stop on the residual of the normal equations.
+
+A slope for each level is one more factor, whose dummies hold a variable's values in place of ones.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import combinations, pairwise
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +29,8 @@ from linstat.stored import stored
 
 # A scipy.sparse array. The package is imported on first use, since that takes a while.
 Sparse = Any
+Slopes = Mapping[int, Vector]
+_NONE: Slopes = MappingProxyType({})
 
 TOLERANCE = 1e-11
 # Conjugate gradients have stalled if so many steps do not gain a digit.
@@ -44,6 +49,20 @@ _DENSE_WIDTH, _PROBE_CELLS, _FEW_PROBES = 1200, 2e7, 4
 def groups_of(block: Block) -> list[Indices]:
     """Return the level of each row in each absorbed factor."""
     return [part.groups for part in block.parts.get("absorbed", ())]
+
+
+def slopes_of(block: Block) -> dict[int, Vector]:
+    """Return, by factor, the values in the dummies of those that are slopes."""
+    parts = block.parts.get("absorbed", ())
+    return {at: part.x[:, 0] for at, part in enumerate(parts) if part.x.shape[1]}
+
+
+def by_row(tables: Sequence[Matrix], block: Block) -> list[Matrix]:
+    """Return what each factor's table of effects adds to each row."""
+    found = [take_rows(t, groups) for t, groups in zip(tables, groups_of(block), strict=True)]
+    for at, values in slopes_of(block).items():
+        found[at] = (found[at].T * values).T
+    return found
 
 
 def columns_of(block: Block) -> list[Matrix]:
@@ -68,8 +87,7 @@ class Effects:
         """Return the rows less their effects. New rows may lack instruments and a response."""
         if not self.tables:
             return block
-        pairs = zip(self.tables, groups_of(block), strict=True)
-        first, *others = (take_rows(table, groups) for table, groups in pairs)
+        first, *others = by_row(self.tables, block)
         for each in others:
             first += each
 
@@ -90,13 +108,13 @@ class Effects:
 
     def level(self, block: Block) -> Vector | float:
         """Return what `sweep` takes from the response."""
-        pairs = zip(self.tables, groups_of(block), strict=True)
-        return sum(t[groups, -1] for t, groups in pairs) + self.shift[-1] if self.tables else 0.0
+        if not self.tables:
+            return 0.0
+        return sum(by_row([table[:, -1] for table in self.tables], block)) + self.shift[-1]
 
     def determined(self, block: Block) -> Mask:
         """Tell which rows have a combination of levels that the fitted rows connect."""
-        moves = [loose[groups] for loose, groups in zip(self.loose, groups_of(block), strict=True)]
-        moves.append(np.zeros(len(block)))
+        moves = [*by_row(self.loose, block), np.zeros(len(block))]
         return np.asarray(np.abs(np.sum(moves, axis=0)) <= 1e-6 * np.max(np.abs(moves), axis=0))
 
 
@@ -106,27 +124,34 @@ class Crossing:
 
     totals: list[Vector]
     tables: dict[tuple[int, int], Sparse]
+    sloped: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, groups: list[Indices], sizes: list[int], weights: Vector | None) -> "Crossing":
+    def of(
+        cls, groups: list[Indices], sizes: list[int], weights: Vector | None, slopes: Slopes = _NONE
+    ) -> "Crossing":
         """Tabulate some rows. The factor with more levels goes down each table."""
         from scipy import sparse
 
         weights = np.ones(len(groups[0])) if weights is None else weights
-        totals = [group_sums(weights, *each) for each in zip(groups, sizes, strict=True)]
+
+        def products(*pair: int) -> Vector:
+            return reduce(np.multiply, [slopes[at] for at in pair if at in slopes], weights)
+
+        totals = [group_sums(products(at, at), groups[at], size) for at, size in enumerate(sizes)]
         short, order = (
             [g.astype(np.int32) for g in groups],
             np.argsort(-np.array(sizes), kind="stable"),
         )
         tables = {
-            (i, j): sparse.csr_array((weights, (short[i], short[j])), shape=(sizes[i], sizes[j]))
+            (i, j): sparse.csr_array((products(i, j), (short[i], short[j])), (sizes[i], sizes[j]))
             for i, j in combinations(order.tolist(), 2)
         }
-        return cls(totals, tables)
+        return cls(totals, tables, tuple(slopes))
 
     def merge(self, other: "Crossing") -> "Crossing":
         tables = {pair: table + other.tables[pair] for pair, table in self.tables.items()}
-        return Crossing(list(map(np.add, self.totals, other.totals)), tables)
+        return Crossing(list(map(np.add, self.totals, other.totals)), tables, self.sloped)
 
     def table(self, down: int, across: int) -> Sparse:
         if (down, across) in self.tables:
@@ -153,13 +178,18 @@ class Dummies:
         from scipy import sparse
 
         self.sizes = sizes = [len(each) for each in crossing.totals]
+        self._sloped = sloped = set(crossing.sloped)
         self._coarser = {
             coarse: (fine, table.indices)
             for (fine, coarse), table in crossing.tables.items()
-            if table.nnz == sizes[fine]
+            if table.nnz == sizes[fine] and not sloped & {fine, coarse}
         }
         needed = [at for at in range(len(sizes)) if at not in self._coarser]
-        self.first, *self.rest = sorted(needed, key=lambda at: (at not in preferred, -sizes[at]))
+        self.first, *self.rest = sorted(
+            needed, key=lambda at: (at in sloped, at not in preferred, -sizes[at])
+        )
+        # Whether the connected sets explain every redundancy.
+        self._is_plain = len(self.rest) < 2 and not sloped
         self.totals = crossing.totals[self.first]
         self._starts = np.cumsum([0, *(sizes[at] for at in self.rest)])
         self.width = int(self._starts[-1])
@@ -181,13 +211,24 @@ class Dummies:
         b, own = self._b, self._c.diagonal()
         squares = sparse.csr_array((b.data**2, b.indices, b.indptr), shape=b.shape)
         diagonal = own - squares.T @ (1 / self.totals)
-        self._scale = np.where(diagonal > 1e-10 * own, diagonal, own)[:, None]
+        is_seen = diagonal > 1e-10 * own
+        self._scale = np.where(is_seen, diagonal, np.where(own > 0, own, 1.0))[:, None]
         # Each connected set of a factor's levels can trade a constant with the first factor.
-        labels = [start + _components(t) for start, t in zip(self._starts, tables, strict=False)]
-        self._sets = np.unique(np.concatenate(labels), return_inverse=True)[1]
-        self._set_count = int(self._sets.max()) + 1
-        self._by_set = sparse.csr_array((np.ones(self.width), (self._sets, np.arange(self.width))))
+        # So can a slope whose variable that factor explains. Other slopes are in a last, empty set.
+        labels = [
+            np.where(is_seen[start:stop], self.width, np.arange(start, stop))
+            if at in sloped
+            else start + _components(table)
+            for at, (start, stop), table in zip(
+                self.rest, pairwise(self._starts), tables, strict=True
+            )
+        ]
+        distinct, self._sets = np.unique(np.concatenate(labels), return_inverse=True)
+        self._set_count = int(np.sum(distinct < self.width))
+        members = 1.0 * (self._sets < self._set_count)
+        self._by_set = sparse.csr_array((members, (self._sets, np.arange(self.width))))
         self._set_scales = self._by_set @ self._scale
+        self._set_scales[self._set_count :] = 1.0
 
     def solve(self, sums: list[Matrix], allowed: Vector) -> list[Matrix]:
         """Return effects whose fitted values have these `sums`, to the `allowed` error's length."""
@@ -232,9 +273,9 @@ class Dummies:
         effects: list[Vector] = [np.zeros(size) for size in self.sizes]
         if self.rest:
             extra = np.zeros(self.width)
-            if len(self.rest) > 1:
+            if not self._is_plain:
                 extra, count, is_exact = self._find_redundancies(random)
-            others = random.normal(size=self._set_count)[self._sets]
+            others = np.r_[random.normal(size=self._set_count), 0.0][self._sets]
             others += extra / (np.abs(extra).max() or 1.0)
             effects[self.first] -= self._b @ others / self.totals
             for at, part in zip(self.rest, np.split(others, self._starts[1:-1]), strict=True):
@@ -253,21 +294,23 @@ class Dummies:
         others = sparse.hstack([sums[at] for at in self.rest], format="csr")
         return others - sums[self.first] @ sparse.diags_array(1 / self.totals) @ self._b
 
-    def coordinates(self, groups: list[Indices]) -> Matrix:
+    def coordinates(self, groups: list[Indices], slopes: Slopes = _NONE) -> Matrix:
         """Return rows u, so that the hat matrix of the `rest` after the first factor is uu'W."""
         present, places = np.unique(groups[self.first], return_inverse=True)
         rows = -(self._b[present] @ self.root / self.totals[present, None])[places]
         for at, start in zip(self.rest, self._starts, strict=False):
-            rows += self.root[groups[at] + start]
+            own = self.root[groups[at] + start]
+            rows += own * slopes[at][:, None] if at in slopes else own
         return np.asarray(rows)
 
-    def variances(self, groups: list[Indices]) -> Vector:
+    def variances(self, groups: list[Indices], slopes: Slopes = _NONE) -> Vector:
         """Return ``d'(D'WD)^-1 d`` for each row, which times its weight is its leverage."""
         variances = 1 / self.totals[groups[self.first]]
         step = 1 + _BATCH_CELLS // max(self.width, 1)
         for start in range(0, len(variances) * bool(self.rest), step):
-            u = self.coordinates([each[start : start + step] for each in groups])
-            variances[start : start + step] += np.einsum("ij,ij->i", u, u)
+            some = slice(start, start + step)
+            u = self.coordinates([g[some] for g in groups], {k: v[some] for k, v in slopes.items()})
+            variances[some] += np.einsum("ij,ij->i", u, u)
         return variances
 
     @cached_property
@@ -285,13 +328,12 @@ class Dummies:
         roots, levels = np.sqrt(self._scale), np.arange(self.width)
         # The heaviest level of each connected set stands for it, so that its rank is not in doubt.
         by_weight = np.argsort(-self._scale[:, 0])
-        levels = np.delete(
-            levels, by_weight[np.unique(self._sets[by_weight], return_index=True)[1]]
-        )
+        heaviest = by_weight[np.unique(self._sets[by_weight], return_index=True)[1]]
+        levels = np.delete(levels, heaviest[: self._set_count])
         if not len(levels):
             return np.zeros((0, 0)), levels
         scaled = (self._schur().toarray() / roots / roots.T)[np.ix_(levels, levels)]
-        r, order, rank, _ = lapack.dpstrf(scaled, tol=_DEPENDENT if len(self.rest) > 1 else 0.0)
+        r, order, rank, _ = lapack.dpstrf(scaled, tol=0.0 if self._is_plain else _DEPENDENT)
         return np.triu(r[:rank, :rank]), levels[order[:rank] - 1]
 
     def __getstate__(self) -> dict[str, object]:
@@ -405,7 +447,7 @@ class Dummies:
             return np.asarray(factors.solve(residual[order])[back])
 
         # Where S is singular in unknown directions, the ridge would magnify their rounding error.
-        return solved if len(self.rest) == 1 else lambda r: solved(self._times(solved(r)))
+        return solved if self._is_plain else lambda r: solved(self._times(solved(r)))
 
     def _find_redundancies(self, random: np.random.Generator) -> tuple[Vector, int, bool]:
         """Return a random null vector of S, and count those that the connected sets do not explain.
@@ -446,7 +488,8 @@ class Dummies:
 
         Exporters by year and importers by year, for instance, can trade a constant in each year.
         """
-        spans = [slice(a, b) for a, b in pairwise(self._starts)]
+        ends = zip(self.rest, pairwise(self._starts), strict=True)
+        spans = [slice(*pair) for at, pair in ends if at not in self._sloped]
         vectors = [np.zeros((self.width, 0))]
         for one, other in combinations(spans, 2):
             table = self._c[one, other]

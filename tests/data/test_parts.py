@@ -242,7 +242,7 @@ def test_a_part_that_is_not_taken_names_the_model_that_takes_it(formula, model):
         ("y ~ x + offset(g)", "must be numeric"),
         ("y ~ x | a | b", "too many"),
         ("y ~ x || a", "too many"),
-        ("y ~ x | a[d]", "slope for each group"),
+        ("y ~ x | a[[d]]", "For slopes alone"),
         ("y ~ x | .", "dot"),
         ("y ~ (1 | g) + (1 | g)", "twice"),
         ("y ~ x + (0 | g)", "lacks effects"),

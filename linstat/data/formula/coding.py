@@ -4,7 +4,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 import patsy
@@ -16,6 +16,12 @@ from linstat.exceptions import FormulaError, LimitError
 
 # Each term is the places of its variables in a list.
 Terms: TypeAlias = list[tuple[int, ...]]
+
+
+class Omitting(NamedTuple):
+    """The contrast of ``i(x, ref=)``: its `references` have no column, whatever the other terms."""
+
+    references: list[Any]
 
 
 def code_terms(
@@ -47,9 +53,15 @@ def code_terms(
         if len(members) == 1 and numeric and len(terms[members[0]]) == 1:
             coder.add_numeric(terms[members[0]], members[0])
             continue
+        beside_fixed: dict[frozenset[int], set[frozenset[int]]] = {}
         for written in sorted(members, key=lambda written: len(terms[written])):
             factors = [number for number in terms[written] if number in categorical]
-            coder.add(terms[written], written, _choose_codings(factors, covered))
+            # Such a factor is coded in one way only, so it enters its term as a number does.
+            fixed = {at: False for at in factors if isinstance(contrasts.get(at), Omitting)}
+            free = [number for number in factors if number not in fixed]
+            spanned = beside_fixed.setdefault(frozenset(fixed), set()) if fixed else covered
+            choices = [choice | fixed for choice in _choose_codings(free, spanned)]
+            coder.add(terms[written], written, choices)
     return coder.terms, coder.names
 
 
@@ -172,6 +184,13 @@ class _Coder:
 def _contrast(
     number: int, levels: list[Any], contrast: Any, full: bool
 ) -> tuple[Coding, list[str]]:
+    if isinstance(contrast, Omitting):
+        for absent in (each for each in contrast.references if each not in levels):
+            raise ValueError(f"it has no level {absent!r}")
+        is_kept = np.array([level not in contrast.references for level in levels])
+        kept = [v if isinstance(v, str) else repr(v) for v in itertools.compress(levels, is_kept)]
+        places = np.where(is_kept, np.cumsum(is_kept) - 1, -1)
+        return Coding(number, len(kept), places), [f"[T.{label}]" for label in kept]
     contrast = patsy.Treatment() if contrast is None or contrast is patsy.Treatment else contrast
     if type(contrast) is not patsy.Treatment:
         coded = code_contrast_matrix(full, levels, contrast)

@@ -13,6 +13,7 @@ import pandas as pd
 
 from linstat.data.columns import incomplete_rows, plain, refuse_text_column
 from linstat.data.formula.interpreter import CaretError, Interpreter, Unlearned, names_a_module
+from linstat.data.formula.lags import PANEL, Lag
 from linstat.data.formula.lexing import shorten
 from linstat.data.formula.scope import ABSENT, LIBRARY, SPECIAL_CALLS, from_caller
 from linstat.data.formula.terms import caret_error, parse_expression
@@ -57,7 +58,7 @@ class Expression:
         The caller's functions and values that it names, as they were at the fit.
     states : dict
         What each transform learned, numbered as they are written, and the order of the categories
-        of each ordered column.
+        of each ordered column. Code with a lag has its panel's columns and times here too.
     row_wise : bool
         False if a row's value depends on other rows.
     """
@@ -76,6 +77,11 @@ class Expression:
     def is_factor(self) -> bool:
         """Whether the code is wrapped in ``C()``."""
         return _factor_call(parse_expression(self.text)) is not None
+
+    @property
+    def has_lags(self) -> bool:
+        """Whether the code looks up other periods of a panel."""
+        return PANEL in self.states
 
     def evaluate(self, columns: Columns, *, whole: bool = False) -> Evaluated:
         """Run the code. If these rows are the `whole` data, transforms learn from them."""
@@ -146,7 +152,8 @@ class Expression:
             raise FormulaError(f"Cannot evaluate {shorten(self.text)!r}: {reason}.") from error
         if isinstance(values, pd.Series):
             values = plain(values)
-            if self.is_factor and all(column.dtype.kind in "biu" for column in sources.values()):
+            is_whole = all(column.dtype.kind in "biu" for column in sources.values())
+            if self.is_factor and (is_whole or self.text.startswith("i(")):
                 values = _with_integer_labels(values)
         missing = incomplete_rows(values)
         gaps = missing if gaps is None else gaps | missing
@@ -154,10 +161,22 @@ class Expression:
         return Evaluated(values, gaps if gaps.any() else None, undefined, interpreter.opaque)
 
 
-def compile_expression(text: str, columns: Columns, scope: Mapping[str, Any]) -> Expression:
+def compile_expression(
+    text: str, columns: Columns, scope: Mapping[str, Any], panel: tuple[str, str] | None = None
+) -> Expression:
     """Find what each name in `text` means. A factor's contrast and levels are not its business."""
     tree = parse_expression(text)
     expression, factor = _compile(text, tree, columns, scope, as_data=True), _factor_call(tree)
+    called = (use.name for use in _uses(tree, text) if use.called)
+    if any(isinstance(expression.constants.get(name, LIBRARY.get(name)), Lag) for name in called):
+        if panel is None:
+            raise FormulaError(
+                f"{shorten(text)!r} needs to know the units and the times. Name their columns "
+                "beside the formula, as in panel=('firm', 'year'). In one series whose rows are in "
+                "order, write x.shift(1) or x.diff()."
+            )
+        expression.columns = tuple(dict.fromkeys(expression.columns + panel))
+        expression.states[PANEL], expression.row_wise = panel, False
     if factor is None or not isinstance(factor.args[0], ast.Name):
         for name in expression.columns:
             dtype = _categories(columns[name])
@@ -194,13 +213,14 @@ def _in_order(name: str, column: pd.Series, order: pd.Index) -> pd.Series:
 def factor_options(
     text: str, columns: Columns, scope: Mapping[str, Any], *, whole: bool
 ) -> dict[str, Any]:
-    """Evaluate the `contrast` and `levels` of ``C(x, contrast, levels)``."""
+    """Evaluate the options of ``C(x, contrast, levels)``, or the `ref` and `bin` of ``i(x)``."""
     call = _factor_call(parse_expression(text))
     options: dict[str, Any] = {}
     while call is not None:
         nodes = dict(zip(("contrast", "levels"), call.args[1:], strict=False))
         nodes |= {str(keyword.arg): keyword.value for keyword in call.keywords}
-        if len(call.args) > 3 or not nodes.keys() <= {"contrast", "levels"}:
+        is_c = getattr(call.func, "id", "") == "C"
+        if is_c and (len(call.args) > 3 or not nodes.keys() <= {"contrast", "levels"}):
             raise FormulaError(f"In {shorten(text)!r}: C() takes data, contrast and levels.")
         for option, node in nodes.items():
             # A column named Sum or Diff is not a contrast.
@@ -221,7 +241,7 @@ def factor_options(
 
 def _factor_call(node: ast.expr) -> ast.Call | None:
     match node:
-        case ast.Call(ast.Name("C"), [_, *_]):
+        case ast.Call(ast.Name("C" | "i"), [_, *_]):
             return node
         case ast.Call(ast.Name("I"), [inner]):
             return _factor_call(inner)
@@ -253,7 +273,7 @@ def _uses(tree: ast.expr, text: str) -> Iterator[_Use]:
             case ast.Call(ast.Name("Q")):
                 raise FormulaError(f"In {shorten(text)!r}: Q() takes a column's name in quotes.")
             case ast.Call(ast.Name(name), args) if name in SPECIAL_CALLS:
-                children = list(args[:1])
+                children = [*args[:1], *(node.keywords if name == "i" else ())]
             case ast.Call(ast.Name(name)) if name not in local:
                 yield _Use(name, called=True)
                 children = children[1:]

@@ -17,6 +17,7 @@ import pandas as pd
 from pandas.api.typing import Expanding, ExponentialMovingWindow, Rolling, SeriesGroupBy
 
 from linstat.data.columns import as_floats, incomplete_rows, is_text, plain
+from linstat.data.formula.lags import PANEL, Lag, earlier_rows
 from linstat.data.formula.scope import LIBRARY, SPECIAL_CALLS, as_transform
 from linstat.data.formula.transforms import Transform
 from linstat.data.frames import plural
@@ -201,6 +202,8 @@ class Interpreter:
             for at, arg in enumerate(node.args)
         ]
         named = {str(keyword.arg): self.visit(keyword.value) for keyword in node.keywords}
+        if isinstance(function, Lag):
+            return self._lagged(function, parts, named)
         if transform is not None:
             return self._transform(transform, key, parts, named)
         self.opaque |= not _is_row_wise(function)
@@ -243,11 +246,29 @@ class Interpreter:
         return "", self.visit(node).value, Traced(None)
 
     def _special(self, name: str, node: ast.Call, exact: bool) -> Traced:
+        if name == "i":
+            options = {k.arg: self.visit(k.value, exact=True).value for k in node.keywords}
+            factor = self.visit(node.args[0], exact=True)
+            return Traced(
+                _binned(factor.value, options.get("bin"), options.get("ref")), factor.gaps
+            )
         if not node.args or (name != "C" and len(node.args) + len(node.keywords) > 1):
             raise TypeError(f"{name}() takes one argument")
         if name == "Q":
             return self._column(str(ast.literal_eval(node.args[0])), exact)
         return self.visit(node.args[0], exact=True)
+
+    def _lagged(self, lag: Lag, parts: list[Traced], named: dict[str, Traced]) -> Traced:
+        def shown(part: Traced) -> Any:
+            value = _shown(part)
+            return pd.Series(value, self._index) if np.shape(value) == self._index.shape else value
+
+        arguments, options = list(map(shown, parts)), {k: shown(v) for k, v in named.items()}
+        back, x = lag.bind(*arguments, **options), options.get("x", *arguments[:1])
+        units, times = (self._columns[name] for name in self._states[PANEL])
+        rows = earlier_rows(units, times, back, self._states, whole=self._whole)
+        moved = x.iloc[rows].set_axis(self._index).mask(rows < 0)
+        return self._result(x - moved if lag.subtracts else moved, [], own_gaps=True)
 
     def _transform(
         self, transform: Transform, key: str, parts: list[Traced], named: dict[str, Traced]
@@ -322,6 +343,16 @@ class Interpreter:
 def _union(masks: Iterable[Mask | None]) -> Mask | None:
     present = [mask for mask in masks if mask is not None]
     return np.logical_or.reduce(present) if len(present) > 1 else (*present, None)[0]
+
+
+def _binned(values: Any, ends: Any, references: Any) -> Any:
+    """Return the values with those beyond the `ends`, other than references, moved to them."""
+    if ends is None:
+        return values
+    if np.shape(ends) != (2,) or (None not in ends and not ends[0] < ends[1]):
+        raise TypeError("bin must be the lowest and the highest level to keep, as in bin=(-4, 5)")
+    values = pd.Series(values)
+    return values.clip(*ends).mask(values.isin(np.ravel(references)), values)
 
 
 def _unstarred(items: list[ast.expr]) -> bool:

@@ -2,19 +2,24 @@
 
 import itertools
 import re
+from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 import pandas as pd
 
+from linstat.data.columns import plain
 from linstat.data.design import Design, Grouping, Part, Role, Second, Variable
 from linstat.data.formula.coding import Terms, refuse_width
 from linstat.data.formula.expressions import (
+    Expression,
     compile_expression,
     outside_variable_error,
 )
+from linstat.data.formula.lags import check_panel
 from linstat.data.formula.lexing import protect, quoted, shorten
+from linstat.data.formula.scope import LIBRARY
 from linstat.data.formula.sections import Sections, cut, split
 from linstat.data.formula.settling import Settler
 from linstat.data.formula.terms import MAX_TERMS, Atom, Expansion, Sum
@@ -37,6 +42,7 @@ _TAKERS: dict[Feature, str] = {
     "responses": "several responses, which this model does not take. ols, ridge, pcr and pls do, "
     "and a binomial glm takes cbind(successes, failures). Write I(a + b) for their sum",
 }
+_SLOPES = re.compile(r"([^\[\]]+)\[([^\[\]]+)\]\s*")
 # Coding may widen a design past this many columns only while it has few cells.
 _CODED_COLUMNS, _CODED_CELLS = 20_000, 50_000_000
 
@@ -59,6 +65,8 @@ class Options:
         Without a bar it has the terms of the first.
     reserved : sequence
         Further arguments, such as groups. ``.`` leaves out those that are names of columns.
+    panel : pair of str, optional
+        The columns of the units and the times, for ``lag``, ``lead`` and ``diff``.
     """
 
     missing: str = "drop"
@@ -71,6 +79,7 @@ class Options:
     exposure: object = None
     reserved: Sequence[object] = ()
     second: str = ""
+    panel: object = None
 
     @property
     def outcome(self) -> Kind:
@@ -140,7 +149,7 @@ class Outline:
                 known = [[design.variables[at] for at in t] for t in self.terms[0][:exogenous]]
                 beside = known + [[]] * design.intercept
             settled = replace(part, design=settler.settle(part.design, terms, found, beside))
-            if part.role == "offset" and len(settled.design.names) > 1:
+            if part.role in ("offset", "absorbed") and len(settled.design.names) > 1:
                 raise FormulaError(f"{part.name} must be one column.")
             if part.grouping is not None and found.groups is not None:
                 settled.grouping = replace(part.grouping, levels=found.groups)
@@ -153,6 +162,8 @@ class Outline:
         if self.endogenous:
             marked = [term for term in design.terms if term.written >= exogenous]
             design.endogenous = tuple(at for t in marked for at in range(t.start, t.stop))
+        if options.panel is not None or any(part.grouping for part in parts):
+            settler.notes += map(warn, design.crossing_units())
         return design, self.notes + settler.notes
 
     def _refuse_response_as_predictor(self) -> None:
@@ -206,7 +217,11 @@ def outline_formula(
     for part, _ in drafter.parts:
         used += part.grouping.variables if part.grouping else part.design.variables
     taken = {name for variable in used for name in variable.columns}
-    reserved = [*options.reserved, options.weights if has_response else None]
+    reserved = [
+        *options.reserved,
+        *(drafter.panel or ()),
+        options.weights if has_response else None,
+    ]
     taken |= {name for name in reserved if isinstance(name, str)}
     expansion.dot = [name for name in columns.names if name not in taken]
     right = expansion.expand(sides[-1])
@@ -273,7 +288,9 @@ class _Drafter:
         self.expansion = Expansion(formula, columns.positions)
         self.parts = _given_offsets(options)
         self._formula, self._columns, self._scope = shorten(formula), columns, scope
-        self._options = options
+        self._options, self.panel = options, check_panel(options.panel)
+        for name in self.panel or ():
+            columns.position(name)
         self._known: list[Variable] = []
 
     def variables(self, *sums: Sum) -> tuple[list[Variable], Terms]:
@@ -312,7 +329,7 @@ class _Drafter:
         for code in sections.offsets:
             self._options.require("offset")
             name = self.expansion.atom(code).name
-            expression = compile_expression(name[len("offset(") : -1], self._columns, self._scope)
+            expression = self._compile(name[len("offset(") : -1])
             self.parts.append(_offset(name, Variable(name, expression=expression)))
         if sections.absorbed is not None:
             if "random" in self._options.takes and "absorbed" not in self._options.takes:
@@ -320,8 +337,7 @@ class _Drafter:
                     f"A random term of {self._formula!r} needs brackets, as in y ~ x + (1 | group)."
                 )
             self._options.require("absorbed")
-            for grouping in self._groupings(":".join(split(sections.absorbed, "^")), "^"):
-                self._add("absorbed", grouping.name, Sum(), grouping)
+            self._add_absorbed(sections.absorbed)
         for code, bar, groups in sections.random:
             self._options.require("random")
             effects, groupings = self._expand(code), self._groupings(groups, ":")
@@ -342,14 +358,39 @@ class _Drafter:
         self._add("instruments", "instruments", instruments, None)
         return endogenous, instruments
 
+    def _add_absorbed(self, code: str) -> None:
+        """Draft an effect for each grouping, and then a slope for each ``group[variable]``."""
+        pieces = [_SLOPES.fullmatch(piece) or piece for piece in split(code, "+")]
+        groups = [":".join(split(p if isinstance(p, str) else p[1], "^")) for p in pieces]
+        for grouping in self._groupings("+".join(groups), "^"):
+            self._add("absorbed", grouping.name, Sum(), grouping)
+        for piece, group in zip(pieces, groups, strict=True):
+            if isinstance(piece, str):
+                continue
+            for grouping in self._groupings(group, "^"):
+                for written in split(piece[2], ","):
+                    text = self.expansion.protected.restore(written).strip()
+                    # Centred, so that years or dates in seconds cost no digits.
+                    slope = Variable(text, expression=self._compile(f"center({text})", own=True))
+                    design, name = _draft(None, [], [slope], False), f"{grouping.name}[{text}]"
+                    self._append(Part("absorbed", name, design, grouping), [(0,)])
+
     def _add(
         self, role: Role, name: str, expanded: Sum, grouping: Grouping | None, bar: str = "|"
     ) -> None:
-        if any((part.role, part.name) == (role, name) for part, _ in self.parts):
-            raise FormulaError(f"The formula has {name!r} twice. Remove one.")
         variables, terms = self.variables(expanded)
         design = _draft(None, [], variables, role == "random" and expanded.intercept is not False)
-        self.parts.append((Part(role, name, design, grouping, bar == "|"), terms))
+        self._append(Part(role, name, design, grouping, bar == "|"), terms)
+
+    def _append(self, part: Part, terms: Terms) -> None:
+        if any((each.role, each.name) == (part.role, part.name) for each, _ in self.parts):
+            raise FormulaError(f"The formula has {part.name!r} twice. Remove one.")
+        self.parts.append((part, terms))
+
+    def _compile(self, text: str, *, own: bool = False) -> Expression:
+        """Compile code. In linstat's `own`, center is not a function of the caller's."""
+        scope = ChainMap({"center": LIBRARY["center"]}, self._scope) if own else self._scope  # type: ignore[arg-type]
+        return compile_expression(text, self._columns, scope, self.panel)
 
     def _expand(self, code: str) -> Sum:
         expanded = self.expansion.expand(self.expansion.sides(f"~ {code}")[0])
@@ -362,8 +403,9 @@ class _Drafter:
         for variable in variables:
             if variable.column is None and re.match(r"(\w+|`.*`)\[", variable.name):
                 raise FormulaError(
-                    f"{variable.name!r} would be a slope for each group, which cannot be absorbed. "
-                    "Write x:C(group) among the predictors."
+                    f"Cannot read {variable.name!r} as groups. After the bar, firm[year] absorbs "
+                    "an effect and a slope for each firm. For slopes alone, write year:C(firm) "
+                    "among the predictors."
                 )
         chosen = [[variables[at] for at in term] for term in terms]
         return [Grouping(joiner.join(v.name for v in each), each, pd.Index([])) for each in chosen]
@@ -379,13 +421,21 @@ class _Drafter:
 
     def _variable(self, atom: Atom) -> Variable:
         columns = self._columns
+        is_multiplier = atom in self.expansion.multipliers
         if atom.column is None:
-            expression = compile_expression(atom.name, columns, self._scope)
-            return Variable(atom.name, expression=expression)
+            text = f"I(1 * ({atom.name}))" if is_multiplier else atom.name
+            return Variable(atom.name, expression=self._compile(text))
         if atom.column not in columns.positions:
             if isinstance(self._scope.get(atom.column), pd.Series):
                 raise outside_variable_error(atom.column, columns)
             raise columns.not_found(atom.column)
+        if is_multiplier and (kind := plain(columns[atom.column]).dtype.kind) not in "iuf":
+            if kind != "b":
+                raise FormulaError(
+                    f"The variable of i() must hold numbers or booleans, and {atom.name!r} does "
+                    f"not. Choose a level, as in i(year, {quoted(atom.column)} == 'yes')."
+                )
+            return Variable(atom.name, expression=self._compile(f"I(1 * {quoted(atom.column)})"))
         return Variable(*atom)
 
 

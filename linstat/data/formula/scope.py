@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 import patsy
 
+from linstat.data.formula.lags import Lag
 from linstat.data.formula.splines import BSplines, CubicSplines, NaturalSplines, TensorProduct
 from linstat.data.formula.transforms import Center, Foreign, Poly, Standardize, Transform
 from linstat.exceptions import ArgumentError
 
-# These three are syntax more than functions: nothing can shadow them in a call.
-SPECIAL_CALLS = ("C", "I", "Q")
+# These are syntax more than functions: nothing can shadow them in a call.
+SPECIAL_CALLS = ("C", "I", "Q", "i")
 
 _BUILTINS = (
     "abs all any bool dict float int len list max min pow range round set sorted str sum tuple zip"
@@ -32,6 +33,9 @@ LIBRARY: dict[str, Any] = {
     "standardize": Standardize(),
     "scale": Standardize(),
     "poly": Poly(),
+    "lag": Lag(1),
+    "lead": Lag(-1),
+    "diff": Lag(1, subtracts=True),
     "bs": BSplines(),
     "ns": NaturalSplines(),
     "cr": CubicSplines(cyclic=False),

@@ -4,8 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 
+from pandas.api.types import is_list_like
+
 from linstat.data.design import Design, Term, Variable
-from linstat.data.formula.coding import Terms, code_terms
+from linstat.data.formula.coding import Omitting, Terms, code_terms
 from linstat.data.formula.expressions import (
     factor_options,
 )
@@ -108,6 +110,8 @@ class Settler:
                 f"like an identifier. Write . - {quoted(name)} to leave it out."
             )
         self.notes += [warn(note) for note in notes if note not in self.notes]
+        if (reference := options.get("ref")) is not None:
+            return levels, Omitting(list(reference) if is_list_like(reference) else [reference])
         return levels, options.get("contrast")
 
     def _of_response(

@@ -17,6 +17,7 @@ from patsy.infix_parser import ParseNode
 from patsy.parse_formula import parse_formula
 
 from linstat.data.formula.lexing import DOT, MAX_DEPTH, Protected, protect, quoted, shorten
+from linstat.data.formula.sections import split
 from linstat.exceptions import FormulaError, LimitError, LinstatError
 
 MAX_TERMS = 200_000
@@ -59,7 +60,7 @@ class Expansion:
     """Expands the sections of one formula, numbering its atoms.
 
     `dot` is what the dot stands for, `written` has the columns that stand as terms by name, and
-    `operators` those met so far.
+    `operators` those met so far. The `multipliers` are the variables of ``i(factor, variable)``.
     """
 
     def __init__(self, formula: str, columns: Collection[str]) -> None:
@@ -69,6 +70,7 @@ class Expansion:
         self.used_dot = False
         self.written: set[str | None] = set()
         self.operators: set[str] = set()
+        self.multipliers: set[Atom] = set()
         self._formula, self._columns = formula, columns
         self._numbers: dict[str | Atom, int] = {}
         self._products = 0
@@ -116,6 +118,8 @@ class Expansion:
 
     def _leaf(self, node: ParseNode) -> Sum:
         if node.type == "PYTHON_EXPR":
+            if node.token.extra.startswith("i(") and (atoms := self._indicators(node.token.extra)):
+                return Sum().add([tuple(map(self._number, atoms))])
             if node.token.extra != DOT:
                 atom = self._atom(node.token.extra)
                 self.written.add(atom.column)
@@ -143,6 +147,21 @@ class Expansion:
         if node.type == "-":
             raise FormulaError("A leading minus applies only to 1 or 0. Write I(-x) to negate x.")
         raise FormulaError("A formula has only one ~.")
+
+    def _indicators(self, code: str) -> list[Atom]:
+        """Return the factor and any variable of ``i(factor, variable, ref=, bin=)``."""
+        call = parse_expression(text := self.protected.restore(code))
+        if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
+            return []
+        if not 1 <= len(call.args) <= 2 or {k.arg for k in call.keywords} - {"ref", "bin"}:
+            raise FormulaError(
+                f"In {shorten(text)!r}: i() takes a factor, perhaps a variable, and then ref= and "
+                "bin=, as in i(year, treated, ref=2004)."
+            )
+        pieces = [piece.strip() for piece in split(code[2:-1], ",") if piece.strip()]
+        variables = [self._atom(pieces.pop(1))] if len(call.args) == 2 else []
+        self.multipliers.update(variables)
+        return [Atom(self.protected.restore(f"i({', '.join(pieces)})"), None), *variables]
 
     def _binary(self, operator: str, left: Sum, node: ParseNode) -> Sum:
         self.operators.add(operator)

@@ -20,7 +20,7 @@ from linstat.data.frames import listing
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError, LimitError
-from linstat.inference.absorbed import dummies_of, level_counts, nested_factors
+from linstat.inference.absorbed import dummies_of, level_counts, nested_factors, row_slopes
 from linstat.inference.covariance.clustered import check_clusters
 from linstat.inference.covariance.clusters import number
 from linstat.inference.covariance.request import CLUSTERED, read_request
@@ -201,9 +201,11 @@ def _sums(
                 np.add.at(total, members[: len(block)], column * values)
         return block.whitener.whiten(both.T)
 
-    weighted, sizes = rows.gather(add_up), level_counts(rows.design)
+    plain, sizes = rows.gather(add_up), level_counts(rows.design)
     sums = [totals[0].T, totals[1].T]
+    slopes = row_slopes(rows)
     for at, groups in enumerate(rows.groups("absorbed")):
+        weighted = plain * slopes[at][:, None] if at in slopes else plain
         # Both sum to zero within a level, so a nested factor has only zeros.
         used, shape = slice(0 if at in nested else None), (len(labels), sizes[at])
         cells = clusters[used], groups[used].astype(np.int32)

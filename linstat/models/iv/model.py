@@ -39,6 +39,7 @@ def iv(
     subset: Any = None,
     *,
     weights: Any = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "IV":
@@ -53,6 +54,8 @@ def iv(
         ``"y ~ x | d ~ z"`` and ``"y ~ x | firm | d ~ z"``.
     data, subset, weights, missing, eval_env
         As for `wls`.
+    panel : pair of column names, optional
+        The units and the times, for ``lag(x)``, ``lead(x)`` and ``diff(x)``.
 
     Returns
     -------
@@ -66,7 +69,7 @@ def iv(
     0.719
     """
     wanted = data_options(missing, subset, weights, ["absorbed", "instruments"])
-    return IV(prepare.from_formula(formula, data, wanted, eval_env=eval_env))
+    return IV(prepare.from_formula(formula, data, replace(wanted, panel=panel), eval_env=eval_env))
 
 
 @stored("iv_model")

@@ -21,6 +21,7 @@ from linstat.inference.absorbed import (
     exact_dummies,
     level_counts,
     refuse_absorbed,
+    sloped_factors,
     sums_by_level,
     with_leverage,
 )
@@ -34,7 +35,7 @@ from linstat.inference.plotting.residuals import ResidualRows, standardised_rows
 from linstat.inference.protocols import Predictor
 from linstat.inference.resampling.units import Units
 from linstat.inference.working import WorkingSample
-from linstat.linalg.absorbing import Dummies, groups_of
+from linstat.linalg.absorbing import Dummies, groups_of, slopes_of
 from linstat.linalg.basis import Basis
 from linstat.linalg.block import Block, RowFunction
 from linstat.linalg.solution import Solution
@@ -79,7 +80,8 @@ class AbsorbingResults(WaldResults):
             return super()._notes
         named = (f"{p.name} ({plural(n, 'level')})" for p, n in zip(parts, sizes, strict=True))
         note = f"Absorbed effects: {listing(named, len(parts))}."
-        if (redundant := sum(sizes) - len(sizes) + 1 - self._solution.absorbed) > 0:
+        constants = len(sizes) - len(sloped_factors(self._design))
+        if (redundant := sum(sizes) - constants + 1 - self._solution.absorbed) > 0:
             note += (
                 f" They overlap or fall into unconnected sets, which makes {redundant:,} more of "
                 "them redundant and their values in absorbed_effects partly arbitrary."
@@ -280,7 +282,12 @@ def _with_effects(
     z = rule.solution.basis.rows(rule.effects.sweep(block).x)
     means = estimates.at(predict(block), estimates.coordinates.orthonormal(z))
     scale = estimates.covariance.scale
-    return means.value, means.se**2 + scale * dummies.variances(groups_of(block)), scale, means.df
+    return (
+        means.value,
+        means.se**2 + scale * dummies.variances(groups_of(block), slopes_of(block)),
+        scale,
+        means.df,
+    )
 
 
 def _absorbed_part(rule: Within, counts: RowFunction, block: Block) -> Vector:

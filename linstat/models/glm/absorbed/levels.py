@@ -7,11 +7,13 @@ import numpy as np
 
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
+from linstat.exceptions import FormulaError
 from linstat.inference.absorbed import (
     SINGLETONS,
     add_each,
     in_levels,
     level_counts,
+    sloped_factors,
     with_singletons,
     without_singletons,
 )
@@ -24,6 +26,13 @@ Counts = Callable[[Rows], list[Vector]]
 
 def drop_uninformative(sample: Sample, likelihood: Likelihood) -> Sample:
     """Leave out singletons, and the levels whose effects are infinite, until there are none."""
+    if sloped := sloped_factors(sample.design):
+        part = sample.design.parts_of("absorbed")[sloped[0]]
+        slope, *groups = (variable.name for variable in part.variables)
+        raise FormulaError(
+            f"Only ols, wls and iv absorb slopes such as {part.name}. Here, absorb the groups and "
+            f"write {':'.join([slope, *map('C({})'.format, groups)])} among the predictors."
+        )
     whole, bounds = sample, [end.bound for end in likelihood.limits if end.separates]
     values = "zero" if bounds == [0] else " or all ".join(f"{bound:g}" for bound in bounds)
     reason = f"from absorbed levels whose responses are all {values}"
