@@ -1,6 +1,7 @@
 """The three ways in: a formula and a frame, a response and a matrix, or one table."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from linstat.data.frames import (
 from linstat.data.reading import read_table
 from linstat.data.rows import Rows
 from linstat.data.sample import MemorySample, Sample, warn_if_dotted
+from linstat.data.survey import PLACE, WEIGHT, SurveyDesign, design_columns, read_survey
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.linalg.types import Mask, Matrix
 
@@ -45,16 +47,50 @@ def from_formula(
     *,
     has_response: bool = True,
     eval_env: int | Mapping[str, Any] | None = None,
+    design: SurveyDesign | None = None,
 ) -> Sample:
     """Prepare a formula's data. Without a response there is no intercept and no factor."""
     if isinstance(data, str) and not isinstance(formula, str):
         raise ArgumentError("The formula comes first and the data second.")
     columns = partitions.columns_of(data) if is_dask(data) else Columns(data)
-    scope = caller_scope(eval_env)
+    scope, options = caller_scope(eval_env), _under(design, options, data, columns)
     outline = outline_formula(formula, columns, scope, options, has_response=has_response)
     if is_dask(data):
         return partitions.prepare(outline, data, options, {})
-    return _read(outline, columns, options, {})
+    return _surveyed(_read(outline, columns, options, {}), design, columns)
+
+
+def _under(design: SurveyDesign | None, options: Options, data: Any, columns: Columns) -> Options:
+    """Return the options that read the weights of any survey `design`."""
+    if design is None:
+        return options
+    if not isinstance(design, SurveyDesign):
+        raise ArgumentError(
+            f"design must be a SurveyDesign, such as SurveyDesign(weights='w', strata='region', "
+            f"psu='village'), not {type(design).__name__}."
+        )
+    if options.weights is not None and not (np.isscalar(options.weights) and options.weights == 1):
+        raise ArgumentError(
+            "A model with design= takes no other weights. Put sampling weights in the "
+            "SurveyDesign, and write trials as cbind(successes, failures)."
+        )
+    if is_dask(data):
+        raise DataError("design= needs the rows in memory. Call .compute() on the columns needed.")
+    reserved = [*options.reserved, *design_columns(design, columns)]
+    weights = 1.0 if design.weights is None else design.weights
+    return replace(options, weights=weights, reserved=reserved)
+
+
+def _surveyed(sample: MemorySample, design: SurveyDesign | None, columns: Columns) -> MemorySample:
+    """Return the sample under any survey `design`, with weights that average 1."""
+    if design is None or (weights := sample.held.weights) is None:
+        return sample
+    survey = read_survey(design, columns, sample.positions, weights, sample.design.labelled)
+    weights = weights / weights.mean()
+    extras = sample.held.extras | {PLACE: np.arange(sample.nobs), WEIGHT: weights}
+    sample = sample.with_rows(weights=weights, extras=extras)
+    sample.survey = survey
+    return sample
 
 
 def from_arrays(endog: Any, exog: Any, options: Options, *, intercept: bool) -> Sample:

@@ -10,6 +10,7 @@ import pandas as pd
 from linstat.data.design import Design
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
+from linstat.data.survey import Survey
 from linstat.linalg.block import Block
 from linstat.linalg.factor import Factor
 from linstat.linalg.types import Matrix
@@ -30,6 +31,7 @@ class ResponseSample(Sample):
     weight_column: str | None
     source: Sample
     position: int
+    survey: Survey | None = None
 
     @property
     def in_memory(self) -> bool:  # type: ignore[override]
@@ -73,7 +75,11 @@ def each_response(sample: Sample) -> list[Sample]:
         return [sample]
     return [
         ResponseSample(
-            replace(design, response=response, further_responses=()), *shared, sample, at
+            replace(design, response=response, further_responses=()),
+            *shared,
+            sample,
+            at,
+            sample.survey,
         )
         for at, response in enumerate(design.responses)
     ]

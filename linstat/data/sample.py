@@ -17,6 +17,7 @@ from linstat.data.formula.lexing import quoted
 from linstat.data.frames import Columns, align, as_pandas_series, name_rows, plural, uncovered_error
 from linstat.data.levels import look_alike_groups
 from linstat.data.rows import Narrowing, Rows, check_squares
+from linstat.data.survey import Survey
 from linstat.derived import derived
 from linstat.exceptions import DataError, warn
 from linstat.linalg.block import Block
@@ -52,6 +53,8 @@ class Sample:
     weighted : bool
     weight_column : str or None
         The column that the weights came from, if they were given by name.
+    survey : Survey or None
+        The design by which the rows were sampled. Their weights are then sampling weights.
     """
 
     design: Design
@@ -59,6 +62,7 @@ class Sample:
     notes: list[str]
     weighted: bool
     weight_column: str | None
+    survey: Survey | None = None
 
     in_memory: ClassVar[bool] = False
     is_lazy: ClassVar[bool] = False
@@ -178,7 +182,7 @@ class Sample:
 
     def __without_rows__(self) -> "Sample":
         removed = Sample()
-        for name in ("design", "nobs", "notes", "weighted", "weight_column"):
+        for name in ("design", "nobs", "notes", "weighted", "weight_column", "survey"):
             setattr(removed, name, getattr(self, name))
         return removed
 
@@ -196,6 +200,7 @@ class MemorySample(Sample):
     held: Rows
     frame_index: pd.Index
     positions: Indices | None
+    survey: Survey | None = None
 
     in_memory: ClassVar[bool] = True
 

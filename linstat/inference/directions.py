@@ -28,3 +28,10 @@ def orthonormalised(q: Matrix) -> Matrix:
     """Return orthonormal rows, each of which spans with those before it what `q` does."""
     # With the constant's coordinate last it stays exactly zero, and a mean of y costs no digits.
     return np.linalg.qr(q[:, ::-1].T)[0].T[:, ::-1] if len(q) else q
+
+
+def least_moves(rows: Matrix) -> Matrix:
+    """Return the map from changes in the functions with these rows q to the shortest move."""
+    lengths = column_norms(rows.T)
+    lengths = np.where(lengths > 0, lengths, 1.0)
+    return np.asarray(np.linalg.pinv(rows / lengths[:, None]) / lengths)

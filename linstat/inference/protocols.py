@@ -25,6 +25,7 @@ import pandas as pd
 from linstat.arguments import check_choice
 from linstat.data.design import Design
 from linstat.data.sample import Sample
+from linstat.data.survey import sampling_weights
 from linstat.linalg.block import Block
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
 
@@ -121,7 +122,8 @@ class Predictor(ABC):
 
     def weights(self, block: Block) -> Vector:
         """Return how many observations each row stands for in an average."""
-        return np.ones(len(block))
+        sampled = sampling_weights(block)
+        return np.ones(len(block)) if sampled is None else sampled
 
     def total(self, block: Block, weights: Vector) -> Matrix:
         """Return for each outcome the weighted sum of the mean, and then of its derivatives."""

@@ -61,7 +61,7 @@ class WorkingSample(Sample):
 
     def __init__(self, source: Sample, step: Step) -> None:
         self._source, self._step = source, step
-        shared = "design nobs notes weighted weight_column in_memory is_lazy".split()
+        shared = "design nobs notes weighted weight_column survey in_memory is_lazy".split()
         vars(self).update({name: getattr(source, name) for name in shared})
 
     def rows(self, purpose: str = "This") -> Rows:

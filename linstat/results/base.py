@@ -281,6 +281,7 @@ class RegressionResults(RegressionPlots, Capable, archive.Saveable):
         >>> bool(fit.bootstrap(cluster="firm").bse["value"] > 2 * fit.bse["value"])
         True
         """
+        self._require("bootstrap")
         sample, refit = self._sample, self._refitter()
         sample.rows("bootstrap")
         settings = check_count("draws", draws, 2), random_generator(random_state), progress

@@ -14,11 +14,15 @@ from linstat.exceptions import UnavailableError
 
 
 class FollowUp(NamedTuple):
-    """What a member `needs`, the members that come `alongside` it, and whether it reads rows."""
+    """What a member `needs`, the members that come `alongside` it, and whether it reads rows.
+
+    A follow-up that is no member is had by the classes that have the member `shown_by`.
+    """
 
     needs: str
     alongside: str = ""
     rows: str = ""
+    shown_by: str = ""
 
 
 _ANYWHERE, _IN_MEMORY = "anywhere", "in memory"
@@ -48,9 +52,13 @@ FOLLOW_UPS = {
     "bootstrap": FollowUp("refit", rows=_IN_MEMORY),
     "compare_lr_test": FollowUp("likelihood"),
     "aic": FollowUp("likelihood", "llf bic info_criteria"),
+    "design": FollowUp("scores", shown_by="get_robustcov_results"),
 }
 _FOLLOW_UP_OF = {
-    member: name for name, each in FOLLOW_UPS.items() for member in [name, *each.alongside.split()]
+    member: name
+    for name, each in FOLLOW_UPS.items()
+    for member in [name, *each.alongside.split()]
+    if not each.shown_by
 }
 # What R and scikit-learn call some members.
 _OTHER_NAMES = {
@@ -81,6 +89,18 @@ SHRUNK: Mapping[str, str] = {
     "scores": "Its estimates do not set a sum of scores to zero. Use bootstrap(cluster=...).",
     "likelihood": "It maximises no likelihood. Compare fits by cv_results, or by evaluate().",
     "linearity": NOT_LINEAR,
+}
+_UNDER_DESIGN = {
+    "aic": (
+        "Under a survey design it maximises a pseudo-likelihood, which gives no information "
+        "criterion. Use anova(), or compare_lr_test(), which is Rao and Scott's."
+    ),
+    "bootstrap": "Its errors follow the survey's design. For resampling, give that replicates=.",
+    "get_robustcov_results": "Its errors follow the survey's design. For others, change that.",
+    "check_assumptions": (
+        "The checks take the rows as independent and alike, which a survey's are not. Use "
+        "plot_diagnostics(), or add a term and test it."
+    ),
 }
 
 
@@ -115,12 +135,16 @@ class Capable:
         """Return the reasons for what this fit lacks, although others of its class have it."""
         return {}
 
+    def _refusal(self, name: str) -> str:
+        under_design = "" if self._sample.survey is None else _UNDER_DESIGN.get(name, "")
+        return under_design or self._refusals().get(name, "")
+
     def _needs_rows(self, name: str) -> bool:
         return bool(FOLLOW_UPS[name].rows)
 
     def _reason(self, name: str) -> str:
-        if hasattr(type(self), name):
-            return self._refusals().get(name, "")
+        if hasattr(type(self), FOLLOW_UPS[name].shown_by or name):
+            return self._refusal(name)
         return self._lacks.get(name) or self._lacks[FOLLOW_UPS[name].needs]
 
     def _lack_of_rows(self, name: str) -> str:
@@ -133,7 +157,7 @@ class Capable:
 
     def _require(self, name: str) -> None:
         """Raise if this fit refuses a follow-up."""
-        if reason := self._refusals().get(name):
+        if reason := self._refusal(name):
             raise UnavailableError(f"This {self._family_name} fit has no {name!r}. {reason}")
 
     def _missing(self, name: str) -> object:

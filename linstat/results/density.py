@@ -209,6 +209,8 @@ class DensityResults(DistributionPlots, LikelihoodMethods):
 
         `exponentiate` shows ratios, and `standardize` the effects of one standard deviation.
         """
+        own = self._likelihood_facts
+        null, test = ("LL-Null", self.llnull), ("Prob (LLR)", self.llr_pvalue)
         facts: Facts = [
             ("Dep. Variable", self.model.endog_names),
             *self._choices.items(),
@@ -217,11 +219,7 @@ class DensityResults(DistributionPlots, LikelihoodMethods):
             ("Df Model", self.df_model),
             ("Covariance Type", self.cov_type),
             *self._facts,
-            ("Log-Likelihood", self.llf),
-            ("LL-Null", self.llnull),
-            ("Prob (LLR)", self.llr_pvalue),
-            ("AIC", self.aic),
-            ("BIC", self.bic),
+            *([test, *own] if self._sample.survey else [own[0], null, test, *own[1:]]),
         ]
         title = f"{self._family_name} Regression Results" + " (NOT CONVERGED)" * (
             not self.converged

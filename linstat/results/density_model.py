@@ -18,6 +18,7 @@ from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, RankWarning, warn
 from linstat.inference.covariance.sandwich import covariance_of_fit
+from linstat.inference.covariance.survey import warn_of_sampling_weights
 from linstat.inference.density import DensityRule, DensityScores
 from linstat.inference.estimates import Covariance
 from linstat.inference.working import plain_solution, warn_of_aliasing
@@ -29,6 +30,7 @@ from linstat.linalg.stacked import CONSTANT
 from linstat.linalg.types import Matrix, Vector
 from linstat.results.base import Model
 from linstat.results.normal import data_options
+from linstat.results.survey import takes_design
 from linstat.stored import stored
 
 Results = TypeVar("Results", covariant=True)
@@ -87,6 +89,7 @@ class DensityModel(Model, Generic[Results]):
     _counted: bool
     _results: ClassVar[Any]
 
+    @takes_design
     def fit(
         self,
         start_params: object = None,
@@ -141,6 +144,8 @@ class DensityModel(Model, Generic[Results]):
             notes.append(warn(_unsettled(point.steps, most), ConvergenceWarning))
         if sums[-1] and cov_type == "nonrobust" and cluster is None:
             notes.append(warn(_NOT_FREQUENCIES))
+        elif not self._counted and cov_type == "nonrobust" and cluster is None:
+            notes += warn_of_sampling_weights(sample)
         outcome = Outcome(point.value, point.converged, point.steps, plains, root, start, sums[:-1])
         scores = self._scores(rule, outcome)
         covariance = Covariance("nonrobust", np.nan, np.nan, False)
@@ -211,7 +216,7 @@ class DensityModel(Model, Generic[Results]):
 
 _NOT_FREQUENCIES = (
     "The weights are not whole numbers, and these errors take them for numbers of observations. "
-    "For sampling weights, or any others, use cov_type='HC1'."
+    "For sampling weights use design=, and for any others cov_type='HC1'."
 )
 
 

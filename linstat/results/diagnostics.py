@@ -66,6 +66,7 @@ class DiagnosticMethods(RegressionResults):
         >>> fit.check_assumptions().loc["Breusch-Pagan", ["verdict", "advice"]].tolist()
         ['doubtful', "use cov_type='HC3', or wls"]
         """
+        self._require("check_assumptions")
         alpha, lags = check_probability("alpha", alpha), checked_lags(nlags, self.nobs)
         return checks_table(self._checks(lags), alpha)
 

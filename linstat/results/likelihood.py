@@ -13,6 +13,7 @@ from linstat.inference.hypotheses.likelihood_ratio import (
     likelihood_ratio_test,
     profile_intervals,
 )
+from linstat.report.summary import Facts
 from linstat.results.wald import WaldResults
 
 
@@ -36,6 +37,8 @@ class LikelihoodMethods(WaldResults):
 
     def info_criteria(self, crit: str, dk_params: int = 0) -> float:
         """Return "aic", "bic", "aicc" or "hqic", counting `dk_params` more parameters."""
+        if self._sample.survey is not None:
+            self._require("aic")
         n, k = self._observations, self._parameter_count + dk_params
         prices = {
             "aic": 2,
@@ -50,6 +53,7 @@ class LikelihoodMethods(WaldResults):
 
         Under a robust or clustered covariance the statistic is divided by the design effect, which
         is the classical Wald statistic over the robust one, and has the fit's degrees of freedom.
+        Under a survey design it is Rao and Scott's.
 
         A negative binomial fit can be compared with a Poisson one, and ``gls`` or ``lmer`` with
         ``ols``. ``gls`` needs ``method="ml"``; mixed fits are refitted by ML if need be.
@@ -72,6 +76,14 @@ class LikelihoodMethods(WaldResults):
         statistic, on_edge = self._likelihood_ratio(restricted)
         others = self._parameter_count - _count_of(restricted) - len(q)
         return likelihood_ratio_test(self._estimates, statistic, q, others, on_edge=on_edge)
+
+    @property
+    def _likelihood_facts(self) -> Facts:
+        """The summary's lines on the likelihood, in whose place a survey has its design."""
+        if self._sample.survey is None:
+            return [("Log-Likelihood", self.llf), ("AIC", self.aic), ("BIC", self.bic)]
+        design = self._covariance.settings.get("design_df")
+        return [("Design Df", design), ("Df of Tests", self._covariance.df), ("", "")]
 
     @property
     def _parameter_count(self) -> int:

@@ -395,6 +395,7 @@ class WaldResults(MeansMethods, DiagnosticMethods):
         >>> fit.get_robustcov_results("CR2", groups="firm").coef_table()["df"].round(1).tolist()
         [7.9, 2.0]
         """
+        self._require("get_robustcov_results")
         if not self._sample.in_memory and not self._sample.is_lazy:
             self._sample.rows("Another covariance")
         use_t = self.use_t if use_t is None and str(cov_type).upper() != "CR2" else use_t

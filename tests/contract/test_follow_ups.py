@@ -1,6 +1,8 @@
 """Every family times every follow-up: a value checked by brute force, or the stated reason."""
 
+import inspect
 import io
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import linstat
-from linstat import LinstatError, UnavailableError
+from linstat import LinstatError, SurveyDesign, UnavailableError
 from linstat.results.capabilities import FOLLOW_UPS
 from tests.contract import page
 from tests.contract.case import DATA, TERMS, cases, first, fit_of
@@ -248,7 +250,34 @@ def aic(case, fit):
     assert fit.bic - small.bic == pytest.approx(np.log(fit.nobs) * count - rise)
 
 
+def under(case, **model):
+    """Return the case without its own weights."""
+    others = {name: value for name, value in case.model.items() if name != "weights"}
+    return replace(case, model=others | model)
+
+
+def design(case, fit):
+    units = DATA.firm // 3
+    found = first(under(case, design=SurveyDesign(psu=units)).fit())
+    plain = first(under(case).fit()) if "weights" in case.model else fit
+    # A quantile's scores nearly cancel, and what is left is taken out in another way.
+    expected = table(plain.get_robustcov_results("CR0", groups=units))["se"] * np.sqrt(10 / 9)
+    assert_allclose(table(found)["se"], expected, 0.1 if case.make is linstat.quantreg else 1e-6)
+    assert found.anova(2).loc["g", "df_denom"] < 10
+    assert "design-based" in str(found.summary())
+    if "|" in case.formula or "groups" in case.model:
+        return
+    weights = 1 + (DATA.eta > 0.3)
+    found = first(under(case, design=SurveyDesign(100 * weights, psu=units)).fit())
+    whole = first(under(case).fit(data=DATA.loc[DATA.index.repeat(weights)]))
+    atol = 2e-3 if case.make is linstat.rlm else 1e-6
+    assert_allclose(table(found)["coef"], table(whole)["coef"], atol=atol)
+    effects = (each.marginal_effects("z")["estimate"] for each in (found, whole))
+    assert_allclose(*effects, atol=atol)
+
+
 CALLS = {
+    "design": None,
     "t_test": lambda fit: fit.t_test(np.ones(len(table(first(fit))))).pvalue,
     "compare_f_test": None,
     "compare_lr_test": None,
@@ -287,6 +316,9 @@ def test_a_cell_is_right_or_says_why_not(family, name):
         pytest.skip("tested with its family")
     if not (reason := fit_of(family).capabilities()[name]):
         globals()[name](case, fit)
+        return
+    if name == "design":
+        assert "design" not in inspect.signature(case.make).parameters
         return
     arguments = {"adjusted_means": ["g"], "adjusted_differences": ["g"]}.get(name, [])
     with pytest.raises(UnavailableError) as refusal:

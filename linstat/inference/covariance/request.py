@@ -20,6 +20,7 @@ _CLUSTERED = ("groups", "use_correction", "df_correction")
 _LAGGED = ("maxlags", "time", "kernel", "weights_func", "use_correction")
 _OPTIONS: dict[str, tuple[str, ...]] = {
     "nonrobust": (),
+    "survey": (),
     "fixed scale": ("scale",),
     **dict.fromkeys(("HC0", "HC1", "HC2", "HC3"), ()),
     "HAC": (*_LAGGED, "groups"),
@@ -57,6 +58,16 @@ def kind_of(cov_type: str, cluster: object) -> str:
     return "CR2" if kind == "nonrobust" and cluster is not None else kind
 
 
+def survey_kind(cov_type: str, cluster: object) -> str:
+    """Return the covariance of a model that has a design, unless another was asked for."""
+    if cluster is not None or kind_of(cov_type, None) not in ("nonrobust", "survey"):
+        raise ArgumentError(
+            "The errors of a model with design= come from that design, so it takes neither "
+            "cov_type nor cluster. Give the clusters to SurveyDesign, as psu=."
+        )
+    return "survey"
+
+
 def read_request(
     sample: Sample,
     cov_type: str = "nonrobust",
@@ -65,7 +76,9 @@ def read_request(
     cluster: Any = None,
 ) -> CovarianceRequest:
     """Check the arguments, and match those that have a value for each row with the sample."""
-    kind = kind_of(cov_type, cluster)
+    kind = kind_of(cov_type, cluster) if sample.survey is None else survey_kind(cov_type, cluster)
+    if kind == "survey" and sample.survey is None:
+        raise ArgumentError("cov_type='survey' needs a model with design=SurveyDesign(...).")
     if not isinstance(cov_kwds, Mapping | None):
         raise ArgumentError("cov_kwds must be a dict, such as {'groups': 'firm'}.")
     options = dict(cov_kwds or {})
@@ -80,7 +93,7 @@ def read_request(
         options |= {"groups": cluster}
     _check_options(kind, options)
     if use_t is None:
-        use_t = kind in ("nonrobust", "CR0", "CR1", "CR2", "CR3", "DK")
+        use_t = kind in ("nonrobust", "survey", "CR0", "CR1", "CR2", "CR3", "DK")
         use_t = use_t or cluster is not None or (kind == "HAC" and "maxlags" not in options)
     given: dict[str, Any] = {
         what: options.pop(what) for what in ("groups", "time") if what in options
@@ -99,6 +112,8 @@ def read_request(
         options |= _kernel(
             options, sample.nobs, is_one_series=kind not in BY_PERIOD and "groups" not in given
         )
+    elif kind == "survey":
+        options["survey"] = sample.survey
     names = [v if isinstance(v, str) else getattr(v, "name", None) for v in given.values()]
     if sample.in_memory:
         found = sample.attach(**given).rows().extras

@@ -21,6 +21,7 @@ from linstat.inference.absorbed import level_counts, with_leverage
 from linstat.inference.covariance.clustered import cluster_correction, clustered
 from linstat.inference.covariance.clusters import cluster_sums
 from linstat.inference.covariance.request import BY_PERIOD, CLUSTERED, JACKKNIVES, read_request
+from linstat.inference.covariance.survey import design_based
 from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates
 from linstat.inference.protocols import Scores
 from linstat.inference.satterthwaite import Adjustment, ByCoefficient, Satterthwaite
@@ -105,6 +106,8 @@ def estimate_covariance(sample: Sample, scores: Scores, request: CovarianceReque
         sample = scores.rows(sample, request)
         if kind in _LEVERAGE_POWERS:
             base = _heteroskedastic(base, sample, scores)
+        elif kind == "survey":
+            base = design_based(base, sample, scores, request.options["survey"])
         else:
             estimator = clustered if kind in CLUSTERED else _autocorrelated
             base = estimator(base, sample.attach(**request.labels), scores, request)

@@ -30,6 +30,15 @@ class ScoreRule(WorkingRule):
     def slopes(self, residuals: Vector) -> Vector:
         """Return what stands for the derivative of `scores`."""
 
+    def units(self, block: Block) -> Vector | float:
+        """Return the part of each whitened residual that is no measure of its size."""
+        return 1.0
+
+    def whitened(self, block: Block) -> tuple[Matrix, Vector, Vector]:
+        """Return q, the scores, and the residuals by which rows are judged."""
+        (q, residuals), units = self.solution.whitened(block), self.units(block)
+        return q, units * self.scores(residuals / units), residuals / units
+
     def working(self, block: Block) -> Block:
         """Return the rows as they are."""
         return block
@@ -40,8 +49,8 @@ class ScoreRule(WorkingRule):
 
     def sums(self, block: Block) -> Matrix:
         """Return the products of [psi q] with psi, over those of q with itself times `slopes`."""
-        q, residuals = self.solution.whitened(block)
-        slopes, scores = self.slopes(residuals), self.scores(residuals)
+        q, scores, residuals = self.whitened(block)
+        slopes = self.slopes(residuals)
         sums, used = np.zeros((self.solution.rank + 1,) * 2), q[slopes != 0]
         sums[0], sums[1:, 1:] = (
             np.r_[scores @ scores, scores @ q],
@@ -72,8 +81,7 @@ class PsiScores(WorkingScores):
 
     def whitened(self, block: Block) -> tuple[Matrix, Vector]:
         """Return q and psi."""
-        q, residuals = self.coordinates.whitened(block)
-        scores = self.rule.scores(residuals)
+        q, scores, _ = self.rule.whitened(block)
         # A rejected row has no part in the errors, however far out its predictors are.
         q[scores == 0] = 0.0
         return (q, scores) if self.turn is None else (q @ self.turn, scores - q @ self.left)

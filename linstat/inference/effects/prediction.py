@@ -13,6 +13,7 @@ from linstat.data.frames import align, is_dask, uncovered_error
 from linstat.data.labelled import Array, Frame
 from linstat.data.new_data import NewRowRequest, map_new, new_frame, read_new, with_weights
 from linstat.data.sample import Sample, label_rows
+from linstat.data.survey import sampling_weights
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.inference.estimates import Estimates, critical
 from linstat.inference.protocols import Predictor
@@ -208,7 +209,7 @@ def tabulate_moments(
     """
     function = partial(_tabulate, moments, 1.0)
     if exog is not None:
-        if mean_variance is not None:
+        if mean_variance is not None and sample.survey is None:
             weights = _named_weights(sample, exog, transform) if weights is None else weights
             if weights is None and sample.weighted:
                 function = partial(_tabulate, moments, mean_variance())
@@ -241,8 +242,9 @@ def _tabulate(moments: Moments, variance: float, block: Block) -> Matrix:
     table = np.empty((len(block), len(_COLUMNS)), order="F")
     for column, values in enumerate(moments(block)):
         table[:, column] = values
-    with np.errstate(divide="ignore"):
-        table[:, 2] *= variance * block.whitener.variances()
+    if sampling_weights(block) is None:
+        with np.errstate(divide="ignore"):
+            table[:, 2] *= variance * block.whitener.variances()
     return table
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from linstat.data.design import Design
+from linstat.data.survey import sampling_weights
 from linstat.inference.protocols import Predictor
 from linstat.likelihood.glm import Likelihood
 from linstat.likelihood.links import LINKS, Link
@@ -52,7 +53,11 @@ class LinkPredictor(Predictor):
 
     def weights(self, block: Block) -> Vector:
         """Return how many observations each row stands for."""
-        return super().weights(block) if self.counts is None else self.counts(block)
+        if self.counts is None:
+            return super().weights(block)
+        if (sampled := sampling_weights(block)) is None:
+            return self.counts(block)
+        return sampled * self.counts(replace(block, weights=None))
 
     def total(self, block: Block, weights: Vector) -> Matrix:
         """Return the weighted sums of the mean and of its derivatives, without forming those."""

@@ -44,6 +44,7 @@ def likelihood_ratio_test(
     If one of those is `on_edge` of its range under the null, the statistic is an even mixture of
     two chi-squares. A robust covariance divides it by the design effect, the ratio of the classical
     Wald statistic to the robust one (after Rao and Scott, 1984), and lends its degrees of freedom.
+    A survey's has their second-order correction, by the mean and the spread of the design effects.
     """
     df, statistic, covariance = (
         len(q) + others,
@@ -59,6 +60,11 @@ def likelihood_ratio_test(
             f"These fits differ in their variances, and a test of that trusts the likelihood, "
             f"which {covariance.kind} errors do not. Compare fits with classical errors."
         )
+    if covariance.kind == "survey" and covariance.matrix is not None:
+        effects = np.linalg.eigvalsh(q @ covariance.matrix @ q.T) / covariance.scale
+        total, count = effects.sum(), effects.sum() ** 2 / (effects @ effects)
+        pvalue = float(special.fdtrc(count, covariance.df, statistic / total))
+        return LRComparison(float(statistic * df / total), pvalue, df)
     robust, values = estimates.test_zero(q), estimates.coordinates.along(q)
     if np.isnan(robust.chi2):
         warn_untestable(estimates, "what the smaller fit leaves out")

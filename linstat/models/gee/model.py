@@ -17,6 +17,7 @@ from linstat.exceptions import (
     collecting_warnings,
     warn,
 )
+from linstat.inference.covariance.survey import check_groups
 from linstat.inference.estimates import Covariance
 from linstat.inference.terms import response_name
 from linstat.inference.working import warn_of_aliasing
@@ -30,6 +31,7 @@ from linstat.models.glm.response import with_trials
 from linstat.models.glm.results import parts_of
 from linstat.models.gls.structure import ErrorStructure, periods_by_place
 from linstat.results.base import Model, build, with_sample
+from linstat.results.survey import takes_design
 from linstat.stored import stored
 
 CORRELATIONS = ("independence", "exchangeable", "ar1", "unstructured")
@@ -100,6 +102,7 @@ class GEE(Model):
         """The name of the response."""
         return response_name(self._sample)
 
+    @takes_design
     def fit(
         self,
         maxiter: int = 200,
@@ -183,6 +186,7 @@ class GEE(Model):
             pd.factorize(labels)[0],
             groups if isinstance(groups, str) else "groups",
         )
+        check_groups(self._sample, codes)
         if time is not None:
             self._sample.values(time, "time")
         is_timed = correlation in ("ar1", "unstructured")
@@ -219,7 +223,7 @@ class GEE(Model):
         use_t: bool | None,
     ) -> Covariance:
         kind = _COVARIANCES.get(str(cov_type), cov_type)
-        if kind != "nonrobust" and cluster is None:
+        if kind not in ("nonrobust", "survey") and cluster is None:
             cluster = pd.Series(structure.groups, sample.rows().index, name=self._group_name)
         if use_t is None and kind in ("CR0", "nonrobust"):
             use_t = False

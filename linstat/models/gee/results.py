@@ -54,7 +54,7 @@ def gee_covariance(
     cluster: Any = None,
 ) -> Covariance:
     """Return a covariance, unless it would take rows of one group as independent."""
-    if (kind := kind_of(cov_type, cluster)) not in ("nonrobust", *CLUSTERED):
+    if (kind := kind_of(cov_type, cluster)) not in ("nonrobust", "survey", *CLUSTERED):
         raise ArgumentError(
             f"{kind} errors take the rows of a group as independent. Leave cov_type out."
         )

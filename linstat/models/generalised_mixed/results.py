@@ -313,7 +313,7 @@ class GLMMResults(DistributionPlots, MixedResults):
         return [*found, *self._effect_checks()]
 
     def _refusals(self) -> dict[str, str]:
-        return {"hat_matrix": NOT_LINEAR, "get_robustcov_results": _NO_SCORES}
+        return {"hat_matrix": NOT_LINEAR, "get_robustcov_results": _NO_SCORES, "design": _NO_SCORES}
 
     def _other_covariance(
         self, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None

@@ -10,6 +10,7 @@ import numpy as np
 from linstat.arguments import check_choice, check_count, check_positive
 from linstat.data import prepare
 from linstat.data.sample import Sample
+from linstat.data.survey import SurveyDesign
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, warn
 from linstat.inference.absorbed import refuse_absorbed
@@ -47,6 +48,7 @@ from linstat.models.glm.response import (
 from linstat.models.glm.results import GLMResults, with_covariance
 from linstat.results.base import FromFormula, Model, Scope, build, with_sample
 from linstat.results.normal import data_options
+from linstat.results.survey import takes_design
 from linstat.stored import stored
 
 if TYPE_CHECKING:
@@ -115,6 +117,7 @@ def glm(
     correlation: str | None = None,
     groups: Any = None,
     time: Any = None,
+    design: SurveyDesign | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "GLM | GEE":
@@ -122,7 +125,7 @@ def glm(
 
     Parameters
     ----------
-    formula, data, subset, missing, eval_env
+    formula, data, subset, design, missing, eval_env
         As in `linstat.ols`. A binomial response is 0 or 1, a boolean, text of two levels (the
         second is modelled), a proportion with the trials as `weights`, or
         ``cbind(successes, failures)``.
@@ -157,7 +160,9 @@ def glm(
     given = GLMOptions(
         family, link, missing, subset, offset, exposure, weights, var_weights, freq_weights
     )
-    read = given.read(partial(prepare.from_formula, formula, data, eval_env=eval_env))
+    read = given.read(
+        partial(prepare.from_formula, formula, data, eval_env=eval_env, design=design)
+    )
     if correlation is not None:
         from linstat.models.gee.model import GEE
 
@@ -179,6 +184,7 @@ class _Formula(Protocol):
         weights: Any = None,
         offset: Any = None,
         exposure: Any = None,
+        design: SurveyDesign | None = None,
         missing: str = "drop",
         eval_env: Scope = None,
     ) -> "GLM": ...
@@ -238,6 +244,7 @@ class GLM(Model):
         """The response in the rows used; for successes and failures, the proportion."""
         return self._sample.rows("endog").gather(lambda block: self._likelihood.observed(block)[0])
 
+    @takes_design
     def fit(
         self,
         start_params: Any = None,
@@ -413,11 +420,12 @@ def _function_of(cls: type[_Named], name: str, doc: str) -> _Formula:
         weights: Any = None,
         offset: Any = None,
         exposure: Any = None,
+        design: SurveyDesign | None = None,
         missing: str = "drop",
         eval_env: Scope = None,
     ) -> GLM:
         given = GLMOptions(*cls._family, missing, subset, offset, exposure, weights)
-        reader = partial(prepare.from_formula, formula, data, eval_env=eval_env)
+        reader = partial(prepare.from_formula, formula, data, eval_env=eval_env, design=design)
         return build(cls, *given.read(reader))
 
     function.__name__ = function.__qualname__ = name

@@ -16,6 +16,7 @@ from linstat.data.new_data import map_new
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.inference.absorbed import refuse_absorbed
+from linstat.inference.covariance.survey import warn_of_sampling_weights
 from linstat.inference.diagnostics.assumptions import Check, variance_advice
 from linstat.inference.diagnostics.zeros import ExcessZeros, excess_zeros
 from linstat.inference.effects.column_effects import ColumnEffects, column_effects
@@ -53,8 +54,8 @@ _NOT_COUNTS = (
 )
 _WEIGHTED_NOT_COUNTS = (
     "The weights times {!r} are not whole counts, so the {} variance, on which these errors rest, "
-    "is unlikely to hold. Weights are numbers of trials or of observations. For sampling weights, "
-    "or any others, use cov_type='HC1'."
+    "is unlikely to hold. Weights are numbers of trials or of observations. For sampling weights "
+    "use design=, and for any others cov_type='HC1'."
 )
 
 
@@ -295,11 +296,7 @@ class GLMResults(DevianceResults):
             ("Null Deviance", self.null_deviance),
             ("Pearson chi2", self.pearson_chi2),
             ("Deviance Explained", self.pseudo_rsquared("deviance")),
-            *(
-                [("Log-Likelihood", self.llf), ("AIC", self.aic), ("BIC", self.bic)]
-                if self._has_likelihood
-                else [("", "")] * 3
-            ),
+            *(self._likelihood_facts if self._has_likelihood else [("", "")] * 3),
         ]
 
     @property
@@ -482,6 +479,13 @@ class GLMResults(DevianceResults):
             has_weights = totals.whole or (self._sample.weighted and not likelihood.counted)
             message = _WEIGHTED_NOT_COUNTS if has_weights else _NOT_COUNTS
             warnings = [*warnings, warn(message.format(self.model.endog_names, likelihood.name))]
+        elif (
+            trusts_variance
+            and likelihood.family.is_discrete
+            and totals.whole
+            and not likelihood.counted
+        ):
+            warnings = warnings + warn_of_sampling_weights(self._sample)
         covariance = self._covariance_for(cov_type, cov_kwds, use_t, cluster)
         return replace(self, _warnings=warnings, _covariance=covariance)
 

@@ -12,9 +12,11 @@ from linstat.data import prepare
 from linstat.data.frames import is_dask
 from linstat.data.periods import periods, series_positions
 from linstat.data.sample import MemorySample, Sample
+from linstat.data.survey import SurveyDesign
 from linstat.derived import CACHE
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, each_warning_once, warn
 from linstat.inference.covariance.sandwich import covariance_of_fit, with_uncertainty
+from linstat.inference.covariance.survey import check_groups
 from linstat.inference.estimates import Estimates, critical, two_sided
 from linstat.inference.working import classical, solve_sample, warn_of_degeneracy
 from linstat.linalg.solution import Solution
@@ -28,6 +30,7 @@ from linstat.models.gls.structure import counted_times, periods_by_place
 from linstat.models.least_squares.results import LeastSquaresResults
 from linstat.results.base import FromFormula, Scope, build, sample_of
 from linstat.results.normal import ALGORITHMS, LinearModel, data_options
+from linstat.results.survey import takes_design
 from linstat.stored import stored
 
 _STRUCTURES: dict[str, Any] = {
@@ -47,6 +50,7 @@ def gls(
     time: Any = None,
     weights: Any = None,
     variance: Any = None,
+    design: SurveyDesign | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "GLS | StructuredGLS":
@@ -54,7 +58,7 @@ def gls(
 
     Parameters
     ----------
-    formula, data, subset, missing, eval_env
+    formula, data, subset, design, missing, eval_env
         As for `ols`. The data must be in memory.
     sigma : matrix or vector, optional
         A known S, or its diagonal, with an entry for each row of `data`. Labels are matched on
@@ -85,7 +89,7 @@ def gls(
     0.973
     """
     wanted = data_options(missing, subset, _weights(data, sigma, correlation, groups, weights))
-    sample = prepare.from_formula(formula, data, wanted, eval_env=eval_env)
+    sample = prepare.from_formula(formula, data, wanted, eval_env=eval_env, design=design)
     if variance is not None and sigma is not None:
         raise ArgumentError("Give a known sigma or a variance to estimate, not both.")
     if (correlation == "unstructured" and (groups is None or time is None)) or (
@@ -159,6 +163,7 @@ class GLS(LinearModel):
 
     from_formula = FromFormula(gls)
 
+    @takes_design
     def fit(
         self,
         method: str = "reml",
@@ -236,6 +241,8 @@ class GLS(LinearModel):
             sample.notes = sample.notes + slips
         elif correlation is not None:
             self._groups = np.zeros(sample.nobs, dtype=np.intp)
+        if correlation is not None or is_matrix(sigma):
+            check_groups(sample, self._groups)
         self._periods = None
         if time is not None:
             if correlation != "ar1" or self._groups is None:

@@ -13,6 +13,7 @@ from linstat.data.sample import MemorySample, Sample
 from linstat.derived import kept
 from linstat.exceptions import DataError
 from linstat.inference.covariance.sandwich import covariance_of_fit, with_uncertainty
+from linstat.inference.covariance.survey import check_groups
 from linstat.inference.effects.prediction import Prediction
 from linstat.inference.satterthwaite import Satterthwaite
 from linstat.inference.working import solve_sample, warn_of_degeneracy
@@ -32,6 +33,7 @@ from linstat.report.tables import Summary
 from linstat.results.base import with_sample
 from linstat.results.each import Each
 from linstat.results.normal import LinearModel, correlation_of, removed_at_own_errors
+from linstat.results.survey import takes_design
 from linstat.results.wald import WaldResults
 from linstat.stored import stored
 
@@ -43,6 +45,7 @@ class StructuredGLS(LinearModel):
     _name = "GLS"
     _errors: ErrorStructure
 
+    @takes_design
     def fit(
         self,
         method: str = "reml",
@@ -103,6 +106,8 @@ class StructuredGLS(LinearModel):
             codes = pd.factorize(sample.values(groups, "groups"))[0]
         if codes is not None and codes.max() + 1 == sample.nobs:
             raise DataError("A correlation cannot be estimated: no group has two rows.")
+        if correlation is not None:
+            check_groups(sample, codes)
         self._sample, self._errors = (
             sample,
             ErrorStructure.of(sample, correlation, codes, time, variance),
@@ -158,9 +163,7 @@ class StructuredResults(LeastSquaresResults):
             *([("Groups", groups)] if groups else []),
             ("Covariance Type", self.cov_type),
             *([] if self._rho is None else [("Correlation (rho)", self._rho)]),
-            ("Log-Likelihood", self.llf),
-            ("AIC", self.aic),
-            ("BIC", self.bic),
+            *self._likelihood_facts,
         ]
         table, before = (
             self._tested_table(alpha, exponentiate, standardize),

@@ -9,6 +9,7 @@ import pandas as pd
 
 from linstat.arguments import check_positive
 from linstat.data import prepare
+from linstat.data.survey import SurveyDesign
 from linstat.exceptions import ArgumentError
 from linstat.inference.covariance.request import kind_of
 from linstat.inference.covariance.sandwich import covariance_of_fit
@@ -20,6 +21,7 @@ from linstat.report.summary import headings, summarise
 from linstat.report.tables import Summary, Table
 from linstat.results.base import FromFormula, Scope, build
 from linstat.results.normal import LinearModel, NormalResults, data_options, error_log_det
+from linstat.results.survey import takes_design
 from linstat.stored import stored
 
 
@@ -29,6 +31,7 @@ def mle(
     subset: Any = None,
     *,
     weights: Any = None,
+    design: SurveyDesign | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "MLE":
@@ -38,7 +41,7 @@ def mle(
 
     Parameters
     ----------
-    formula, data, subset, weights, missing, eval_env
+    formula, data, subset, weights, design, missing, eval_env
         As for `ols`.
 
     Returns
@@ -53,7 +56,7 @@ def mle(
     (-2528.43, -2528.43)
     """
     wanted = data_options(missing, subset, weights)
-    return build(MLE, prepare.from_formula(formula, data, wanted, eval_env=eval_env))
+    return build(MLE, prepare.from_formula(formula, data, wanted, eval_env=eval_env, design=design))
 
 
 @stored("mle_results")
@@ -92,9 +95,7 @@ class MLEResults(NormalResults):
             ("No. Observations", self.nobs),
             ("Df Model", self.df_model),
             ("R-squared", self.rsquared),
-            ("Log-Likelihood", self.llf),
-            ("AIC", self.aic),
-            ("BIC", self.bic),
+            *self._likelihood_facts,
         ]
         errors = "Errors come" if self._covariance.matrix is None else "Its own error comes"
         method = (
@@ -145,6 +146,7 @@ class MLE(LinearModel):
 
     from_formula = FromFormula(mle)
 
+    @takes_design
     def fit(
         self,
         cov_type: str = "nonrobust",

@@ -7,6 +7,7 @@ from linstat.arguments import check_choice
 from linstat.data import prepare
 from linstat.data.responses import each_response
 from linstat.data.sample import Sample
+from linstat.data.survey import SurveyDesign
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, FormulaError, each_warning_once
 from linstat.inference.absorbed import Within, absorb, drop_singletons
@@ -19,6 +20,7 @@ from linstat.models.least_squares.multivariate import MultivariateResults
 from linstat.models.least_squares.results import LeastSquaresResults
 from linstat.results.base import FromFormula, Scope, build, with_sample
 from linstat.results.normal import ALGORITHMS, LinearModel, data_options
+from linstat.results.survey import takes_design
 from linstat.stored import stored
 
 
@@ -28,6 +30,7 @@ def ols(
     subset: Any = None,
     *,
     weights: Any = None,
+    design: SurveyDesign | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "OLS | WLS":
@@ -44,6 +47,9 @@ def ols(
         The rows to use.
     weights : column name, Series or array, optional
         With these the model is that of `wls`.
+    design : SurveyDesign, optional
+        How a survey drew the rows. Estimates and errors are then design-based, and `subset` is a
+        domain of the population.
     missing : {"drop", "raise"}
         What to do with incomplete rows. The summary counts those that were dropped.
     eval_env : dict or int, optional
@@ -65,7 +71,7 @@ def ols(
     dtype: float64
     """
     wanted = data_options(missing, subset, weights, ["absorbed", "responses"])
-    sample = prepare.from_formula(formula, data, wanted, eval_env=eval_env)
+    sample = prepare.from_formula(formula, data, wanted, eval_env=eval_env, design=design)
     return build(OLS, sample) if weights is None else build(WLS, sample)
 
 
@@ -75,6 +81,7 @@ def wls(
     *,
     subset: Any = None,
     weights: Any = 1.0,
+    design: SurveyDesign | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "WLS":
@@ -82,12 +89,11 @@ def wls(
 
     Parameters
     ----------
-    formula, data, subset, missing, eval_env
+    formula, data, subset, design, missing, eval_env
         As for `ols`.
     weights : column name, Series or array
         Inverse variances, up to a factor; they are not counts of repeated rows. A Series is
-        matched on its index. Rows of weight zero do not count. Sampling weights need
-        ``cov_type="HC1"`` or clusters.
+        matched on its index. Rows of weight zero do not count. Sampling weights belong in `design`.
 
     Returns
     -------
@@ -101,7 +107,7 @@ def wls(
     [2.812, 0.132]
     """
     wanted = data_options(missing, subset, _given(weights), ["absorbed", "responses"])
-    return build(WLS, prepare.from_formula(formula, data, wanted, eval_env=eval_env))
+    return build(WLS, prepare.from_formula(formula, data, wanted, eval_env=eval_env, design=design))
 
 
 class IndependentModel(LinearModel):
@@ -109,6 +115,7 @@ class IndependentModel(LinearModel):
 
     _takes = ("responses",)
 
+    @takes_design
     def fit(
         self,
         method: str = "pinv",

@@ -250,7 +250,7 @@ class LeastSquaresResults(NormalResults):
                 "the same formula; to compare formulas, fit with method='ml'."
             )
         title = title or f"{family_name(self.model)} Regression Results"
-        after = [] if slim else [facts_table(self._residual_facts())]
+        after = [] if slim or self._sample.survey else [facts_table(self._residual_facts())]
         facts = self._facts(yname)
         return summarise(
             title, facts, table, notes, alpha=alpha, statistic=self._statistic, after=after
@@ -464,9 +464,7 @@ class LeastSquaresResults(NormalResults):
             (f"Adj. R-squared{centring}", self.rsquared_adj),
             ("F-statistic", self.fvalue),
             ("Prob (F-statistic)", self.f_pvalue),
-            ("Log-Likelihood", self.llf),
-            ("AIC", self.aic),
-            ("BIC", self.bic),
+            *self._likelihood_facts,
             ("", "") if self._rho is None else ("Correlation (rho)", self._rho),
         ]
         return left + right

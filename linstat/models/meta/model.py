@@ -294,6 +294,10 @@ class MetaResults(LeastSquaresResults):
             raise ArgumentError("A metareg fit can be compared only with another.")
         return [removed_at_own_errors(self, other)]
 
+    def _refusals(self) -> dict[str, str]:
+        reason = "Its rows are studies, whose weights are their precisions, and no survey's sample."
+        return super()._refusals() | {"design": reason}
+
 
 def _true_effects(moments: Moments, tau2: float, block: Block) -> tuple[Any, Any, Any, Any]:
     means, variances, _, df = moments(block)

@@ -46,7 +46,7 @@ class MixedScores(Scores):
 
     def rows(self, sample: Sample, request: CovarianceRequest | None = None) -> Sample:
         """Return the rows, if the clusters that are asked for hold whole groups."""
-        if request is None:
+        if request is None or request.kind == "survey":
             return sample
         names = [part.grouping.name for part in sample.design.parts_of("random") if part.grouping]
         if request.kind not in CLUSTERED:

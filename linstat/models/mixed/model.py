@@ -27,10 +27,12 @@ from linstat.data.frames import (
     uncovered_error,
 )
 from linstat.data.sample import MemorySample, Sample, crossing
+from linstat.data.survey import SurveyDesign
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, RankWarning, warn
 from linstat.inference.covariance.request import kind_of
 from linstat.inference.covariance.sandwich import covariance_of_fit
+from linstat.inference.covariance.survey import check_groups, is_self_weighting
 from linstat.inference.estimates import Covariance
 from linstat.inference.working import solve_sample, warn_of_degeneracy
 from linstat.linalg.solution import Solution
@@ -63,11 +65,19 @@ from linstat.models.mixed.variances import (
 )
 from linstat.results.base import FromFormula, Model, Scope, build, sample_of, with_sample
 from linstat.results.normal import data_options
+from linstat.results.survey import takes_design
 from linstat.stored import stored
 
 _DF_METHODS = ("satterthwaite", "kenward-roger")
 # statsmodels' optimisers. They all seek the same maximum, so linstat accepts them and uses its own.
 _OPTIMISERS = ("bfgs", "lbfgs", "cg", "nm", "powell")
+
+
+_UNEQUAL_WEIGHTS = (
+    "A mixed model's variances would need sampling weights for each stage, so its design= can have "
+    "neither unequal weights nor replicates. For the same coefficients use ols with this design, "
+    "or gls with correlation='exchangeable'."
+)
 
 
 def lmer(
@@ -79,6 +89,7 @@ def lmer(
     correlation: str | None = None,
     time: Any = None,
     variance: Any = None,
+    design: SurveyDesign | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "MixedLM":
@@ -105,7 +116,12 @@ def lmer(
     [5.7, 45.5]
     """
     options = replace(data_options(missing, subset, weights), takes=["random", "offset"])
-    sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+    sample = prepare.from_formula(formula, data, options, eval_env=eval_env, design=design)
+    if sample.survey is not None:
+        if not is_self_weighting(sample):
+            raise DataError(_UNEQUAL_WEIGHTS)
+        for groups in sample.rows().groups("random"):
+            check_groups(sample, groups)
     if check_choice("correlation", correlation, (None, "ar1")) is None and time is not None:
         raise ArgumentError("time needs correlation='ar1'.")
     if correlation is None and variance is None:
@@ -259,6 +275,7 @@ class MixedLM(Model):
 
     from_formula = FromFormula(mixedlm)
 
+    @takes_design
     def fit(
         self,
         method: Any = "reml",
@@ -356,6 +373,7 @@ class StructuredMixedLM(MixedLM):
 
     _errors: ErrorStructure
 
+    @takes_design
     def fit(
         self, method: Any = "reml", df_method: str = "satterthwaite", **options: Any
     ) -> MixedResults:

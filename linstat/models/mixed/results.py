@@ -274,9 +274,7 @@ class MixedResults(GroupMethods, HatPlot):
             ("No. Observations", self.nobs),
             *groups,
             ("Intraclass Correlation", self.icc),
-            ("Log-Likelihood", self.llf),
-            ("AIC", self.aic),
-            ("BIC", self.bic),
+            *self._likelihood_facts,
             ("R-squared, marginal", self.rsquared_marginal),
             ("R-squared, conditional", self.rsquared_conditional),
         ]

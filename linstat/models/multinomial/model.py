@@ -11,6 +11,7 @@ import pandas as pd
 from linstat.data import prepare
 from linstat.data.frames import listing
 from linstat.data.sample import Sample
+from linstat.data.survey import SurveyDesign
 from linstat.exceptions import ArgumentError
 from linstat.likelihood.density import VANISHING, Density, Derivatives, Margin
 from linstat.linalg.solution import Solution
@@ -117,6 +118,7 @@ def mnlogit(
     reference: Any = None,
     weights: Any = None,
     freq_weights: Any = None,
+    design: SurveyDesign | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "MNLogit":
@@ -139,7 +141,7 @@ def mnlogit(
     bill_length_mm       1.29    1.16
     """
     options = density_options(["levels"], missing, subset, weights, freq_weights)
-    sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+    sample = prepare.from_formula(formula, data, options, eval_env=eval_env, design=design)
     return build(MNLogit, sample, reference, freq_weights is not None)
 
 

@@ -12,6 +12,7 @@ from linstat.arguments import check_choice
 from linstat.data import prepare
 from linstat.data.formula.outline import Feature
 from linstat.data.sample import Sample
+from linstat.data.survey import SurveyDesign
 from linstat.exceptions import DataError
 from linstat.inference.diagnostics.assumptions import Check
 from linstat.inference.hypotheses.likelihood_ratio import LRComparison
@@ -85,6 +86,7 @@ def ordinal(
     weights: Any = None,
     freq_weights: Any = None,
     offset: Any = None,
+    design: SurveyDesign | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "OrderedModel":
@@ -112,7 +114,7 @@ def ordinal(
     {'bill_length_mm': 0.21, 'low|mid': 8.25, 'mid|high': 10.01}
     """
     options = density_options(_TAKES, missing, subset, weights, freq_weights, offset)
-    sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+    sample = prepare.from_formula(formula, data, options, eval_env=eval_env, design=design)
     return build(OrderedModel, sample, link, freq_weights is not None)
 
 

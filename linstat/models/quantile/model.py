@@ -12,6 +12,7 @@ from scipy import special
 from linstat.arguments import check_choice, check_each, check_probability
 from linstat.data import prepare
 from linstat.data.sample import Sample
+from linstat.data.survey import SurveyDesign
 from linstat.derived import kept
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
 from linstat.inference.covariance.request import kind_of
@@ -46,6 +47,7 @@ from linstat.results.base import (
 from linstat.results.estimating import EstimatingResults
 from linstat.results.normal import data_options
 from linstat.results.several import SeveralFits
+from linstat.results.survey import takes_design
 from linstat.stored import stored
 
 if TYPE_CHECKING:
@@ -58,6 +60,7 @@ def quantreg(
     subset: Any = None,
     *,
     weights: Any = None,
+    design: SurveyDesign | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "QuantReg":
@@ -74,7 +77,7 @@ def quantreg(
     [0.054, 0.123, 0.207]
     """
     sample = prepare.from_formula(
-        formula, data, data_options(missing, subset, weights), eval_env=eval_env
+        formula, data, data_options(missing, subset, weights), eval_env=eval_env, design=design
     )
     return build(QuantReg, sample)
 
@@ -100,6 +103,7 @@ class QuantReg(Model):
 
     from_formula = FromFormula(quantreg)
 
+    @takes_design
     def fit(
         self,
         q: float | Iterable[float] = 0.5,

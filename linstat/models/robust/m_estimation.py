@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from scipy import special
 
+from linstat.data.survey import sampling_weights
 from linstat.linalg.block import Block, Reducer, gathered
 from linstat.linalg.rank import independent_rows
 from linstat.linalg.scramble import uniforms
@@ -66,6 +67,19 @@ def median_scale(residuals: Vector) -> float:
     return float(np.median(np.abs(residuals), overwrite_input=True)) / _MAD_TO_SD
 
 
+def sampled_units(block: Block) -> Vector | float:
+    """Return the root of any sampling weights. They count a row, and say nothing of its spread."""
+    weights = sampling_weights(block)
+    return 1.0 if weights is None else np.sqrt(weights)
+
+
+def population_scale(weights: Vector, residuals: Vector) -> float:
+    """Return the `median_scale` of a population, from residuals whitened by sampling `weights`."""
+    sizes = np.abs(residuals) / np.sqrt(weights)
+    own = weights[order := np.argsort(sizes)]
+    return float(np.interp(own.sum() / 2, np.cumsum(own) - own / 2, sizes[order])) / _MAD_TO_SD
+
+
 def s_scale(residuals: Vector, df: int) -> float:
     """Return the scale at which the bisquare losses, each at most 1, sum to half of `df`."""
     scale = median_scale(residuals)
@@ -95,8 +109,9 @@ def m_estimate(
     shift, last, scale, size = start, np.inf, 0.0, np.sqrt(plain.nobs)
     # With many rows the curvature is nearly a multiple of the identity, and need not be summed.
     is_round = plain.nobs > _ROWS_PER_COLUMN * plain.rank
+    is_median = getattr(rescale, "func", rescale) in (median_scale, population_scale)
     # Reweighting the bisquare is slow to finish. Newton's steps take over near the end.
-    hurried = 0 if norm.name == "bisquare" and rescale is not median_scale else _MOST_HURRIED
+    hurried = 0 if norm.name == "bisquare" and not is_median else _MOST_HURRIED
     for _ in range(max_steps):
         solution, before = plain.shifted(shift), scale
         scale = (
@@ -139,7 +154,7 @@ def _sums(
     """Return the score in q and the products of q by `curvature`; or that in Z, and the slope."""
     z = solution.basis.rows(block.x)
     z, residuals = map(block.whitener.whiten, (z, solution.residuals(block, z)))
-    scaled = residuals / scale
+    scaled = residuals / (scale * sampled_units(block))
     scores = norm.weights(scaled) * residuals
     if curvature is None:
         return [scores @ z, np.asarray(norm.slopes(scaled).sum())]

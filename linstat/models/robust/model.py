@@ -1,6 +1,6 @@
 """Robust regression: M-estimates and MM-estimates."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,8 +12,9 @@ from linstat.data import prepare
 from linstat.data.frames import listing
 from linstat.data.labelled import Values
 from linstat.data.sample import Sample
+from linstat.data.survey import WEIGHT, SurveyDesign
 from linstat.derived import derived, kept
-from linstat.exceptions import ConvergenceWarning, DataError, RankWarning, warn
+from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, RankWarning, warn
 from linstat.inference.covariance.scores import (
     ScoreRule,
     inverse_curvature,
@@ -35,12 +36,15 @@ from linstat.models.robust.m_estimation import (
     Norm,
     m_estimate,
     median_scale,
+    population_scale,
     s_estimate,
+    sampled_units,
 )
 from linstat.report.tables import Summary
 from linstat.results.base import FromFormula, Model, Scope, build
 from linstat.results.estimating import EstimatingResults
 from linstat.results.normal import data_options
+from linstat.results.survey import takes_design
 from linstat.stored import stored
 
 if TYPE_CHECKING:
@@ -62,6 +66,7 @@ def rlm(
     *,
     M: Any = None,
     weights: Any = None,
+    design: SurveyDesign | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "RLM":
@@ -78,7 +83,7 @@ def rlm(
     {20: 0.37, 3: 0.5}
     """
     sample = prepare.from_formula(
-        formula, data, data_options(missing, subset, weights), eval_env=eval_env
+        formula, data, data_options(missing, subset, weights), eval_env=eval_env, design=design
     )
     return build(RLM, sample, M)
 
@@ -108,6 +113,7 @@ class RLM(Model):
 
     from_formula = FromFormula(rlm)
 
+    @takes_design
     def fit(
         self,
         norm: Any = None,
@@ -161,6 +167,14 @@ class RLM(Model):
         generator, maxiter = random_generator(random_state), check_count("maxiter", maxiter)
 
         far, warnings = FarRows.of(sample), []
+        median: Callable[[Vector], float] = median_scale
+        if sample.in_memory and (sampled := sample.rows().extras.get(WEIGHT)) is not None:
+            if is_mm:
+                raise ArgumentError(
+                    "The breakdown point of norm='mm' counts rows, and not their sampling weights. "
+                    "With design=, use 'huber' or 'bisquare'."
+                )
+            median = partial(population_scale, sampled)
 
         def search(plain: Solution) -> tuple[Solution, RobustRule, bool]:
             start = MEstimate(np.zeros(plain.rank), 0.0, True)
@@ -169,8 +183,8 @@ class RLM(Model):
             elif loss.name == "bisquare" and len(far.columns) > len(far.predictors):
                 # The far responses that are genuine would be rejected with the others.
                 huber, zeros = _read_norm("huber"), start.shift
-                start = m_estimate(sample.reduce_blocks, plain, huber, zeros, median_scale, maxiter)
-            rescale = start.scale if is_mm else median_scale
+                start = m_estimate(sample.reduce_blocks, plain, huber, zeros, median, maxiter)
+            rescale = start.scale if is_mm else median
             found = m_estimate(sample.reduce_blocks, plain, loss, start.shift, rescale, maxiter)
             rule = RobustRule(plain.shifted(found.shift), loss, found.scale)
             return plain, rule, found.converged and start.converged
@@ -242,8 +256,14 @@ class RobustRule(ScoreRule):
     def weights(self, block: Block) -> Vector:
         """Return the weight of each row."""
         return self.norm.weights(
-            self.solution.whitened_residuals(block) / max(self.scale, self.solution.noise, 1e-150)
+            self.solution.whitened_residuals(block)
+            / self.units(block)
+            / max(self.scale, self.solution.noise, 1e-150)
         )
+
+    def units(self, block: Block) -> Vector | float:
+        """Return the root of any sampling weights."""
+        return sampled_units(block)
 
     def scores(self, residuals: Vector) -> Vector:
         """Return the residuals times their weights."""

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from linstat.data import prepare
+from linstat.data.survey import SurveyDesign
 from linstat.derived import kept
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.inference.diagnostics.assumptions import Check
@@ -181,6 +182,7 @@ def tobit(
     weights: Any = None,
     freq_weights: Any = None,
     offset: Any = None,
+    design: SurveyDesign | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "Tobit":
@@ -203,7 +205,7 @@ def tobit(
     (49, 383)
     """
     options = density_options(["offset"], missing, subset, weights, freq_weights, offset)
-    sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+    sample = prepare.from_formula(formula, data, options, eval_env=eval_env, design=design)
     return build(Tobit, sample, _limits(left, right), freq_weights is not None)
 
 

@@ -13,6 +13,7 @@ from linstat.data.formula.lexing import protect
 from linstat.data.formula.sections import Sections, cut
 from linstat.data.frames import is_labelled
 from linstat.data.sample import Sample
+from linstat.data.survey import SurveyDesign
 from linstat.exceptions import DataError, FormulaError
 from linstat.inference.density import DensityRule
 from linstat.inference.diagnostics.zeros import count_level
@@ -158,6 +159,7 @@ def zeroinflated(
     freq_weights: Any = None,
     offset: Any = None,
     exposure: Any = None,
+    design: SurveyDesign | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> ZeroInflated:
@@ -168,7 +170,7 @@ def zeroinflated(
 
     Parameters
     ----------
-    formula, data, subset, offset, exposure, missing, eval_env
+    formula, data, subset, offset, exposure, design, missing, eval_env
         As in `glm`. They are for the count part.
     zero : str
         The terms of Z, as in ``"~ age + sex"``.
@@ -184,7 +186,7 @@ def zeroinflated(
     {'Intercept': 1.37, 'boat[T.y]': 0.71, 'inflate_Intercept': -0.02}
     """
     options = density_options(["offset"], missing, subset, weights, freq_weights, offset, exposure)
-    sample = _read(formula, zero, data, replace(options, second="inflate_"), eval_env)
+    sample = _read(formula, zero, data, replace(options, second="inflate_"), eval_env, design)
     return build(ZeroInflated, sample, Inflated(_has_alpha(family)), freq_weights is not None)
 
 
@@ -199,6 +201,7 @@ def hurdle(
     freq_weights: Any = None,
     offset: Any = None,
     exposure: Any = None,
+    design: SurveyDesign | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> HurdleModel:
@@ -216,11 +219,18 @@ def hurdle(
     [2.0, 5.0]
     """
     options = density_options(["offset"], missing, subset, weights, freq_weights, offset, exposure)
-    sample = _read(formula, zero, data, replace(options, second="hurdle_"), eval_env)
+    sample = _read(formula, zero, data, replace(options, second="hurdle_"), eval_env, design)
     return build(HurdleModel, sample, Hurdle(_has_alpha(family)), freq_weights is not None)
 
 
-def _read(formula: str, zero: object, data: Any, options: prepare.Options, scope: Scope) -> Sample:
+def _read(
+    formula: str,
+    zero: object,
+    data: Any,
+    options: prepare.Options,
+    scope: Scope,
+    design: SurveyDesign | None,
+) -> Sample:
     """Prepare both parts as one formula, so that they share their rows."""
     if isinstance(formula, str):
         if cut(protect(formula).code, offsets=True).absorbed is not None:
@@ -236,7 +246,7 @@ def _read(formula: str, zero: object, data: Any, options: prepare.Options, scope
                     f"zero must be plain terms, such as '~ 1' or '~ a + b', not {zero!r}."
                 )
             formula = f"{formula} | {terms}"
-    return prepare.from_formula(formula, data, options, eval_env=scope)
+    return prepare.from_formula(formula, data, options, eval_env=scope, design=design)
 
 
 def _has_alpha(family: object) -> bool:

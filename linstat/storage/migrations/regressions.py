@@ -31,3 +31,6 @@ def from_format_2(tree: Tree) -> None:
     tree.add_kept([f"{name}_results" for name in predicting.split()], "_mean_variance", UNAVAILABLE)
     tree.add_kept("bayes_results", "_typical_values", UNAVAILABLE)
     tree.add_field(("pcr_results", "pls_results", "continuum_results"), "_mean_weight", 1.0)
+    tree.add_field(
+        ("sample", "removed_sample", "covariance_sample", "response_sample"), "survey", None
+    )

@@ -4,9 +4,9 @@ from tests.contract.case import Case
 CLUSTERED = ("cluster", "CR2", "CR3")
 
 
-def instrumented(formula, data):
+def instrumented(formula, data, **options):
     response, terms = formula.split("~")
-    return iv(f"{response} ~ {terms.replace('x + ', '')} + [x ~ u + v]", data)
+    return iv(f"{response} ~ {terms.replace('x + ', '')} + [x ~ u + v]", data, **options)
 
 
 EXACT = {"linear": True, "one_step": 1e-8}
