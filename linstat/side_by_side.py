@@ -16,6 +16,7 @@ from linstat.data.design import Design, Term
 from linstat.data.frames import listing, plural
 from linstat.exceptions import ArgumentError, warn
 from linstat.inference.terms import columns_of, named_terms
+from linstat.models.did.results import PARAMETERS, DiDResults, choices_of_did
 from linstat.models.least_squares.selection import was_selected
 from linstat.models.penalised.debiased import DebiasedResults
 from linstat.models.penalised.generalised import PenalisedGLMResults, cv_deviance_of
@@ -202,7 +203,7 @@ def summary_col(
         footer["Test N"] = [
             str(each.attrs["nobs"]) if isinstance(each, pd.Series) else "" for each in scores
         ]
-    extra, counts = _information(columns, info_dict), [str(each.fit.model.nobs) for each in columns]
+    extra, counts = _information(columns, info_dict), [str(each.nobs) for each in columns]
     if counts not in [[text.replace(",", "") for text in row] for row in extra.values()]:
         footer["N"] = counts
     footer |= extra
@@ -227,6 +228,8 @@ class _Column:
     name: str
     fit: Any
     rows: dict[Hashable, Row]
+    # What a frame of effects says of the fit that made it.
+    facts: Mapping[Any, Any]
     statistic: str = "se"
     shown_as: Mapping[str, bool] = field(default_factory=dict)
 
@@ -257,6 +260,10 @@ class _Column:
             return shown_table(self.fit, **self.shown_as)
         table: pd.DataFrame = self.fit.coef_table()
         return table
+
+    @property
+    def nobs(self) -> int:
+        return int((self.fit if isinstance(self.fit, DiDResults) else self.fit.model).nobs)
 
     @property
     def is_ratio(self) -> bool:
@@ -318,11 +325,12 @@ def _columns(results: Any, names: list[Any], words: Labels) -> list[_Column]:
         for each in (results if is_list else [results])
         for fit in ([each[name] for name in each] if isinstance(each, SeveralFits) else [each])
     ]
+    facts = [fit.attrs if is_effects(fit) else {} for fit in fits]
     fits = [EffectsColumn(fit) if is_effects(fit) else fit for fit in fits]
     strays = [
         type(fit).__name__
         for fit in fits
-        if not isinstance(fit, RegressionResults | DebiasedResults | EffectsColumn)
+        if not isinstance(fit, RegressionResults | DebiasedResults | DiDResults | EffectsColumn)
     ]
     if strays or not fits:
         raise ArgumentError(
@@ -339,10 +347,12 @@ def _columns(results: Any, names: list[Any], words: Labels) -> list[_Column]:
     if len(set(names)) < len(names):
         names = [f"{number} {name}" for number, name in zip(numbers, names, strict=True)]
     rows = shared_rows(list(map(_design_of, fits)))
-    return list(map(_Column, names, fits, rows))
+    return list(map(_Column, names, fits, rows, facts))
 
 
 def _design_of(fit: Any) -> Design:
+    if isinstance(fit, DiDResults):
+        return PARAMETERS
     return parameters_of(fit) if isinstance(fit, RegressionResults) else sample_of(fit.model).design
 
 
@@ -387,7 +397,7 @@ def _estimators(columns: list[_Column], words: Labels) -> dict[str, list[str]]:
     """Return the rows that tell apart fits which were estimated in different ways."""
     models = [family_name(each.fit.model).removesuffix(" Linear Model") for each in columns]
     rows = {"Estimator": models} if len(set(models)) > 1 else {}
-    for name, values in _gathered([_settings(each.fit, words) for each in columns]).items():
+    for name, values in _gathered([_settings(each, words) for each in columns]).items():
         within_a_model = len(set(zip(models, values, strict=True))) > len(set(models))
         is_unusual = name == "Method" and not set(values) <= set(_USUAL_METHODS)
         if within_a_model or (is_unusual and len(set(values)) > 1):
@@ -395,10 +405,13 @@ def _estimators(columns: list[_Column], words: Labels) -> dict[str, list[str]]:
     return rows
 
 
-def _settings(fit: Any, words: Labels) -> dict[str, str]:
+def _settings(column: _Column, words: Labels) -> dict[str, str]:
     """Return the choices that change the estimates of a model."""
-    sample = sample_of(fit.model)
+    fit, sample = column.fit, sample_of(column.fit.model)
     settings = dict(choices_of(fit)) if isinstance(fit, RegressionResults) else {}
+    settings |= (
+        choices_of_did(fit) if isinstance(fit, DiDResults) else column.facts.get("choices", {})
+    )
     settings["Weights"] = words(sample.weight_column or "Yes") if sample.weighted else ""
     return {name: value for name, value in settings.items() if value}
 
@@ -458,8 +471,12 @@ def _own_rows(fit: Any, words: Labels, number: Format) -> Iterable[tuple[str, st
     if hasattr(type(fit), "q"):
         yield "Quantile", f"{fit.q:g}"
     if design.endogenous:
-        for name, value in fit.first_stage()["F"].items():
-            yield f"First-stage F, {words.coefficient(name, design)}", f"{value:.1f}"
+        table = fit.first_stage()
+        # With several endogenous columns, each one's own F can hide that they move together.
+        kind = "conditional" if len(table) > 1 else "effective"
+        for heading, column in (("First-stage F", "F"), (f"{kind.title()} F", f"{kind}_F")):
+            for name, value in table[column].items():
+                yield f"{heading}, {words.coefficient(name, design)}", f"{value:.1f}"
     if parts := design.parts_of("random"):
         for (group, term), row in fit.variance_components.iterrows():
             by = words.grouping(group)
@@ -564,7 +581,10 @@ def _caveats(
     """Yield what sets a fit's numbers apart from those of ordinary least squares."""
     fit, family = column.fit, family_name(column.fit.model)
     if isinstance(fit, EffectsColumn):
-        yield "averages over the fitted rows, on the scale of the response"
+        if "cov_type" in column.facts:
+            yield _errors(column.facts["cov_type"], column.facts["cov_kwds"], words)
+        else:
+            yield "averages over the fitted rows, on the scale of the response"
     elif isinstance(fit, DebiasedResults):
         yield f"debiased {family}"
     elif not column.has("se"):
