@@ -136,7 +136,9 @@ class Tally:
         """Say what was dropped, warning if that is most rows, and of terms that were undefined."""
         notes = []
         if dropped := self.total - self.used - self.zero_weights:
-            notes.append(warn(self.blame()) if dropped > self.total / 2 else self.blame())
+            advice = "To use them, fill in the values with linstat.impute and pool the fits."
+            is_most = dropped > self.total / 2
+            notes.append(warn(f"{self.blame()} {advice}") if is_most else self.blame())
         if self.zero_weights:
             notes.append(f"Not counted, for zero weight: {plural(self.zero_weights, 'row')}.")
         return notes + self.warn_undefined("Those rows count as missing.")

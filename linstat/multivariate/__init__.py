@@ -1,3 +1,3 @@
 """The import path ``statsmodels.multivariate``."""
 
-from linstat.multivariate import manova
+from linstat.multivariate import factor, manova

@@ -37,6 +37,7 @@ class ComponentViews(ABC):
 
     _share_label: ClassVar[str] = "Share of variance"
     _prefix: ClassVar[str] = "PC"
+    _noun: ClassVar[str] = "component"
 
     if TYPE_CHECKING:
 
@@ -82,7 +83,7 @@ class ComponentViews(ABC):
         from linstat.report.plots.components import plot_scree
 
         return plot_scree(
-            self._shares(), self.n_components, self._share_label, self._chance_shares(), ax
+            self._scree(), self.n_components, self._share_label, self._chance_shares(), ax
         )
 
     def plot_scores(
@@ -155,12 +156,16 @@ class ComponentViews(ABC):
         positions = component_positions(components, self.n_components, 3)
         title = "Loadings"
         if len(positions) < self.n_components:
-            title += f" ({len(positions)} of {self.n_components} components)"
+            title += f" ({len(positions)} of {self.n_components} {self._noun}s)"
         return plot_by_variable(self._loadings().iloc[:, positions], title, "Loading", ax)
 
     @abstractmethod
     def _shares(self) -> Vector:
-        """Return the height of each bar of the scree plot: of the kept components, or of more."""
+        """Return the share of each of the kept components, or of more."""
+
+    def _scree(self) -> Vector:
+        """Return the height of each bar of the scree plot."""
+        return self._shares()
 
     @property
     def _keeps_gaps(self) -> bool:

@@ -53,6 +53,7 @@ FOLLOW_UPS = {
     "compare_lr_test": FollowUp("likelihood"),
     "aic": FollowUp("likelihood", "llf bic info_criteria"),
     "design": FollowUp("scores", shown_by="get_robustcov_results"),
+    "pool": FollowUp("estimates", shown_by="adjusted_means"),
 }
 _FOLLOW_UP_OF = {
     member: name

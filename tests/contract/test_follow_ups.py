@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -276,7 +277,31 @@ def design(case, fit):
     assert_allclose(*effects, atol=atol)
 
 
+def pool(case, fit):
+    other = first(case.fit(data=DATA.assign(z=DATA.z.where(DATA.index % 5 > 0, DATA.v))))
+    pooled, fits = linstat.pool([fit, other]), (fit, other)
+
+    def check(member, column):
+        tables = [member(each) for each in fits]
+        values, errors = (np.array([t[name] for t in tables]) for name in (column, "se"))
+        total = np.mean(errors**2, axis=0) + 1.5 * values.var(axis=0, ddof=1)
+        assert_allclose(member(pooled)[[column, "se"]].T, [values.mean(axis=0), total**0.5], 1e-7)
+
+    check(table, "coef")
+    check(lambda each: each.marginal_effects("z"), "estimate")
+    if not fit.capabilities()["adjusted_means"]:
+        check(lambda each: each.adjusted_means("g"), "mean")
+    line = pooled.anova().loc["g"]
+    names = table(fit).index[table(fit).index.str.contains("g[", regex=False)]
+    joint = pooled.f_test(np.eye(len(table(fit)))[table(fit).index.get_indexer(names)][:9])
+    assert 0 < line["pvalue"] < 1
+    assert line["df"] != len(names) or line["pvalue"] == pytest.approx(joint.pvalue)
+    assert case.slope in str(pooled.summary())
+    assert f"{table(pooled)['se'][case.slope]:.4f}" in str(linstat.summary_col([pooled]))
+
+
 CALLS = {
+    "pool": None,
     "design": None,
     "t_test": lambda fit: fit.t_test(np.ones(len(table(first(fit))))).pvalue,
     "compare_f_test": None,
@@ -319,6 +344,10 @@ def test_a_cell_is_right_or_says_why_not(family, name):
         return
     if name == "design":
         assert "design" not in inspect.signature(case.make).parameters
+        return
+    if name == "pool":
+        with pytest.raises(UnavailableError, match=re.escape(reason)):
+            linstat.pool([fit, fit])
         return
     arguments = {"adjusted_means": ["g"], "adjusted_differences": ["g"]}.get(name, [])
     with pytest.raises(UnavailableError) as refusal:

@@ -238,12 +238,17 @@ def _table(
         return pd.DataFrame({"estimate": np.exp(lines[:, 0]) if is_ratio else lines[:, 0]}, index)
     found = with_errors(estimates, predictor, lines, keys, width, is_slope, is_level=is_level)
     table = effects_frame(explained(estimates, found, index.tolist()), index, how.alpha)
-    if is_ratio:
+    return on_own_scale(table, found, how, predictor.range_link if is_level else "identity")
+
+
+def on_own_scale(table: pd.DataFrame, found: Linear, how: Averaging, bounds: str) -> pd.DataFrame:
+    """Return ratios for their logarithms, or else intervals that keep within a link's `bounds`."""
+    if how.comparison != "difference":
         columns = ["estimate", "ci_lower", "ci_upper"]
         table[columns] = np.exp(table[columns])
         table["se"] *= table["estimate"]
-    elif is_level and predictor.range_link != "identity":
-        link = LINKS[predictor.range_link]
+    elif bounds != "identity":
+        link = LINKS[bounds]
         with np.errstate(all="ignore"):
             eta = link.link(found.value)
             ends = Linear(eta, found.se / link.slope(eta), found.df).intervals(how.alpha)

@@ -122,7 +122,7 @@ class DecompositionResults(ComponentViews, archive.Saveable, Generic[M, P]):
         return map_scores(scores, list(self._components), function, self._sample.design.index)
 
     def __repr__(self) -> str:
-        size = plural(self.n_components, "component")
+        size = plural(self.n_components, self._noun)
         if self.nobs:
             size = f"{plural(self.nobs, 'row')}, {size}"
         return (
@@ -142,7 +142,7 @@ class DecompositionResults(ComponentViews, archive.Saveable, Generic[M, P]):
         if lacking:
             raise DataError(
                 f"{what} needs more than the covariance matrix: pass {listing(lacking)} to "
-                "PCA.from_covariance."
+                f"{type(self.model).__name__}.from_covariance."
             )
 
     def _dominance_notes(self, advice: str) -> list[str]:
@@ -186,7 +186,7 @@ class DecompositionResults(ComponentViews, archive.Saveable, Generic[M, P]):
         shape = [
             ("Rows", self.nobs or "unknown"),
             ("Variables", len(self.model.names)),
-            ("Components", self.n_components),
+            (f"{self._noun.title()}s", self.n_components),
         ]
         tables = [
             facts_table([*shape, *facts]),
@@ -222,6 +222,23 @@ def parallel_analysis(
         "95th percentile of what independent variables give."
     )
     return count, chance, [note]
+
+
+def warn_of_covariance(data: object, name: str) -> list[str]:
+    """Warn if what the class `name` was given as rows is a labelled covariance matrix."""
+    if not isinstance(data, pd.DataFrame) or isinstance(data.columns, pd.RangeIndex):
+        return []
+    if not data.index.equals(data.columns):
+        return []
+    values = data.to_numpy(dtype=float, na_value=np.nan)
+    if not (np.allclose(values, values.T, atol=0) and (values.diagonal() > 0).all()):
+        return []
+    return [
+        warn(
+            "The data look like a covariance or correlation matrix, but are taken as rows "
+            f"of observations. To decompose the matrix itself, use {name}.from_covariance."
+        )
+    ]
 
 
 def _described(model: Decomposition) -> str:

@@ -15,7 +15,7 @@ from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.data.spectra import Steps, preprocessed
 from linstat.derived import derived, kept
-from linstat.exceptions import ArgumentError, DataError, warn
+from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.diagnostics.outliers import Monitor
 from linstat.inference.projection import check_rank
 from linstat.linalg.block import block_length
@@ -29,6 +29,7 @@ from linstat.models.decomposition.base import (
     parallel_analysis,
     refuse_constant,
     table_of,
+    warn_of_covariance,
 )
 from linstat.models.decomposition.rotated import RotatedResults, rotate
 from linstat.report.component_views import OutlierViews
@@ -62,13 +63,7 @@ class PCA(Decomposition):
         self._sample = preprocessed(from_table(table, data, options), preprocess)
         if self._sample.nobs < 2:
             raise DataError("PCA needs at least two rows, and the data have one.")
-        if _looks_like_covariance(data if table is None else table):
-            self._sample.notes.append(
-                warn(
-                    "The data look like a covariance or correlation matrix, but are taken as rows "
-                    "of observations. To decompose the matrix itself, use PCA.from_covariance."
-                )
-            )
+        self._sample.notes += warn_of_covariance(data if table is None else table, "PCA")
 
     @classmethod
     def from_covariance(
@@ -340,10 +335,7 @@ def _scaled(model: PCA, count: int | None, solver: str = "auto") -> Scaled:
     """Return the rows themselves where that is quicker, and otherwise their factor."""
     sample, shape = table_of(model), (model.nobs or 0, len(model.names))
     if isinstance(sample, CovarianceSample):
-        centred = sample.centred()
-        # The mean is no source of rounding error in a matrix that was given.
-        scaled = replace(centred, offset=centred.centre).scaled(standardize=model.standardize)
-        return replace(scaled, offset=centred.offset)
+        return sample.scaled(standardize=model.standardize)
     if solver == "auto":
         solver = choose_solver(shape, count or shape[1])
     if sample.in_memory and (shape[0] <= shape[1] or solver == "truncated"):
@@ -362,15 +354,6 @@ def _count_or_share(value: object) -> tuple[int | None, float | None]:
             f"not {value!r}. Leave it out to keep every component."
         )
     return None, float(value)
-
-
-def _looks_like_covariance(data: object) -> bool:
-    if not isinstance(data, pd.DataFrame) or isinstance(data.columns, pd.RangeIndex):
-        return False
-    if not data.index.equals(data.columns):
-        return False
-    values = data.to_numpy(dtype=float, na_value=np.nan)
-    return bool(np.allclose(values, values.T, atol=0) and (values.diagonal() > 0).all())
 
 
 @stored("covariance_sample")
@@ -412,11 +395,13 @@ class CovarianceSample(Sample):
             "Pass rows to transform, or fit on the data."
         )
 
-    def centred(self) -> Centred:
+    def scaled(self, *, standardize: bool) -> Scaled:
         """Return a matrix with the cross-products of centred rows: of two, if `nobs` is unknown."""
         nobs, zeros = max(self.nobs, 2), np.zeros(self.root.shape[1])
         offset = zeros + np.nan if self.mean is None else self.mean
-        return Centred(self.root * np.sqrt(nobs - 1), zeros, offset, nobs)
+        # The mean is no source of rounding error in a matrix that was given.
+        centred = Centred(self.root * np.sqrt(nobs - 1), zeros, zeros, nobs)
+        return replace(centred.scaled(standardize=standardize), offset=offset)
 
     def __without_rows__(self) -> Self:
         return self

@@ -1,5 +1,6 @@
 """Rotated principal components."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,9 +15,9 @@ from linstat.inference.projection import Projection
 from linstat.linalg.block import Block
 from linstat.linalg.principal import fixed_signs
 from linstat.linalg.types import Matrix, Vector
-from linstat.models.decomposition.base import Decomposition, DecompositionResults
+from linstat.models.decomposition.base import Decomposition, DecompositionResults, M
 from linstat.models.decomposition.rotation import METHODS, rotation
-from linstat.report.summary import most_listed
+from linstat.report.summary import Facts, most_listed
 from linstat.report.tables import Summary, Table
 from linstat.stored import stored
 
@@ -45,25 +46,9 @@ class Rotated:
         return self.unrotated.reconstruct(scores @ np.linalg.inv(self.turn))
 
 
-@stored("rotated_results")
 @dataclass(frozen=True, eq=False, repr=False)
-class RotatedResults(DecompositionResults[Decomposition, Rotated]):
-    """Rotated components, of variance 1 and in order of the variance that they explain.
-
-    ``scores @ loadings.T`` reproduces the rows just as the unrotated components do. After promax or
-    oblimin the components are correlated, and `loadings` is the pattern matrix.
-
-    Attributes
-    ----------
-    method : str
-        The rotation.
-    """
-
-    method: str
-    _total_variance: float
-    _scores_gaps: bool
-
-    _prefix: ClassVar[str] = "RC"
+class PatternResults(DecompositionResults[M, Rotated]):
+    """Base class of rotated components and of factors, which have variance 1 and may correlate."""
 
     @derived
     def communalities(self) -> Values:
@@ -86,39 +71,10 @@ class RotatedResults(DecompositionResults[Decomposition, Rotated]):
         """Each component's share of the variance of all the variables."""
         return self._by_component(self._shares(), "explained_variance_ratio")
 
-    def summary(self, cutoff: float = 0.3) -> Summary:
-        """Return the loadings, sorted by the component that each variable loads on most.
-
-        A loading is left blank if it is below `cutoff` times the variables' typical standard
-        deviation, which is 1 if they are standardised.
-        """
-        loadings, shares = self._loadings(), self._shares()
-        sizes, most = np.abs(self._projection.loadings), most_listed(self.model.names) * 5
-        least = check_positive("cutoff", cutoff, or_zero=True) * np.sqrt(
-            self._total_variance / len(sizes)
-        )
-        table = loadings.astype(object).where(sizes >= least, None)
-        table["communality"] = self._parts.sum(axis=1)
-        shown = np.argsort(-sizes.max(axis=1), kind="stable")[:most]
-        shown = shown[np.argsort(sizes.argmax(axis=1)[shown], kind="stable")]
-        heading = "Loadings" if self.method == "varimax" else "Pattern loadings"
-        heading += f" of size {least:.3g} or more" * bool(least)
-        heading += f": the {most} largest of {len(sizes):,} variables" * (len(sizes) > most)
-        tables, names = [Table(table.iloc[shown], heading)], self._components
-        if self.method != "varimax":
-            between = pd.DataFrame(self._projection.correlations, names, names)
-            tables.append(Table(between, "Correlations between the components"))
-        columns = {
-            "variance": self._parts.sum(axis=0),
-            "share": shares,
-            "cumulative": np.cumsum(shares),
-        }
-        facts = [("Rotation", self.method), ("Share explained", shares.sum())]
-        return self._summary_of("Rotated Components", facts, columns, tables, [])
-
     @property
-    def _keeps_gaps(self) -> bool:
-        return self._scores_gaps
+    @abstractmethod
+    def _total(self) -> float:
+        """The variance of all the variables."""
 
     @property
     def _parts(self) -> Matrix:
@@ -126,7 +82,72 @@ class RotatedResults(DecompositionResults[Decomposition, Rotated]):
         return np.asarray(loadings * (loadings @ self._projection.correlations))
 
     def _shares(self) -> Vector:
-        return np.asarray(self._parts.sum(axis=0) / self._total_variance)
+        return np.asarray(self._parts.sum(axis=0) / self._total)
+
+    def _pattern_summary(
+        self, title: str, facts: Facts, cutoff: float, beside: dict[str, Vector]
+    ) -> Summary:
+        """Return a summary whose sorted loadings have more columns `beside` them."""
+        loadings, shares = self._loadings(), self._shares()
+        sizes, most = np.abs(self._projection.loadings), most_listed(self.model.names) * 5
+        least = check_positive("cutoff", cutoff, or_zero=True) * np.sqrt(self._total / len(sizes))
+        table = loadings.astype(object).where(sizes >= least, None)
+        table = table.assign(communality=self._parts.sum(axis=1), **beside)
+        shown = np.argsort(-sizes.max(axis=1), kind="stable")[:most]
+        shown = shown[np.argsort(sizes.argmax(axis=1)[shown], kind="stable")]
+        between, names = self._projection.correlations, self._components
+        is_oblique = not np.array_equal(between, np.eye(len(between)))
+        heading = "Pattern loadings" if is_oblique else "Loadings"
+        heading += f" of size {least:.3g} or more" * bool(least)
+        heading += f": the {most} largest of {len(sizes):,} variables" * (len(sizes) > most)
+        tables = [Table(table.iloc[shown], heading)]
+        if is_oblique:
+            caption = f"Correlations between the {self._noun}s"
+            tables.append(Table(pd.DataFrame(between, names, names), caption))
+        columns = {
+            "variance": self._parts.sum(axis=0),
+            "share": shares,
+            "cumulative": np.cumsum(shares),
+        }
+        facts = [*facts, ("Share explained", shares.sum())]
+        return self._summary_of(title, facts, columns, tables, [])
+
+
+@stored("rotated_results")
+@dataclass(frozen=True, eq=False, repr=False)
+class RotatedResults(PatternResults[Decomposition]):
+    """Rotated components, of variance 1 and in order of the variance that they explain.
+
+    ``scores @ loadings.T`` reproduces the rows just as the unrotated components do. After promax or
+    oblimin the components are correlated, and `loadings` is the pattern matrix.
+
+    Attributes
+    ----------
+    method : str
+        The rotation.
+    """
+
+    method: str
+    _total_variance: float
+    _scores_gaps: bool
+
+    _prefix: ClassVar[str] = "RC"
+
+    def summary(self, cutoff: float = 0.3) -> Summary:
+        """Return the loadings, sorted by the component that each variable loads on most.
+
+        A loading is left blank if it is below `cutoff` times the variables' typical standard
+        deviation, which is 1 if they are standardised.
+        """
+        return self._pattern_summary("Rotated Components", [("Rotation", self.method)], cutoff, {})
+
+    @property
+    def _keeps_gaps(self) -> bool:
+        return self._scores_gaps
+
+    @property
+    def _total(self) -> float:
+        return self._total_variance
 
 
 def rotate(

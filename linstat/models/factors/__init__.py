@@ -1,0 +1,1 @@
+"""Factor analysis, and the reliability of a scale."""

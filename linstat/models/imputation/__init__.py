@@ -1,0 +1,1 @@
+"""Multiple imputation: filling in missing values, and pooling the fits."""
