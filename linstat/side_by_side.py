@@ -613,6 +613,8 @@ def _caveats(
 def _errors(kind: str, settings: Mapping[str, Any], words: Labels) -> str:
     """Describe a robust covariance, with what it clusters by and its lags."""
     by = listing(map(words.grouping, settings.get("cluster", ())))
+    if kind == "conley":
+        return f"Conley standard errors, {settings['kernel']} kernel to {settings['cutoff']:g} km"
     text = f"{kind} standard errors" + f" clustered by {by}" * bool(by)
     text = text.removeprefix("cluster ") if by else text
     if counts := listing(f"{count:,}" for count in settings.get("n_groups", ())):

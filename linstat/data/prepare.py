@@ -48,12 +48,16 @@ def from_formula(
     has_response: bool = True,
     eval_env: int | Mapping[str, Any] | None = None,
     design: SurveyDesign | None = None,
+    panel: tuple[str, str] | None = None,
 ) -> Sample:
     """Prepare a formula's data. Without a response there is no intercept and no factor."""
     if isinstance(data, str) and not isinstance(formula, str):
         raise ArgumentError("The formula comes first and the data second.")
     columns = partitions.columns_of(data) if is_dask(data) else Columns(data)
-    scope, options = caller_scope(eval_env), _under(design, options, data, columns)
+    scope, options = (
+        caller_scope(eval_env),
+        _under(design, replace(options, panel=panel), data, columns),
+    )
     outline = outline_formula(formula, columns, scope, options, has_response=has_response)
     if is_dask(data):
         return partitions.prepare(outline, data, options, {})

@@ -120,6 +120,11 @@ def drop_singletons(sample: Sample) -> Sample:
     return with_singletons(sample, without_singletons(sample), attrgetter("y"))
 
 
+def count_singletons(sample: Sample) -> int:
+    """Return how many rows were left out for being alone in a level, as the sample's notes say."""
+    return sum(int(note.split()[0].replace(",", "")) for note in sample.notes if SINGLETONS in note)
+
+
 def without_singletons(sample: Sample) -> Sample:
     """Leave out the rows that are alone in a level, until none is."""
     if not (sizes := level_counts(sample.design)):
@@ -375,11 +380,17 @@ def _merge_owners(left: _Owners, right: _Owners) -> _Owners:
     return {key: both(each, right[key]) for key, each in left.items()}
 
 
-def clustered_df(sample: Sample, solution: Solution, names: list[str]) -> int:
-    """Return fixest's n - K, where K does not count effects that are nested in the clusters."""
+def clustered_df(
+    sample: Sample, solution: Solution, names: list[str], *, counts_slopes: bool = False
+) -> int:
+    """Return fixest's n - K, where K does not count effects that are nested in the clusters.
+
+    fixest `counts_slopes` even there, although they bias the errors no more than the effects do.
+    """
     if not (nested := nested_factors(sample, names)):
         return solution.df_resid
     sizes, sloped = level_counts(sample.design), sloped_factors(sample.design)
+    nested = [at for at in nested if not (counts_slopes and at in sloped)]
     others = sum(size - (at not in sloped) for at, size in enumerate(sizes) if at not in nested)
     return solution.nobs - solution.rank - min(1 + others, solution.absorbed)
 

@@ -1,4 +1,4 @@
-"""Staggered treatment and a gravity equation, from frame and formula to standard errors."""
+"""Staggered treatment, a gravity equation and Conley's errors, from frame and formula to standard errors."""
 
 from functools import partial
 
@@ -33,6 +33,13 @@ run <- function(d) {{
   fit <- fixest::fepois({GRAVITY}, d, cluster = ~exporter^importer, notes = FALSE)
   fixest::coeftable(fit)[, 1:2]
 }}
+"""
+CONLEY = """
+fixest::setFixest_nthreads(0)
+run <- function(d) {
+  near <- fixest::vcov_conley(lat = "lat", lon = "lon", cutoff = 100 * 6376 / 6371.0088)
+  fixest::se(fixest::feols(y ~ x + z, d, vcov = near))
+}
 """
 
 
@@ -72,6 +79,18 @@ def gravity(data):
     return np.r_[fit.params, fit.bse]
 
 
+def places(scale):
+    """Return points over an area like that of the United States, with more points in more area."""
+    rng, count = np.random.default_rng(0), int(100_000 * scale)
+    data = pd.DataFrame(rng.standard_normal((count, 3)), columns=["y", "x", "z"])
+    return data.assign(lat=rng.uniform(25, 49, count), lon=rng.uniform(0, 58 * scale, count))
+
+
+def conley(data):
+    near = {"lat": "lat", "lon": "lon", "cutoff": 100}
+    return linstat.ols("y ~ x + z", data).fit(cov_type="conley", cov_kwds=near).bse
+
+
 def study(method, *peers):
     name, run = f"did, 50,000 x 20, {method}", partial(overall, method)
     return Workload(name, staggered, run, list(peers), scales=(0.1, 1))
@@ -87,5 +106,13 @@ WORKLOADS = [
         flows,
         gravity,
         [Peer("fixest", in_r(FEPOIS), 1, 1e-4, "R:fixest", True)],
+    ),
+    # fixest's default distance is a fast approximation, which moves some pairs across the cutoff.
+    Workload(
+        "ols, Conley errors for 100,000 points",
+        places,
+        conley,
+        [Peer("fixest", in_r(CONLEY), 1, 1e-2, "R:fixest", True)],
+        scales=(0.1, 1),
     ),
 ]

@@ -2,7 +2,6 @@
 
 import io
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,10 +12,6 @@ from numpy.testing import assert_allclose
 
 import linstat
 from linstat import DataError, DataWarning, FormulaError, iv, ols, poisson
-from linstat.data import prepare
-from linstat.models.least_squares.model import OLS
-from linstat.results.base import build
-from linstat.results.normal import data_options
 
 pytestmark = pytest.mark.filterwarnings("ignore::linstat.exceptions.RankWarning")
 PANEL = ("firm", "year")
@@ -32,8 +27,7 @@ def panel(seed=0, firms=12, years=9, share=0.85):
 
 
 def lagged(formula, data, **options):
-    wanted = replace(data_options("drop", None, None, ["absorbed"]), **{"panel": PANEL} | options)
-    return build(OLS, prepare.from_formula(formula, data, wanted))
+    return ols(formula, data, **{"panel": PANEL} | options)
 
 
 def merged(data, k):
@@ -195,3 +189,25 @@ def test_absorbed_slopes_are_reported_and_work_at_any_size():
     assert_allclose(lazy.coef_table(), fit.coef_table())
     with pytest.raises(FormulaError, match=r"year:C\(firm\)"):
         poisson("w ~ x | firm[year]", data).fit()
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "options"),
+    [
+        *((name, "y ~ {}", {}) for name in "wls gls mle rlm quantreg bayes tobit".split()),
+        *((name, "y ~ {}", {}) for name in "ridge lasso elastic_net".split()),
+        *(
+            (name, "count ~ {}", {})
+            for name in "poisson ordinal mnlogit zeroinflated hurdle".split()
+        ),
+        ("glm", "count ~ {} | firm", {"family": "poisson"}),
+        ("lmer", "y ~ {} + (1 | firm)", {}),
+        ("glmer", "count ~ {} + (1 | firm)", {"family": "poisson"}),
+    ],
+)
+def test_every_family_takes_a_panel(name, formula, options):
+    data = panel().assign(count=lambda d: d.y.abs().round().clip(0, 2), y=lambda d: d.y.clip(0))
+    data["before"] = merged(data, 1)
+    make = getattr(linstat, name)
+    ours = make(formula.format("lag(x)"), data, panel=PANEL, **options)
+    assert_allclose(ours.exog, make(formula.format("before"), data, **options).exog)

@@ -1,4 +1,4 @@
-# Writes staggered.csv and staggered.json. Run in this folder; needs fixest, did, didimputation, plm.
+# Writes staggered.csv and staggered.json. Run in this folder; needs fixest, did and plm.
 # Each part is skipped if its package is missing, and keeps the values that are in the file.
 library(jsonlite)
 set.seed(32)
@@ -48,17 +48,42 @@ if (has("did")) {
     slopes = table(feols(y ~ x + I(x^2) | id[year], holes, vcov = "iid", fixef.tol = 1e-10)),
     clustered = table(feols(y ~ x + I(x^2) | id[year] + year, holes, cluster = ~id, fixef.tol = 1e-10))
   )
-}
-if (has("didimputation")) {
-  study <- function(data, ...) {
-    run <- function(...) didimputation::did_imputation(data, "y", "first", "year", "id", ...)
-    table <- function(found) bare(found[order(as.numeric(found$term)), c("estimate", "std.error")])
-    list(overall = bare(run(...)[, c("estimate", "std.error")])[1, ], period = table(run(..., horizon = TRUE, pretrends = -5:-2)))
+  holes$lat <- 40 + 6 * sin(holes$id)
+  holes$lon <- 10 * cos(7 * holes$id)
+  holes$count <- round(abs(holes$y))
+  near <- vcov_conley(lat = "lat", lon = "lon", cutoff = 150, distance = "spherical")
+  out$conley <- list(
+    ols = table(feols(y ~ x + u, holes, weights = ~w, vcov = near)),
+    absorbed = table(feols(y ~ x + u | state + year, holes, vcov = near)),
+    iv = table(feols(y ~ 1 | x ~ u, holes, vcov = near)),
+    poisson = table(fepois(count ~ x + u | year, holes, vcov = near, glm.tol = 1e-12))
+  )
+  # Theorem 3 of Borusyak, Jaravel and Spiess (2024), with dense matrices; the leads are fixest's.
+  study <- function(data, terms, w, cluster) {
+    since <- ifelse(data$first > 0, data$year - data$first, -1)
+    on <- since >= 0
+    z <- model.matrix(reformulate(c(terms, "factor(id)", "factor(year)")), data)
+    inverse <- solve(crossprod(z[!on, ], w[!on] * z[!on, ]))
+    tau <- drop(data$y - z %*% inverse %*% crossprod(z[!on, ], (w * data$y)[!on]))
+    cell <- paste(data$first, data$year)
+    residual <- tau - on * ave(w^2 * tau, cell) / ave(w^2, cell)
+    average <- function(rows) {
+      v <- w * rows / sum(w * rows)
+      estimate <- sum(v * tau)
+      v[!on] <- -w[!on] * z[!on, ] %*% inverse %*% crossprod(z, v)
+      c(estimate, sqrt(sum(rowsum(v * residual, cluster)^2)))
+    }
+    data$since <- since
+    leads <- feols(xpd(y ~ i(since, ref = -1) + .[terms] | id + year), data[!on, ], weights = w[!on],
+      cluster = cluster[!on], ssc = ssc(K.adj = FALSE, G.adj = FALSE))
+    after <- t(sapply(0:4, function(at) average(since == at)))
+    list(overall = average(on), period = rbind(table(leads)[1:4, ], after),
+      cohort = t(sapply(c(2003, 2005, 2006), function(at) average(on & data$first == at))))
   }
   out$imputation <- list(
-    plain = study(d),
-    full = study(holes, first_stage = ~ x | id + year, cluster_var = "state"),
-    weighted = study(d, wname = "w")
+    plain = study(d, "1", d$w^0, d$id),
+    full = study(holes, "x", holes$w^0, holes$state),
+    weighted = study(d, "1", d$w, d$id)
   )
 }
 if (has("plm")) {

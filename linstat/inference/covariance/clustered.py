@@ -216,7 +216,8 @@ def _by_sums(
     options, rank, counts = request.options, sums.rank, sums.counts
     df_resid, is_corrected = scores.df_resid, options.get("use_correction", base.kind != "CR0")
     if options["fixest"] and isinstance(scores, WorkingScores):
-        df_resid = clustered_df(sample, scores.coordinates, list(request.labels))
+        ways, is_named = list(request.labels), not options.get("is_default")
+        df_resid = clustered_df(sample, scores.coordinates, ways, counts_slopes=is_named)
     meat = np.zeros((rank, rank))
     for crossing, totals in sums.totals.items():
         count = min(counts) if options["fixest"] else len(totals)

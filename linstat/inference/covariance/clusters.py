@@ -29,7 +29,8 @@ def number(labels: list[Any]) -> tuple[Indices, list[pd.Index]]:
     # Only linstat's own codes come as a bare array, and they mostly need no numbering.
     if (
         type(codes) is np.ndarray
-        and codes.max() < len(codes)
+        and codes.dtype.kind == "i"
+        and 0 <= codes.min() <= codes.max() < len(codes)
         and (seen := np.bincount(codes)).all()
     ):
         distinct = pd.Index(np.arange(len(seen)))

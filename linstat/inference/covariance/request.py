@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_choice, check_count
+from linstat.arguments import check_choice, check_count, check_positive
 from linstat.data.frames import is_dask, listing
 from linstat.data.periods import periods
 from linstat.data.sample import Aligned, Sample
@@ -25,6 +25,7 @@ _OPTIONS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("HC0", "HC1", "HC2", "HC3"), ()),
     "HAC": (*_LAGGED, "groups"),
     "DK": (*_LAGGED, "df_correction"),
+    "conley": ("lat", "lon", "cutoff", "kernel", "use_correction", "df_correction"),
     "cluster": _CLUSTERED,
     **dict.fromkeys(("CR0", "CR1", "CR2"), ("groups",)),
     "CR3": _CLUSTERED,
@@ -47,6 +48,7 @@ JACKKNIVES = ("CR3", "cluster-crv3", "cluster-jk")
 CLUSTERED = ("cluster", "CR0", "CR1", "CR2", *JACKKNIVES)
 BY_PERIOD = ("DK", "hac-groupsum")
 _MOST_WAYS = 4
+_PLACE = ("lat", "lon")
 
 
 def kind_of(cov_type: str, cluster: object) -> str:
@@ -93,10 +95,10 @@ def read_request(
         options |= {"groups": cluster}
     _check_options(kind, options)
     if use_t is None:
-        use_t = kind in ("nonrobust", "survey", "CR0", "CR1", "CR2", "CR3", "DK")
+        use_t = kind in ("nonrobust", "survey", "CR0", "CR1", "CR2", "CR3", "DK", "conley")
         use_t = use_t or cluster is not None or (kind == "HAC" and "maxlags" not in options)
     given: dict[str, Any] = {
-        what: options.pop(what) for what in ("groups", "time") if what in options
+        what: options.pop(what) for what in ("groups", "time", *_PLACE) if what in options
     }
     given = {what: values for what, values in given.items() if values is not None}
     if kind in CLUSTERED:
@@ -112,12 +114,16 @@ def read_request(
         options |= _kernel(
             options, sample.nobs, is_one_series=kind not in BY_PERIOD and "groups" not in given
         )
+    elif kind == "conley":
+        options["cutoff"] = check_positive("cutoff", options["cutoff"])
+        options["kernel"] = check_choice("kernel", options.get("kernel", "uniform"), _KERNELS)
     elif kind == "survey":
         options["survey"] = sample.survey
     names = [v if isinstance(v, str) else getattr(v, "name", None) for v in given.values()]
     if sample.in_memory:
         found = sample.attach(**given).rows().extras
-        codes = {what: number([found[what]])[0] for what in given if what != "time"}
+        codes = {what: np.asarray(found[what]) for what in given if what in _PLACE}
+        codes |= {what: number([found[what]])[0] for what in given if what not in ("time", *_PLACE)}
         if "time" in given:
             codes["time"] = periods(found["time"], codes.get("groups"))
         given = {what: Aligned(codes[what]) for what in given}
@@ -130,6 +136,11 @@ def _check_options(kind: str, options: dict[str, Any]) -> None:
         known = listing(map(repr, _OPTIONS[kind])) or "no options"
         raise ArgumentError(f"cov_type={kind!r} takes {known}, not {listing(map(repr, unknown))}.")
     lacks = {name for name in ("groups", "time") if options.get(name) is None}
+    if kind == "conley" and any(options.get(name) is None for name in (*_PLACE, "cutoff")):
+        raise ArgumentError(
+            "cov_type='conley' needs each row's place in degrees and a distance in km, as in "
+            "cov_kwds={'lat': 'latitude', 'lon': 'longitude', 'cutoff': 100}."
+        )
     is_open = kind in ("HAC", "DK") and options.keys() <= {"time"}
     for name, example, is_missing in (
         ("maxlags", "4", "maxlags" in _OPTIONS[kind] and not ("maxlags" in options or is_open)),

@@ -21,6 +21,7 @@ from linstat.inference.absorbed import level_counts, with_leverage
 from linstat.inference.covariance.clustered import cluster_correction, clustered
 from linstat.inference.covariance.clusters import cluster_sums
 from linstat.inference.covariance.request import BY_PERIOD, CLUSTERED, JACKKNIVES, read_request
+from linstat.inference.covariance.spatial import conley
 from linstat.inference.covariance.survey import design_based
 from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates
 from linstat.inference.protocols import Scores
@@ -67,7 +68,8 @@ def covariance_of_fit(
         return covariance
     cause = "a coefficient rests on one row or cluster, or with two ways of clustering"
     if covariance.settings.get("kernel", "bartlett") != "bartlett":
-        cause = "the kernel is not positive definite; use kernel='bartlett', or fewer lags"
+        fewer = "a lower cutoff" if request.kind == "conley" else "fewer lags"
+        cause = f"the kernel is not positive definite; use kernel='bartlett', or {fewer}"
     state = "undefined" if request.kind in JACKKNIVES else "zero or negative"
     names = scores.names(sample.design)
     named = listing(repr(names[at]) for at in lost)
@@ -110,6 +112,7 @@ def estimate_covariance(sample: Sample, scores: Scores, request: CovarianceReque
             base = design_based(base, sample, scores, request.options["survey"])
         else:
             estimator = clustered if kind in CLUSTERED else _autocorrelated
+            estimator = conley if kind == "conley" else estimator
             base = estimator(base, sample.attach(**request.labels), scores, request)
     return base if scores.bread is None or np.isnan(base.df) else _between(scores.bread, base)
 

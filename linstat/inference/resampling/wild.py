@@ -5,12 +5,12 @@ residuals are e + d a. Each draw's statistic is therefore a linear function of d
 quadratic one, and follows from sums by cluster (Roodman, MacKinnon, Nielsen and Webb, 2019).
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,9 @@ _FEW_CLUSTERS = 12
 _WEBB = np.sqrt([0.5, 1, 1.5]) * np.array([[-1], [1]])
 _BATCH_CELLS, _MOST_CELLS, _DENSE_LEVELS = 2_000_000, 50_000_000, 500
 
+# Gives a block's q, and a row for each of some whitened columns that the effects were taken from.
+Columns = Callable[[Block], tuple[Matrix, Matrix]]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WildBootstrap:
@@ -46,8 +49,9 @@ class WildBootstrap:
     null: float
     n_clusters: int
     _se: float
-    # Each draw's t at d standard errors from the null is (n0 + n1 d) / sqrt(v0 + v1 d + v2 d^2).
-    _terms: Matrix
+    _draws: int
+    # Gives each draw's departure and its variance, for a null so many standard errors away.
+    _statistics: Callable[[float], tuple[Vector, Vector]]
 
     @property
     def _distance(self) -> float:
@@ -69,14 +73,14 @@ class WildBootstrap:
         lower, upper = self.conf_int()
         return (
             f"<Wild cluster bootstrap of {self.name} = {self.null:g}: p={self.pvalue:.4g}, 95% "
-            f"interval [{lower:.4g}, {upper:.4g}]; {self._terms.shape[1]:,} draws, "
+            f"interval [{lower:.4g}, {upper:.4g}]; {self._draws:,} draws, "
             f"{self.n_clusters:,} clusters>"
         )
 
     def _pvalue(self, d: float) -> float:
-        n0, n1, v0, v1, v2 = self._terms
+        departures, variances = self._statistics(d)
         # A draw that gives every cluster one weight ties with the data, but for rounding.
-        extreme = (n0 + n1 * d) ** 2 >= (1 - 1e-9) * d * d * (v0 + d * (v1 + d * v2))
+        extreme = departures**2 >= (1 - 1e-9) * d * d * variances
         return (1 + int(extreme.sum())) / (1 + len(extreme))
 
     def _reach(self, side: int, alpha: float) -> float:
@@ -93,6 +97,71 @@ class WildBootstrap:
         return inside
 
 
+class Sums(NamedTuple):
+    """Sums by cluster, for each of some columns, of its products with the orthonormal columns q.
+
+    `absorbed` has pairs of lists, with a matrix for each column. With weights v on the clusters of
+    column j, fitting the effects again takes ``sum(left[i] @ right[j].T @ v)`` from the clusters'
+    products with column i.
+    """
+
+    products: Matrix
+    absorbed: list[tuple[list[Any], list[Any]]]
+
+    @property
+    def count(self) -> int:
+        """The number of clusters."""
+        return int(self.products.shape[1])
+
+    def weights(self, draws: int, generator: np.random.Generator) -> Iterator[Matrix]:
+        """Yield the clusters' weights, with a column for each of some draws."""
+        points = _WEBB.ravel() if self.count <= _FEW_CLUSTERS else np.array([-1.0, 1.0])
+        widths = (left[0].shape[1] for left, _ in self.absorbed)
+        step = 1 + _BATCH_CELLS // max(*self.products.shape[1:], *widths)
+        for start in range(0, check_count("draws", draws), step):
+            yield generator.choice(points, (min(step, draws - start), self.count)).T
+
+
+def tested_row(
+    sample: Sample, estimates: Estimates, name: Any, null: object
+) -> tuple[float, Vector]:
+    """Check what is to be tested, and return its estimate and its row q."""
+    solution, names = solution_of(estimates), sample.design.names
+    if not isinstance(name, Hashable) or name not in names:
+        raise ArgumentError(f"{name!r} is not a coefficient. They are {listing(map(repr, names))}.")
+    if not isinstance(null, Real) or not np.isfinite(null):
+        raise ArgumentError(f"null must be a finite number, not {null!r}.")
+    row = estimates.coefficient_rows[names.index(name)]
+    if solution.is_perfect or not row.any():
+        raise DataError(f"{name!r} cannot be tested: it is aliased, or the fit is perfect.")
+    return float(solution.params()[names.index(name)]), row
+
+
+def cluster_sums(sample: Sample, estimates: Estimates, cluster: Any, columns: Columns) -> Sums:
+    """Sum over the clusters that are given, or else over those of the `estimates`."""
+    request = estimates.covariance.request
+    if cluster is not None or not (sample.in_memory or sample.is_lazy):
+        sample.reduce(len, max)
+        request = read_request(sample, cluster=cluster)
+    if request is None or request.kind not in CLUSTERED or len(request.labels) != 1:
+        raise ArgumentError("The wild bootstrap needs one way of clustering. Pass cluster='firm'.")
+    sample, (way,) = sample.attach(**request.labels), request.labels
+    labels = sample.reduce(partial(_labels, way), lambda a, b: a.append(b).unique())
+    check_clusters(len(labels))
+    nested = nested_factors(sample, [way])
+    summed = partial(_sums, columns, way, labels.to_numpy(), nested)
+    products, *by_level = sample.reduce(summed, lambda a, b: list(map(add, a, b)))
+    by_column = [by_level[at :: len(products)] for at in range(len(products))]
+    return Sums(products, _absorbed(sample, nested, by_column))
+
+
+def clustered_error(name: Any, scores: Vector, solution: Solution) -> float:
+    """Return the root of the clusters' squared `scores`, for a row q of length 1."""
+    if (se := float(np.linalg.norm(scores))) <= 1e-9 * np.sqrt(solution.rss / solution.nobs):
+        raise DataError(f"{name!r} rests on one cluster, so it has no clustered test.")
+    return se
+
+
 def wild_bootstrap(
     sample: Sample,
     estimates: Estimates,
@@ -103,37 +172,19 @@ def wild_bootstrap(
     generator: np.random.Generator,
 ) -> WildBootstrap:
     """Bootstrap one coefficient of least squares on the working rows `sample`."""
-    solution, names = solution_of(estimates), sample.design.names
-    if not isinstance(name, Hashable) or name not in names:
-        raise ArgumentError(f"{name!r} is not a coefficient. They are {listing(map(repr, names))}.")
-    if not isinstance(null, Real) or not np.isfinite(null):
-        raise ArgumentError(f"null must be a finite number, not {null!r}.")
-    row = estimates.coefficient_rows[names.index(name)]
-    if solution.is_perfect or not (length := float(np.linalg.norm(row))):
-        raise DataError(f"{name!r} cannot be tested: it is aliased, or the fit is perfect.")
-    request = estimates.covariance.request
-    if cluster is not None or not (sample.in_memory or sample.is_lazy):
-        sample.reduce(len, max)
-        request = read_request(sample, cluster=cluster)
-    if request is None or request.kind not in CLUSTERED or len(request.labels) != 1:
-        raise ArgumentError("The wild bootstrap needs one way of clustering. Pass cluster='firm'.")
-    sample, (way,), direction = sample.attach(**request.labels), request.labels, row / length
-    labels = sample.reduce(partial(_labels, way), lambda a, b: a.append(b).unique())
-    count, nested = check_clusters(len(labels)), nested_factors(sample, [way])
-    summed = partial(_sums, solution, direction, way, labels.to_numpy(), nested)
-    errors, parts, *by_level = sample.reduce(summed, lambda a, b: list(map(add, a, b)))
+    solution, (estimate, row) = solution_of(estimates), tested_row(sample, estimates, name, null)
+    direction = row / (length := float(np.linalg.norm(row)))
+    sums = cluster_sums(sample, estimates, cluster, partial(_error_and_part, solution, direction))
+    (errors, parts), count = sums.products, sums.count
     own = errors @ direction, parts @ direction
-    if (se := float(np.linalg.norm(own[0]))) <= 1e-9 * np.sqrt(solution.rss / solution.nobs):
-        raise DataError(f"{name!r} rests on one cluster, so it has no clustered test.")
+    se = clustered_error(name, own[0], solution)
     # Refitting takes sum(left @ right.T @ v) from the clusters' scores, over these triples.
-    refits = [(parts, errors, parts), *_absorbed(sample, nested, by_level[::2], by_level[1::2])]
+    refits = [(parts, errors, parts), *((left[1], *right) for left, right in sums.absorbed)]
     if count <= 2 * sum(left.shape[1] for left, _, _ in refits) and count**2 <= _BATCH_CELLS:
         pulls = [sum(_dense(each[0] @ each[at].T) for each in refits) for at in (1, 2)]
         refits = [(np.eye(count), *(np.transpose(each) for each in pulls))]
-    points = _WEBB.ravel() if count <= _FEW_CLUSTERS else np.array([-1.0, 1.0])
-    step, terms = 1 + _BATCH_CELLS // max(count, *(each[0].shape[1] for each in refits)), []
-    for start in range(0, check_count("draws", draws), step):
-        v = generator.choice(points, (min(step, draws - start), count)).T
+    terms = []
+    for v in sums.weights(draws, generator):
         fixed, moving = (
             v * own[at][:, None] - sum(each[0] @ (each[at + 1].T @ v) for each in refits)
             for at in (0, 1)
@@ -141,8 +192,18 @@ def wild_bootstrap(
         fixed /= se
         pairs = (fixed, fixed), (2 * fixed, moving), (moving, moving)
         terms.append([own[0] @ v / se, own[1] @ v, *(np.einsum("gb,gb->b", *p) for p in pairs)])
-    estimate = float(solution.params()[names.index(name)])
-    return WildBootstrap(name, estimate, float(null), count, se * length, np.hstack(terms))
+    statistics = partial(_polynomials, np.hstack(terms))
+    return WildBootstrap(name, estimate, float(null), count, se * length, draws, statistics)
+
+
+def _polynomials(terms: Matrix, d: float) -> tuple[Vector, Vector]:
+    n0, n1, v0, v1, v2 = terms
+    return n0 + n1 * d, v0 + d * (v1 + d * v2)
+
+
+def _error_and_part(solution: Solution, direction: Vector, block: Block) -> tuple[Matrix, Matrix]:
+    q, residuals = solution.whitened(block)
+    return q, np.array([residuals, q @ direction])
 
 
 def _dense(matrix: Any) -> Matrix:
@@ -154,17 +215,16 @@ def _labels(way: str, rows: Rows) -> pd.Index:
 
 
 def _absorbed(
-    sample: Sample, nested: list[int], errors: list[Any], parts: list[Any]
-) -> list[tuple[Any, Any, Any]]:
+    sample: Sample, nested: list[int], columns: list[list[Any]]
+) -> list[tuple[list[Any], list[Any]]]:
     """Return how refitting the effects that span several clusters moves the clusters' scores."""
-    if len(nested) == len(parts):
+    if len(nested) == len(columns[0]):
         return []
-    dummies, count = dummies_of(sample, nested), parts[0].shape[0]
+    dummies, count = dummies_of(sample, nested), columns[0][0].shape[0]
     refits = []
     if (first := dummies.first) not in nested:
-        refits.append(
-            (parts[first].multiply(1 / dummies.totals).tocsr(), errors[first], parts[first])
-        )
+        right = [each[first] for each in columns]
+        refits.append(([each.multiply(1 / dummies.totals).tocsr() for each in right], right))
     if (
         count * max(dummies.width, len(dummies.totals) * (dummies.width > _DENSE_LEVELS))
         > _MOST_CELLS
@@ -174,39 +234,38 @@ def _absorbed(
             "absorbed levels. With that many clusters the fit's own tests serve."
         )
     if dummies.rest:
-        part, error = dummies.reduced(parts).toarray(), dummies.reduced(errors).toarray()
+        right = [dummies.reduced(each).toarray() for each in columns]
+        # The first column is the errors, whose products no score needs.
         if dummies.width <= _DENSE_LEVELS:
-            left = part @ dummies.root @ dummies.root.T
+            left = [each @ dummies.root @ dummies.root.T for each in right[1:]]
         else:
-            left = dummies.solve_rest(part.T, np.full(len(part), 1e-9)).T
-        refits.append((left, error, part))
+            left = [dummies.solve_rest(each.T, np.full(count, 1e-9)).T for each in right[1:]]
+        refits.append(([0 * right[0], *left], right))
     return refits
 
 
-def _sums(
-    solution: Solution, direction: Vector, way: str, labels: Vector, nested: list[int], rows: Rows
-) -> list[Any]:
-    """Return the sums of qe and qa by cluster, and then of we and wa by cluster and level."""
+def _sums(columns: Columns, way: str, labels: Vector, nested: list[int], rows: Rows) -> list[Any]:
+    """Return the columns' products with q by cluster, and then their sums by cluster and level."""
     from scipy import sparse
 
     codes, (own,) = number([rows.extras[way]])
     clusters = pd.Index(labels).get_indexer(own)[codes].astype(np.int32)
-    totals = np.zeros((2, solution.rank, len(labels)))
+    q, values = columns(rows.block(0, 1))
+    totals = np.zeros((len(values), q.shape[1], len(labels)))
 
     def add_up(block: Block) -> Matrix:
-        q, residuals = solution.whitened(block)
-        both, members = np.array([residuals, q @ direction]), clusters[block.start - rows.start :]
+        (q, both), members = columns(block), clusters[block.start - rows.start :]
         for each, values in zip(totals, both, strict=True):
             for total, column in zip(each, q.T, strict=True):
                 np.add.at(total, members[: len(block)], column * values)
         return block.whitener.whiten(both.T)
 
     plain, sizes = rows.gather(add_up), level_counts(rows.design)
-    sums = [totals[0].T, totals[1].T]
+    sums: list[Any] = [totals.swapaxes(1, 2)]
     slopes = row_slopes(rows)
     for at, groups in enumerate(rows.groups("absorbed")):
         weighted = plain * slopes[at][:, None] if at in slopes else plain
-        # Both sum to zero within a level, so a nested factor has only zeros.
+        # The columns sum to zero within a level, so a nested factor has only zeros.
         used, shape = slice(0 if at in nested else None), (len(labels), sizes[at])
         cells = clusters[used], groups[used].astype(np.int32)
         if np.prod(shape) < len(cells[0]):

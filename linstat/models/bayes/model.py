@@ -84,6 +84,7 @@ def bayes(
     prior_mean: Any = 0.0,
     weights: Any = None,
     subset: Any = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "Bayes":
@@ -108,7 +109,7 @@ def bayes(
         a prior, in order or by name. A mean that a dict leaves out is zero.
     weights : column name, Series or array, optional
         A row's error has the variance ``sigma2 / weight``.
-    subset, missing, eval_env
+    subset, panel, missing, eval_env
         As for `linstat.ols`.
 
     Returns
@@ -123,7 +124,7 @@ def bayes(
     [46.6, 52.6]
     """
     options = prepare.Options(prepare.check_missing(missing), subset=subset, weights=weights)
-    sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+    sample = prepare.from_formula(formula, data, options, eval_env=eval_env, panel=panel)
     return build(Bayes, sample, prior_sd, sigma2, penalize_intercept, prior_mean)
 
 

@@ -89,9 +89,9 @@ def did(
     options = replace(
         data_options(missing, subset, weights, ["absorbed"]),
         reserved=[unit, time, cohort, treatment],
-        panel=(unit, time) if is_named and unit != time else None,
     )
-    sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+    panel = (unit, time) if is_named and unit != time else None
+    sample = prepare.from_formula(formula, data, options, eval_env=eval_env, panel=panel)
     if sample.design.parts:
         raise ArgumentError(
             "did has the effects of the units and the periods already, so its formula takes no |. "

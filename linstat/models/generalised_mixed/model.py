@@ -58,6 +58,7 @@ def glmer(
     weights: Any = None,
     offset: Any = None,
     exposure: Any = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "GLMM":
@@ -67,7 +68,7 @@ def glmer(
     ----------
     formula : str
         As in `lmer`. A binomial response may be ``cbind(successes, failures)``.
-    data, subset, offset, exposure, missing, eval_env
+    data, subset, offset, exposure, panel, missing, eval_env
         As in `glm`. The data must be in memory.
     family : {"binomial", "poisson", "negative_binomial", "gamma"}
     link : {"logit", "probit", "cloglog"}, optional
@@ -95,7 +96,11 @@ def glmer(
     options = replace(
         data_options(missing, subset, weights, takes), offset=offset, exposure=exposure
     )
-    return build(GLMM, prepare.from_formula(formula, data, options, eval_env=eval_env), likelihood)
+    return build(
+        GLMM,
+        prepare.from_formula(formula, data, options, eval_env=eval_env, panel=panel),
+        likelihood,
+    )
 
 
 def _read_family(family: object, link: object) -> Likelihood:

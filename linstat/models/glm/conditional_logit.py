@@ -25,6 +25,7 @@ def logit(
     *,
     groups: Any = None,
     offset: Any = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "ConditionalLogit":
@@ -33,9 +34,11 @@ def logit(
     def read(options: prepare.Options) -> Sample:
         if isinstance(groups, str):
             return prepare.from_formula(
-                f"{formula} | {quoted(groups)}", data, options, eval_env=eval_env
+                f"{formula} | {quoted(groups)}", data, options, eval_env=eval_env, panel=panel
             )
-        return _in_sets(prepare.from_formula(formula, data, options, eval_env=eval_env), groups)
+        return _in_sets(
+            prepare.from_formula(formula, data, options, eval_env=eval_env, panel=panel), groups
+        )
 
     return build(ConditionalLogit, *_options(missing, subset, offset).read(read))
 

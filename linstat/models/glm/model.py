@@ -118,6 +118,7 @@ def glm(
     groups: Any = None,
     time: Any = None,
     design: SurveyDesign | None = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "GLM | GEE":
@@ -125,7 +126,7 @@ def glm(
 
     Parameters
     ----------
-    formula, data, subset, design, missing, eval_env
+    formula, data, subset, design, panel, missing, eval_env
         As in `linstat.ols`. A binomial response is 0 or 1, a boolean, text of two levels (the
         second is modelled), a proportion with the trials as `weights`, or
         ``cbind(successes, failures)``.
@@ -161,7 +162,7 @@ def glm(
         family, link, missing, subset, offset, exposure, weights, var_weights, freq_weights
     )
     read = given.read(
-        partial(prepare.from_formula, formula, data, eval_env=eval_env, design=design)
+        partial(prepare.from_formula, formula, data, eval_env=eval_env, design=design, panel=panel)
     )
     if correlation is not None:
         from linstat.models.gee.model import GEE
@@ -185,6 +186,7 @@ class _Formula(Protocol):
         offset: Any = None,
         exposure: Any = None,
         design: SurveyDesign | None = None,
+        panel: tuple[str, str] | None = None,
         missing: str = "drop",
         eval_env: Scope = None,
     ) -> "GLM": ...
@@ -421,11 +423,14 @@ def _function_of(cls: type[_Named], name: str, doc: str) -> _Formula:
         offset: Any = None,
         exposure: Any = None,
         design: SurveyDesign | None = None,
+        panel: tuple[str, str] | None = None,
         missing: str = "drop",
         eval_env: Scope = None,
     ) -> GLM:
         given = GLMOptions(*cls._family, missing, subset, offset, exposure, weights)
-        reader = partial(prepare.from_formula, formula, data, eval_env=eval_env, design=design)
+        reader = partial(
+            prepare.from_formula, formula, data, eval_env=eval_env, design=design, panel=panel
+        )
         return build(cls, *given.read(reader))
 
     function.__name__ = function.__qualname__ = name

@@ -51,6 +51,7 @@ def gls(
     weights: Any = None,
     variance: Any = None,
     design: SurveyDesign | None = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "GLS | StructuredGLS":
@@ -58,7 +59,7 @@ def gls(
 
     Parameters
     ----------
-    formula, data, subset, design, missing, eval_env
+    formula, data, subset, design, panel, missing, eval_env
         As for `ols`. The data must be in memory.
     sigma : matrix or vector, optional
         A known S, or its diagonal, with an entry for each row of `data`. Labels are matched on
@@ -89,7 +90,9 @@ def gls(
     0.973
     """
     wanted = data_options(missing, subset, _weights(data, sigma, correlation, groups, weights))
-    sample = prepare.from_formula(formula, data, wanted, eval_env=eval_env, design=design)
+    sample = prepare.from_formula(
+        formula, data, wanted, eval_env=eval_env, design=design, panel=panel
+    )
     if variance is not None and sigma is not None:
         raise ArgumentError("Give a known sigma or a variance to estimate, not both.")
     if (correlation == "unstructured" and (groups is None or time is None)) or (

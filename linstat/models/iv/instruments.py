@@ -1,4 +1,4 @@
-"""Two-stage least squares, LIML, and the tests that go with instruments.
+"""Two-stage least squares, LIML, two-step GMM, and the tests that go with instruments.
 
 Every column that these regress, such as a first stage's fit or residual, is a *mixture*: a vector m
 with values ``[1, C - shift] @ m``, where C is ``[X Z y]`` less any absorbed effects. So one factor
@@ -23,15 +23,17 @@ from linstat.inference.covariance.request import CLUSTERED
 from linstat.inference.covariance.sandwich import estimate_covariance
 from linstat.inference.directions import directions
 from linstat.inference.estimates import CovarianceRequest, Estimates
+from linstat.inference.resampling.wild import Columns
 from linstat.inference.working import WorkingSample, WorkingScores, solution_of
 from linstat.linalg.absorbing import Effects, columns_of
 from linstat.linalg.block import Block
 from linstat.linalg.factor import Factor
 from linstat.linalg.rank import rounding_noise
 from linstat.linalg.solution import Solution, solve
-from linstat.linalg.triangular import column_norms, triangle
+from linstat.linalg.triangular import column_norms, invert, triangle
 from linstat.linalg.types import Matrix, Vector
 from linstat.models.iv.weak import ReducedForm
+from linstat.models.iv.wild import columns_of_stages
 from linstat.stored import stored
 
 # Staiger and Stock's rule of thumb.
@@ -44,17 +46,42 @@ class Instrumented(Within):
     """Working rows that have the projected predictors and the structural residuals.
 
     `mixture` makes them, response last. LIML has a `kappa` above 1, and `inflation` is then its
-    classical covariance relative to that of two-stage least squares.
+    classical covariance relative to that of two-stage least squares. GMM sets to zero the
+    residuals' products with the orthonormal mixtures `moments`, and `inflation` is their bread.
     """
 
     absorption: Absorption
     mixture: Matrix
     kappa: float = 1.0
     inflation: Matrix | None = None
+    moments: Matrix | None = None
 
     def working(self, block: Block) -> Block:
         """Return the rows of the second stage."""
-        return _mixed(self.effects, self.absorption.factor.shift, self.mixture, block)
+        mixed = partial(_mixed, self.effects, self.absorption.factor.shift)
+        rows = mixed(self.mixture, block)
+        if self.moments is None:
+            return rows
+        return replace(
+            rows,
+            extras={
+                **rows.extras,
+                "moments": mixed(np.pad(self.moments, [(0, 0), (0, 1)]), block).x,
+            },
+        )
+
+    @property
+    def scores(self) -> WorkingScores:
+        """The estimating equations."""
+        return (WorkingScores if self.moments is None else _MomentScores)(self, self.inflation)
+
+
+class _MomentScores(WorkingScores):
+    """Those of GMM, whose own instruments take the place of the projected predictors."""
+
+    def whitened(self, block: Block) -> tuple[Matrix, Vector]:
+        """Return the instruments and the residuals."""
+        return block.whitener.whiten(block.extras["moments"]), super().whitened(block)[1]
 
 
 class Diagnostic(NamedTuple):
@@ -172,11 +199,39 @@ class Stages:
             inflation = np.linalg.inv(np.eye(solution.rank) - (kappa - 1) * v.T @ v)
             effects = solution.r @ solution.coefficients - (kappa - 1) * after[:, -1] @ v
             solution = replace(solution, coefficients=solution.root @ (inflation @ effects))
+        return replace(self._rule_of(solution), kappa=kappa, inflation=inflation)
+
+    def efficient(self, first: Instrumented, request: CovarianceRequest) -> Instrumented:
+        """Return two-step GMM, which weights the moments by their covariance at the `first` step."""
+        solution = first.solution
+        if self._count == len(self.endogenous) or solution.is_perfect:
+            return first
+        estimates, q = self._moments(solution, request)
+        variances, axes = np.linalg.eigh(estimates.between(np.eye(q.shape[1])))
+        if not variances[0] > 1e-12 * variances[-1]:
+            raise DataError(
+                f"GMM cannot weight {plural(len(variances), 'moment')}, since their covariance is "
+                "singular: there are too few clusters, or a dummy picks out one cluster or row. "
+                "Absorb such dummies after a bar, or use method='2sls'."
+            )
+        reached = q.T @ self._coordinates(solution, self._projected)
+        # Of the bases of the best instruments, the one that is nearest to the projected predictors.
+        best = np.linalg.qr(axes / variances @ axes.T @ reached)[0]
+        left, cosines, right = np.linalg.svd(best.T @ reached)
+        best, bread = best @ left @ right, right.T / cosines @ right
+        change = bread @ best.T @ (self._short(self._errors(solution)) @ q)
+        rule = self._rule_of(
+            replace(solution, coefficients=solution.coefficients + solution.root @ change)
+        )
+        moments = self._working(self._reduced, self._all) @ self._reduced.root @ best
+        return replace(rule, inflation=bread, moments=moments)
+
+    def _rule_of(self, solution: Solution) -> Instrumented:
         errors = self._errors(solution)
         solution = replace(solution, rss=float(np.sum(self._short(errors) ** 2)))
         response = self._value(solution, self._projected) + errors
         mixture, absorption = np.column_stack([self._projected, response]), self._absorption
-        return Instrumented(solution, absorption.effects, absorption, mixture, kappa, inflation)
+        return Instrumented(solution, absorption.effects, absorption, mixture)
 
     def least_squares(self) -> Solution:
         """Return the regression on the predictors themselves."""
@@ -249,21 +304,52 @@ class Stages:
         name = "Sargan" if request.kind in ("nonrobust", "fixed scale") else "Hansen J"
         if not df or solution.is_perfect:
             return Diagnostic(name, np.nan, np.nan, df)
-        # The variance of the moments is taken about zero, and with no small-sample factor.
-        nothing = 0 * self._reduced.coefficients
-        moments = replace(self._reduced, coefficients=nothing, y_shift=0.0, rss=solution.rss)
-        q = self._coordinates(moments, self._all)
+        estimates, q = self._moments(solution, request)
         reached = q.T @ self._coordinates(solution, self._projected)
         spare = np.linalg.qr(reached, mode="complete")[0].T[solution.rank :]
         values = spare @ (self._short(errors) @ q)
         if name == "Sargan":
             statistic = solution.nobs * float(values @ values) / solution.rss
         else:
-            kind = "cluster" if request.kind in CLUSTERED else request.kind
-            options = request.options | {"use_correction": False, "is_default": False}
-            plain = replace(request, kind="HC0" if kind[:2] == "HC" else kind, options=options)
-            statistic = self._estimates(self._all, errors, plain, moments).wald(values, spare).chi2
+            statistic = estimates.wald(values, spare).chi2
         return Diagnostic(name, statistic, float(special.chdtrc(df, statistic)), df)
+
+    def rank_test(self, request: CovarianceRequest) -> Diagnostic:
+        """Return Kleibergen and Paap's (2006) Wald F, and the p-value of too low a rank.
+
+        It tests the mix of the endogenous columns that the instruments explain least, in the
+        directions of the instruments that the other mixes leave.
+        """
+        d = self._left(self._controls, self._x[:, self.endogenous])
+        d = d @ invert(triangle(self._short(d)))
+        q = _last(self._reduced, self._z.shape[1])
+        left, _, right = np.linalg.svd(
+            q @ self._coordinates(self._reduced, self._all).T @ self._short(d)
+        )
+        test = self._on_instruments(d @ right[-1], request)[0].test_zero(
+            left.T[len(right) - 1 :] @ q
+        )
+        statistic = test.fvalue * test.df_num / len(q)
+        return Diagnostic("Kleibergen-Paap", statistic, test.f_pvalue, test.df_num, test.df_denom)
+
+    def bootstrap_columns(self, solution: Solution) -> tuple[Sample, Columns, Matrix, Matrix]:
+        """Return rows, what reads their e, d and z, the rows q of z, and those columns' products."""
+        absorption, q = self._absorption, _last(self._reduced, self._z.shape[1])
+        both = self._left(
+            self._controls, np.column_stack([self._x[:, self.endogenous], self._errors(solution)])
+        )
+        step = partial(
+            _mixed, absorption.effects, absorption.factor.shift, np.hstack([self._all, both])
+        )
+        short = np.hstack(
+            [self._short(both[:, ::-1]), self._coordinates(self._reduced, self._all) @ q.T]
+        )
+        return (
+            WorkingSample(self._sample, step),
+            columns_of_stages(self._reduced, q),
+            q,
+            short.T @ short,
+        )
 
     def endogeneity(self, request: CovarianceRequest) -> Diagnostic:
         """Test the first stages' residuals, added to the equation."""
@@ -297,6 +383,19 @@ class Stages:
             ends = _accepted([each.coordinates.along(q) for each in fits], covariances, limit)
             intervals = [(float(centre + unit * a), float(centre + unit * b)) for a, b in ends]
         return AndersonRubin(test.fvalue, test.f_pvalue, test.df_num, test.df_denom, intervals)
+
+    def _moments(self, solution: Solution, request: CovarianceRequest) -> tuple[Estimates, Matrix]:
+        """Return the covariance of the residuals' products with the instruments, and those.
+
+        It is taken about zero, and with no small-sample factor.
+        """
+        nothing = 0 * self._reduced.coefficients
+        moments = replace(self._reduced, coefficients=nothing, y_shift=0.0, rss=solution.rss)
+        kind = "cluster" if request.kind in CLUSTERED else request.kind
+        options = request.options | {"use_correction": False, "is_default": False}
+        plain = replace(request, kind="HC0" if kind[:2] == "HC" else kind, options=options)
+        estimates = self._estimates(self._all, self._errors(solution), plain, moments)
+        return estimates, self._coordinates(moments, self._all)
 
     def _short(self, mixture: Matrix) -> Matrix:
         """Return a few rows that have the cross-products of the whitened columns."""

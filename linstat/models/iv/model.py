@@ -2,33 +2,45 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from linstat.arguments import check_choice, check_probability
+from linstat.arguments import check_choice, check_probability, random_generator
 from linstat.data import prepare
 from linstat.data.frames import listing
 from linstat.data.sample import Sample
 from linstat.derived import derived, kept
-from linstat.exceptions import ArgumentError, DataError, FormulaError
+from linstat.exceptions import ArgumentError, DataError, FormulaError, collecting_warnings
 from linstat.inference.absorbed import Absorption, absorb, drop_singletons
-from linstat.inference.covariance.sandwich import covariance_of_fit
+from linstat.inference.covariance.request import kind_of, read_request
+from linstat.inference.covariance.sandwich import covariance_of_fit, estimate_covariance
 from linstat.inference.diagnostics.assumptions import Check, variance_advice
 from linstat.inference.diagnostics.residual_checks import ResidualChecks
 from linstat.inference.distributions import by_labels
-from linstat.inference.estimates import CovarianceRequest, Estimates
+from linstat.inference.estimates import Covariance, CovarianceRequest, Estimates
 from linstat.inference.nesting import Span
 from linstat.inference.plotting.residuals import ResidualRows, one_step_rows
 from linstat.inference.protocols import Scores
-from linstat.inference.working import WorkingSample, WorkingScores, warn_of_degeneracy
+from linstat.inference.resampling.wild import (
+    WildBootstrap,
+    cluster_sums,
+    clustered_error,
+    tested_row,
+)
+from linstat.inference.working import WorkingSample, warn_of_degeneracy
+from linstat.models.iv.equations import on_instruments
 from linstat.models.iv.instruments import WEAK_F, AndersonRubin, Diagnostic, Instrumented, Stages
 from linstat.models.iv.weak import ReducedForm
+from linstat.models.iv.wild import Efficient
 from linstat.models.least_squares.absorbed import AbsorbingResults
+from linstat.models.least_squares.model import OLS, WLS
+from linstat.models.least_squares.results import LeastSquaresResults
 from linstat.report.summary import summarise
 from linstat.report.tables import Summary, Table
-from linstat.results.base import Model, Scope
+from linstat.results.base import Model, Scope, build
 from linstat.results.normal import data_options
 from linstat.stored import stored
 
@@ -52,10 +64,8 @@ def iv(
     formula : str
         ``"y ~ x + [d ~ z]"``, with any absorbed effects after a bar; or fixest's
         ``"y ~ x | d ~ z"`` and ``"y ~ x | firm | d ~ z"``.
-    data, subset, weights, missing, eval_env
+    data, subset, weights, panel, missing, eval_env
         As for `wls`.
-    panel : pair of column names, optional
-        The units and the times, for ``lag(x)``, ``lead(x)`` and ``diff(x)``.
 
     Returns
     -------
@@ -69,7 +79,7 @@ def iv(
     0.719
     """
     wanted = data_options(missing, subset, weights, ["absorbed", "instruments"])
-    return IV(prepare.from_formula(formula, data, replace(wanted, panel=panel), eval_env=eval_env))
+    return IV(prepare.from_formula(formula, data, wanted, eval_env=eval_env, panel=panel))
 
 
 @stored("iv_model")
@@ -90,9 +100,10 @@ class IV(Model):
 
         Parameters
         ----------
-        method : {"2sls", "liml"}
-            Two-stage least squares, or limited-information maximum likelihood, which is less
-            biased when there are many instruments.
+        method : {"2sls", "liml", "gmm"}
+            Two-stage least squares; limited-information maximum likelihood, which is less biased
+            when there are many instruments; or two-step GMM, which weights the instruments by the
+            robust covariance of the first step, by default "HC1".
         cov_type, cov_kwds, use_t, cluster
             As for `linstat.OLS.fit`. The first stage and the tests use the same covariance. Tests
             use t unless `use_t` is False.
@@ -103,14 +114,19 @@ class IV(Model):
             each instrument. "wald" takes ``params / bse`` as t, as other packages do.
         """
         check_choice("inference", inference, ("auto", "wald", "clr"))
-        method = check_choice("method", str(method).lower(), ("2sls", "liml"))
+        method = check_choice("method", str(method).lower(), ("2sls", "liml", "gmm"))
         sample, stages = self._sample, Stages(self._sample, self._absorption)
         warnings = stages.check() + self._absorption.notes()
         rule = stages.rule(liml=method == "liml")
         warnings += warn_of_degeneracy(sample, rule.solution)
-        scores = WorkingScores(rule, rule.inflation)
         use_t = True if use_t is None else use_t
-        covariance = covariance_of_fit(sample, scores, cov_type, cov_kwds, use_t, cluster)
+        if method == "gmm":
+            cov_type = "HC1" if kind_of(cov_type, cluster) == "nonrobust" else cov_type
+            _refuse_classical(cov_type, cluster)
+            with collecting_warnings([]):
+                request = read_request(sample, cov_type, cov_kwds, use_t, cluster)
+            rule = stages.efficient(rule, request)
+        covariance = covariance_of_fit(sample, rule.scores, cov_type, cov_kwds, use_t, cluster)
         return IVResults(self, rule, warnings, covariance, method, inference)
 
     def _initialise(self, sample: Sample, *settings: Any) -> None:
@@ -168,6 +184,65 @@ class IVResults(AbsorbingResults):
         endogenous columns, judge by Sanderson and Windmeijer's ``conditional_F``.
         """
         return self._first_stage.copy()
+
+    def first_stage_fits(self) -> dict[str, LeastSquaresResults]:
+        """Return by name each endogenous column's regression on the controls and the instruments.
+
+        They have this fit's rows, weights, effects and covariance, and `linstat.summary_col` takes
+        them.
+
+        Examples
+        --------
+        >>> from linstat import datasets, iv
+        >>> fit = iv("realcons ~ [realgdp ~ realinv]", datasets.load("macrodata")).fit()
+        >>> first, reduced = fit.first_stage_fits()["realgdp"], fit.reduced_form()
+        >>> float((reduced.params / first.params)["realinv"].round(4))
+        0.7204
+        """
+        return {self._design.predictors[at]: self._equation(at) for at in self._stages.endogenous}
+
+    def reduced_form(self) -> LeastSquaresResults:
+        """Return the regression of the response on the controls and the instruments."""
+        return self._equation(None)
+
+    def kleibergen_paap(self) -> Diagnostic:
+        """Return Kleibergen and Paap's rk Wald F, which judges all first stages together.
+
+        With one endogenous column it is the first stage's F, and under the classical covariance
+        Cragg and Donald's. Its ``pvalue``, with ``df`` and ``df_denom``, tests that the
+        instruments fail to identify the coefficients.
+        """
+        self._sample.reduce(len, max)
+        return self._stages.rank_test(self._request)
+
+    def wild_bootstrap(
+        self,
+        name: Any,
+        null: float = 0.0,
+        *,
+        cluster: Any = None,
+        draws: int = 9999,
+        random_state: Any = 0,
+    ) -> WildBootstrap:
+        """Test the endogenous coefficient by Davidson and MacKinnon's wild cluster bootstrap.
+
+        It imposes the null, and draws the first stage again too, so it suits few clusters and
+        weak instruments. The arguments and the result are those of a least-squares fit's.
+        """
+        estimate, row = tested_row(self._sample, self._estimates, name, null)
+        if self._first_stage.index.tolist() != [name] or self._rule.inflation is not None:
+            raise ArgumentError(
+                "The wild bootstrap tests the one endogenous coefficient of two-stage least "
+                "squares. For a control, for several endogenous columns or for another method, "
+                "fit with cluster=, whose tests allow for few clusters."
+            )
+        rows, columns, instruments, gram = self._stages.bootstrap_columns(self._solution)
+        sums = cluster_sums(rows, self._estimates, cluster, columns)
+        drawn = Efficient.of(sums, instruments, gram, draws, random_generator(random_state))
+        se = clustered_error(name, drawn.scores, self._solution) * float(np.linalg.norm(row))
+        return WildBootstrap(
+            name, estimate, float(null), sums.count, se, draws, partial(drawn.statistics, se)
+        )
 
     def sargan(self) -> Diagnostic:
         """Test the instruments against each other, by n R-squared of the residuals on them.
@@ -277,7 +352,21 @@ class IVResults(AbsorbingResults):
 
     @property
     def _scores(self) -> Scores:
-        return WorkingScores(self._rule, self._rule.inflation)
+        return self._rule.scores
+
+    def _equation(self, column: int | None) -> LeastSquaresResults:
+        sample = on_instruments(self._sample, column)
+        fit = build(WLS if sample.weighted else OLS, sample).fit()
+        covariance = estimate_covariance(sample, fit._scores, self._request)  # noqa: SLF001
+        found: LeastSquaresResults = replace(fit, _covariance=covariance)
+        return found
+
+    def _other_covariance(
+        self, cov_type: str, cov_kwds: Mapping[str, Any] | None, use_t: bool | None
+    ) -> Covariance:
+        if self._method == "gmm":
+            _refuse_classical(cov_type, None)
+        return super()._other_covariance(cov_type, cov_kwds, use_t)
 
     @derived
     def _spans(self) -> list[Span]:
@@ -351,7 +440,9 @@ class IVResults(AbsorbingResults):
 
     @kept
     def _overidentification(self) -> tuple[str, float, float, int, float]:
-        return (*self._stages.overidentification(self._solution, self._request),)
+        # GMM's least criterion is the test of its first step.
+        rule = self._stages.rule(liml=False) if self._method == "gmm" else self._rule
+        return (*self._stages.overidentification(rule.solution, self._request),)
 
     @kept
     def _endogeneity(self) -> tuple[str, float, float, int, float]:
@@ -360,6 +451,11 @@ class IVResults(AbsorbingResults):
     @property
     def _choices(self) -> Mapping[str, str]:
         return {"Method": self._method.upper()}
+
+
+def _refuse_classical(cov_type: str, cluster: object) -> None:
+    if kind_of(cov_type, cluster) in ("nonrobust", "fixed scale"):
+        raise ArgumentError("GMM needs a robust covariance. Without one, use method='2sls'.")
 
 
 # Wald's test holds from about this F with one instrument (Lee and others, 2022). With k of them the

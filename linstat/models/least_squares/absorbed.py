@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from scipy.linalg import block_diag
 
 from linstat.data.frames import is_dask, listing, plural
-from linstat.data.sample import Sample
+from linstat.data.sample import MemorySample, Sample
 from linstat.derived import derived, kept
-from linstat.exceptions import DataError, LimitError, RankWarning, warn
+from linstat.exceptions import ArgumentError, DataError, LimitError, RankWarning, warn
 from linstat.inference.absorbed import (
     Within,
+    count_singletons,
     drop_singletons,
     dummies_of,
     effects_by_level,
@@ -30,6 +32,8 @@ from linstat.inference.effects.margins import Averaging
 from linstat.inference.effects.prediction import Moments
 from linstat.inference.effects.predictors import LinkPredictor
 from linstat.inference.estimates import Estimates
+from linstat.inference.hypotheses.comparison import FComparison
+from linstat.inference.nesting import NOT_NESTED, SAME_MODEL
 from linstat.inference.plotting.effects import Curves, Effect, effects
 from linstat.inference.plotting.residuals import ResidualRows, standardised_rows, studentised_rows
 from linstat.inference.protocols import Predictor
@@ -43,8 +47,9 @@ from linstat.linalg.stacked import Stacked
 from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import Vector
 from linstat.models.least_squares.results import LeastSquaresResults
+from linstat.models.least_squares.staggered import staggered_notes
 from linstat.report.summary import Facts
-from linstat.results.base import RegressionResults
+from linstat.results.base import RegressionResults, sample_of
 from linstat.results.wald import WaldResults
 from linstat.stored import stored
 
@@ -246,6 +251,86 @@ class AbsorbedResults(AbsorbingResults, LeastSquaresResults):
         """The sum of squares that the predictors and the effects explain, about the mean."""
         return max(float(np.sum(self._sample.factor().centred[:, -1] ** 2)) - self.ssr, 0.0)
 
+    def compare_f_test(self, restricted: WaldResults) -> FComparison:
+        """Return F, its p-value and the number of restrictions, against a nested smaller fit.
+
+        The other may absorb fewer effects or none, and the test is then also of those. That takes
+        the classical covariance, since no robust one can test an effect for each level.
+
+        Examples
+        --------
+        >>> from linstat import datasets, ols
+        >>> firms = datasets.load("grunfeld")
+        >>> within, pooled = (ols(f"invest ~ value{fe}", firms).fit() for fe in (" | firm", ""))
+        >>> within.compare_f_test(pooled).df_diff
+        10
+        """
+        if not isinstance(restricted, LeastSquaresResults) or _factors(self) == _factors(
+            restricted
+        ):
+            return super().compare_f_test(restricted)
+        if self._covariance.kind != "nonrobust":
+            raise ArgumentError(
+                f"A {self.cov_type} covariance cannot test the absorbed effects themselves. Fit "
+                "with the classical one, or test what they change by linstat.hausman."
+            )
+        if (count := restricted.df_resid - self.df_resid) < 0:
+            raise DataError("The restricted fit has more coefficients than the other. Swap them.")
+        self._check_nests(restricted)
+        if not count:
+            raise DataError(SAME_MODEL)
+        statistic = (restricted.ssr - self.ssr) / count / (self.scale or np.nan)
+        return FComparison(statistic, float(special.fdtrc(count, self.df_resid, statistic)), count)
+
+    def _check_nests(self, restricted: LeastSquaresResults) -> None:
+        """Raise unless the other has these rows, but for singletons, and spans no more in them."""
+        sample, other = self._sample, sample_of(restricted)
+        rows, others = (each.rows("A test of absorbed effects") for each in (sample, other))
+        assert isinstance(sample, MemorySample) and isinstance(other, MemorySample)  # noqa: PT018
+        ours, theirs = (
+            np.arange(s.nobs) if s.positions is None else s.positions for s in (sample, other)
+        )
+        shared = np.flatnonzero(np.isin(theirs, ours))
+        before = [each.nobs + count_singletons(each) for each in (sample, other)]
+        if (
+            before[0] != before[1]
+            or len(shared) != len(ours)
+            or not rows.index.equals(others.index[shared])
+        ):
+            raise DataError(
+                "The fits use different rows. Drop the incomplete rows first, and fit both on what "
+                "is left."
+            )
+        others = others.take(shared)
+        weights = [
+            np.ones(len(rows)) if each.weights is None else each.weights for each in (rows, others)
+        ]
+        if (
+            not np.array_equal(rows.y, others.y)
+            or not np.allclose(*weights, 1e-12, 0)
+            or others.correlation
+        ):
+            raise DataError(
+                "The fits have different responses or weights, so no test can compare them."
+            )
+        # Residuals are orthogonal to whatever the larger fit spans, the other's fitted values too.
+        residuals = np.asarray(self.resid) * np.sqrt(weights[0])
+        fitted = np.asarray(restricted.fittedvalues)[shared]
+        fitted = (fitted - fitted.mean()) * np.sqrt(weights[0])
+        allowed = 1e-9 * np.linalg.norm(fitted) + 1e-12 * np.linalg.norm(
+            rows.y * np.sqrt(weights[0])
+        )
+        if abs(residuals @ fitted) > allowed * np.linalg.norm(residuals):
+            raise DataError(NOT_NESTED)
+
+    @property
+    def _notes(self) -> list[str]:
+        return [*super()._notes, *self._staggered]
+
+    @kept
+    def _staggered(self) -> list[str]:
+        return staggered_notes(self._sample.rows()) if self._sample.in_memory else []
+
     def _checks(self, lags: int) -> list[Check]:
         # The effects leave the residuals of a group correlated, the more so the smaller it is.
         is_crowded = self._solution.absorbed > self.nobs / 8
@@ -298,3 +383,7 @@ def _absorbed_part(rule: Within, counts: RowFunction, block: Block) -> Vector:
 
 def _at_average(basis: Basis, coefficients: Vector, block: Block) -> Vector:
     return np.asarray(basis.rows(block.x) @ coefficients)
+
+
+def _factors(fit: LeastSquaresResults) -> set[str]:
+    return {part.name for part in sample_of(fit).design.parts_of("absorbed")}

@@ -32,6 +32,7 @@ def mle(
     *,
     weights: Any = None,
     design: SurveyDesign | None = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "MLE":
@@ -41,7 +42,7 @@ def mle(
 
     Parameters
     ----------
-    formula, data, subset, weights, design, missing, eval_env
+    formula, data, subset, weights, design, panel, missing, eval_env
         As for `ols`.
 
     Returns
@@ -56,7 +57,10 @@ def mle(
     (-2528.43, -2528.43)
     """
     wanted = data_options(missing, subset, weights)
-    return build(MLE, prepare.from_formula(formula, data, wanted, eval_env=eval_env, design=design))
+    return build(
+        MLE,
+        prepare.from_formula(formula, data, wanted, eval_env=eval_env, design=design, panel=panel),
+    )
 
 
 @stored("mle_results")

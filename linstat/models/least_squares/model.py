@@ -31,6 +31,7 @@ def ols(
     *,
     weights: Any = None,
     design: SurveyDesign | None = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "OLS | WLS":
@@ -50,6 +51,8 @@ def ols(
     design : SurveyDesign, optional
         How a survey drew the rows. Estimates and errors are then design-based, and `subset` is a
         domain of the population.
+    panel : pair of column names, optional
+        The units and the times, for ``lag(x)``, ``lead(x)`` and ``diff(x)``.
     missing : {"drop", "raise"}
         What to do with incomplete rows. The summary counts those that were dropped.
     eval_env : dict or int, optional
@@ -71,7 +74,9 @@ def ols(
     dtype: float64
     """
     wanted = data_options(missing, subset, weights, ["absorbed", "responses"])
-    sample = prepare.from_formula(formula, data, wanted, eval_env=eval_env, design=design)
+    sample = prepare.from_formula(
+        formula, data, wanted, eval_env=eval_env, design=design, panel=panel
+    )
     return build(OLS, sample) if weights is None else build(WLS, sample)
 
 
@@ -82,6 +87,7 @@ def wls(
     subset: Any = None,
     weights: Any = 1.0,
     design: SurveyDesign | None = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "WLS":
@@ -89,7 +95,7 @@ def wls(
 
     Parameters
     ----------
-    formula, data, subset, design, missing, eval_env
+    formula, data, subset, design, panel, missing, eval_env
         As for `ols`.
     weights : column name, Series or array
         Inverse variances, up to a factor; they are not counts of repeated rows. A Series is
@@ -107,7 +113,10 @@ def wls(
     [2.812, 0.132]
     """
     wanted = data_options(missing, subset, _given(weights), ["absorbed", "responses"])
-    return build(WLS, prepare.from_formula(formula, data, wanted, eval_env=eval_env, design=design))
+    return build(
+        WLS,
+        prepare.from_formula(formula, data, wanted, eval_env=eval_env, design=design, panel=panel),
+    )
 
 
 class IndependentModel(LinearModel):
@@ -133,16 +142,18 @@ class IndependentModel(LinearModel):
             For ported code. Both give the same answer, by the algorithm that suits the data.
         cov_type : str
             The covariance behind every later error, test and interval: "nonrobust", "HC0" to
-            "HC3", the clustered "CR0" to "CR3", "HAC", Driscoll and Kraay's "DK" or "fixed scale";
-            or statsmodels' "cluster", "hac-panel", "hac-groupsum", "cluster-crv3" and "cluster-jk".
+            "HC3", the clustered "CR0" to "CR3", "HAC", Driscoll and Kraay's "DK", the spatial
+            "conley" or "fixed scale"; or statsmodels' "cluster", "hac-panel", "hac-groupsum",
+            "cluster-crv3" and "cluster-jk".
         cov_kwds : dict, optional
             ``maxlags``, ``kernel`` and ``time`` for "HAC" and "DK", which without ``maxlags`` use
             a method that holds its level in short series. ``groups``, the units for "HAC"
-            and otherwise the clusters. ``scale`` for "fixed scale". statsmodels'
+            and otherwise the clusters. ``lat`` and ``lon`` in degrees, ``cutoff`` in km and
+            ``kernel`` for "conley". ``scale`` for "fixed scale". statsmodels'
             ``use_correction``, ``df_correction`` and ``use_t``.
         use_t : bool, optional
             Use Student's t. By default True with `cluster` or absorbed effects, and for
-            "nonrobust", "CR0" to "CR3" and "DK"; otherwise False.
+            "nonrobust", "CR0" to "CR3", "DK" and "conley"; otherwise False.
         cluster : column name, Series or array, or a list of them, optional
             Cluster the errors: by CR2 with Satterthwaite's degrees of freedom, or by CR1 if the
             clusters are so many and even that it agrees. With several ways, each error is at least

@@ -90,6 +90,7 @@ def lmer(
     time: Any = None,
     variance: Any = None,
     design: SurveyDesign | None = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "MixedLM":
@@ -100,7 +101,7 @@ def lmer(
     formula : str
         With lme4's random terms: ``(1 | g)``, a correlated slope ``(x | g)``, an uncorrelated one
         ``(x || g)``, nested groups ``(1 | a / b)``, and several terms for crossed groups.
-    data, subset, missing, eval_env
+    data, subset, panel, missing, eval_env
         As in `linstat.ols`.
     weights : column name, Series or array, optional
         The inverse variances of the errors e.
@@ -116,7 +117,9 @@ def lmer(
     [5.7, 45.5]
     """
     options = replace(data_options(missing, subset, weights), takes=["random", "offset"])
-    sample = prepare.from_formula(formula, data, options, eval_env=eval_env, design=design)
+    sample = prepare.from_formula(
+        formula, data, options, eval_env=eval_env, design=design, panel=panel
+    )
     if sample.survey is not None:
         if not is_self_weighting(sample):
             raise DataError(_UNEQUAL_WEIGHTS)

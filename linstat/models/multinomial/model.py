@@ -119,6 +119,7 @@ def mnlogit(
     weights: Any = None,
     freq_weights: Any = None,
     design: SurveyDesign | None = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "MNLogit":
@@ -126,7 +127,7 @@ def mnlogit(
 
     Parameters
     ----------
-    formula, data, subset, weights, freq_weights, missing, eval_env
+    formula, data, subset, weights, freq_weights, panel, missing, eval_env
         As in `ordinal`. The response may be text.
     reference : level, optional
         By default the first level.
@@ -141,7 +142,9 @@ def mnlogit(
     bill_length_mm       1.29    1.16
     """
     options = density_options(["levels"], missing, subset, weights, freq_weights)
-    sample = prepare.from_formula(formula, data, options, eval_env=eval_env, design=design)
+    sample = prepare.from_formula(
+        formula, data, options, eval_env=eval_env, design=design, panel=panel
+    )
     return build(MNLogit, sample, reference, freq_weights is not None)
 
 

@@ -87,6 +87,7 @@ def ordinal(
     freq_weights: Any = None,
     offset: Any = None,
     design: SurveyDesign | None = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "OrderedModel":
@@ -96,7 +97,7 @@ def ordinal(
 
     Parameters
     ----------
-    formula, data, subset, offset, missing, eval_env
+    formula, data, subset, offset, panel, missing, eval_env
         As in `glm`. The response is numbers, an ordered Categorical, or ``C(y, levels=[...])``.
     link : {"logit", "probit", "cloglog"}
         F is the logistic, the normal or the minimum extreme-value distribution.
@@ -114,7 +115,9 @@ def ordinal(
     {'bill_length_mm': 0.21, 'low|mid': 8.25, 'mid|high': 10.01}
     """
     options = density_options(_TAKES, missing, subset, weights, freq_weights, offset)
-    sample = prepare.from_formula(formula, data, options, eval_env=eval_env, design=design)
+    sample = prepare.from_formula(
+        formula, data, options, eval_env=eval_env, design=design, panel=panel
+    )
     return build(OrderedModel, sample, link, freq_weights is not None)
 
 

@@ -64,6 +64,7 @@ def lasso(
     offset: object = None,
     exposure: object = None,
     subset: object = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "Lasso":
@@ -80,7 +81,7 @@ def lasso(
     ['sex[T.male]', 'flipper_length_mm']
     """
     options, likelihood = read_data(missing, subset, weights, family, link, offset, exposure)
-    sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+    sample = prepare.from_formula(formula, data, options, eval_env=eval_env, panel=panel)
     return build(Lasso, sample, standardize, penalty_factor, likelihood)
 
 
@@ -96,6 +97,7 @@ def elastic_net(
     offset: object = None,
     exposure: object = None,
     subset: object = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "ElasticNet":
@@ -112,7 +114,7 @@ def elastic_net(
     ['flipper_length_mm', 'bill_length_mm']
     """
     options, likelihood = read_data(missing, subset, weights, family, link, offset, exposure)
-    sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+    sample = prepare.from_formula(formula, data, options, eval_env=eval_env, panel=panel)
     return build(ElasticNet, sample, standardize, penalty_factor, likelihood)
 
 

@@ -74,6 +74,7 @@ def ridge(
     offset: object = None,
     exposure: object = None,
     subset: object = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "Ridge":
@@ -96,7 +97,7 @@ def ridge(
         named get 1. An array has one for each column besides the intercept.
     family, link, offset, exposure
         As for `linstat.glm`. The deviance then takes the place of RSS.
-    subset, missing, eval_env
+    subset, panel, missing, eval_env
         As for `linstat.ols`.
 
     Returns
@@ -113,7 +114,7 @@ def ridge(
     options, likelihood = read_data(
         missing, subset, weights, family, link, offset, exposure, ["responses"]
     )
-    sample = prepare.from_formula(formula, data, options, eval_env=eval_env)
+    sample = prepare.from_formula(formula, data, options, eval_env=eval_env, panel=panel)
     return build(Ridge, sample, standardize, penalty_factor, likelihood)
 
 

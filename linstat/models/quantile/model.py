@@ -61,6 +61,7 @@ def quantreg(
     *,
     weights: Any = None,
     design: SurveyDesign | None = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "QuantReg":
@@ -77,7 +78,12 @@ def quantreg(
     [0.054, 0.123, 0.207]
     """
     sample = prepare.from_formula(
-        formula, data, data_options(missing, subset, weights), eval_env=eval_env, design=design
+        formula,
+        data,
+        data_options(missing, subset, weights),
+        eval_env=eval_env,
+        design=design,
+        panel=panel,
     )
     return build(QuantReg, sample)
 

@@ -67,6 +67,7 @@ def rlm(
     M: Any = None,
     weights: Any = None,
     design: SurveyDesign | None = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "RLM":
@@ -83,7 +84,12 @@ def rlm(
     {20: 0.37, 3: 0.5}
     """
     sample = prepare.from_formula(
-        formula, data, data_options(missing, subset, weights), eval_env=eval_env, design=design
+        formula,
+        data,
+        data_options(missing, subset, weights),
+        eval_env=eval_env,
+        design=design,
+        panel=panel,
     )
     return build(RLM, sample, M)
 

@@ -183,6 +183,7 @@ def tobit(
     freq_weights: Any = None,
     offset: Any = None,
     design: SurveyDesign | None = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "Tobit":
@@ -190,7 +191,7 @@ def tobit(
 
     Parameters
     ----------
-    formula, data, subset, weights, freq_weights, offset, missing, eval_env
+    formula, data, subset, weights, freq_weights, offset, panel, missing, eval_env
         As in `ordinal`, but the response is numbers.
     left, right : float or None
         A response at a limit is censored there. None is no limit.
@@ -205,7 +206,9 @@ def tobit(
     (49, 383)
     """
     options = density_options(["offset"], missing, subset, weights, freq_weights, offset)
-    sample = prepare.from_formula(formula, data, options, eval_env=eval_env, design=design)
+    sample = prepare.from_formula(
+        formula, data, options, eval_env=eval_env, design=design, panel=panel
+    )
     return build(Tobit, sample, _limits(left, right), freq_weights is not None)
 
 

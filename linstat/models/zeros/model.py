@@ -160,6 +160,7 @@ def zeroinflated(
     offset: Any = None,
     exposure: Any = None,
     design: SurveyDesign | None = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> ZeroInflated:
@@ -170,7 +171,7 @@ def zeroinflated(
 
     Parameters
     ----------
-    formula, data, subset, offset, exposure, design, missing, eval_env
+    formula, data, subset, offset, exposure, design, panel, missing, eval_env
         As in `glm`. They are for the count part.
     zero : str
         The terms of Z, as in ``"~ age + sex"``.
@@ -186,7 +187,9 @@ def zeroinflated(
     {'Intercept': 1.37, 'boat[T.y]': 0.71, 'inflate_Intercept': -0.02}
     """
     options = density_options(["offset"], missing, subset, weights, freq_weights, offset, exposure)
-    sample = _read(formula, zero, data, replace(options, second="inflate_"), eval_env, design)
+    sample = _read(
+        formula, zero, data, replace(options, second="inflate_"), eval_env, design, panel
+    )
     return build(ZeroInflated, sample, Inflated(_has_alpha(family)), freq_weights is not None)
 
 
@@ -202,6 +205,7 @@ def hurdle(
     offset: Any = None,
     exposure: Any = None,
     design: SurveyDesign | None = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> HurdleModel:
@@ -219,7 +223,7 @@ def hurdle(
     [2.0, 5.0]
     """
     options = density_options(["offset"], missing, subset, weights, freq_weights, offset, exposure)
-    sample = _read(formula, zero, data, replace(options, second="hurdle_"), eval_env, design)
+    sample = _read(formula, zero, data, replace(options, second="hurdle_"), eval_env, design, panel)
     return build(HurdleModel, sample, Hurdle(_has_alpha(family)), freq_weights is not None)
 
 
@@ -230,6 +234,7 @@ def _read(
     options: prepare.Options,
     scope: Scope,
     design: SurveyDesign | None,
+    panel: tuple[str, str] | None,
 ) -> Sample:
     """Prepare both parts as one formula, so that they share their rows."""
     if isinstance(formula, str):
@@ -246,7 +251,7 @@ def _read(
                     f"zero must be plain terms, such as '~ 1' or '~ a + b', not {zero!r}."
                 )
             formula = f"{formula} | {terms}"
-    return prepare.from_formula(formula, data, options, eval_env=scope, design=design)
+    return prepare.from_formula(formula, data, options, eval_env=scope, design=design, panel=panel)
 
 
 def _has_alpha(family: object) -> bool:

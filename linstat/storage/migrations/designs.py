@@ -33,6 +33,8 @@ def from_format_2(tree: Tree) -> None:
     tree.add_field("coding", "reference", None)
     tree.add_field("covariance", "rivals", lambda _: [])
     tree.add_field("iv_results", "_inference", "wald")
+    tree.add_field("instrumented_rule", "moments", None)
+    tree.add_kept("absorbed_results", "_staggered", lambda _: [])
     tree.add_kept("iv_results", "_reduced_form", None)
     tree.add_field(("least_squares_results", "absorbed_results"), "_selected", ())
     tree.add_field("quantile_rule", "density", None)
