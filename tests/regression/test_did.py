@@ -57,7 +57,8 @@ def test_against_r(method, name, made, options):
     fit = model(**made).fit(method, "CR1" if method == "sun-abraham" else "CR0", **options)
     expected, periods = R[method][name], fit.by_period()[["estimate", "se"]]
     assert_allclose(np.r_[fit.params, fit.bse], expected["overall"], 1e-6)
-    assert_allclose(periods, expected["period"], 1e-6)
+    # fixest lists any covariate first.
+    assert_allclose(periods, expected["period"][(method, name) == ("sun-abraham", "full") :], 1e-6)
     assert_allclose(fit.by_cohort()[["estimate", "se"]], expected["cohort"], 1e-6)
 
 

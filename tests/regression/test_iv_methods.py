@@ -115,7 +115,7 @@ def test_what_gmm_needs():
 
 @pytest.mark.parametrize("effects", ["", "g", "h", "g + h"])
 def test_the_wild_bootstrap_refits_both_stages(effects):
-    null, draws = 0.35, 99
+    null, draws = 0.27, 99
     controls = columns(
         " + ".join(["x", *(f"C({each})" for each in effects.replace("+", "").split())])
     )

@@ -10,10 +10,16 @@ def staggered(formula, data, **options):
 
 CASES = {
     "ols, absorbed slopes": Case(ols, "y ~ {} | firm[u]", {"weights": "w"}, **EXACT),
-    "iv, gmm": Case(instrumented, options={"method": "gmm"}),
+    # A new fit under another covariance weights the instruments anew.
+    "iv, gmm": Case(instrumented, options={"method": "gmm"}, apart=("get_robustcov_results",)),
     **{
         f"did, {method}": Case(
-            staggered, model={"weights": "w"}, options={"method": method}, robust=(), on_dask=False
+            staggered,
+            model={"weights": "w"},
+            options={"method": method},
+            robust=(),
+            on_dask=False,
+            slope="ATT",
         )
         for method in ("imputation", "sun-abraham", "callaway-santanna")
     },
