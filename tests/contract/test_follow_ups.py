@@ -295,7 +295,10 @@ def pool(case, fit):
     names = table(fit).index[table(fit).index.str.contains("g[", regex=False)]
     joint = pooled.f_test(np.eye(len(table(fit)))[table(fit).index.get_indexer(names)][:9])
     assert 0 < line["pvalue"] < 1
-    assert line["df"] != len(names) or line["pvalue"] == pytest.approx(joint.pvalue)
+    if line["df"] == len(names):
+        # Satterthwaite's degrees of freedom depend a little on how a hypothesis is written.
+        assert line["statistic"] == pytest.approx(joint.fvalue)
+        assert line["df_denom"] == pytest.approx(joint.df_denom, 1e-2)
     assert case.slope in str(pooled.summary())
     assert f"{table(pooled)['se'][case.slope]:.4f}" in str(linstat.summary_col([pooled]))
 

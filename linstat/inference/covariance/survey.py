@@ -2,7 +2,6 @@
 
 import operator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -61,7 +60,10 @@ def design_based(base: Covariance, sample: Sample, scores: Scores, survey: Surve
     else:
         assert survey.units is not None and survey.strata is not None  # noqa: PT018
         codes, units = pd.factorize(survey.units[places])
-        totals = group_sums(rows.gather(partial(_scores, scores)), codes, len(units))
+        totals, start = np.zeros((len(units), scores.coordinates.rank)), 0
+        for block in rows.blocks():
+            own, present = pd.factorize(codes[start : (start := start + len(block))])
+            totals[present] += group_sums(scores.of(block).scores, own, len(present))
         meat, strata = _between_units(survey, totals, survey.strata[units])
         df = len(units) - strata if df is None else df
         if len(units) < len(survey.strata):
@@ -83,10 +85,6 @@ def design_based(base: Covariance, sample: Sample, scores: Scores, survey: Surve
         settings={"design_df": df},
         notes=notes,
     )
-
-
-def _scores(scores: Scores, block: Block) -> Matrix:
-    return scores.of(block).scores
 
 
 def _between_units(survey: Survey, totals: Matrix, strata: Indices) -> tuple[Matrix, int]:

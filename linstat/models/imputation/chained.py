@@ -46,7 +46,7 @@ def impute(
     m : int
         The number of imputations. It should be about the percentage of incomplete rows.
     iterations : int
-        How often each imputation goes through the columns.
+        How often each imputation goes through the columns. Once is enough if only one has gaps.
     method : dict, optional
         By column: "pmm", the default for numbers, takes the value of one of the five rows whose
         prediction is nearest; "normal" adds an error to the prediction. "logit" is the default for
@@ -76,6 +76,7 @@ def impute(
     frame = as_frame(data)
     columns, notes = _read(frame, method, listed(exclude))
     incomplete = [column for column in columns if len(column.missing)]
+    iterations = iterations if len(incomplete) > 1 else 1
     frames, traces = [], np.empty((m, iterations, len(incomplete)))
     generators = random_generator(random_state).spawn(m)
     with progress_bar(progress, "Imputations", m * iterations) as step:

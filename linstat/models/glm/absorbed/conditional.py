@@ -23,6 +23,7 @@ from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError
 from linstat.inference.absorbed import add_each, nested_factors, sums_by_level
 from linstat.inference.covariance.request import CLUSTERED
+from linstat.inference.covariance.survey import check_groups
 from linstat.inference.estimates import Covariance, CovarianceRequest
 from linstat.inference.mean_rule import Means
 from linstat.inference.protocols import RowScores, Scores
@@ -348,7 +349,9 @@ class ConditionalScores(Scores):
 
     def rows(self, sample: Sample, request: CovarianceRequest | None = None) -> Sample:
         """Return the rows, unless the `request` would split the sets."""
-        if request is not None and not (
+        if request is not None and request.kind == "survey":
+            check_groups(sample, sample.rows().groups("absorbed")[0], "Or give method='corrected'.")
+        elif request is not None and not (
             request.kind in CLUSTERED
             and nested_factors(sample.attach(**request.labels), list(request.labels))
         ):
