@@ -11,7 +11,7 @@ A slope for each level is one more factor, whose dummies hold a variable's value
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, starmap
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -200,15 +200,16 @@ class Dummies:
             return
         tables = [crossing.table(self.first, at) for at in self.rest]
         self._b = tables[0] if len(tables) == 1 else sparse.hstack(tables, format="csr")
-        blocks = [
-            [
-                sparse.diags_array(crossing.totals[i]) if i == j else crossing.table(i, j)
-                for j in self.rest
-            ]
-            for i in self.rest
+        self._own = own = np.concatenate([crossing.totals[at] for at in self.rest])
+        spans = dict(zip(self.rest, starmap(slice, pairwise(self._starts)), strict=True))
+        # The tables of C off its diagonal, each with its transpose and its place.
+        self._crossed = [
+            (table, table.T, spans[i], spans[j])
+            for (i, j), table in crossing.tables.items()
+            if i in spans and j in spans
         ]
-        self._c = sparse.block_array(blocks, format="csr")
-        b, own = self._b, self._c.diagonal()
+        self._cells = self._b.nnz + self.width + 2 * sum(each[0].nnz for each in self._crossed)
+        b = self._b
         squares = sparse.csr_array((b.data**2, b.indices, b.indptr), shape=b.shape)
         diagonal = own - squares.T @ (1 / self.totals)
         is_seen = diagonal > 1e-10 * own
@@ -256,7 +257,7 @@ class Dummies:
         if self._factorised is None and self._band is not None:
             # Factorising is put off until the steps have cost as much as it would.
             s, order, flops = self._band
-            worth = flops / (_STEP_FLOPS * (self._b.nnz + self._c.nnz) * len(allowed))
+            worth = flops / (_STEP_FLOPS * self._cells * len(allowed))
             if descend(min(int(worth), _MOST_STEPS)):
                 return solution
             self._factorised = self._factorise(s, order)
@@ -346,18 +347,28 @@ class Dummies:
             means /= strip[1]
             return np.asarray(strip[0].T @ means)
 
-        if values.shape[1] <= 2 and self._b.nnz < _FEW_CELLS:
+        is_cached = self._b.nnz < _FEW_CELLS or len(self.totals) < 2 * _STRIP_LEVELS
+        if values.shape[1] <= 2 and is_cached:
             # scipy multiplies by one vector much faster than by two.
             back = self._back
-            return np.array([self._c @ v - back @ (self._b @ v) for v in values.T]).T
+            return np.array([self._c_times(v) - back @ (self._b @ v) for v in values.T]).T
         values = np.ascontiguousarray(values)
         parts = map_in_threads(through, self._strips, self._b.nnz * values.shape[1])
-        return np.asarray(self._c @ values - sum(parts))
+        return np.asarray(self._c_times(values) - sum(parts))
+
+    def _c_times(self, values: Matrix) -> Matrix:
+        product = (values.T * self._own).T
+        for table, turned, down, across in self._crossed:
+            product[down] += table @ values[across]
+            product[across] += turned @ values[down]
+        return product
 
     @cached_property
     def _back(self) -> Sparse:
         """B' N^-1."""
-        return self._b.multiply(1 / self.totals[:, None]).T
+        b = self._b
+        shares = b.data / np.repeat(self.totals, np.diff(b.indptr))
+        return type(b)((shares, b.indices, b.indptr), shape=b.shape).T
 
     @cached_property
     def _strips(self) -> list[tuple[Sparse, Matrix]]:
@@ -369,7 +380,13 @@ class Dummies:
     def _schur(self) -> Sparse:
         from scipy import sparse
 
-        return self._c - self._b.T @ (sparse.diags_array(1 / self.totals) @ self._b)
+        c = sparse.diags_array(self._own, format="csr")
+        for table, _, down, across in self._crossed:
+            cells = table.tocoo()
+            places = cells.row + down.start, cells.col + across.start
+            half = sparse.csr_array((cells.data, places), shape=c.shape)
+            c = c + half + half.T
+        return c - self._b.T @ (sparse.diags_array(1 / self.totals) @ self._b)
 
     def _attainable(self, residual: Matrix) -> Matrix:
         """Take out what rounding has put in the directions where S is zero."""
@@ -422,8 +439,7 @@ class Dummies:
         if min(np.sum(np.diff(self._b.indptr) ** 2.0), self.width**2) > 4 * _MOST_CELLS:
             return None
         s = sparse.csr_array(
-            self._schur()
-            + sparse.diags_array(1e-10 * self._scale[:, 0] + 1e-13 * self._c.diagonal())
+            self._schur() + sparse.diags_array(1e-10 * self._scale[:, 0] + 1e-13 * self._own)
         )
         # Levels that meet most others, as years do, go last. The band of the rest bounds the fill.
         is_hub = np.diff(s.indptr) > 10 * np.sqrt(self.width)
@@ -457,7 +473,7 @@ class Dummies:
         """
         before = self._steps
         probes = self._probes(random, 1)
-        cost = (self._steps - before + 1) * (self._b.nnz + self._c.nnz)
+        cost = (self._steps - before + 1) * self._cells
         null = probes[:, 0] / np.sqrt(self._scale[:, 0])
         if probes[:, 0] @ probes[:, 0] < _DEPENDENT:
             return 0 * null, 0, True
@@ -488,11 +504,11 @@ class Dummies:
 
         Exporters by year and importers by year, for instance, can trade a constant in each year.
         """
-        ends = zip(self.rest, pairwise(self._starts), strict=True)
-        spans = [slice(*pair) for at, pair in ends if at not in self._sloped]
+        plain = [self._starts[n] for n, at in enumerate(self.rest) if at not in self._sloped]
         vectors = [np.zeros((self.width, 0))]
-        for one, other in combinations(spans, 2):
-            table = self._c[one, other]
+        for table, _, one, other in self._crossed:
+            if one.start not in plain or other.start not in plain:
+                continue
             across = _components(table)
             if (count := int(across.max()) + 1) ** 2 * self.width <= 50 * _PROBE_CELLS:
                 vectors.append(sets := np.zeros((self.width, count)))

@@ -27,7 +27,7 @@ from linstat.linalg.types import Mask, Matrix, Vector
 
 # The largest last change in any eta. What remains after it is about its square.
 _TOLERANCE, _STILL = 1e-6, 1e-5
-_ROUGH, _LEAST_WITHIN = 1e-6, 1e-6
+_ROUGH, _ROUGH_AFAR, _LEAST_WITHIN = 1e-6, 1e-4, 1e-6
 _LEAST_INFORMATION, _LEAST_CURVATURE = 1e-100, 1e-3
 # A row whose score is below this is predicted perfectly, as far as any sum can tell.
 _NEGLIGIBLE = 1e-9
@@ -106,6 +106,9 @@ class Terms:
         likelihood, (y, weights) = self.likelihood, self.likelihood.observed(block)
         if eta is not None:
             at = eta.with_offset(block)
+        elif likelihood.is_poisson and likelihood.is_canonical:
+            # A step lowers a log mean by at most 1, so small levels must not start near the mean.
+            at = np.log(y + min(self.mean, 1.0) / 4)
         elif likelihood.family.includes_bounds:
             at = likelihood.link.link((y + self.mean) / 2)
         else:
@@ -327,16 +330,17 @@ class Problem:
 
     def step(self, point: Point) -> Eta:
         """Return Newton's step."""
-        return self._by_sums(point.sums) or self._by_sweeping(point)
+        rough = _ROUGH if point.is_near else _ROUGH_AFAR
+        return self._by_sums(point.sums, rough) or self._by_sweeping(point)
 
-    def _by_sums(self, sums: Sums) -> Eta | None:
+    def _by_sums(self, sums: Sums, rough: float) -> Eta | None:
         products, score = sums.gram[:-1], sums.gram[-1]
         if not (np.isfinite(sums.gram).all() and (products.diagonal() > 1e-280).all()):
             return None
         sizes = np.sqrt(products.diagonal())
         pairs = zip(sums.by_level, sums.crossing.totals, strict=True)
         length = np.sqrt(sum(own[-1] @ (own[-1] / totals) for own, totals in pairs))
-        allowed = np.append(_ROUGH * sizes, _ROUGH * length + TOLERANCE * np.sqrt(sums.pearson))
+        allowed = np.append(rough * sizes, rough * length + TOLERANCE * np.sqrt(sums.pearson))
         tables = Dummies(sums.crossing).solve([each.T for each in sums.by_level], allowed)
         taken = np.sum([a @ b for a, b in zip(sums.by_level, tables, strict=True)], axis=0)
         within = (products - taken[:-1, :-1]) / sizes / sizes[:, None]
