@@ -16,6 +16,7 @@ from linstat.data.design import Design, Term
 from linstat.data.frames import listing, plural
 from linstat.exceptions import ArgumentError, warn
 from linstat.inference.terms import columns_of, named_terms
+from linstat.models.did.model import effects_of_did
 from linstat.models.did.results import PARAMETERS, DiDResults, choices_of_did
 from linstat.models.least_squares.selection import was_selected
 from linstat.models.penalised.debiased import DebiasedResults
@@ -275,6 +276,8 @@ class _Column:
 
     @property
     def effects(self) -> list[str]:
+        if isinstance(self.fit, DiDResults):
+            return effects_of_did(self.fit.model)
         return [part.name for part in self.design.parts_of("absorbed")]
 
     @property

@@ -1,4 +1,4 @@
-"""Staggered treatment, a gravity equation and Conley's errors, from frame and formula to standard errors."""
+"""Staggered treatment, a gravity equation and Conley's errors."""
 
 from functools import partial
 

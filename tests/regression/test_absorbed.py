@@ -180,8 +180,10 @@ def test_what_needs_the_effects_columns_is_refused():
     for call in fit.get_prediction, fit.average_predictions:
         with pytest.raises(ArgumentError, match="errors of the absorbed effects"):
             call()
-    with pytest.raises(DataError, match="absorb different effects"):
+    with pytest.raises(ArgumentError, match="cannot test the absorbed effects"):
         fit.compare_f_test(ols("y ~ x | firm", KEPT).fit())
+    with pytest.raises(DataError, match="absorb different effects"):
+        linstat.anova_lm(ols("y ~ x | firm", KEPT).fit(), fit)
 
 
 @pytest.mark.parametrize(

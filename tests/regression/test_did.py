@@ -180,6 +180,7 @@ def test_tables_plots_and_files():
     fits = [model().fit(method) for method in METHODS]
     table = summary_col(fits, "%.3f").tables[0]
     assert table.loc["ATT"].tolist() == [f"{fit.params.item():.3f}" for fit in fits]
+    assert table.loc["year FE"].tolist() == ["Yes"] * 3
     assert table.loc["Method"].tolist() == ["Imputation", "Sun-Abraham", "Callaway-Sant'Anna"]
     (ax,) = fits[0].plot_event_study(fits[1:], window=(0, 3)).axes
     for at, fit in enumerate(fits):

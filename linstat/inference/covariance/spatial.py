@@ -39,8 +39,8 @@ def conley(
     areas = float(places.rows[:, -1].sum() ** 2 / sums[-1, -1])
     if areas < 1.5:
         raise DataError(
-            f"Most rows are within {cutoff:,.6g} km of each other, so little shows how their errors "
-            "vary. Lower the cutoff, and check that lat and lon are in degrees."
+            f"Most rows are within {cutoff:,.6g} km of each other, so little shows how their "
+            "errors vary. Lower the cutoff, and check that lat and lon are in degrees."
         )
     corrected = options.get("use_correction", True)
     notes = [
@@ -76,8 +76,8 @@ def _on_sphere(*degrees: object) -> Matrix:
         values = np.asarray(given)
         if values.dtype.kind not in "iuf" or not (np.abs(values) <= most).all():
             raise DataError(
-                f"{name} must be numbers of degrees, from -{most} to {most}. Check that lat and lon "
-                "are not swapped, and are not projected coordinates or text."
+                f"{name} must be numbers of degrees, from -{most} to {most}. Check that lat and "
+                "lon are not swapped, and are not projected coordinates or text."
             )
         angles.append(np.radians(values, dtype=float))
     lat, lon = angles

@@ -224,6 +224,13 @@ class DiD(Model):
         return None if len(labels) == len(found) else found, str(given.name)
 
 
+def effects_of_did(model: Model) -> list[str]:
+    """Return the names of the units and of the periods, whose effects every estimator removes."""
+    assert isinstance(model, DiD)
+    timing = model._timing  # noqa: SLF001
+    return [timing.unit_name, timing.time_name]
+
+
 _SEPARATED = (
     "In {} the covariates set a cohort wholly apart from its controls, so there is no propensity "
     "score, and the effect rests on the regression alone. Use fewer covariates, or merge cohorts."

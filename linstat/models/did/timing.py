@@ -1,6 +1,6 @@
 """Who is treated when: each row's unit, period and cohort, checked and counted in steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -26,13 +26,14 @@ class Timing:
     starts: Vector
     cohorts: pd.Index
     unit_name: str
+    time_name: str
     units: Indices
     times: Indices
     members: Indices
 
     def __without_rows__(self) -> "Timing":
         none = self.units[:0]
-        return Timing(self.steps, self.starts, self.cohorts, self.unit_name, none, none, none)
+        return replace(self, units=none, times=none, members=none)
 
 
 def first_treated(units: pd.Series, times: pd.Series, treatment: pd.Series) -> pd.Series:
@@ -93,7 +94,9 @@ def read_timing(units: pd.Series, times: pd.Series, cohorts: pd.Series) -> Timin
         names = names.astype(np.int64)
     starts = np.r_[starts, np.inf]
     members = np.searchsorted(starts, by_unit)
-    return Timing(steps, starts, names, str(units.name), unit_codes, time_codes, members)
+    return Timing(
+        steps, starts, names, str(units.name), str(times.name), unit_codes, time_codes, members
+    )
 
 
 def _steps(dates: pd.Series, onsets: pd.Series) -> tuple[Vector, Vector]:

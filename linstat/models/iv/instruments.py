@@ -202,7 +202,7 @@ class Stages:
         return replace(self._rule_of(solution), kappa=kappa, inflation=inflation)
 
     def efficient(self, first: Instrumented, request: CovarianceRequest) -> Instrumented:
-        """Return two-step GMM, which weights the moments by their covariance at the `first` step."""
+        """Return GMM, which weights the moments by their covariance at the `first` step."""
         solution = first.solution
         if self._count == len(self.endogenous) or solution.is_perfect:
             return first
@@ -333,7 +333,7 @@ class Stages:
         return Diagnostic("Kleibergen-Paap", statistic, test.f_pvalue, test.df_num, test.df_denom)
 
     def bootstrap_columns(self, solution: Solution) -> tuple[Sample, Columns, Matrix, Matrix]:
-        """Return rows, what reads their e, d and z, the rows q of z, and those columns' products."""
+        """Return rows, what reads their e, d and z, the rows q of z, and their products."""
         absorption, q = self._absorption, _last(self._reduced, self._z.shape[1])
         both = self._left(
             self._controls, np.column_stack([self._x[:, self.endogenous], self._errors(solution)])

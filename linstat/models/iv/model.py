@@ -12,6 +12,7 @@ from linstat.arguments import check_choice, check_probability, random_generator
 from linstat.data import prepare
 from linstat.data.frames import listing
 from linstat.data.sample import Sample
+from linstat.data.survey import SurveyDesign
 from linstat.derived import derived, kept
 from linstat.exceptions import ArgumentError, DataError, FormulaError, collecting_warnings
 from linstat.inference.absorbed import Absorption, absorb, drop_singletons
@@ -42,6 +43,7 @@ from linstat.report.summary import summarise
 from linstat.report.tables import Summary, Table
 from linstat.results.base import Model, Scope, build
 from linstat.results.normal import data_options
+from linstat.results.survey import takes_design
 from linstat.stored import stored
 
 
@@ -51,6 +53,7 @@ def iv(
     subset: Any = None,
     *,
     weights: Any = None,
+    design: SurveyDesign | None = None,
     panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
@@ -64,7 +67,7 @@ def iv(
     formula : str
         ``"y ~ x + [d ~ z]"``, with any absorbed effects after a bar; or fixest's
         ``"y ~ x | d ~ z"`` and ``"y ~ x | firm | d ~ z"``.
-    data, subset, weights, panel, missing, eval_env
+    data, subset, weights, design, panel, missing, eval_env
         As for `wls`.
 
     Returns
@@ -79,13 +82,16 @@ def iv(
     0.719
     """
     wanted = data_options(missing, subset, weights, ["absorbed", "instruments"])
-    return IV(prepare.from_formula(formula, data, wanted, eval_env=eval_env, panel=panel))
+    return IV(
+        prepare.from_formula(formula, data, wanted, eval_env=eval_env, design=design, panel=panel)
+    )
 
 
 @stored("iv_model")
 class IV(Model):
     """A model with instruments, made by `linstat.iv`."""
 
+    @takes_design
     def fit(
         self,
         method: str = "2sls",

@@ -36,7 +36,7 @@ def _columns(reduced: Solution, instruments: Matrix, block: Block) -> tuple[Matr
 
 @dataclass(frozen=True, eq=False)
 class Efficient:
-    """The draws' `weights`, the `instruments`' rows q, and the cross-products `gram` of the columns."""
+    """The draws' `weights`, the `instruments`' rows q, and the columns' cross-products `gram`."""
 
     sums: Sums
     instruments: Matrix

@@ -11,7 +11,9 @@ def staggered(formula, data, **options):
 CASES = {
     "ols, absorbed slopes": Case(ols, "y ~ {} | firm[u]", {"weights": "w"}, **EXACT),
     # A new fit under another covariance weights the instruments anew.
-    "iv, gmm": Case(instrumented, options={"method": "gmm"}, apart=("get_robustcov_results",)),
+    "iv, gmm": Case(
+        instrumented, options={"method": "gmm"}, apart=("get_robustcov_results", "design")
+    ),
     **{
         f"did, {method}": Case(
             staggered,
