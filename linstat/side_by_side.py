@@ -328,7 +328,7 @@ def _columns(results: Any, names: list[Any], words: Labels) -> list[_Column]:
         for each in (results if is_list else [results])
         for fit in ([each[name] for name in each] if isinstance(each, SeveralFits) else [each])
     ]
-    facts = [fit.attrs if is_effects(fit) else {} for fit in fits]
+    facts: list[Mapping[Any, Any]] = [fit.attrs if is_effects(fit) else {} for fit in fits]
     fits = [EffectsColumn(fit) if is_effects(fit) else fit for fit in fits]
     strays = [
         type(fit).__name__

@@ -10,8 +10,6 @@ import numpy as np
 import pandas as pd
 
 from linstat.data.formula.expressions import Expression
-from linstat.data.formula.lags import moves_by_position
-from linstat.data.formula.terms import parse_expression
 from linstat.linalg.basis import References
 from linstat.linalg.types import Indices, Mask, Matrix
 from linstat.stored import stored
@@ -273,8 +271,7 @@ class Design:
             "has. In a panel write lag(x), lead(x) or diff(x), and name the columns of the units "
             "and the times, as in panel=('firm', 'year')."
             for each in variables
-            if each.expression is not None
-            and moves_by_position(parse_expression(each.expression.text))
+            if each.expression is not None and each.expression.shifts_rows
         ]
 
     def label(self, values: Matrix, name: str | None = None) -> Any:

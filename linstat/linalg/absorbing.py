@@ -110,7 +110,9 @@ class Effects:
         """Return what `sweep` takes from the response."""
         if not self.tables:
             return 0.0
-        return sum(by_row([table[:, -1] for table in self.tables], block)) + self.shift[-1]
+        return np.asarray(
+            sum(by_row([table[:, -1] for table in self.tables], block)) + self.shift[-1]
+        )
 
     def determined(self, block: Block) -> Mask:
         """Tell which rows have a combination of levels that the fitted rows connect."""
@@ -357,7 +359,7 @@ class Dummies:
         return np.asarray(self._c_times(values) - sum(parts))
 
     def _c_times(self, values: Matrix) -> Matrix:
-        product = (values.T * self._own).T
+        product: Matrix = (values.T * self._own).T
         for table, turned, down, across in self._crossed:
             product[down] += table @ values[across]
             product[across] += turned @ values[down]

@@ -38,9 +38,8 @@ def test_the_wild_bootstrap_is_refitting(absorbed, cluster):
     drawn = np.array([t(KEPT.y + (v[codes] - 1) * restricted) for v in weights])
     test = fit.wild_bootstrap("x", null, draws=24, random_state=3)
     assert test.pvalue == (1 + np.sum(drawn >= 1 - 1e-9)) / 25
-    n0, n1, v0, v1, v2 = test._terms
-    d = test._distance
-    assert_allclose(abs(n0 + n1 * d) / np.sqrt(v0 + v1 * d + v2 * d * d) / d, drawn, rtol=1e-6)
+    departures, variances = test._statistics(test._distance)
+    assert_allclose(abs(departures) / np.sqrt(variances) / test._distance, drawn, rtol=1e-6)
 
 
 def test_the_interval_inverts_the_test_on_dask_too():

@@ -13,7 +13,7 @@ import pandas as pd
 
 from linstat.data.columns import incomplete_rows, plain, refuse_text_column
 from linstat.data.formula.interpreter import CaretError, Interpreter, Unlearned, names_a_module
-from linstat.data.formula.lags import PANEL, Lag
+from linstat.data.formula.lags import PANEL, Lag, moves_by_position
 from linstat.data.formula.lexing import shorten
 from linstat.data.formula.scope import ABSENT, LIBRARY, SPECIAL_CALLS, from_caller
 from linstat.data.formula.terms import caret_error, parse_expression
@@ -77,6 +77,11 @@ class Expression:
     def is_factor(self) -> bool:
         """Whether the code is wrapped in ``C()``."""
         return _factor_call(parse_expression(self.text)) is not None
+
+    @property
+    def shifts_rows(self) -> bool:
+        """Whether the code takes a neighbouring row by its position."""
+        return moves_by_position(parse_expression(self.text))
 
     @property
     def has_lags(self) -> bool:

@@ -109,17 +109,17 @@ class Sums(NamedTuple):
     absorbed: list[tuple[list[Any], list[Any]]]
 
     @property
-    def count(self) -> int:
+    def n_clusters(self) -> int:
         """The number of clusters."""
         return int(self.products.shape[1])
 
     def weights(self, draws: int, generator: np.random.Generator) -> Iterator[Matrix]:
         """Yield the clusters' weights, with a column for each of some draws."""
-        points = _WEBB.ravel() if self.count <= _FEW_CLUSTERS else np.array([-1.0, 1.0])
+        points = _WEBB.ravel() if self.n_clusters <= _FEW_CLUSTERS else np.array([-1.0, 1.0])
         widths = (left[0].shape[1] for left, _ in self.absorbed)
         step = 1 + _BATCH_CELLS // max(*self.products.shape[1:], *widths)
         for start in range(0, check_count("draws", draws), step):
-            yield generator.choice(points, (min(step, draws - start), self.count)).T
+            yield generator.choice(points, (min(step, draws - start), self.n_clusters)).T
 
 
 def tested_row(
@@ -129,7 +129,7 @@ def tested_row(
     solution, names = solution_of(estimates), sample.design.names
     if not isinstance(name, Hashable) or name not in names:
         raise ArgumentError(f"{name!r} is not a coefficient. They are {listing(map(repr, names))}.")
-    if not isinstance(null, Real) or not np.isfinite(null):
+    if not isinstance(null, Real) or not np.isfinite(float(null)):
         raise ArgumentError(f"null must be a finite number, not {null!r}.")
     row = estimates.coefficient_rows[names.index(name)]
     if solution.is_perfect or not row.any():
@@ -175,7 +175,7 @@ def wild_bootstrap(
     solution, (estimate, row) = solution_of(estimates), tested_row(sample, estimates, name, null)
     direction = row / (length := float(np.linalg.norm(row)))
     sums = cluster_sums(sample, estimates, cluster, partial(_error_and_part, solution, direction))
-    (errors, parts), count = sums.products, sums.count
+    (errors, parts), count = sums.products, sums.n_clusters
     own = errors @ direction, parts @ direction
     se = clustered_error(name, own[0], solution)
     # Refitting takes sum(left @ right.T @ v) from the clusters' scores, over these triples.

@@ -133,7 +133,8 @@ def callaway_santanna(
     own, effects = np.zeros(w.shape), np.zeros(since.shape)
     # For each cell, its first cohort of controls, their weight, and the share without residuals.
     firsts, (masses, unseen) = np.zeros(since.shape, np.intp), np.zeros((2, *since.shape))
-    separated, balanced = 0, (np.empty(0), np.empty(0), None)
+    balanced: tuple[Matrix, Vector, Balance | None] = np.empty(0), np.empty(0), None
+    separated = 0
     for cohort, period in zip(*np.nonzero(panel.totals(panel.w)[:-1]), strict=True):
         if (base := panel.bases[cohort]) == period:
             continue
@@ -148,7 +149,7 @@ def callaway_santanna(
                 np.hstack([x[:, min(period, base), group] for group in groups]).T,
                 np.hstack(weights),
             )
-            if not all(map(np.array_equal, given, balanced)):
+            if not all(map(np.array_equal, given, balanced[:2])):
                 balanced = *given, _balance(*given, len(weights[0]))
             if (balance := balanced[2]) is None:
                 continue

@@ -73,7 +73,7 @@ def did(
     >>> y = state + year + 2 * (year >= start) + np.random.default_rng(0).normal(size=400)
     >>> data = {"y": y, "state": state, "year": year, "start": start}
     >>> did("y ~ 1", data, unit="state", time="year", cohort="start").fit().params.round(1)
-    ATT    2.2
+    ATT    2.0
     dtype: float64
     """
     if (cohort is None) == (treatment is None):
@@ -243,7 +243,7 @@ _ALONE = (
 
 def _with_untreated_rows(panel: Panel) -> tuple[Panel, list[str]]:
     """Leave out the units that are treated in all their rows."""
-    is_kept = (panel.w * panel.spread(panel.untreated)).any(axis=1)
+    is_kept = (panel.w * panel.spread(panel.untreated)).sum(axis=1) > 0
     if not is_kept.any():
         raise DataError(
             "There are no untreated rows: every unit is treated from its first period. cohort must "
@@ -296,7 +296,7 @@ def _study(found: list[Effects], panel: Panel, kind: str, timing: Timing) -> Stu
     order = np.lexsort((keys, kinds))
     covariance = (scores.T @ scores * np.sqrt(np.outer(factors, factors)))[np.ix_(order, order)]
     after = (panel.w > 0) & panel.spread(panel.since >= 0)
-    counts = {
+    counts: dict[str, Any] = {
         "rows": np.count_nonzero(panel.w),
         "units": np.count_nonzero(panel.w.any(axis=1)),
         "treated": np.count_nonzero(after.any(axis=1)),

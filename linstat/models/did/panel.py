@@ -198,7 +198,9 @@ class Averages(NamedTuple):
                 "Use longer periods, such as months for days."
             )
         marks |= {(PERIOD, int(each)): since == each for each in events}
-        marks |= {(COHORT, at): after & (cohorts == at) for at in np.flatnonzero(after.any(axis=1))}
+        marks |= {
+            (COHORT, int(at)): after & (cohorts == at) for at in np.flatnonzero(after.any(axis=1))
+        }
         weights = np.stack([*marks.values(), after], axis=2)[:, :, :-1] * totals[:, :, None]
         clusters = np.arange(len(used)) if panel.clusters is None else panel.clusters
         # The least and the greatest cluster of each average are the same if it has only one.
@@ -208,7 +210,9 @@ class Averages(NamedTuple):
             most = np.array([cells[span].max(axis=0, initial=0) for span in panel.spans])
             ends.append(((weights > 0) * most[:, :, None]).max(axis=(0, 1)))
         kinds, keys = np.array(list(marks), dtype=np.intp).reshape(-1, 2).T
-        return cls(weights / weights.sum(axis=(0, 1)), kinds, keys, sum(ends) == len(used) + 1)
+        return cls(
+            weights / weights.sum(axis=(0, 1)), kinds, keys, ends[0] + ends[1] == len(used) + 1
+        )
 
 
 class Effects(NamedTuple):

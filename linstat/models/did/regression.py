@@ -77,7 +77,8 @@ class TwoWay:
 
     def determined(self) -> Mask:
         """Tell which rows have one prediction, however the coefficients are normalised."""
-        return (np.abs(self._fitted(self._loose)) < 1e-6) & self._anchors.any(axis=1)[:, None]
+        is_anchored = self._anchors.any(axis=1, keepdims=True)
+        return (np.abs(self._fitted(self._loose)) < 1e-6) & is_anchored
 
     def effects(
         self,
@@ -109,7 +110,7 @@ class TwoWay:
         scores = panel.times(used * residuals, by_cell)
         if len(self._x):
             scores += np.einsum("pit,it->ip", self._x, self.w * residuals) @ solved[width:]
-        count, nobs = panel.count_clusters(), np.count_nonzero(self.w)
+        count, nobs = panel.count_clusters(), int(np.count_nonzero(self.w))
         if leverage is None:
             factor = (nobs - 1) / max(nobs - self.rank - 1, 1) if direct is None else 1.0
             factors, df = np.full(len(values), factor), np.full(len(values), count - 1.0)
@@ -127,7 +128,7 @@ class TwoWay:
             unseen = squares(1.0 * alone).sum(axis=0) if alone.any() else 0 * values
             shown = squares(1.0 - alone), squares(leverage.dependence())
             factors, df = small_sample(averages, *shown, unseen)
-            spare = max(nobs - np.count_nonzero(self.w.any(axis=1)) - self.rank, 1)
+            spare = max(nobs - int(np.count_nonzero(self.w.any(axis=1))) - self.rank, 1)
             factors *= 1 + len(self._x) / spare
         return Effects(averages.kinds, averages.keys, values, panel.by_cluster(scores), df, factors)
 

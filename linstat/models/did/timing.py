@@ -63,9 +63,9 @@ def first_treated(units: pd.Series, times: pd.Series, treatment: pd.Series) -> p
 def read_timing(units: pd.Series, times: pd.Series, cohorts: pd.Series) -> Timing:
     """Check the three columns, and number them."""
     unit_codes, labels = pd.factorize(units)
-    time_codes, dates = pd.factorize(times)
-    cohort_codes, onsets = pd.factorize(cohorts)
-    dates, onsets = pd.Series(dates), pd.Series(onsets)
+    time_codes, seen = pd.factorize(times)
+    cohort_codes, given = pd.factorize(cohorts)
+    dates, onsets = pd.Series(seen), pd.Series(given)
     if dates.dtype.kind in "iuf" and onsets.dtype == "category":
         onsets = pd.Series(onsets.tolist())
     is_real = np.ones(len(onsets), dtype=bool)
@@ -89,7 +89,7 @@ def read_timing(units: pd.Series, times: pd.Series, cohorts: pd.Series) -> Timin
     if not (np.diff(cells) > 0).all() and (repeated := pd.Index(cells).duplicated()).any():
         refuse_repeats(units, times, repeated)
     starts, firsts = np.unique(starts, return_index=True)
-    names = pd.Index(onsets[is_real].iloc[firsts], name="cohort")
+    names: pd.Index = pd.Index(onsets[is_real].iloc[firsts], name="cohort")
     if dates.dtype.kind in "iu" and not (names.to_numpy(float) % 1).any():
         names = names.astype(np.int64)
     starts = np.r_[starts, np.inf]
@@ -137,4 +137,4 @@ def _numbers(values: pd.Series) -> Vector:
     index = pd.Index(values.tolist())
     if _kind(values) == "date":
         index = pd.to_datetime(index, utc=True).as_unit("us")
-    return (index if index.dtype.kind in "iuf" else index.astype(np.int64)).to_numpy(float)
+    return np.asarray(index if index.dtype.kind in "iuf" else index.astype(np.int64), float)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from linstat.data.design import Design, Term, Variable
+from linstat.data.rows import PartRows, Rows
 from linstat.data.sample import MemorySample, Sample
 from linstat.exceptions import DataError
 from linstat.linalg.types import Indices, Matrix
@@ -17,7 +18,10 @@ def on_instruments(sample: Sample, column: int | None) -> Sample:
     assert isinstance(sample, MemorySample)
     (given,) = [each for each in rows.parts if each.part.role == "instruments"]
     controls = [term for term in design.terms if term.start not in design.endogenous]
-    sources = [(design, controls, rows), (given.part.design, given.part.design.terms, given)]
+    sources: list[tuple[Design, list[Term], Rows | PartRows]] = [
+        (design, controls, rows),
+        (given.part.design, given.part.design.terms, given),
+    ]
     variables: dict[str, Variable] = {}
     numbers: list[Matrix] = []
     codes: list[Indices] = []

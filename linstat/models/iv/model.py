@@ -203,7 +203,7 @@ class IVResults(AbsorbingResults):
         >>> fit = iv("realcons ~ [realgdp ~ realinv]", datasets.load("macrodata")).fit()
         >>> first, reduced = fit.first_stage_fits()["realgdp"], fit.reduced_form()
         >>> float((reduced.params / first.params)["realinv"].round(4))
-        0.7204
+        0.7185
         """
         return {self._design.predictors[at]: self._equation(at) for at in self._stages.endogenous}
 
@@ -247,7 +247,7 @@ class IVResults(AbsorbingResults):
         drawn = Efficient.of(sums, instruments, gram, draws, random_generator(random_state))
         se = clustered_error(name, drawn.scores, self._solution) * float(np.linalg.norm(row))
         return WildBootstrap(
-            name, estimate, float(null), sums.count, se, draws, partial(drawn.statistics, se)
+            name, estimate, float(null), sums.n_clusters, se, draws, partial(drawn.statistics, se)
         )
 
     def sargan(self) -> Diagnostic:

@@ -10,6 +10,7 @@ All columns are taken less the controls, and are mixes of e, d and the orthonorm
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import mul
+from typing import Any
 
 import numpy as np
 
@@ -53,9 +54,9 @@ class Efficient:
         generator: np.random.Generator,
     ) -> "Efficient":
         """Draw the weights, which every null value then shares."""
-        if sums.count * check_count("draws", draws) > _MOST_WEIGHTS:
+        if sums.n_clusters * check_count("draws", draws) > _MOST_WEIGHTS:
             raise LimitError(
-                f"The wild bootstrap is too costly with {sums.count:,} clusters. Lower draws; with "
+                f"The wild bootstrap is too costly with {sums.n_clusters:,} clusters. Lower draws; with "
                 "that many clusters the fit's own tests serve."
             )
         return cls(sums, instruments, gram, list(sums.weights(draws, generator)))
@@ -80,7 +81,9 @@ class Efficient:
         summed = [np.tensordot(mix, products, 1) for mix in mixes]
         own = [each @ z.T for each in summed]
         # What refitting the controls, and any effects, takes from the clusters' scores.
-        refits = [(products, [each - part @ z for each, part in zip(summed, own, strict=True)])]
+        refits: list[tuple[Any, Any]] = [
+            (products, [each - part @ z for each, part in zip(summed, own, strict=True)])
+        ]
         for left, right in absorbed:
             refits.append((left, [sum(map(mul, mix, right)) for mix in mixes]))
         explained = np.tensordot(first, products[2:], 1) @ z.T

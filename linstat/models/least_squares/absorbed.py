@@ -307,7 +307,7 @@ class AbsorbedResults(AbsorbingResults, LeastSquaresResults):
         ]
         if (
             not np.array_equal(rows.y, others.y)
-            or not np.allclose(*weights, 1e-12, 0)
+            or not np.allclose(weights[0], weights[1], 1e-12, 0)
             or others.correlation
         ):
             raise DataError(

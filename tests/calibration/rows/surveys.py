@@ -118,7 +118,11 @@ def items(loadings, count, is_cut=False):
 
 
 def fit_test(correlation):
-    return lambda x: (ls.factor_analysis(x, correlation=correlation).fit(2).lr_test()[1], None, None)
+    return lambda x: (
+        ls.factor_analysis(x, correlation=correlation).fit(2).lr_test()[1],
+        None,
+        None,
+    )
 
 
 def scale(count, is_cut):
@@ -147,7 +151,9 @@ ROWS = [
     imputed("two numbers missing at random", "both"),
     Row("5 imputations, joint test", at_random("number"), joint_test),
     Row("factors, test of fit, 150 rows of 8 items", items(TWO, 150), fit_test("pearson")),
-    Row("factors, test of fit, 300 rows of 8 ratings", items(TWO, 300, True), fit_test("polychoric")),
+    Row(
+        "factors, test of fit, 300 rows of 8 ratings", items(TWO, 300, True), fit_test("polychoric")
+    ),
     scale(40, False),
     scale(100, True),
 ]
