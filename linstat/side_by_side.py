@@ -480,6 +480,8 @@ def _own_rows(fit: Any, words: Labels, number: Format) -> Iterable[tuple[str, st
         for heading, column in (("First-stage F", "F"), (f"{kind.title()} F", f"{kind}_F")):
             for name, value in table[column].items():
                 yield f"{heading}, {words.coefficient(name, design)}", f"{value:.1f}"
+    for term in design.smooths if hasattr(type(fit), "edf") else ():
+        yield f"edf, {words(term.name)}", f"{fit.edf[term.name]:.1f}"
     if parts := design.parts_of("random"):
         for (group, term), row in fit.variance_components.iterrows():
             by = words.grouping(group)

@@ -60,6 +60,7 @@ SAMPLING = {
     "inference.diagnostics.null_distributions": {"_MOST_CELLS": 0},
     "inference.plotting.guides": {"_KNOTS": 20},
     "inference.resampling.bootstrap": {"_MOST_LEFT_OUT": 20},
+    "models.additive.bases": {"_MOST_DISTINCT": 100},
     "models.decomposition.cells": {"_SMALL_SIDE": 2},
     "models.decomposition.deviance": {"_MANY_CELLS": 0},
     "models.robust.m_estimation": {"_SEARCH_ROWS": 50},

@@ -9,9 +9,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
+from linstat.data.formula.cubic import CubicBasis
 from linstat.data.formula.expressions import Expression
 from linstat.linalg.basis import References
-from linstat.linalg.types import Indices, Mask, Matrix
+from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.stored import stored
 
 Role: TypeAlias = Literal["offset", "absorbed", "instruments", "random"]
@@ -80,6 +81,48 @@ class Term:
     start: int
     stop: int
     products: list[list[Coding]]
+
+
+@stored("smooth_term")
+@dataclass(eq=False, slots=True)
+class Smooth(Term):
+    """A term whose coefficients are penalised.
+
+    Its columns are those `kept` of the product of its `margins`, less their `centre`, times the one
+    column of any `by`. A random intercept has no margins, and `products` as any factor has.
+    """
+
+    margins: list[CubicBasis]
+    kept: Indices
+    centre: Vector
+    by: Coding | None = None
+
+    @property
+    def roughness(self) -> Matrix:
+        """The diagonal of each of its penalties, in a row."""
+        if not self.margins:
+            return np.ones((1, self.stop - self.start))
+        grids = np.meshgrid(*(margin.roughness for margin in self.margins), indexing="ij")
+        return np.array([grid.ravel()[self.kept] for grid in grids])
+
+    def basis(
+        self, values: Sequence[Vector], along: int | None = None, out: Matrix | None = None
+    ) -> Matrix:
+        """Return the columns at each margin's `values`, or their slopes `along` a variable."""
+        weights = [
+            margin.weights(x, slope=margin.variable == along)
+            for margin, x in zip(self.margins, values, strict=True)
+        ]
+        out = np.empty((len(values[0]), len(self.kept)), order="F") if out is None else out
+        if len(weights) == 1:
+            np.dot(self.margins[0].mixture[:, self.kept].T, weights[0], out=out.T)
+        else:
+            first, second = (m.mixture.T @ w for m, w in zip(self.margins, weights, strict=True))
+            slow, fast = np.divmod(self.kept, len(second))
+            np.multiply(first[slow], second[fast], out=out.T)
+        if along is None:
+            out -= self.centre
+        return out
 
 
 @stored("grouping")
@@ -242,6 +285,16 @@ class Design:
         ]
 
     @property
+    def smooths(self) -> list[Smooth]:
+        """The terms that are penalised. They follow all others."""
+        return [term for term in self.coded_terms or () if isinstance(term, Smooth)]
+
+    @property
+    def basis_names(self) -> list[Any]:
+        """The columns of the `smooths`, whose single coefficients mean little."""
+        return [name for term in self.smooths for name in self.predictors[term.start : term.stop]]
+
+    @property
     def names(self) -> list[Any]:
         """The name of every column, the intercept's too."""
         return ["Intercept"] * self.intercept + self.predictors
@@ -304,11 +357,27 @@ class Design:
             x[:, target] = numbers[:, source]
         for term in others:
             start = term.start
+            if isinstance(term, Smooth) and term.margins:
+                self.fill_smooth(x[:, start : term.stop], term, numbers, codes)
             for product in term.products:
                 width = int(np.prod([coding.width for coding in product]))
                 self._fill_product(x[:, start : start + width], product, numbers, codes)
                 start += width
         return x
+
+    def fill_smooth(
+        self,
+        out: Matrix,
+        term: Smooth,
+        numbers: Matrix,
+        codes: Sequence[Indices],
+        along: int | None = None,
+    ) -> None:
+        """Write a smooth's columns, or their slopes `along` the variable of a margin."""
+        term.basis([numbers[:, self.variables[m.variable].slot] for m in term.margins], along, out)
+        if term.by is not None:
+            self._fill_product(by := np.zeros((len(out), 1)), [term.by], numbers, codes)
+            out *= by
 
     @cached_property
     def _layout(self) -> tuple[list[tuple[slice, slice]], list[Term]]:
@@ -319,7 +388,7 @@ class Design:
         others = []
         for term in self.terms:
             variable = self.variables[term.variables[0]]
-            if len(term.variables) > 1 or variable.levels is not None:
+            if len(term.variables) > 1 or variable.levels is not None or type(term) is not Term:
                 others.append(term)
             elif runs and runs[-1][1] == term.start and runs[-1][2] == variable.slot - term.start:
                 runs[-1][1] = term.stop

@@ -11,7 +11,7 @@ import pandas as pd
 from linstat.arguments import check_choice
 from linstat.data.dask import partitions
 from linstat.data.dask.scan import depends_on_other_rows
-from linstat.data.design import Coding, Design, Role, Variable
+from linstat.data.design import Coding, Design, Role, Smooth, Variable
 from linstat.data.formula.coding import Terms, code_terms
 from linstat.data.frames import (
     Columns,
@@ -210,6 +210,9 @@ def _averaging(design: Design, factors: list[int]) -> Design:
     if not factors:
         return design
     terms = [replace(t, products=[list(map(coded, p)) for p in t.products]) for t in design.terms]
+    for term in terms:
+        if isinstance(term, Smooth) and term.by is not None:
+            term.by = coded(term.by)
     return replace(design, coded_terms=terms)
 
 

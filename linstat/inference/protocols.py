@@ -184,6 +184,11 @@ class Scores(ABC):
         """The inverse derivative of the equations, where that is not the identity."""
         return None
 
+    @property
+    def prior(self) -> Matrix | None:
+        """What a penalty adds to the covariance of the scores, if the fit has one."""
+        return None
+
     def names(self, design: Design) -> list[Any]:
         """Return the names of the parameters."""
         return design.names

@@ -40,6 +40,7 @@ class GLMProblem:
     the `nobs` weights, and `mean` that of the response. `firth` adds half the log determinant of
     the information. The rows of a `separation` are left out. If it is `strict`, no mean may be on
     the edge of its range. `held` has orthonormal rows along which a refit will not move.
+    `penalty` times the square of each coefficient is added to the deviance.
     """
 
     read: Reducer
@@ -54,6 +55,7 @@ class GLMProblem:
     max_steps: int = 100
     strict: bool = False
     held: Matrix | None = None
+    penalty: Vector | None = None
 
     @property
     def edges(self) -> Edges | None:
@@ -61,8 +63,8 @@ class GLMProblem:
         is_allowed = self.likelihood.has_edge and not (self.strict or self.firth)
         return Edges(self.likelihood, self.mean) if is_allowed else None
 
-    def rows(self, coefficients: Vector) -> "_Rows":
-        return _Rows(self.likelihood, self.basis, self.separation, coefficients, self.edges)
+    def rows(self, coefficients: Vector) -> "ProblemRows":
+        return ProblemRows(self.likelihood, self.basis, self.separation, coefficients, self.edges)
 
     def constraints(self, free: Matrix | None, *margins: float) -> Constraints:
         columns, edges = self.rows(np.empty(0)).columns, Edges(self.likelihood, self.mean)
@@ -85,7 +87,8 @@ class Point:
     """The sums at some `coefficients`.
 
     `r` is the triangle of the information that steers, and `effects` the score in its orthonormal
-    coordinates. `objective` is the deviance less any penalty of Firth's.
+    coordinates. `objective` is the deviance with any penalty. Under a quadratic one, `share` is
+    the rows' part of that information, in the same coordinates.
     """
 
     coefficients: Vector
@@ -96,6 +99,7 @@ class Point:
     effects: Vector
     converged: bool = False
     steps: int = 0
+    share: Matrix | None = None
 
     @cached_property
     def root(self) -> Matrix:
@@ -108,7 +112,7 @@ class Point:
         return np.asarray(free @ np.linalg.lstsq(self.r @ free, self.effects, rcond=1e-15)[0])
 
 
-class _Rows(NamedTuple):
+class ProblemRows(NamedTuple):
     """What a worker needs of a problem to find each row's eta."""
 
     likelihood: Likelihood
@@ -153,7 +157,7 @@ class _Sums(NamedTuple):
 
 
 def _sums(
-    rows: _Rows, frame: Matrix | None, observed: bool, guess: float | None, block: Block
+    rows: ProblemRows, frame: Matrix | None, observed: bool, guess: float | None, block: Block
 ) -> _Sums:
     """Sum one block. With a `guess` of the mean, start from each row's own response."""
     z, y, weights, eta = rows.of(block)
@@ -192,7 +196,7 @@ def _products(
     return total, np.dot(scaled.T, scaled)
 
 
-def _jeffreys(rows: _Rows, root: Matrix, block: Block) -> _Sums:
+def _jeffreys(rows: ProblemRows, root: Matrix, block: Block) -> _Sums:
     """Sum the score of half the log determinant, and the main part of its curvature."""
     z, y, weights, eta = rows.of(block)
     q, step = (root.T @ z.T).T, 1e-4 * (np.abs(eta) if rows.likelihood.link.has_units else 1.0)
@@ -229,7 +233,12 @@ def evaluate(
         if not np.isfinite(sums.deviance):
             return None
         anchor = problem.anchor if frame is None else problem.anchor @ frame
-        gram = sums.gram + anchor.T @ anchor
+        gram = own = sums.gram + anchor.T @ anchor
+        score, cost = sums.score, 0.0
+        if (penalty := problem.penalty) is not None:
+            axes = np.eye(len(r)) if frame is None else frame
+            gram, pull = own + (axes.T * penalty) @ axes, penalty * coefficients
+            score, cost = score - pull @ axes, float(pull @ coefficients)
         exact = cholesky(gram) if np.isfinite(gram).all() else None
         if exact is None and observed:
             return evaluate(problem, coefficients, before)
@@ -238,13 +247,14 @@ def evaluate(
             return None
         r, is_plain = inner if frame is None else inner @ r, False
         if exact is not None and _condition(inner) < 10 * _SAFE_CONDITION:
-            deviance, effects = float(sums.deviance), sums.score @ invert(inner)
-            point = Point(coefficients, deviance, deviance, float(sums.pearson), r, effects)
+            deviance, root = float(sums.deviance), invert(inner)
+            point = Point(coefficients, deviance, deviance + cost, sums.pearson, r, score @ root)
+            point = point if penalty is None else replace(point, share=root.T @ own @ root)
             return _penalised(problem, rows, point) if problem.firth and not cold else point
     return None
 
 
-def _penalised(problem: GLMProblem, rows: _Rows, point: Point) -> Point | None:
+def _penalised(problem: GLMProblem, rows: ProblemRows, point: Point) -> Point | None:
     more = problem.read(partial(_jeffreys, rows, point.root), _Sums.merge)
     inner = cholesky(np.eye(len(point.r)) + more.gram)
     if inner is None:
@@ -347,7 +357,7 @@ def is_settled(problem: GLMProblem, point: Point) -> bool:
     return point.converged or point.steps < problem.max_steps
 
 
-def _suspects(rows: _Rows, least: float, block: Block) -> tuple[Matrix, Vector]:
+def _suspects(rows: ProblemRows, least: float, block: Block) -> tuple[Matrix, Vector]:
     z, y, _, eta = rows._replace(separation=None).of(block)
     with np.errstate(all="ignore"):
         is_near = np.abs(y - rows.likelihood.link.mean(eta)) < least
@@ -378,7 +388,7 @@ def estimate(problem: GLMProblem, point: Point) -> tuple[GLMProblem, Point]:
     return problem, point
 
 
-def _shape_sums(rows: _Rows, block: Block) -> Vector:
+def shape_sums(rows: ProblemRows, block: Block) -> Vector:
     """Return the score and the information of log(alpha), or at alpha = 0 their limits' parts."""
     _, y, weights, eta = rows.of(block)
     mean, likelihood = rows.likelihood.link.mean(eta), rows.likelihood
@@ -392,7 +402,7 @@ def estimate_alpha(problem: GLMProblem, point: Point) -> tuple[GLMProblem, Point
     steps = point.steps
 
     def sums() -> Vector:
-        return problem.read(partial(_shape_sums, problem.rows(point.coefficients)), np.add)
+        return problem.read(partial(shape_sums, problem.rows(point.coefficients)), np.add)
 
     def refitted(alpha: float) -> Vector | None:
         nonlocal problem, point, steps

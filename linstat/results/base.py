@@ -319,6 +319,11 @@ class RegressionResults(RegressionPlots, Capable, archive.Saveable):
         return {}
 
     @property
+    def _glm_arguments(self) -> Mapping[str, object]:
+        """The family and link under which ``glm`` would come nearest to this fit."""
+        return {}
+
+    @property
     def _parameters(self) -> Design:
         """A design whose columns are named as `params` are."""
         return self._design
@@ -536,7 +541,8 @@ def choices_of(fit: RegressionResults) -> Mapping[str, str]:
 
 def shown_table(fit: RegressionResults, *, exponentiate: bool, standardize: bool) -> pd.DataFrame:
     """Return a fit's coefficients: standardised if asked, and as ratios if it has them."""
-    return fit._rescaled(fit.coef_table(), exponentiate and fit._has_ratios, standardize)  # noqa: SLF001
+    table = fit.coef_table().drop(parameters_of(fit).basis_names)
+    return fit._rescaled(table, exponentiate and fit._has_ratios, standardize)  # noqa: SLF001
 
 
 def has_ratios(fit: RegressionResults) -> bool:

@@ -10,8 +10,9 @@ from linstat.arguments import check_count, check_probability, listed
 from linstat.data.labelled import Values
 from linstat.data.sample import Sample
 from linstat.derived import derived
-from linstat.inference.diagnostics.assumptions import NOT_NORMAL, Check, checks_table
+from linstat.inference.diagnostics.assumptions import CURVED, NOT_NORMAL, Check, checks_table
 from linstat.inference.diagnostics.auxiliary import checked_lags
+from linstat.inference.diagnostics.curvature import gam_advice
 from linstat.inference.diagnostics.influence import Influence
 from linstat.inference.diagnostics.one_step import Hat, OneStepInfluence
 from linstat.inference.diagnostics.residual_checks import ResidualChecks
@@ -68,7 +69,11 @@ class DiagnosticMethods(RegressionResults):
         """
         self._require("check_assumptions")
         alpha, lags = check_probability("alpha", alpha), checked_lags(nlags, self.nobs)
-        return checks_table(self._checks(lags), alpha)
+        checks = self._checks(lags)
+        for at, check in enumerate(checks):
+            if check.advice == CURVED and check.pvalue < alpha:
+                checks[at] = check._replace(advice=self._curvature_advice)
+        return checks_table(checks, alpha)
 
     def plot_resid_leverage(self, *, labels: int = 3, ax: "Axes | None" = None) -> "Figure":
         """Plot studentised residuals t against leverage h, with contours of Cook's distance.
@@ -119,6 +124,10 @@ class DiagnosticMethods(RegressionResults):
         # A fit that shrinks has no tests, and its fourth panel shows the shrinkage.
         last = "resid_leverage" if hasattr(type(self), "t_test") else "observed"
         return "residuals", "qq", "scale_location", last
+
+    @property
+    def _curvature_advice(self) -> str:
+        return gam_advice(self._sample, self._glm_arguments)
 
     def _leverage(self) -> RowFunction:
         return self._hat.leverage

@@ -65,8 +65,10 @@ class RegressionPlots:
                 return effect_plots.event_study(
                     ax, course.times, drawn, is_fixed, (name, response), alpha
                 )
-        elif not check_choice("intercept", intercept, (False, True)) and len(places) > 1:
-            places = np.setdiff1d(places, self._constant_parameters)
+        else:
+            places = places[~design.index.isin(design.basis_names)]
+            if not check_choice("intercept", intercept, (False, True)) and len(places) > 1:
+                places = np.setdiff1d(places, self._constant_parameters)
         table = self._rescaled(table.iloc[places], exponentiate, standardize)
         scale = "Standardised coefficient" if standardize else "Coefficient"
         scale, shown = f"exp({scale.lower()})" if exponentiate else scale, table.to_numpy()

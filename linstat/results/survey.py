@@ -59,6 +59,8 @@ def _replicated(fit: Any, survey: Survey) -> Any:
         message = f"{cause}, and are left out, which may make the errors too small."
         notes = [*notes, warn(message, RankWarning)]
     matrix, settings = between_replicates(survey, moves), {"replicates": count - failed}
+    if (prior := fit._scores.prior) is not None:  # noqa: SLF001
+        matrix = matrix + prior
     covariance = replace(
         covariance, matrix=matrix, settings=covariance.settings | settings, notes=notes
     )
@@ -99,4 +101,4 @@ def _is_plain(rule: MeanRule, settings: Mapping[str, object]) -> bool:
     """Tell whether a generalised linear fit does nothing but set its scores to zero."""
     likelihood = rule.likelihood
     is_regular = rule.separation is None and likelihood.alpha is None and not likelihood.has_edge
-    return is_regular and settings.get("method") != "firth"
+    return is_regular and settings.get("method") != "firth" and "penalties" not in settings

@@ -495,7 +495,7 @@ class WaldResults(MeansMethods, DiagnosticMethods):
         self, alpha: float, exponentiate: bool = False, standardize: bool = False
     ) -> pd.DataFrame:
         """Return the table of a summary, which has no tests of what is not identified."""
-        table = self.coef_table(alpha)
+        table = self.coef_table(alpha).drop(self._parameters.basis_names)
         arbitrary = table.index.isin(self._unidentified)
         table.loc[arbitrary, ["tvalue", "pvalue", "ci_lower", "ci_upper"]] = np.nan
         name = "std. coef" if standardize else "coef"

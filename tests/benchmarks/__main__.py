@@ -23,6 +23,7 @@ TOPICS = [
     "generalised",
     "absorbed_glm",
     "outcomes",
+    "smooths",
     "mixed",
     "repeated",
     "robust",

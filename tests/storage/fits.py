@@ -57,6 +57,8 @@ MAKERS = {
     "poisson": lambda: ls.poisson("firm ~ x + g", DATA, exposure="w").fit(cov_type="HC1"),
     "negativebinomial": lambda: ls.negativebinomial("firm ~ x + g", DATA).fit(),
     "glm": lambda: ls.glm("x ~ z + g", DATA, family="gamma", freq_weights="w").fit(),
+    "gam": lambda: ls.gam("y ~ s(x, k=5, by=g) + g + te(z, v, k=3) + (1 | firm)", DATA).fit(),
+    "gam_poisson": lambda: ls.gam("firm ~ s(x, cyclic=(0, 9))", DATA, family="poisson").fit(),
     "ordinal": lambda: ls.ordinal("w ~ x + g", DATA, link="probit").fit(cluster="firm"),
     "mnlogit": lambda: ls.mnlogit("g ~ x + z", DATA, reference="b", freq_weights="w").fit(),
     "zeroinflated": lambda: ls.zeroinflated(

@@ -27,6 +27,7 @@ _FROM_R = {
     "factor": "Write C(x) for a factor.",
     "offset": "An offset is a term of its own, added with +.",
     "cbind": "It can stand only alone, on the left of the formula.",
+    "s": "A smooth is a term of its own in gam, as in gam('y ~ s(x) + s(z, by=g) + g', data).",
     "c": "Write a list as [1, 2].",
     "pi": "Write np.pi.",
     "TRUE": "Write True.",
@@ -305,7 +306,8 @@ def _compile(
             columns.position(use.name)
             used[use.name] = None
             continue
-        if found is ABSENT and use.name not in LIBRARY:
+        is_lacking = found is ABSENT or (use.called and not callable(found))
+        if is_lacking and use.name not in LIBRARY:
             advice = _FROM_R.get(use.name, "")
             if use.called:
                 raise FormulaError(

@@ -22,13 +22,14 @@ from linstat.data.formula.lexing import protect, quoted, shorten
 from linstat.data.formula.scope import LIBRARY
 from linstat.data.formula.sections import Sections, cut, split
 from linstat.data.formula.settling import Settler
+from linstat.data.formula.smooths import DraftSmooth, read_smooth
 from linstat.data.formula.terms import MAX_TERMS, Atom, Expansion, Sum
 from linstat.data.frames import Columns
 from linstat.data.levels import look_alike_groups
 from linstat.data.reading import Finding, Kind, Request, Tally
 from linstat.exceptions import ArgumentError, DataError, FormulaError, warn
 
-Feature: TypeAlias = Role | Literal["responses", "counts", "binary", "levels", "order"]
+Feature: TypeAlias = Role | Literal["responses", "counts", "binary", "levels", "order", "smooths"]
 
 _TAKERS: dict[Feature, str] = {
     "offset": "an offset, which this model does not take. glm and poisson do; in least squares, "
@@ -37,7 +38,7 @@ _TAKERS: dict[Feature, str] = {
     "with logit, poisson and its other families do; here, write C(group). For a logical "
     "or, write I(a | b)",
     "instruments": "instruments, which this model does not take. iv fits a linear model with them",
-    "random": "a random term, and this model fits no random effects. Use lmer or glmer, or "
+    "random": "a random term, and this model fits no random effects. Use lmer, glmer or gam, or "
     "write C(group) for fixed effects. For a logical or, write I(a | b)",
     "responses": "several responses, which this model does not take. ols, ridge, pcr and pls do, "
     "and a binomial glm takes cbind(successes, failures). Write I(a + b) for their sum",
@@ -59,7 +60,8 @@ class Options:
     takes : collection
         What the formula may have besides one numeric response and predictors: a part's role,
         several "responses", the "counts" of ``cbind(a, b)``, a "binary" response of two levels, or
-        one of any number of "levels", which may need an "order".
+        one of any number of "levels", which may need an "order"; or "smooths", among which are
+        random intercepts.
     second : str
         If given, what follows a bar is a second linear predictor, whose names begin with this.
         Without a bar it has the terms of the first.
@@ -114,6 +116,7 @@ class Outline:
     scope: Mapping[str, object] = field(default_factory=dict)
     endogenous: int = 0
     notes: list[str] = field(default_factory=list)
+    smooths: list[DraftSmooth] = field(default_factory=list)
 
     def request(self, options: Options, *, whole: bool) -> Request:
         """Return the request that reads the rows for the first time."""
@@ -141,6 +144,8 @@ class Outline:
             self.scope, columns, tally, min(options.max_columns, room), whole, options.takes
         )
         design = settler.settle(self.draft, self.terms[0], findings[0])
+        if self.smooths:
+            design = replace(design, coded_terms=[*design.terms, *self.smooths])
         exogenous = len(self.terms[0]) - self.endogenous
         parts = []
         for part, terms, found in zip(design.parts, self.terms[1:], findings[1:], strict=True):
@@ -201,7 +206,9 @@ def outline_formula(
         )
     drafter = _Drafter(formula, columns, scope, options)
     expansion = drafter.expansion
-    sections = cut(expansion.protected.code, offsets=not callable(scope.get("offset")))
+    calls = [] if callable(scope.get("offset")) else ["offset"]
+    has_smooths = "smooths" in options.takes
+    sections = cut(expansion.protected.code, [*calls, "s", "te"] if has_smooths else calls)
     sides = expansion.sides(sections.main)
     if (len(sides) == 2) != has_response:
         wanted = (
@@ -212,8 +219,9 @@ def outline_formula(
     after_bar = sections.absorbed
     if options.second:
         sections.absorbed = None
+    smooths, smoothed = drafter.smooths(sections) if has_smooths else ([], [])
     endogenous, instruments = drafter.add_parts(sections)
-    used = [*responses, *drafter.variables(endogenous)[0]]
+    used = [*responses, *smoothed, *drafter.variables(endogenous)[0]]
     for part, _ in drafter.parts:
         used += part.grouping.variables if part.grouping else part.design.variables
     taken = {name for variable in used for name in variable.columns}
@@ -240,6 +248,8 @@ def outline_formula(
         term = list(right.terms.values())[options.max_columns]
         refuse_width(expansion.name(term), len(right.terms), options.max_columns)
     variables, terms = drafter.variables(right, *others)
+    if smooths:
+        variables, smooths = _with_smooths(variables, smoothed, smooths)
     is_absorbed = any(part.role == "absorbed" for part, _ in drafter.parts)
     intercept = has_response and (right.intercept is not False or is_absorbed)
     if others:
@@ -249,12 +259,12 @@ def outline_formula(
         if not ((right.terms or intercept) and (others[0].terms or second.intercepts[1])):
             raise FormulaError(f"A part of the formula {shorten(formula)!r} has no terms.")
         intercept = any(second.intercepts)
-    if not terms and not intercept and not sections.random:
+    if not terms and not intercept and not sections.random and not smooths:
         raise FormulaError(f"The formula {shorten(formula)!r} has no terms.")
     draft = _draft(formula, responses, variables, intercept, drafter.parts)
     draft.second = second if others else None
     outline = Outline(draft, [terms, *(t for _, t in drafter.parts)], not has_response, scope)
-    outline.endogenous = len(endogenous.terms)
+    outline.endogenous, outline.smooths = len(endogenous.terms), smooths
     if expansion.used_dot:
         unwritten = set(expansion.dot) - expansion.written
         draft.dotted = tuple(v.name for v in variables if v.column in unwritten)
@@ -323,6 +333,36 @@ class _Drafter:
         if len(atoms) > 1 and not (is_counts and len(atoms) == 2):
             self._options.require("responses")
         return list(map(self._variable, atoms))
+
+    def smooths(self, sections: Sections) -> tuple[list[DraftSmooth], list[Variable]]:
+        """Take the smooths and random intercepts, and return them with their own variables."""
+        found: dict[str, Variable] = {}
+
+        def place(variable: Variable) -> int:
+            found.setdefault(variable.name, variable)
+            return list(found).index(variable.name)
+
+        def of_code(code: str) -> int:
+            tree = self.expansion.sides(f"~ {code}")[0]
+            code = code if tree.type == "PYTHON_EXPR" else f"I({code})"
+            return place(self._variable(self.expansion.atom(code)))
+
+        restore = self.expansion.protected.restore
+        smooths = [read_smooth(code, restore, of_code, self._scope) for code in sections.smooths]
+        for code, _, groups in sections.random:
+            if code.strip() != "1":
+                raise FormulaError(
+                    f"In {self._formula!r}: gam takes random intercepts, as in (1 | group). For a "
+                    "random slope use lmer or glmer, with ns(x, df=4) for a curve."
+                )
+            for grouping in self._groupings(groups, ":"):
+                texts = [
+                    f"C({quoted(v.column)})" if v.column else v.name for v in grouping.variables
+                ]
+                factors = tuple(place(Variable(t, expression=self._compile(t))) for t in texts)
+                smooths.append(DraftSmooth(f"(1 | {grouping.name})", factors, 0, 0, 0, []))
+        sections.random = []
+        return smooths, list(found.values())
 
     def add_parts(self, sections: Sections) -> tuple[Sum, Sum]:
         """Draft every part, and return the endogenous terms and the instruments."""
@@ -437,6 +477,19 @@ class _Drafter:
                 )
             return Variable(atom.name, expression=self._compile(f"I(1 * {quoted(atom.column)})"))
         return Variable(*atom)
+
+
+def _with_smooths(
+    variables: list[Variable], smoothed: list[Variable], smooths: list[DraftSmooth]
+) -> tuple[list[Variable], list[DraftSmooth]]:
+    """Return the variables of the terms and the `smoothed` ones, and the smooths among those."""
+    known = {variable.name for variable in variables}
+    variables = variables + [each for each in smoothed if each.name not in known]
+    places = {variable.name: at for at, variable in enumerate(variables)}
+    return variables, [
+        replace(each, variables=tuple(places[smoothed[at].name] for at in each.variables))
+        for each in smooths
+    ]
 
 
 def _draft(

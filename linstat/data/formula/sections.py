@@ -1,14 +1,16 @@
 """Cutting a formula into its sections, each of which is then an ordinary sum of terms."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from linstat.data.formula.lexing import STRING
 from linstat.exceptions import FormulaError
 
 _MARK = re.compile(rf"{STRING}|[()\[\]{{}}~|^,+]")
-_BRACKETED = re.compile(r"\s*(offset\s*\(|\(|\[)")
+_BRACKETED = re.compile(r"\s*((?:offset|s|te)\s*\(|\(|\[)")
+# patsy's te multiplies bases, and is an ordinary term.
+_OF_BASES = re.compile(r"\s*(bs|cc|cr|ns)\s*\(")
 
 
 @dataclass
@@ -21,6 +23,7 @@ class Sections:
     endogenous: list[str] = field(default_factory=list)
     instruments: list[str] = field(default_factory=list)
     random: list[tuple[str, str, str]] = field(default_factory=list)
+    smooths: list[str] = field(default_factory=list)
 
 
 def _outermost(code: str) -> Iterator[re.Match[str]]:
@@ -40,10 +43,10 @@ def split(code: str, separator: str) -> list[str]:
     return [code[a + 1 : b] for a, b in zip([-1, *cuts], [*cuts, len(code)], strict=True)]
 
 
-def cut(code: str, *, offsets: bool) -> Sections:
-    """Return the sections of protected code. Without `offsets`, offset is an ordinary function."""
+def cut(code: str, calls: Collection[str]) -> Sections:
+    """Return the sections of protected code. `calls` has those of offset, s and te that are one."""
     sections = Sections(code)
-    if "|" not in code and "[" not in code and "offset" not in code:
+    if "|" not in code and "[" not in code and "offset" not in code and "s" not in calls:
         return sections
     left, *right = split(code, "~")
     if not right:
@@ -60,13 +63,13 @@ def cut(code: str, *, offsets: bool) -> Sections:
     sections.absorbed = rest[0] if rest else None
     remains = []
     for number, piece in enumerate(split(predictors, "+")):
-        after = _take_bracketed(piece, sections, offsets=offsets)
+        after = _take_bracketed(piece, sections, calls)
         remains.append("+" * bool(number) + piece if after is None else "1" * (not number) + after)
     sections.main = f"{left}~{''.join(remains)}"
     return sections
 
 
-def _take_bracketed(piece: str, sections: Sections, *, offsets: bool) -> str | None:
+def _take_bracketed(piece: str, sections: Sections, calls: Collection[str]) -> str | None:
     """Move the section that starts `piece`, if one does, and return what is subtracted after it."""
     opening = _BRACKETED.match(piece)
     closing = opening and next(_outermost(piece), None)
@@ -78,8 +81,10 @@ def _take_bracketed(piece: str, sections: Sections, *, offsets: bool) -> str | N
         sections.instruments.append(sides[1])
     elif brackets == "()" and len(sides := split(inside, "|")) > 1 and sides[1:-1] in ([], [""]):
         sections.random.append((sides[0], "|" * (len(sides) - 1), sides[-1]))
-    elif offsets and brackets.startswith("offset"):
-        sections.offsets.append(piece[: closing.end()])
-    else:
+    elif (call := opening[1][:-1].strip()) not in calls or (
+        call == "te" and _OF_BASES.match(inside)
+    ):
         return None
+    else:
+        (sections.offsets if call == "offset" else sections.smooths).append(piece[: closing.end()])
     return piece[closing.end() :]

@@ -201,6 +201,11 @@ class TensorProduct(Transform):
 
     def bind(self, *bases: Any, constraints: Any = None) -> tuple[Any, dict[str, Any]]:
         checked = [numbers(basis) for basis in bases]
+        if all(basis.size == len(basis) for basis in checked):
+            raise ValueError(
+                "a smooth of two variables is a term of its own in gam, as in gam('y ~ te(x, z)', "
+                "data). Elsewhere te multiplies bases, as in te(cr(x, df=4), cr(z, df=4))"
+            )
         check_basis_size("columns", int(np.prod([np.prod(b.shape[1:]) for b in checked])))
         return checked, {"constraints": constraints}
 

@@ -114,6 +114,9 @@ def estimate_covariance(sample: Sample, scores: Scores, request: CovarianceReque
             estimator = clustered if kind in CLUSTERED else _autocorrelated
             estimator = conley if kind == "conley" else estimator
             base = estimator(base, sample.attach(**request.labels), scores, request)
+        if (prior := scores.prior) is not None and base.matrix is not None:
+            rivals = [each + prior for each in base.rivals]
+            base = replace(base, matrix=base.matrix + prior, rivals=rivals)
     return base if scores.bread is None or np.isnan(base.df) else _between(scores.bread, base)
 
 

@@ -68,7 +68,11 @@ def design_based(base: Covariance, sample: Sample, scores: Scores, survey: Surve
         df = len(units) - strata if df is None else df
         if len(units) < len(survey.strata):
             described += f"; the rows used lie in {len(units):,} of the units"
-    count = scores.coordinates.rank + bool(sample.design.parts_of("absorbed"))
+    # A penalised fit counts its effective parameters.
+    spent = (
+        scores.coordinates.rank if scores.prior is None else round(scores.nobs - scores.df_resid)
+    )
+    count = spent + bool(sample.design.parts_of("absorbed"))
     residual = max(df + 1 - count, 1)
     notes = [f"Standard errors are design-based: {described}. Tests have {residual:,g} df."]
     if df < count:

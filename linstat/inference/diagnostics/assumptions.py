@@ -31,7 +31,8 @@ from linstat.linalg.types import Vector
 MOST_PRODUCTS = 300
 _LEAST_P = 1e-300
 _HETEROSKEDASTIC = ("HC0", "HC1", "HC2", "HC3", "HAC", "DK", *CLUSTERED)
-CURVED = "try a transform, spline or interaction"
+# Stands for the advice that `gam_advice` spells out.
+CURVED = "try gam"
 NOT_NORMAL = "see plot_qq; prediction intervals suffer most"
 
 

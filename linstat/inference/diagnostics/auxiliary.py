@@ -44,9 +44,9 @@ class Auxiliary:
             df = int(np.count_nonzero(solution.basis.columns >= given))
             effects = solution.r @ solution.coefficients
             return cls(solution, df, float(np.sum(effects[len(effects) - df :] ** 2)))
-        # A constant is hidden among the columns, and residuals are orthogonal to those given.
-        level = factor.weight * factor.mean[-1] ** 2
-        return cls(solution, solution.rank - given, solution.ess + level)
+        # A constant is hidden among the columns, so they are not in their order.
+        fewer = solve(factor.select([*range(given), len(factor.shift) - 1]), False)
+        return cls(solution, solution.rank - fewer.rank, max(fewer.rss - solution.rss, 0.0))
 
     @property
     def wald(self) -> Wald:

@@ -41,7 +41,7 @@ class Deletion:
         self._scale = classical(solution).scale
         self.q, self.resid = solution.whitened(block)
         self.leverage = self.pull = _leverage(self.q, block)
-        self._rank = solution.rank + solution.absorbed
+        self._rank = solution.nobs - solution.df_resid
         if block.correlation is not None:
             rows = block.whitener.whiten_transposed(np.column_stack([self.q, self.resid]))
             rows /= self._precision_roots[:, None]

@@ -25,7 +25,7 @@ from linstat.data.counterfactual import (
     spreads,
     unknown_variable,
 )
-from linstat.data.design import Design, Term, Variable
+from linstat.data.design import Design, Smooth, Term, Variable
 from linstat.data.frames import Columns
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
@@ -226,7 +226,7 @@ class ReferenceGrid:
             return moved.contrasts()
 
         step = np.exp2(np.ceil(np.log2(np.abs(x).max() + 1)))
-        if any(variable.expression for variable in variables):
+        if self._design.smooths or any(variable.expression for variable in variables):
             step = spreads(sample, [axis])[axis].steps(x).min()
         return np.asarray((at(x + step) - at(x - step)) / (2 * step))
 
@@ -298,13 +298,18 @@ class ReferenceGrid:
         frame = self._frame(places)
         values = {v: self._values(self._design.variables[v], frame) for v in term.variables}
         blocks = [np.empty((len(frame), 0))]
-        for product in term.products:
+        products = term.products
+        if isinstance(term, Smooth) and term.margins:
+            products = [[] if term.by is None else [term.by]]
+        for product in products:
             block = np.ones((len(frame), 1))
             for coding, columns in zip(product, column_places(product), strict=True):
                 part = values[coding.variable]
                 block = (
                     block * (part if part.ndim == 2 else coding_matrix(coding)[part])[:, columns]
                 )
+            if isinstance(term, Smooth) and term.margins:
+                block = block * term.basis([values[m.variable][:, 0] for m in term.margins])
             blocks.append(block)
         return np.hstack(blocks)
 

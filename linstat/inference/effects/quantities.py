@@ -53,7 +53,10 @@ def effect_contrasts(
     _refuse_absorbed_columns(absorbed, map(str, listed(chosen)))
     names = [name for name in design.columns if name not in constant + absorbed]
     computed = [v.name for v in design.variables if v.levels and not own_column(v)]
-    asked = names if chosen is None else list(map(str, listed(chosen)))
+    # The groups of a random intercept have effects, but too many to be wanted unasked.
+    groups = [design.variables[v] for t in design.smooths if not t.margins for v in t.variables]
+    usual = [name for name in names if not all(v in groups for v in readers(design, name))]
+    asked = usual if chosen is None else list(map(str, listed(chosen)))
     if unknown := [name for name in asked if name not in names + computed]:
         raise unknown_variable(unknown[0], names + computed)
     found = spreads(sample, [name for name in asked if levels_of(design, name) is None])

@@ -16,7 +16,7 @@ from linstat.data.counterfactual import (
     offset_columns,
     readers,
 )
-from linstat.data.design import Variable
+from linstat.data.design import Smooth, Variable
 from linstat.data.rows import Rows
 from linstat.exceptions import DataError
 from linstat.inference.effects.predictors import LinkPredictor
@@ -115,13 +115,17 @@ def _column_derivatives(
         else:
             scratch[:, slots] = _derivative(rows, name, spread, partial(evaluated, variable))
         for term in design.terms:
-            if number in term.variables:
-                alone = replace(term, start=0, stop=term.stop - term.start)
+            if number not in term.variables:
+                continue
+            places = np.arange(term.start, term.stop) + design.intercept
+            if isinstance(term, Smooth) and number in [each.variable for each in term.margins]:
+                slopes = np.empty((len(rows), len(places)), order="F")
+                design.fill_smooth(slopes, term, rows.numbers, rows.codes, number)
+                yield places, slopes * scratch[:, slots]
+            else:
+                alone = replace(term, start=0, stop=len(places))
                 own = replace(design, coded_terms=[alone], predictors=[None] * alone.stop)
-                yield (
-                    np.arange(term.start, term.stop) + design.intercept,
-                    own.fill(scratch, rows.codes),
-                )
+                yield places, own.fill(scratch, rows.codes)
         scratch[:, slots] = rows.numbers[:, slots]
 
 

@@ -136,7 +136,7 @@ def _marginal(equation: Equation) -> Iterator[Hypothesis]:
             start += int(np.prod([coding.width for coding in product]))
     for name, products in hypotheses:
         rows = [_averaged(design, each, groups[_numeric(design, each)]) for each in products]
-        contrasts = np.vstack([np.empty((0, start)), *rows])
+        contrasts = np.vstack([np.empty((0, len(design.names))), *rows])
         q, _ = _directions(equation, contrasts)
         if len(q) < len(contrasts) * equation.width:
             partial.append(name)

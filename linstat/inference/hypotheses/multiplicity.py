@@ -11,7 +11,7 @@ from linstat.arguments import check_choice, check_probability
 from linstat.inference.estimates import Linear, critical, two_sided
 from linstat.linalg.types import Matrix, Vector
 
-_TAIL_KNOTS = 1000
+_TAIL_KNOTS, _DRAWS = 1000, 10_000
 
 
 def _sidak(p: Vector, count: Vector | int) -> Vector:
@@ -153,6 +153,18 @@ def _quantile(tail: Callable[[float], float], alpha: float, count: int, df: floa
         return np.nan
     ends = 0.99 * float(critical(alpha, df)), float(critical(alpha / count, df))
     return float(brentq(lambda t: tail(t) - alpha, *ends, xtol=1e-12))
+
+
+def joint_level(covariance: Matrix, alpha: float, generator: np.random.Generator) -> float:
+    """Return the alpha at which each interval must be made, for all to hold at `alpha`."""
+    if len(covariance) < 2:
+        return alpha
+    errors = np.sqrt(covariance.diagonal())
+    values, axes = np.linalg.eigh(covariance / errors / errors[:, None])
+    root = (axes * np.sqrt(values.clip(0)))[:, values > 1e-12]
+    draws = generator.standard_normal((_DRAWS, root.shape[1])) @ root.T
+    largest = np.quantile(np.abs(draws).max(axis=1), 1 - alpha)
+    return float(np.clip(two_sided(largest, np.inf), alpha / len(errors), alpha))
 
 
 def largest_t(found: Linear, covariance: Matrix, alpha: float) -> tuple[Vector, Vector]:

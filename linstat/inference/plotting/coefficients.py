@@ -53,7 +53,7 @@ def time_course(design: Design, places: Indices) -> TimeCourse | None:
     """Return the course, if `places` are one term's, with a dummy for each of some numbers."""
     own = (places - design.intercept).tolist()
     terms = [term for term in design.terms if own == list(range(term.start, term.stop))]
-    if len(own) < 2 or not terms or len(terms[0].products) > 1:
+    if len(own) < 2 or not terms or len(terms[0].products) != 1:
         return None
     coding = max(terms[0].products[0], key=lambda each: each.width)
     variable = design.variables[coding.variable]

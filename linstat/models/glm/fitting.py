@@ -74,7 +74,7 @@ def find_maximum(
     sample: Sample, problem: GLMProblem, start: Vector | None
 ) -> tuple[GLMProblem, Point, float]:
     """Return the maximum with its expected information, and the error of an estimated alpha."""
-    start = _pilot(sample, problem) if start is None else start
+    start = pilot(sample, problem) if start is None else start
     point = None if start is None else evaluate(problem, start)
     point = point or first_point(problem, np.zeros(problem.basis.rank))
     if point is None:
@@ -104,7 +104,8 @@ def no_start(likelihood: Likelihood) -> DataError:
     )
 
 
-def _pilot(sample: Sample, problem: GLMProblem) -> Vector | None:
+def pilot(sample: Sample, problem: GLMProblem) -> Vector | None:
+    """Return the coefficients of a fit to a few of many rows."""
     step = sample.nobs // max(_PILOT_ROWS, _PILOT_ROWS_PER_COLUMN * problem.basis.rank)
     if step < 4 or not isinstance(sample, MemorySample):
         return None
@@ -146,21 +147,28 @@ def mean_rule(problem: GLMProblem, point: Point, count: float, scale: float | No
     return MeanRule(solution, problem.likelihood, separation)
 
 
-def warn_of_trouble(sample: Sample, rule: MeanRule, point: Point, on_edge: int) -> list[str]:
+def warn_of_trouble(
+    sample: Sample, rule: MeanRule, point: Point, on_edge: int, *, has_firth: bool = True
+) -> list[str]:
     """Warn of aliased columns, separation, rows `on_edge` and a search that failed."""
     messages = warn_of_degeneracy(sample, rule.solution)
     if rule.separation is not None:
         bounded = rule.solution.is_bounded(rule.solution.coefficient_rows())
         names = sample.design.index[~bounded].tolist()
         extent = "Complete" if rule.separation.count == sample.nobs else "Partial"
-        has_firth = rule.likelihood.is_binomial or rule.likelihood.is_poisson
-        where = "" if has_firth and rule.likelihood.alpha is None else " on a quasipoisson glm"
+        is_plain = rule.likelihood.is_binomial or rule.likelihood.is_poisson
+        where = "" if is_plain and rule.likelihood.alpha is None else " on a quasipoisson glm"
+        advice = (
+            f"For finite estimates use fit(method='firth'){where}. Under the classical covariance, "
+            "anova() and conf_int(method='profile') hold as they are."
+            if has_firth
+            else "For finite estimates merge levels, or write a factor as (1 | g)."
+        )
         message = (
             f"{extent} separation: {listing(map(repr, names), 10)} can predict "
             f"{rule.separation.count:,} of {plural(sample.nobs, 'row')} perfectly. Such "
             "coefficients are infinite and have no standard errors, and any others are fitted to "
-            f"the remaining rows. For finite estimates use fit(method='firth'){where}. Under the "
-            "classical covariance, anova() and conf_int(method='profile') hold as they are."
+            f"the remaining rows. {advice}"
         )
         messages.append(warn(message, RankWarning))
     return messages + warn_of_search(rule.likelihood, on_edge, point.converged, point.steps)

@@ -9,6 +9,7 @@ import numpy as np
 
 from linstat.arguments import check_choice, check_count, check_positive
 from linstat.data import prepare
+from linstat.data.formula.outline import Feature
 from linstat.data.sample import Sample
 from linstat.data.survey import SurveyDesign
 from linstat.derived import derived
@@ -45,7 +46,7 @@ from linstat.models.glm.response import (
     with_counted_levels,
     with_trials,
 )
-from linstat.models.glm.results import GLMResults, with_covariance
+from linstat.models.glm.results import Fit, GLMResults, with_covariance
 from linstat.results.base import FromFormula, Model, Scope, build, with_sample
 from linstat.results.normal import data_options
 from linstat.results.survey import takes_design
@@ -72,8 +73,10 @@ class GLMOptions:
     var_weights: Any = None
     freq_weights: Any = None
 
-    def read(self, reader: Callable[[prepare.Options], Sample]) -> tuple[Sample, Likelihood]:
-        """Return the sample and its likelihood."""
+    def read(
+        self, reader: Callable[[prepare.Options], Sample], terms: Feature = "absorbed"
+    ) -> tuple[Sample, Likelihood]:
+        """Return the sample and its likelihood. The formula may have `terms` of one more kind."""
         likelihood = replace(
             read_family(self.family, self.link), counted=self.freq_weights is not None
         )
@@ -85,7 +88,7 @@ class GLMOptions:
             data_options(
                 self.missing, self.subset, self.freq_weights if likelihood.counted else precisions
             ),
-            takes=formula_features(likelihood),
+            takes=[terms, *formula_features(likelihood)],
             offset=self.offset,
             exposure=self.exposure,
             reserved=[precisions],
@@ -307,11 +310,21 @@ class GLM(Model):
             fit = self._fit_absorbed(chosen, most_steps, scale)
         else:
             fit = self._fit_dense(is_firth, most_steps, scale, start_params)
+        return self._with_errors(fit, scale, cov_type, cov_kwds, use_t, cluster)
+
+    def _with_errors(
+        self,
+        fit: Fit,
+        scale: float | str | None,
+        cov_type: str,
+        cov_kwds: Mapping[str, Any] | None,
+        use_t: bool | None,
+        cluster: Any,
+    ) -> Fit:
         is_plain = cov_type == "nonrobust" and cluster is None
         if use_t is None and kind_of(cov_type, cluster) != "CR2":
-            is_estimated = (
-                likelihood.family.has_dispersion if scale is None else isinstance(scale, str)
-            )
+            is_absorbed, family = self._sample.design.parts_of("absorbed"), self._likelihood.family
+            is_estimated = family.has_dispersion if scale is None else isinstance(scale, str)
             if is_plain or cluster is not None or (is_absorbed and is_estimated):
                 use_t = is_estimated
         return with_covariance(fit, cov_type, cov_kwds, use_t, cluster)

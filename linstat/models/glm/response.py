@@ -103,7 +103,7 @@ def check_exposure(likelihood: Likelihood, exposure: object) -> None:
 def formula_features(likelihood: Likelihood) -> list[Feature]:
     """Return what a formula may have under this likelihood."""
     binomial: list[Feature] = ["binary", "counts"]
-    return ["offset", "absorbed", *(binomial if likelihood.is_binomial else [])]
+    return ["offset", *(binomial if likelihood.is_binomial else [])]
 
 
 @stored("response_totals")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -42,8 +42,7 @@ from linstat.report.tables import Summary
 from linstat.results.base import family_name
 from linstat.stored import stored
 
-if TYPE_CHECKING:
-    pass
+Fit = TypeVar("Fit", bound="GLMResults")
 
 # Overdispersion is noted when its score is this far out (p = 0.001), and it is this large.
 _EXCESS_SCORE, _EXCESS_RATIO = 3.09, 1.1
@@ -496,12 +495,12 @@ class GLMResults(DevianceResults):
 
 
 def with_covariance(
-    fit: GLMResults,
+    fit: Fit,
     cov_type: str,
     cov_kwds: Mapping[str, Any] | None,
     use_t: bool | None,
     cluster: Any,
-) -> GLMResults:
+) -> Fit:
     """Return a new fit with the covariance that was asked for."""
     return fit._finished(cov_type, cov_kwds, use_t, cluster)
 

@@ -214,6 +214,12 @@ class MeanViews(AverageMethods):
         """What squared residuals are divided by."""
 
     @property
+    def _glm_arguments(self) -> Mapping[str, object]:
+        likelihood = self._likelihood
+        is_usual = likelihood.link_name == likelihood.family.links[0]
+        return {"family": likelihood.name} | ({} if is_usual else {"link": likelihood.link_name})
+
+    @property
     def _choices(self) -> Mapping[str, str]:
         return {
             "Family": self._likelihood.title,

@@ -69,7 +69,7 @@ def read_data(
             "A penalised fit cannot estimate the negative binomial's dispersion. Fix it, as in "
             "family=linstat.api.families.NegativeBinomial(alpha=0.5), or use 'poisson'."
         )
-    takes = [feature for feature in formula_features(likelihood) if feature != "absorbed"]
+    takes = formula_features(likelihood)
     return replace(options, takes=takes, offset=offset, exposure=exposure), likelihood
 
 

@@ -238,7 +238,7 @@ def _read(
 ) -> Sample:
     """Prepare both parts as one formula, so that they share their rows."""
     if isinstance(formula, str):
-        if cut(protect(formula).code, offsets=True).absorbed is not None:
+        if cut(protect(formula).code, ["offset"]).absorbed is not None:
             raise FormulaError(
                 "This model absorbs no effects after |. Give the terms for the zeros as "
                 "zero='~ a + b', and write C(group) for an effect of each group."
@@ -246,7 +246,7 @@ def _read(
         if zero is not None:
             terms = zero.strip().removeprefix("~").strip() if isinstance(zero, str) else ""
             code = protect(terms).code
-            if not terms or "~" in code or cut(f"~ {code}", offsets=True) != Sections(f"~ {code}"):
+            if not terms or "~" in code or cut(f"~ {code}", ["offset"]) != Sections(f"~ {code}"):
                 raise FormulaError(
                     f"zero must be plain terms, such as '~ 1' or '~ a + b', not {zero!r}."
                 )

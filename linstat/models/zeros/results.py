@@ -84,6 +84,10 @@ class ZerosResults(DensityResults):
         return self._rule.density.has_alpha
 
     @property
+    def _glm_arguments(self) -> Mapping[str, object]:
+        return {"family": "negative_binomial"}
+
+    @property
     def _choices(self) -> Mapping[str, str]:
         return {"Family": "negative binomial" if self._has_ancillary else "poisson"}
 

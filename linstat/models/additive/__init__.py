@@ -1,0 +1,1 @@
+"""Generalised additive models: smooth terms whose penalties are chosen by REML."""
