@@ -136,7 +136,7 @@ class Tally:
         """Say what was dropped, warning if that is most rows, and of terms that were undefined."""
         notes = []
         if dropped := self.total - self.used - self.zero_weights:
-            advice = "To use them, fill in the values with linstat.impute and pool the fits."
+            advice = "To keep them, fill in the values with linstat.impute."
             is_most = dropped > self.total / 2
             notes.append(warn(f"{self.blame()} {advice}") if is_most else self.blame())
         if self.zero_weights:

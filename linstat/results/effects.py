@@ -13,7 +13,7 @@ from linstat.inference.effects.margins import Averaging, averages
 from linstat.inference.effects.predictors import rule_predictor
 from linstat.inference.effects.quantities import Contrast, Quantity, effect_contrasts
 from linstat.inference.estimates import Estimates
-from linstat.inference.protocols import Predictor
+from linstat.inference.protocols import Predictor, Scores
 from linstat.results.base import RegressionResults
 
 if TYPE_CHECKING:
@@ -177,11 +177,17 @@ class AverageMethods(RegressionResults):
         """Return what is averaged. Without `levels`, only changes in the mean are needed."""
         return self._sample, None, self._mean
 
+    @property
+    def _population_scores(self) -> Scores | None:
+        """The scores, if averages stand for a survey's population."""
+        return None
+
     def _averages(
         self, contrasts: list[Contrast], how: Averaging, which: str, *, levels: bool
     ) -> pd.DataFrame:
         sample, estimates, mean = self._averaged(how, levels=levels)
-        table = averages(sample, estimates, mean.predicting(which), contrasts, how)
+        scores = self._population_scores
+        table = averages(sample, estimates, mean.predicting(which), contrasts, how, scores)
         if not hasattr(type(self), "t_test"):
             table = table.drop(columns=["df", "tvalue", "pvalue"], errors="ignore")
         table.attrs.update(response=self.model.endog_names, nobs=self.nobs)

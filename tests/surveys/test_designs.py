@@ -15,6 +15,7 @@ from scipy import stats
 
 import linstat
 from linstat import LinstatError, SurveyDesign, glm, gls, lmer, logit, ols, ordinal, rlm
+from linstat.inference.effects import population
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 R = json.loads((REFERENCE / "surveys.json").read_text())
@@ -239,3 +240,36 @@ def test_sampling_weights_do_not_pass_as_counts(make, response):
         table = DATA.groupby(["stratum", "g", response], as_index=False)["w"].sum()
         make(f"{response} ~ g + stratum", table, weights="w").fit()
         glm("flag ~ g", DATA, family="binomial", freq_weights="w").fit()
+
+
+@pytest.mark.parametrize("name", ["weights", "fpc", "adjust", "domain", "brr"])
+@pytest.mark.parametrize("cells", [7, population._CELLS])
+def test_an_average_prediction_has_the_error_of_the_populations_mean(name, cells, monkeypatch):
+    monkeypatch.setattr(population, "_CELLS", 40 * cells)
+    options = {"design": DESIGNS[name], "subset": DATA.domain == 1 if name == "domain" else None}
+    # With an effect for each group, a group's average prediction is its mean response.
+    found = ols("y ~ x + g", DATA, **options).fit().average_predictions(by="g")
+    expected = ols("y ~ 0 + g", DATA, **options).fit().coef_table()
+    assert_allclose(found["estimate"], expected["coef"])
+    assert_allclose(found["se"], expected["se"], 0.1 if name == "brr" else 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("make", "formula", "options"),
+    [
+        (ols, "y ~ x * g + I(x**2)", {}),
+        (ordinal, "rating ~ x + g", {"by": "flag", "between": "flag"}),
+        (logit, "flag ~ C(domain) + g", {"comparison": "ratio"}),
+        (linstat.poisson, "count ~ x", {"elasticity": "eyex"}),
+    ],
+)
+def test_the_error_of_an_effect_is_how_it_moves_with_the_units_weights(make, formula, options):
+    def effects(unit=None, step=0):
+        weights = DATA.w * (1 + step * (DATA.unit % 5 == unit))
+        design = SurveyDesign(weights, psu=DATA.unit % 5, df=20)
+        return make(formula, DATA, design=design).fit().marginal_effects(**options)
+
+    with warnings.catch_warnings(action="ignore"):
+        found = effects()
+        moves = [(effects(unit, 1e-4).estimate - found.estimate) / 1e-4 for unit in range(5)]
+    assert_allclose(found["se"], np.sqrt(5 * np.var(moves, axis=0, ddof=1)), 1e-3)

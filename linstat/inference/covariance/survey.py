@@ -59,11 +59,8 @@ def design_based(base: Covariance, sample: Sample, scores: Scores, survey: Surve
         df = _rank(survey.factors, places) - 1 if df is None else df
     else:
         assert survey.units is not None and survey.strata is not None  # noqa: PT018
-        codes, units = pd.factorize(survey.units[places])
-        totals, start = np.zeros((len(units), scores.coordinates.rank)), 0
-        for block in rows.blocks():
-            own, present = pd.factorize(codes[start : (start := start + len(block))])
-            totals[present] += group_sums(scores.of(block).scores, own, len(present))
+        units = pd.unique(survey.units[places])
+        totals = unit_totals(sample, scores, survey)[units]
         meat, strata = _between_units(survey, totals, survey.strata[units])
         df = len(units) - strata if df is None else df
         if len(units) < len(survey.strata):
@@ -89,6 +86,16 @@ def design_based(base: Covariance, sample: Sample, scores: Scores, survey: Surve
         settings={"design_df": df},
         notes=notes,
     )
+
+
+def unit_totals(sample: Sample, scores: Scores, survey: Survey) -> Matrix:
+    """Return the total of the scores in each sampling unit of the design."""
+    assert survey.units is not None and survey.strata is not None  # noqa: PT018
+    totals = np.zeros((len(survey.strata), scores.coordinates.rank))
+    for block in sample.rows().blocks():
+        codes, units = pd.factorize(survey.units[block.extras[PLACE]])
+        totals[units] += group_sums(scores.of(block).scores, codes, len(units))
+    return totals
 
 
 def _between_units(survey: Survey, totals: Matrix, strata: Indices) -> tuple[Matrix, int]:

@@ -29,12 +29,13 @@ from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError, DataError
 from linstat.inference.effects.delta import effects_frame
+from linstat.inference.effects.population import widening
 from linstat.inference.effects.predictors import LogMean
 from linstat.inference.effects.quantities import Contrast, Quantity
-from linstat.inference.effects.slopes import refuse_steps, slope_totals
+from linstat.inference.effects.slopes import refuse_steps, row_slopes, slope_totals
 from linstat.inference.estimates import Estimates, Linear
 from linstat.inference.hypotheses.wald import explained
-from linstat.inference.protocols import Predictor
+from linstat.inference.protocols import Predictor, Scores
 from linstat.likelihood.links import LINKS
 from linstat.linalg.block import Block, RowFunction
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
@@ -83,52 +84,87 @@ class Summer:
 
     def __call__(self, rows: Rows) -> Sums:
         """Sum one partition."""
-        groups: Mapping[Any, Any] = {(): None} if len(rows) else {}
-        if self.by:
-            keys = {
-                n: rows.extras[f"by={n}"] if f"by={n}" in rows.extras else rows.column(n).array
-                for n in self.by
-            }
-            groups = pd.DataFrame(keys).groupby(self.by, observed=True, sort=False).indices
         for name, _, spread, _ in self.quantities if len(rows) else ():
             for variable in readers(rows.design, name):
                 if spread and variable.expression and not variable.levels:
                     refuse_steps(variable, rows, name, spread)
         width = (len(rows.design.predictors) + 1) * len(self.predictor.outcomes or [0])
         step, sums = max(2000, _PIECE_CELLS // width), {}
-        for key, members in groups.items():
+        for key, members in self._groups(rows).items():
             starts = range(0, len(rows if members is None else members), step)
             cuts = (slice(at, at + step) for at in starts)
             pieces = (rows.take(cut if members is None else members[cut]) for cut in cuts)
-            sums[key if isinstance(key, tuple) else (key,)] = reduce(_add, map(self._piece, pieces))
+            sums[key] = reduce(_add, map(self._piece, pieces))
         return sums
 
+    def moves(self, rows: Rows, totals: Mapping[Any, float], means: Matrix) -> Matrix:
+        """Return how far each row moves the `means`, whose groups have the weights `totals`.
+
+        The axes are the quantities, settings, groups, outcomes and rows.
+        """
+        rows, groups = replace(rows, correlation=None), self._groups(rows)
+        shares, weights = np.zeros((len(totals), 1, len(rows))), self._weights(rows)
+        for own, (key, total) in zip(shares, totals.items(), strict=True):
+            members = slice(None) if (members := groups.get(key, [])) is None else members
+            own[0, members] = weights[members] / total
+        values = np.array([self._each_row(altered(rows, each)) for each in self.settings])
+        return np.asarray((values.transpose(1, 0, 3, 2)[:, :, None] - means[..., None]) * shares)
+
+    def _each_row(self, rows: Rows) -> list[Matrix]:
+        predictor, in_logs = self._differentiated
+        return [
+            row_slopes(predictor, rows, each, in_logs)
+            if each.spread
+            else predictor.mean(_changed(rows, each).block())
+            for each in self.quantities
+        ]
+
+    def _groups(self, rows: Rows) -> dict[tuple[Any, ...], Any]:
+        """Return the positions of each group's rows, or None for all."""
+        if not self.by:
+            return {(): None} if len(rows) else {}
+        keys = {
+            n: rows.extras[f"by={n}"] if f"by={n}" in rows.extras else rows.column(n).array
+            for n in self.by
+        }
+        groups = pd.DataFrame(keys).groupby(self.by, observed=True, sort=False).indices
+        return {key if isinstance(key, tuple) else (key,): own for key, own in groups.items()}
+
+    def _weights(self, rows: Rows) -> Vector:
+        return self.weigh(Block(rows.numbers, rows.y, rows.weights, extras=rows.extras))
+
+    @property
+    def _differentiated(self) -> tuple[Predictor, bool]:
+        """What slopes are taken of, and whether along logarithms."""
+        elasticity = self.elasticity or ""
+        predictor = LogMean(self.predictor) if elasticity.startswith("ey") else self.predictor
+        return predictor, elasticity.endswith("ex")
+
     def _piece(self, rows: Rows) -> tuple[float, Matrix]:
-        rows = replace(rows, correlation=None)
-        weights = self.weigh(Block(rows.numbers, rows.y, rows.weights, extras=rows.extras))
+        rows, weights = replace(rows, correlation=None), self._weights(rows)
         totals = [self._setting(altered(rows, setting), weights) for setting in self.settings]
         return float(weights.sum()), np.array(totals)
 
     def _setting(self, rows: Rows, weights: Vector) -> list[Matrix]:
-        elasticity = self.elasticity or ""
-        predictor = LogMean(self.predictor) if elasticity.startswith("ey") else self.predictor
+        predictor, in_logs = self._differentiated
         along = [each for each in self.quantities if each.spread]
-        slopes = iter(slope_totals(predictor, rows, weights, along, elasticity.endswith("ex")))
+        slopes = iter(slope_totals(predictor, rows, weights, along, in_logs))
         return [
             next(slopes) if each.spread else _total(predictor, rows, weights, each)
             for each in self.quantities
         ]
 
 
+def _changed(rows: Rows, quantity: Quantity) -> Rows:
+    if quantity.rise:
+        values = numeric_column(rows, quantity.name) + np.full(1, quantity.rise)
+        return moved(rows, quantity.name, values)
+    return altered(rows, {quantity.name: quantity.level}) if quantity.name else rows
+
+
 def _total(predictor: Predictor, rows: Rows, weights: Vector, quantity: Quantity) -> Matrix:
     """Return what `Predictor.total` has, and then the sums of the design's columns."""
-    if quantity.rise:
-        rows = moved(
-            rows, quantity.name, numeric_column(rows, quantity.name) + np.full(1, quantity.rise)
-        )
-    elif quantity.name:
-        rows = altered(rows, {quantity.name: quantity.level})
-    total = predictor.total(block := rows.block(), weights)
+    total = predictor.total(block := _changed(rows, quantity).block(), weights)
     plain = np.append([weights.sum()] * rows.design.intercept, weights @ block.x)
     return np.column_stack([total, np.tile(plain, (len(total), 1))])
 
@@ -171,10 +207,12 @@ def averages(
     predictor: Predictor,
     contrasts: list[Contrast],
     how: Averaging,
+    scores: Scores | None = None,
 ) -> pd.DataFrame:
     """Return each contrast, averaged over the rows of each group under each setting.
 
-    Without `estimates` there are no errors.
+    Without `estimates` there are no errors. With a survey's `scores`, the errors are those of
+    averages over its population.
     """
     design, grid = sample.design, checked_settings(how.at)
     factors = [variable.name for variable in design.variables if variable.levels]
@@ -208,7 +246,32 @@ def averages(
         ],
         columns=["term", *grid, *by, *["outcome"][: len(outcomes[0])]],
     )
-    return _table(estimates, predictor, contrasts, means, keys, len(design.names), how)
+    width, factors = len(design.names), np.ones(1)
+    if scores is not None:
+        totals = {group: sums[group][0] for group in groups}
+
+        def moves(rows: Rows) -> Matrix:
+            # Each row's move is compared and rescaled just as a gradient is.
+            own = summer.moves(rows, totals, means[..., 0])
+            own = np.concatenate([means[..., :1], own, means[..., -width:]], -1)
+            return _lines(contrasts, own, keys, width, how)[0][:, 1:-width].T
+
+        gradients = _lines(contrasts, means, keys, width, how)[0][:, 1:-width]
+        q = scores.coordinates.orthonormal(gradients)
+        factors = widening(sample, scores, q, moves, len(q) + means[..., 0].size)
+    return _table(estimates, predictor, contrasts, means, keys, width, how, factors)
+
+
+def _lines(
+    contrasts: list[Contrast], means: Matrix, keys: pd.DataFrame, width: int, how: Averaging
+) -> tuple[Matrix, Mask, pd.DataFrame]:
+    """Compare the `means`, whose first axis is the quantities. Mark the slopes, and give keys."""
+    lines = compared(contrasts, _on_scale(means, width, how.comparison))
+    is_slope = np.repeat([bool(c.quantity.spread) for c in contrasts], len(keys) // len(contrasts))
+    if how.between is None:
+        return lines, is_slope, keys
+    first, second, keys = _pairs(keys, how.between, "-" if how.comparison == "difference" else "/")
+    return lines[first] - lines[second], is_slope[first], keys
 
 
 def _table(
@@ -219,24 +282,20 @@ def _table(
     keys: pd.DataFrame,
     width: int,
     how: Averaging,
+    factors: Vector,
 ) -> pd.DataFrame:
-    """Compare the `means`, whose first axis is the quantities, and add errors and intervals."""
+    """Compare the `means`, and add errors, times the `factors`, and intervals."""
     is_level = not contrasts[0].quantity.name and how.between is None
     if is_level and how.comparison != "difference":
         raise ArgumentError("comparison= needs between=, which names the groups to compare.")
-    lines = compared(contrasts, _on_scale(means, width, how.comparison))
-    is_slope = np.repeat([bool(c.quantity.spread) for c in contrasts], len(keys) // len(contrasts))
-    if how.between is not None:
-        first, second, keys = _pairs(
-            keys, how.between, "-" if how.comparison == "difference" else "/"
-        )
-        lines, is_slope = lines[first] - lines[second], is_slope[first]
+    lines, is_slope, keys = _lines(contrasts, means, keys, width, how)
     shown = keys.iloc[:, int(not contrasts[0].quantity.name and keys.shape[1] > 1) :]
     index = pd.MultiIndex.from_frame(shown) if shown.shape[1] > 1 else pd.Index(shown.iloc[:, 0])
     is_ratio = how.comparison != "difference"
     if estimates is None:
         return pd.DataFrame({"estimate": np.exp(lines[:, 0]) if is_ratio else lines[:, 0]}, index)
     found = with_errors(estimates, predictor, lines, keys, width, is_slope, is_level=is_level)
+    found = replace(found, se=found.se * factors)
     table = effects_frame(explained(estimates, found, index.tolist()), index, how.alpha)
     return on_own_scale(table, found, how, predictor.range_link if is_level else "identity")
 

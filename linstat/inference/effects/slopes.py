@@ -22,6 +22,7 @@ from linstat.exceptions import DataError
 from linstat.inference.effects.predictors import LinkPredictor
 from linstat.inference.effects.quantities import Quantity
 from linstat.inference.protocols import Predictor
+from linstat.linalg.block import Block
 from linstat.linalg.types import Indices, Matrix, Vector
 
 # On a fine grid, a continuous variable is never this much steeper than it is on both sides.
@@ -74,14 +75,26 @@ def _by_differences(
     weights, plain = weights * x if in_logs else weights, np.zeros(len(rows.design.names))
     for places, change in _column_derivatives(rows, rows.numbers.copy(order="F"), name, spread):
         plain[places] += weights @ change
+    total = sum(predictor.total(at, weights * share) for at, share in _parabola(rows, quantity))
+    return np.column_stack([total, np.tile(plain, (len(np.asarray(total)), 1))])
+
+
+def row_slopes(predictor: Predictor, rows: Rows, quantity: Quantity, in_logs: bool) -> Matrix:
+    """Return each row's slope, with a column for each outcome."""
+    slopes = sum(predictor.mean(at).T * share for at, share in _parabola(rows, quantity))
+    return np.transpose(slopes * numeric_column(rows, quantity.name) if in_logs else slopes)
+
+
+def _parabola(rows: Rows, quantity: Quantity) -> Iterator[tuple[Block, Vector]]:
+    """Yield the rows at up to three points, and the weight of each in the slope."""
+    spread, x = quantity.spread, numeric_column(rows, quantity.name)
+    assert spread is not None
+    assert x is not None
     step = spread.steps(x)
     points, lean = spread.stencil(x, step)
-    total = sum(
-        predictor.total(moved(rows, name, at).block(), weights * share / step)
-        for at, share in zip(points, (lean - 0.5, -2 * lean, lean + 0.5), strict=True)
-        if share.any()
-    )
-    return np.column_stack([total, np.tile(plain, (len(np.asarray(total)), 1))])
+    for at, share in zip(points, (lean - 0.5, -2 * lean, lean + 0.5), strict=True):
+        if share.any():
+            yield moved(rows, quantity.name, at).block(), share / step
 
 
 def _derivative(

@@ -11,7 +11,7 @@ from linstat.arguments import check_choice, check_count, check_probability
 from linstat.data.frames import listing, plural
 from linstat.data.labelled import Frame, Values
 from linstat.data.sample import Sample
-from linstat.derived import derived, kept
+from linstat.derived import derived
 from linstat.exceptions import ArgumentError, ConvergenceWarning, DataError, RankWarning, warn
 from linstat.inference.hypotheses.likelihood_ratio import LRComparison
 from linstat.linalg.subspace import Scaled, Subspace
@@ -192,7 +192,7 @@ class Factor(Decomposition):
         unturned = Rotated(subspace, np.eye(count), found.loadings, np.eye(count))
         notes += self._rating_notes() + _trouble(found, self._sample.design.index)
         pearson = np.linalg.eigvalsh(correlations_of(data))[::-1]
-        fitted = found.uniquenesses, found.misfit, correlations, pearson, chance
+        fitted = found.uniquenesses, self._statistic(found, method), correlations, pearson, chance
         return FactorResults(self, unturned, notes, method, None, notes, *fitted)
 
     def _initialise(self, sample: Sample, levels: Levels, is_polychoric: bool) -> None:
@@ -234,6 +234,18 @@ class Factor(Decomposition):
         if count > most:
             notes.append(f"So few variables determine only {plural(most, 'factor')}.")
         return min(count, most), chance**2 / (data.nobs - 1), notes
+
+    def _statistic(self, found: Extraction, method: str) -> float:
+        """Return the test of fit, for which each kind of correlation has its own method."""
+        correlations, (width, count) = self._correlations, found.loadings.shape
+        has_test = self._is_polychoric or is_definite(correlations)
+        if not (has_test and self.nobs and degrees_of_freedom(width, count)):
+            return np.nan
+        if method != ("minres" if self._is_polychoric else "ml"):
+            found = extract(correlations, count, by_likelihood=not self._is_polychoric)
+        if self._is_polychoric:
+            return adequacy.adjusted_statistic(found, self._ratings)
+        return adequacy.bartlett_statistic(found, self.nobs)
 
     def _rating_notes(self) -> list[str]:
         if not self._is_polychoric:
@@ -296,7 +308,7 @@ class FactorResults(PatternResults[Factor]):
     rotation: str | None
     _unrotated_notes: list[str]
     _uniquenesses: Vector
-    _misfit: float
+    _statistic: float
     _observed: Matrix
     # The eigenvalues of Pearson's correlations, and those that parallel analysis compared with.
     _eigenvalues: Vector
@@ -413,19 +425,6 @@ class FactorResults(PatternResults[Factor]):
         beside = {"uniqueness": self._uniquenesses}
         return self._pattern_summary("Factor Analysis", facts, cutoff, beside)
 
-    @kept
-    def _statistic(self) -> float:
-        found, nobs = self._found, self.nobs
-        if not self._df or not nobs:
-            return np.nan
-        if not self._is_polychoric and not is_definite(self._observed):
-            return np.nan
-        if self._is_polychoric == (self.method == "ml"):
-            found = extract(self._observed, self.n_factors, by_likelihood=not self._is_polychoric)
-        if self._is_polychoric:
-            return adequacy.adjusted_statistic(found, self.model._ratings)  # noqa: SLF001
-        return adequacy.bartlett_statistic(found, nobs)
-
     @property
     def _is_polychoric(self) -> bool:
         return self.model._is_polychoric  # noqa: SLF001
@@ -437,7 +436,7 @@ class FactorResults(PatternResults[Factor]):
 
     @property
     def _found(self) -> Extraction:
-        return Extraction(self._subspace.loadings, self._uniquenesses, self._misfit, True)
+        return Extraction(self._subspace.loadings, self._uniquenesses, np.nan, True)
 
     @property
     def _df(self) -> int:

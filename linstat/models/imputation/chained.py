@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from linstat.arguments import check_choice, check_count, listed, random_generato
 from linstat.data.columns import as_floats, is_time, plain, refuse_text_column
 from linstat.data.frames import as_frame, is_dask, is_labelled, listing, name_rows, plural
 from linstat.exceptions import ArgumentError, DataError, warn
-from linstat.linalg.types import Indices, Matrix, Vector
+from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.models.imputation.draws import drawn_levels, drawn_slopes, independent, matched
 from linstat.report.progress import progress_bar
 from linstat.report.tables import Summary, Table, facts_table
@@ -48,9 +49,10 @@ def impute(
     iterations : int
         How often each imputation goes through the columns. Once is enough if only one has gaps.
     method : dict, optional
-        By column: "pmm", the default for numbers, takes the value of one of the five rows whose
-        prediction is nearest; "normal" adds an error to the prediction. "logit" is the default for
-        two values, "ordinal" for ordered categories, and "mnlogit" for other categories or text.
+        By column: "pmm", the default for numbers, takes the value of one of the rows whose
+        predictions are nearest, adds the gap between the predictions, and rounds to an observed
+        value; "normal" adds an error to the prediction. "logit" is the default for two values,
+        "ordinal" for ordered categories, and "mnlogit" for other categories or text.
     exclude : column name, or list of them
         Columns to copy as they are, and to predict nothing from, such as identifiers.
     random_state : int, Generator or None
@@ -107,6 +109,20 @@ class _Column:
     places: slice
     centre: float
     spread: float
+
+    def shifted(self, donors: Indices, gaps: Vector, generator: np.random.Generator) -> Indices:
+        """Return rows whose values are on average those of the `donors` plus the `gaps`."""
+        distinct, rows, is_heap = self._distinct
+        values = self.values[donors]
+        # A floor or a ceiling that many rows share, such as no income, is a state of its own.
+        stays = (values == distinct[0]) & is_heap[0] | (values == distinct[-1]) & is_heap[-1]
+        places = np.interp(np.where(stays, values, values + gaps), distinct, np.arange(len(rows)))
+        return np.asarray(rows[(places + generator.random(len(places))).astype(np.intp)])
+
+    @cached_property
+    def _distinct(self) -> tuple[Vector, Indices, Mask]:
+        values, first, counts = np.unique(self.values[self.observed], True, False, True)
+        return values, self.observed[first], counts > 1
 
     def coded(self, values: Vector) -> Matrix:
         """Return the predictors that some values make."""
@@ -220,8 +236,12 @@ class _Chain:
             if column.method == "pmm":
                 whole = np.zeros(len(means))
                 whole[kept], whole[-1] = fitted, -means[kept] @ fitted
-                found = matched((table @ whole)[column.observed], predicted, generator)
-                self._donors[column] = column.observed[found]
+                own_predictions = (table @ whole)[column.observed]
+                found = matched(own_predictions, predicted, generator)
+                # Where observed rows are scarce, the nearest all lie to one side. Their values are
+                # moved by the gap, which would otherwise bias slopes.
+                gaps = column.spread * (predicted - own_predictions[found])
+                self._donors[column] = column.shifted(column.observed[found], gaps, generator)
                 values = column.values[self._donors[column]]
             else:
                 predicted += means[own.start] + spread * generator.standard_normal(len(x))

@@ -23,7 +23,7 @@ from linstat.models.ordinal.density import Ordered
 
 T = TypeVar("T")
 
-_DONORS = 5
+_DONORS = 10
 # A predictor is left out if the others leave this share of its variance.
 _REDUNDANT = 1e-9
 # The steps of a search that begins where the last one ended, before it begins afresh.
@@ -38,6 +38,9 @@ def independent(products: Matrix) -> tuple[Indices, Matrix]:
     if not len(varying):
         return varying, np.empty((0, 0))
     unit = products[np.ix_(varying, varying)] / np.outer(sizes[varying], sizes[varying])
+    # Pivots would be chosen by rounding errors, and a seed's draws with them.
+    if (r := cholesky(unit)) is not None and r.diagonal().min() ** 2 > _REDUNDANT:
+        return varying, r * sizes[varying]
     r, order, rank, _ = lapack.dpstrf(unit, tol=_REDUNDANT)
     kept = varying[order[:rank] - 1]
     return kept, np.triu(r[:rank, :rank]) * sizes[kept]
@@ -59,22 +62,23 @@ def drawn_slopes(
 def matched(observed: Vector, wanted: Vector, generator: np.random.Generator) -> Indices:
     """Return, for each `wanted` prediction, one of the few `observed` rows that are nearest."""
     order = np.argsort(observed)
-    ranked, count = observed[order], min(_DONORS, len(observed))
-    width = min(2 * count, len(ranked))
-    first = np.clip(np.searchsorted(ranked, wanted) - count, 0, len(ranked) - width)
-    window = first[:, None] + np.arange(width)
-    nearest = np.argsort(np.abs(ranked[window] - wanted[:, None]), axis=1)
-    chosen = first + nearest[np.arange(len(wanted)), generator.integers(count, size=len(wanted))]
-    is_new = np.diff(ranked) > 1e-10
-    if is_new.all():
-        return np.asarray(order[chosen])
-    # Rows with the same predictors are equally near. Random weights on them stand for what is not
-    # known of their distribution (Rubin's Bayesian bootstrap).
-    starts = np.r_[0, np.flatnonzero(is_new) + 1, len(ranked)]
-    run = np.searchsorted(starts, chosen, side="right")
+    ranked, count = observed[order], min(_DONORS, (len(observed) + 3) // 4)
+    # Where many rows share a few donors, their distribution is little known. Random weights on them
+    # stand for that (Rubin's Bayesian bootstrap).
     totals = np.r_[0, np.cumsum(generator.exponential(size=len(ranked)))]
-    places = generator.uniform(totals[starts[run - 1]], totals[starts[run]])
-    return np.asarray(order[np.clip(np.searchsorted(totals, places) - 1, 0, len(ranked) - 1)])
+
+    def between(starts: Indices, stops: Indices) -> Indices:
+        places = np.searchsorted(totals, generator.uniform(totals[starts], totals[stops])) - 1
+        return np.asarray(np.clip(places, starts, stops - 1))
+
+    first = np.searchsorted((ranked[:-count] + ranked[count:]) / 2, wanted)
+    chosen, is_new = between(first, first + count), np.diff(ranked) > 1e-10
+    if not is_new.all():
+        # Rows with the same predictors are equally near.
+        starts = np.r_[0, np.flatnonzero(is_new) + 1, len(ranked)]
+        run = np.searchsorted(starts, chosen, side="right")
+        chosen = between(starts[run - 1], starts[run])
+    return np.asarray(order[chosen])
 
 
 def drawn_levels(
@@ -111,7 +115,7 @@ def drawn_levels(
         point = _near_peak(problem, start, _WARM_STEPS)
     point = point or problem.maximise_from(problem.evaluate(guess))
     bends, axes = np.linalg.eigh(point.information)
-    noise = generator.standard_normal(len(bends)) / np.sqrt(np.maximum(bends, 1e-8))
+    noise = generator.standard_normal(len(bends)) @ axes / np.sqrt(np.maximum(bends, 1e-8))
     block = Block(wanted, np.empty(0))
     eta = predictors.linear(predictors.rows(block), point.at + axes @ noise, block)
     # The cuts of a rare level may cross in a draw.

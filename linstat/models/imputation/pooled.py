@@ -40,8 +40,8 @@ from linstat.models.imputation.rubin import (
 from linstat.models.least_squares.selection import was_selected
 from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary, Table
-from linstat.results.base import RegressionResults, choices_of, notes_of, parameters_of
-from linstat.results.capabilities import FOLLOW_UPS
+from linstat.results.base import choices_of, notes_of, parameters_of
+from linstat.results.capabilities import FOLLOW_UPS, Capable
 from linstat.results.each import Each
 from linstat.results.means import MeansMethods
 from linstat.results.several import SeveralFits
@@ -112,7 +112,7 @@ def pool(fits: Iterable[Any]) -> Any:
 
 def _check(fits: list[Any]) -> None:
     for fit in fits:
-        if isinstance(fit, RegressionResults) and (reason := fit._reason("pool")):
+        if isinstance(fit, Capable) and (reason := fit._reason("pool")):
             raise UnavailableError(f"{fit._family_name} fits cannot be pooled. {reason}")
         if not isinstance(fit, MeansMethods | SeveralFits):
             raise ArgumentError(

@@ -40,7 +40,7 @@ def fay(data):
     return ls.SurveyDesign("w", replicates=data[["w"]].to_numpy() * (1 + signs / 2), fay=0.5)
 
 
-def survey(name, make, formula, table=None, design=lambda data: DESIGN, domain=None, quick=False):
+def survey(name, make, formula, table=None, design=lambda data: DESIGN, domain=None):
     """Return a row whose truth is the fit to the whole population."""
 
     def fit(data, **options):
@@ -58,9 +58,8 @@ def survey(name, make, formula, table=None, design=lambda data: DESIGN, domain=N
         f"survey, 15 strata of 2 units, {name}",
         two_stages,
         lambda data: answer(fit(data, design=design(data))),
-        lambda data: answer(fit(data)),
-        "no design",
-        quick=quick,
+        *((lambda data: answer(fit(data)), "no design") if name in ("ols", "logit") else ()),
+        quick=name == "ols",
     )
 
 
@@ -70,6 +69,7 @@ def at_random(kind):
     def draw(rng):
         z, x, error = rng.standard_normal((3, 200))
         x = 1.0 * (x + z / 2 > 0) if kind == "flag" else x + z / 2
+        x = 1.5 * np.expm1(x / 2) if kind == "skewed" else x
         y = z / 2 + x + error
         lost = rng.random(200) < special.expit(1.5 * y - 1.5)
         x = np.where(lost, np.nan, x)
@@ -79,19 +79,19 @@ def at_random(kind):
     return draw
 
 
-def pooled(formula, data, **options):
-    frames = ls.impute(data, 5, random_state=int(1e6 * abs(data.y[0])), **options)
+def pooled(formula, data):
+    frames = ls.impute(data, 5, random_state=int(1e6 * abs(data.y[0])))
     return ls.pool(ls.ols(formula, frame).fit() for frame in frames)
 
 
-def imputed(name, kind, quick=False, **options):
+def imputed(name, kind, miss=""):
     return Row(
         f"5 imputations, {name}",
         at_random(kind),
-        lambda data: coefficient(pooled("y ~ z + x", data, **options), truth=1),
+        lambda data: coefficient(pooled("y ~ z + x", data), truth=1),
         lambda data: coefficient(ls.ols("y ~ z + x", data).fit(), truth=1),
         "complete cases",
-        quick=quick,
+        miss=miss,
     )
 
 
@@ -139,7 +139,7 @@ def scale(count, is_cut):
 
 
 ROWS = [
-    survey("ols", ls.ols, "y ~ x", quick=True),
+    survey("ols", ls.ols, "y ~ x"),
     survey("mean", ls.ols, "y ~ 1"),
     survey("logit", ls.logit, "flag ~ x"),
     survey("logit in a domain", ls.logit, "flag ~ x", domain="old"),
@@ -149,6 +149,7 @@ ROWS = [
     imputed("a number missing at random", "number"),
     imputed("a flag missing at random", "flag"),
     imputed("two numbers missing at random", "both"),
+    imputed("a skewed number missing at random", "skewed"),
     Row("5 imputations, joint test", at_random("number"), joint_test),
     Row("factors, test of fit, 150 rows of 8 items", items(TWO, 150), fit_test("pearson")),
     Row(

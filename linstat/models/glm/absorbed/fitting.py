@@ -7,6 +7,7 @@ import numpy as np
 
 from linstat.data.sample import Sample
 from linstat.exceptions import DataError, RankWarning, warn
+from linstat.inference.covariance.survey import is_self_weighting
 from linstat.likelihood.dense import find_alpha
 from linstat.likelihood.edges import Edges
 from linstat.likelihood.glm import Likelihood
@@ -155,6 +156,8 @@ def _has_conditional(sample: Sample, likelihood: Likelihood, totals: ResponseTot
     is_logit = (likelihood.name, likelihood.link_name) == ("binomial", "logit")
     if not (is_logit and totals.events and len(sample.design.parts_of("absorbed")) == 1):
         return False
+    if sample.survey is not None and not is_self_weighting(sample):
+        return False  # Sampling weights are no trials, even if they are whole.
     return sample.reduce_blocks(partial(_has_whole_trials, likelihood), min)
 
 
