@@ -126,8 +126,9 @@ def test_hausman_refuses_other_pairs():
     for other in (both("x")[1], both(data=PANEL[7:])[1]):
         with pytest.raises(DataError, match="differ only in"):
             hausman(within, other)
-    with pytest.raises(ArgumentError, match="compares a fit"):
-        hausman(within, within)
+    for other in (within, linstat.glmer("kept ~ x + (1 | id)", PANEL, family="poisson").fit()):
+        with pytest.raises(ArgumentError, match="compares a fit"):
+            hausman(within, other)
     with pytest.raises(DataError, match="whole groups"):
         hausman(within, random, cluster="year")
 

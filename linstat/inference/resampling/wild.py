@@ -49,9 +49,8 @@ class WildBootstrap:
     null: float
     n_clusters: int
     _se: float
-    _draws: int
-    # Gives each draw's departure and its variance, for a null so many standard errors away.
-    _statistics: Callable[[float], tuple[Vector, Vector]]
+    # Each draw's t at d standard errors from the null is (n0 + n1 d) / sqrt(v0 + v1 d + v2 d^2).
+    _terms: Matrix
 
     @property
     def _distance(self) -> float:
@@ -73,9 +72,14 @@ class WildBootstrap:
         lower, upper = self.conf_int()
         return (
             f"<Wild cluster bootstrap of {self.name} = {self.null:g}: p={self.pvalue:.4g}, 95% "
-            f"interval [{lower:.4g}, {upper:.4g}]; {self._draws:,} draws, "
+            f"interval [{lower:.4g}, {upper:.4g}]; {self._terms.shape[1]:,} draws, "
             f"{self.n_clusters:,} clusters>"
         )
+
+    def _statistics(self, d: float) -> tuple[Vector, Vector]:
+        """Return each draw's departure and its variance, for a null d standard errors away."""
+        n0, n1, v0, v1, v2 = self._terms
+        return n0 + n1 * d, v0 + d * (v1 + d * v2)
 
     def _pvalue(self, d: float) -> float:
         departures, variances = self._statistics(d)
@@ -192,13 +196,7 @@ def wild_bootstrap(
         fixed /= se
         pairs = (fixed, fixed), (2 * fixed, moving), (moving, moving)
         terms.append([own[0] @ v / se, own[1] @ v, *(np.einsum("gb,gb->b", *p) for p in pairs)])
-    statistics = partial(_polynomials, np.hstack(terms))
-    return WildBootstrap(name, estimate, float(null), count, se * length, draws, statistics)
-
-
-def _polynomials(terms: Matrix, d: float) -> tuple[Vector, Vector]:
-    n0, n1, v0, v1, v2 = terms
-    return n0 + n1 * d, v0 + d * (v1 + d * v2)
+    return WildBootstrap(name, estimate, float(null), count, se * length, np.hstack(terms))
 
 
 def _error_and_part(solution: Solution, direction: Vector, block: Block) -> tuple[Matrix, Matrix]:

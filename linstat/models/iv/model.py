@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -35,7 +34,7 @@ from linstat.inference.working import WorkingSample, warn_of_degeneracy
 from linstat.models.iv.equations import on_instruments
 from linstat.models.iv.instruments import WEAK_F, AndersonRubin, Diagnostic, Instrumented, Stages
 from linstat.models.iv.weak import ReducedForm
-from linstat.models.iv.wild import Efficient
+from linstat.models.iv.wild import Efficient, EfficientBootstrap
 from linstat.models.least_squares.absorbed import AbsorbingResults
 from linstat.models.least_squares.model import OLS, WLS
 from linstat.models.least_squares.results import LeastSquaresResults
@@ -246,9 +245,8 @@ class IVResults(AbsorbingResults):
         sums = cluster_sums(rows, self._estimates, cluster, columns)
         drawn = Efficient.of(sums, instruments, gram, draws, random_generator(random_state))
         se = clustered_error(name, drawn.scores, self._solution) * float(np.linalg.norm(row))
-        return WildBootstrap(
-            name, estimate, float(null), sums.n_clusters, se, draws, partial(drawn.statistics, se)
-        )
+        fields = name, estimate, float(null), sums.n_clusters, se, np.empty((0, draws))
+        return EfficientBootstrap(*fields, drawn)
 
     def sargan(self) -> Diagnostic:
         """Test the instruments against each other, by n R-squared of the residuals on them.

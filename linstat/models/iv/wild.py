@@ -16,7 +16,7 @@ import numpy as np
 
 from linstat.arguments import check_count
 from linstat.exceptions import LimitError
-from linstat.inference.resampling.wild import Columns, Sums
+from linstat.inference.resampling.wild import Columns, Sums, WildBootstrap
 from linstat.linalg.block import Block
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Matrix, Vector
@@ -56,8 +56,8 @@ class Efficient:
         """Draw the weights, which every null value then shares."""
         if sums.n_clusters * check_count("draws", draws) > _MOST_WEIGHTS:
             raise LimitError(
-                f"The wild bootstrap is too costly with {sums.n_clusters:,} clusters. Lower draws; with "
-                "that many clusters the fit's own tests serve."
+                f"The wild bootstrap is too costly with {sums.n_clusters:,} clusters. Lower draws; "
+                "with that many clusters the fit's own tests serve."
             )
         return cls(sums, instruments, gram, list(sums.weights(draws, generator)))
 
@@ -100,3 +100,13 @@ class Efficient:
             found.append([departures, np.einsum("gb,gb->b", scores, scores)])
         departures, variances = np.hstack(found)
         return departures, variances
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EfficientBootstrap(WildBootstrap):
+    """Its t is no ratio of low polynomials, so it has no terms, and each null is worked out."""
+
+    _drawn: Efficient
+
+    def _statistics(self, d: float) -> tuple[Vector, Vector]:
+        return self._drawn.statistics(self._se, d)

@@ -79,8 +79,8 @@ def hausman(
 
 def _checked(within: Any, random: Any) -> tuple[Indices, list[Any]]:
     """Return the groups of the random fit's rows, and the coefficients that both fits have."""
-    is_mixed = isinstance(random, WaldResults) and hasattr(type(random), "hat_matrix")
-    parts = sample_of(random).design.parts_of("random") if is_mixed else []
+    is_linear = isinstance(random, WaldResults) and not hasattr(random.model, "family")
+    parts = sample_of(random).design.parts_of("random") if is_linear else []
     if not isinstance(within, AbsorbedResults) or not parts:
         raise ArgumentError(
             "hausman compares a fit of ols('y ~ x | firm', data) with one of "
