@@ -16,7 +16,7 @@ from linstat.exceptions import UnavailableError
 class FollowUp(NamedTuple):
     """What a member `needs`, the members that come `alongside` it, and whether it reads rows.
 
-    A follow-up that is no member is had by the classes that have the member `shown_by`.
+    A follow-up that is no member is had by the classes that have a member in `shown_by`.
     """
 
     needs: str
@@ -53,7 +53,7 @@ FOLLOW_UPS = {
     "compare_lr_test": FollowUp("likelihood"),
     "aic": FollowUp("likelihood", "llf bic info_criteria"),
     "design": FollowUp("scores", shown_by="get_robustcov_results"),
-    "pool": FollowUp("estimates", shown_by="adjusted_means"),
+    "pool": FollowUp("estimates", shown_by="adjusted_means by_period"),
 }
 _FOLLOW_UP_OF = {
     member: name
@@ -144,7 +144,7 @@ class Capable:
         return bool(FOLLOW_UPS[name].rows)
 
     def _reason(self, name: str) -> str:
-        if hasattr(type(self), FOLLOW_UPS[name].shown_by or name):
+        if any(hasattr(type(self), each) for each in (FOLLOW_UPS[name].shown_by or name).split()):
             return self._refusal(name)
         return self._lacks.get(name) or self._lacks[FOLLOW_UPS[name].needs]
 

@@ -278,7 +278,9 @@ def design(case, fit):
 
 
 def pool(case, fit):
-    other = first(case.fit(data=DATA.assign(z=DATA.z.where(DATA.index % 5 > 0, DATA.v))))
+    kept = DATA.index % 5 > 0
+    imputed = DATA.assign(z=DATA.z.where(kept, DATA.v), y=DATA.y.where(kept, DATA.y + DATA.v / 9))
+    other = first(case.fit(data=imputed))
     pooled, fits = linstat.pool([fit, other]), (fit, other)
 
     def check(member, column):
@@ -288,6 +290,11 @@ def pool(case, fit):
         assert_allclose(member(pooled)[[column, "se"]].T, [values.mean(axis=0), total**0.5], 1e-7)
 
     check(table, "coef")
+    assert case.slope in str(pooled.summary())
+    assert f"{table(pooled)['se'][case.slope]:.4f}" in str(linstat.summary_col([pooled]))
+    if hasattr(fit, "by_period"):
+        check(lambda each: each.by_period(), "estimate")
+        return
     check(lambda each: each.marginal_effects("z"), "estimate")
     if not fit.capabilities()["adjusted_means"]:
         check(lambda each: each.adjusted_means("g"), "mean")
@@ -299,8 +306,6 @@ def pool(case, fit):
         # Satterthwaite's degrees of freedom depend a little on how a hypothesis is written.
         assert line["statistic"] == pytest.approx(joint.fvalue)
         assert line["df_denom"] == pytest.approx(joint.df_denom, 1e-2)
-    assert case.slope in str(pooled.summary())
-    assert f"{table(pooled)['se'][case.slope]:.4f}" in str(linstat.summary_col([pooled]))
 
 
 CALLS = {

@@ -31,12 +31,14 @@ from linstat.inference.estimates import Covariance, Estimates, Linear
 from linstat.inference.protocols import Predictor
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Matrix, Vector
+from linstat.models.did.results import DiDResults, choices_of_did
 from linstat.models.imputation.rubin import (
     Rubin,
     pooled_functions,
     pooled_parameters,
     pooled_separately,
 )
+from linstat.models.imputation.studies import pooled_study
 from linstat.models.least_squares.selection import was_selected
 from linstat.report.summary import Facts, summarise
 from linstat.report.tables import Summary, Table
@@ -82,7 +84,8 @@ def pool(fits: Iterable[Any]) -> Any:
     Returns
     -------
     PooledResults
-        Or for fits to several responses or quantiles, a mapping that has one for each.
+        Or for fits to several responses or quantiles, a mapping that has one for each. Fits of
+        `linstat.did` give one more of those.
 
     Examples
     --------
@@ -101,6 +104,8 @@ def pool(fits: Iterable[Any]) -> Any:
         with each_warning_once():
             return Each(fits[0]._keys, [pool(fit[key] for fit in fits) for key in fits[0]])
     _check(fits)
+    if isinstance(fits[0], DiDResults):
+        return pooled_study(fits)
     params = np.array([fit._rule.params() for fit in fits])
     is_known = np.isfinite(params).all(axis=0)
     notes = _warnings(fits, params)
@@ -114,7 +119,7 @@ def _check(fits: list[Any]) -> None:
     for fit in fits:
         if isinstance(fit, Capable) and (reason := fit._reason("pool")):
             raise UnavailableError(f"{fit._family_name} fits cannot be pooled. {reason}")
-        if not isinstance(fit, MeansMethods | SeveralFits):
+        if not isinstance(fit, MeansMethods | SeveralFits | DiDResults):
             raise ArgumentError(
                 f"pool takes a list of fits, not of {type(fit).__name__}, as in "
                 "pool([ols('y ~ x', frame).fit() for frame in impute(data)])."
@@ -131,7 +136,7 @@ def _check(fits: list[Any]) -> None:
                     f"Fits 0 and {number} differ in their {what}: {_told(first[what], value)}. "
                     "Pool one model, fitted in the same way to each imputation."
                 )
-        if was_selected(fit):
+        if isinstance(fit, MeansMethods) and was_selected(fit):
             raise DataError(
                 "The terms were chosen on these same rows, so pooled tests would not hold. Fit a "
                 "formula that was fixed beforehand."
@@ -144,6 +149,13 @@ def _identity(fit: Any) -> dict[str, Any]:
     """Return what all fits must share. They may differ in their rows."""
     if isinstance(fit, SeveralFits):
         return {"kind": "several fits"}
+    if isinstance(fit, DiDResults):
+        return {
+            "kind": fit._family_name,
+            "formula": fit.model.formula,
+            "settings": [*choices_of_did(fit).items(), fit.cov_type, *fit.cov_kwds["cluster"]],
+            "periods and cohorts": [*fit._study.keys.tolist(), *fit._study.cohorts],
+        }
     design, estimates = parameters_of(fit), fit._estimates
     request = estimates.covariance.request
     is_default = request is not None and request.options.get("is_default")
