@@ -79,7 +79,7 @@ def hausman(
 
 def _checked(within: Any, random: Any) -> tuple[Indices, list[Any]]:
     """Return the groups of the random fit's rows, and the coefficients that both fits have."""
-    is_linear = isinstance(random, WaldResults) and not hasattr(random.model, "family")
+    is_linear = isinstance(random, WaldResults) and not hasattr(type(random), "quadrature")
     parts = sample_of(random).design.parts_of("random") if is_linear else []
     if not isinstance(within, AbsorbedResults) or not parts:
         raise ArgumentError(
