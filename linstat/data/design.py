@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from linstat.data.formula.cubic import CubicBasis
+from linstat.data.cubic import CubicBasis
 from linstat.data.formula.expressions import Expression
 from linstat.linalg.basis import References
 from linstat.linalg.types import Indices, Mask, Matrix, Vector

@@ -16,7 +16,7 @@ from scipy.interpolate import CubicSpline
 
 import linstat as ls
 from linstat import gam
-from linstat.data.formula.cubic import CubicBasis
+from linstat.data.cubic import CubicBasis
 from linstat.inference.hypotheses.quadratic_forms import weighted_tail
 from linstat.results.base import sample_of
 from tests.additive.cases import DATA, MGCV, MODELS, fit_of
@@ -77,7 +77,9 @@ def test_units_change_nothing(x_power, y_power, origin):
 
 def test_a_straight_truth_is_least_squares():
     # Errors with no curve in them at all, since by chance a third of samples show a slight one.
-    data = DATA.assign(y=DATA.z + ls.ols("hour ~ cr(z, df=10) + g", DATA).fit().resid / 7)
+    data = DATA.assign(
+        y=DATA.z + ls.ols("hour ~ cr(z, df=9, constraints='center') + g", DATA).fit().resid / 7
+    )
     line, fit = ls.ols("y ~ z + g", data).fit(), gam("y ~ s(z) + g", data).fit()
     assert fit.edf.item() == pytest.approx(1, abs=1e-5)
     assert_allclose(

@@ -54,7 +54,7 @@ def read_smooth(
         return values * (len(along) // len(values))
 
     knots, kinds = each("k", 5 if function == "te" else 10), each("bs", "cr")
-    if not all(isinstance(k, Integral) and FEWEST_KNOTS <= k <= _MOST_KNOTS for k in knots):
+    if not all(isinstance(k, Integral) and FEWEST_KNOTS <= int(k) <= _MOST_KNOTS for k in knots):
         raise FormulaError(
             f"In {text!r}: k must be a whole number from {FEWEST_KNOTS} to {_MOST_KNOTS}."
         )

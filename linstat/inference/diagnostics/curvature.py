@@ -16,7 +16,8 @@ _FEWEST_VALUES, _LONGEST_CALL = 6, 160
 
 def gam_advice(sample: Sample, arguments: Mapping[str, object]) -> str:
     """Name the call that smooths each straight term. `arguments` has any family and link."""
-    design, arguments = sample.design.equations[0][0], dict(arguments)
+    design = sample.design.equations[0][0]
+    options: dict[str, object] = dict(arguments)
     lone = {t.name: design.variables[t.variables[0]] for t in design.terms if len(t.variables) == 1}
     lone = {name: v for name, v in lone.items() if v.levels is None and v.width == 1}
     values = sample.reduce(partial(_few_values, [v.slot for v in lone.values()]), _unions)
@@ -27,7 +28,7 @@ def gam_advice(sample: Sample, arguments: Mapping[str, object]) -> str:
         return "try a smooth, as in gam('y ~ s(x)', data), or an interaction"
     response = design.formula.partition("~")[0].strip()
     if len(levels := design.response_levels or []) > 2:
-        response, arguments = f"I({response} == {levels[-1]!r})", {"family": "binomial"}
+        response, options = f"I({response} == {levels[-1]!r})", {"family": "binomial"}
 
     def written(at: int) -> str:
         variable = design.variables[at]
@@ -43,10 +44,10 @@ def gam_advice(sample: Sample, arguments: Mapping[str, object]) -> str:
         elif part.name.startswith("offset("):
             terms.append(part.name)
         elif part.role == "offset":
-            arguments[part.name] = part.variables[0].column or ...
+            options[part.name] = part.variables[0].column or ...
     if sample.weighted:
-        arguments["weights"] = sample.weight_column or ...
-    more = "".join(f", {name}={'...' if v is ... else repr(v)}" for name, v in arguments.items())
+        options["weights"] = sample.weight_column or ...
+    more = "".join(f", {name}={'...' if v is ... else repr(v)}" for name, v in options.items())
     call = f"gam({f'{response} ~ ' + ' + '.join(dict.fromkeys(terms))!r}, data{more})"
     if len(call) > _LONGEST_CALL:
         call = f"gam, with s({bent[0]}) for {bent[0]} and so on"

@@ -27,7 +27,8 @@ def weighted_tail(statistic: float, weights: Vector, df: float = np.inf) -> floa
         return float(np.sum(weights / (1 - 2 * weights * s)) - x / (1 + 2 * x * s / df) - 1 / s)
 
     far = 0.5 if is_upper else -min(df / 2, len(weights) + 2) / x
-    centre = brentq(slope, *sorted([1e-14 * far, (1 - 1e-14) * far]), xtol=1e-300, rtol=1e-10)
+    low, high = sorted([1e-14 * far, (1 - 1e-14) * far])
+    centre = brentq(slope, low, high, xtol=1e-300, rtol=1e-10)
     bend = 2 * np.sum((weights / (1 - 2 * weights * centre)) ** 2) + centre**-2
     width = (bend + 2 * (x / (1 + 2 * x * centre / df)) ** 2 / df) ** -0.5
     # Leaning right damps the oscillation, if the denominator is steady enough to pay for it.

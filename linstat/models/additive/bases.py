@@ -7,8 +7,8 @@ from functools import partial, reduce
 import numpy as np
 from scipy.linalg import block_diag
 
+from linstat.data.cubic import CubicBasis
 from linstat.data.design import Coding, Design, Smooth, Term
-from linstat.data.formula.cubic import CubicBasis
 from linstat.data.formula.lexing import quoted
 from linstat.data.formula.smooths import DraftSmooth
 from linstat.data.frames import listing
@@ -145,7 +145,7 @@ def _thinned(values: Vector) -> Vector:
     keys = scrambled((values + 0.0).view(np.int64))
     is_kept = keys <= np.partition(keys, _MOST_DISTINCT)[_MOST_DISTINCT]
     is_kept[[0, -1]] = True
-    return values[is_kept]
+    return np.asarray(values[is_kept])
 
 
 def _margin(

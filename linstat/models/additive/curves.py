@@ -19,7 +19,7 @@ from linstat.models.additive.significance import columns_of, smooth_of
 
 def grid_of(term: Smooth, points: int) -> list[Vector]:
     """Return even steps along each margin, in all combinations."""
-    axes = [np.linspace(*margin.knots[[0, -1]], points) for margin in term.margins]
+    axes = [np.linspace(margin.knots[0], margin.knots[-1], points) for margin in term.margins]
     return [each.ravel() for each in np.meshgrid(*axes, indexing="ij")]
 
 

@@ -164,7 +164,7 @@ def _first_round(
         raise no_start(problem.likelihood)
     point = maximise(problem, point, until_settled=problem.likelihood.can_separate)
     if not point.converged and problem.likelihood.can_separate:
-        problem = _separated(problem, ~criterion.roughness.any(axis=0))
+        problem = _separated(problem, ~criterion.is_rough)
         point = first_point(problem, np.zeros(problem.basis.rank)) or point
     return round_at(criterion, logs, problem, point)
 
@@ -211,7 +211,8 @@ def _alpha_sums(rows: ProblemRows, root: Matrix, block: Block) -> Vector:
     spread = 1 + alpha * mean
     rate = mean * (y * spread - 2 * mean * (1 + alpha * y)) / spread**3
     rate *= (rows.likelihood.link.slope(eta) / mean) ** 2 * (alpha / 2 if alpha else 1.0)
-    return shape_sums(rows, block) - [(weights * rate) @ np.einsum("ij,ij->j", q, q), 0.0]
+    change = (weights * rate) @ np.einsum("ij,ij->j", q, q)
+    return np.asarray(shape_sums(rows, block) - [change, 0.0])
 
 
 def _with_scale(

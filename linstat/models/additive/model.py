@@ -88,7 +88,7 @@ class GAM(GLM):
     from_formula = FromFormula(gam)  # type: ignore[assignment]
 
     @takes_design
-    def fit(  # type: ignore[override]
+    def fit(
         self,
         penalties: Any = None,
         *,

@@ -18,7 +18,7 @@ from linstat.likelihood.dense import GLMProblem, Point, ProblemRows, evaluate, m
 from linstat.likelihood.irls import Proposal, Stopping, iterate
 from linstat.linalg.block import Block
 from linstat.linalg.triangular import cholesky, invert
-from linstat.linalg.types import EPS, Matrix, Vector
+from linstat.linalg.types import EPS, Mask, Matrix, Vector
 
 # How far a penalty's logarithm may go past the point where it balances the data in any column.
 _REACH, _LONGEST_STEP = 17.0, 3.0
@@ -38,6 +38,11 @@ class Criterion:
     scale: float = 1.0
     spare: float | None = None
     floor: float = 0.0
+
+    @property
+    def is_rough(self) -> Mask:
+        """Which columns are penalised."""
+        return np.asarray(self.roughness.any(axis=0))
 
     def penalty(self, logs: Vector) -> Vector:
         """Return the diagonal of S."""
@@ -79,7 +84,7 @@ class Quadratic:
 
     def __init__(self, criterion: Criterion, logs: Vector, point: Point, drift: Vector) -> None:
         assert point.share is not None
-        is_rough = criterion.roughness.any(axis=0)
+        is_rough = criterion.is_rough
         axes, r = np.linalg.qr(point.r[:, ~is_rough])
         # What the coefficients do when one penalised one moves, and the others follow it.
         self.lift = np.eye(len(is_rough))[:, is_rough]

@@ -65,7 +65,7 @@ class SmoothScores(WorkingScores):
         """The variance that stands for the bias of smoothing, and for the choice of penalties."""
         solution = self.coordinates
         assert isinstance(solution, SmoothSolution)
-        return self.classical.scale * (solution.prior + solution.correction)
+        return np.asarray(self.classical.scale * (solution.prior + solution.correction))
 
 
 @stored("gam_results")
@@ -451,7 +451,7 @@ class GAMResults(GLMResults):
         return [Span(self._sample, plain_solution(self._sample))]
 
     @derived
-    def _main_design(self) -> Design:  # type: ignore[override]
+    def _main_design(self) -> Design:
         return replace(self._design, coded_terms=ordinary(self._design))
 
     @property

@@ -45,11 +45,11 @@ def surface(ax: Axes, table: pd.DataFrame, rows: Digest | None, title: str, labe
     if rows is not None:
         sizes, grid = np.array([np.ptp(x), np.ptp(y)]), table.index.to_frame().to_numpy(float)
         gaps = KDTree(np.column_stack([rows["x0"], rows["x1"]]) / sizes).query(grid / sizes)[0]
-        z = np.where(gaps.reshape(z.shape) > _TOO_FAR, np.nan, z)
+        z = np.where(np.reshape(gaps, z.shape) > _TOO_FAR, np.nan, z)
     reach = float(np.nanmax(np.abs(z))) or 1.0
     filled = ax.contourf(x, y, z.T, 12, cmap="RdBu_r", vmin=-1.2 * reach, vmax=1.2 * reach)
     lines = ax.contour(x, y, z.T, filled.levels, colors="black", linewidths=0.4, alpha=0.6)
-    ax.clabel(lines, lines.levels[::2], fontsize="x-small")
+    ax.clabel(lines, list(lines.levels)[::2], fontsize="x-small")
     if rows is not None:
         clouds.points(ax, rows, "x0", "x1", color="black", s=3, alpha=0.35)
     ax.figure.colorbar(filled, ax=ax, label=figures.plain(label)).ax.tick_params(labelsize="small")
