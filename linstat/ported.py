@@ -14,13 +14,13 @@ _OUT_OF_SCOPE = {
     "time-series models": "tsa tsaplots acorr_ljungbox acorr_lm het_arch yule_walker",
     "survival models": "duration PHReg phreg",
     "additive models": "gam GLMGam",
-    "multiple imputation": "imputation",
     "density estimation": "KDEUnivariate kde",
     "tests that involve no model": "weightstats proportion power contingency_tables ttest_ind "
     "ztest proportions_ztest proportion_confint DescrStatsW",
 }
 _INSTEAD = {
     "AnovaRM": "lmer with a random intercept for each subject",
+    "imputation": "impute, and then pool",
     "GLSAR": "gls with correlation='ar1'",
     "ProbPlot": "qqplot, or fit.plot_qq()",
     "outlier_test": "fit.outlier_test()",

@@ -291,7 +291,7 @@ def _sampled_shares(fpc: Vector, strata: Indices, sizes: Indices, labels: pd.Ind
             f"fpc says that the stratum {labels.tolist()[at]!r} has {own[at]:g} units, but "
             f"{sizes[at]:,} were drawn from it. Give the number in the population."
         )
-    return np.minimum(shares, 1.0)
+    return np.asarray(np.minimum(shares, 1.0))
 
 
 def _are_names(given: Any) -> bool:
@@ -354,7 +354,7 @@ def _scales(design: SurveyDesign, method: str | None, factors: Matrix) -> Vector
         )
         if len(scales) not in (1, count) or not scales.any():
             raise ArgumentError(f"scale must be above zero: one number, or {count:,} of them.")
-        return scales * np.ones(count)
+        return np.full(count, scales)
     if method == "jkn":
         # The rest of a stratum makes up for the unit that is left out, by n / (n - 1).
         grown = factors.max(axis=0)

@@ -27,7 +27,7 @@ from linstat.inference.effects.prediction import (
 )
 from linstat.inference.effects.predictors import LinkPredictor
 from linstat.inference.estimates import Estimates, single_equation
-from linstat.inference.protocols import Predictor, Scores
+from linstat.inference.protocols import Predictor
 from linstat.linalg.block import Block
 from linstat.linalg.types import Vector
 from linstat.results.each import Each
@@ -295,12 +295,6 @@ class MeansMethods(PredictionMethods):
         return partial(
             linear_moments, estimates, mean.basis, linear, np.nan if noise is None else noise
         )
-
-    @property
-    def _population_scores(self) -> Scores | None:
-        # Absorbed and random effects have no scores, and their averages have errors of their own.
-        has_effects = self._design.parts_of("absorbed") or self._design.parts_of("random")
-        return None if self._sample.survey is None or has_effects else self._scores
 
     def _averaged(self, how: Averaging, *, levels: bool) -> tuple[Sample, Estimates, Predictor]:
         return self._sample, self._estimates, self._mean

@@ -23,7 +23,8 @@ from linstat.results.base import sample_of
 from linstat.results.several import SeveralFits
 from linstat.results.wald import WaldResults
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def takes_design(fit: Callable[P, R]) -> Callable[P, R]:

@@ -428,6 +428,12 @@ class WaldResults(MeansMethods, DiagnosticMethods):
         return Estimates.of(self._design, self._solution, self._covariance)
 
     @property
+    def _population_scores(self) -> Scores | None:
+        # Absorbed and random effects have no scores, and their averages have errors of their own.
+        has_effects = self._design.parts_of("absorbed") or self._design.parts_of("random")
+        return None if self._sample.survey is None or has_effects else self._scores
+
+    @property
     def _scores(self) -> Scores:
         assert isinstance(self._rule, Solution | WorkingRule)
         return WorkingScores(self._rule)

@@ -190,3 +190,10 @@ def test_a_pooled_fit_is_saved(remove_data):
 def test_bad_input_is_named(call, message):
     with pytest.raises(LinstatError, match=message):
         call()
+
+
+def test_pairwise_tests_of_several_outcomes_name_what_works():
+    fit = pool(linstat.mnlogit("g ~ C(flag) + x", frame).fit() for frame in FRAMES)
+    with pytest.raises(LinstatError, match="between="):
+        fit.t_test_pairwise("C(flag)")
+    assert len(fit.average_predictions(at={"flag": [0, 1]}, between="flag")) == 3

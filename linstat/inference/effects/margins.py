@@ -246,7 +246,8 @@ def averages(
         ],
         columns=["term", *grid, *by, *["outcome"][: len(outcomes[0])]],
     )
-    width, factors = len(design.names), np.ones(1)
+    width = len(design.names)
+    growth: Vector = np.ones(1)
     if scores is not None:
         totals = {group: sums[group][0] for group in groups}
 
@@ -258,8 +259,8 @@ def averages(
 
         gradients = _lines(contrasts, means, keys, width, how)[0][:, 1:-width]
         q = scores.coordinates.orthonormal(gradients)
-        factors = widening(sample, scores, q, moves, len(q) + means[..., 0].size)
-    return _table(estimates, predictor, contrasts, means, keys, width, how, factors)
+        growth = widening(sample, scores, q, moves, len(q) + means[..., 0].size)
+    return _table(estimates, predictor, contrasts, means, keys, width, how, growth)
 
 
 def _lines(
@@ -282,9 +283,9 @@ def _table(
     keys: pd.DataFrame,
     width: int,
     how: Averaging,
-    factors: Vector,
+    growth: Vector,
 ) -> pd.DataFrame:
-    """Compare the `means`, and add errors, times the `factors`, and intervals."""
+    """Compare the `means`, and add errors, times their `growth`, and intervals."""
     is_level = not contrasts[0].quantity.name and how.between is None
     if is_level and how.comparison != "difference":
         raise ArgumentError("comparison= needs between=, which names the groups to compare.")
@@ -295,7 +296,7 @@ def _table(
     if estimates is None:
         return pd.DataFrame({"estimate": np.exp(lines[:, 0]) if is_ratio else lines[:, 0]}, index)
     found = with_errors(estimates, predictor, lines, keys, width, is_slope, is_level=is_level)
-    found = replace(found, se=found.se * factors)
+    found = replace(found, se=found.se * growth)
     table = effects_frame(explained(estimates, found, index.tolist()), index, how.alpha)
     return on_own_scale(table, found, how, predictor.range_link if is_level else "identity")
 

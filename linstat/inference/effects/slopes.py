@@ -82,7 +82,9 @@ def _by_differences(
 def row_slopes(predictor: Predictor, rows: Rows, quantity: Quantity, in_logs: bool) -> Matrix:
     """Return each row's slope, with a column for each outcome."""
     slopes = sum(predictor.mean(at).T * share for at, share in _parabola(rows, quantity))
-    return np.transpose(slopes * numeric_column(rows, quantity.name) if in_logs else slopes)
+    x = numeric_column(rows, quantity.name)
+    assert x is not None
+    return np.transpose(slopes * x if in_logs else slopes)
 
 
 def _parabola(rows: Rows, quantity: Quantity) -> Iterator[tuple[Block, Vector]]:

@@ -406,6 +406,11 @@ def t_test_pairwise(
 ) -> PairwiseTests:
     """Test each level's coefficient less that of each earlier level."""
     check_probability("alpha", alpha)
+    if estimates.equations[0].width > 1:
+        raise ArgumentError(
+            "Each level has a coefficient for every outcome. Compare the levels by "
+            "average_predictions(at={name: levels}, between=name)."
+        )
     estimates, design = single_equation(estimates)
     rows, levels = _level_rows(design, term_name)
     if factor_labels is not None and len(factor_labels) != len(levels):

@@ -24,8 +24,8 @@ def read_items(table: object, data: object, missing: str, subset: object) -> tup
         for name, column in (frame.items() if isinstance(frame, pd.DataFrame) else ())
         if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered
     }
-    given = (numbered(table, levels), None) if data is None else (table, numbered(data, levels))
-    return from_table(*given, Options(check_missing(missing), subset=subset)), levels
+    options = Options(check_missing(missing), subset=subset)
+    return from_table(numbered(table, levels), numbered(data, levels), options), levels
 
 
 def numbered(data: Any, levels: Levels) -> Any:

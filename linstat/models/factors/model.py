@@ -72,9 +72,10 @@ def factor_analysis(
     Examples
     --------
     >>> from linstat import datasets, factor_analysis
-    >>> fit = factor_analysis(datasets.load("penguins").filter(regex="_(mm|g)$")).fit(1)
-    >>> fit.uniquenesses.round(2).tolist()
-    [0.57, 0.66, 0.0, 0.24]
+    >>> adelie = datasets.load("penguins").query("species == 'Adelie'")
+    >>> fit = factor_analysis(adelie.filter(regex="_(mm|g)$")).fit(n_factors=1)
+    >>> fit.loadings["F1"].round(2).tolist()
+    [0.61, 0.63, 0.51, 0.91]
     """
     check_choice("correlation", correlation, ("pearson", "polychoric"))
     model, is_polychoric = object.__new__(Factor), correlation == "polychoric"

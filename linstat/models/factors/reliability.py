@@ -66,7 +66,7 @@ def reliability(
     found, more = _one_factor(correlations, sample)
     each = [_alpha(cov), (np.nan, np.zeros_like(cov)) if found is None else _omega(found, sizes)]
     # The slopes are now in the correlations of the items as they were given.
-    slopes = [each[0][1] * np.outer(sizes, sizes), each[1][1]] * np.outer(signs, signs)
+    slopes = np.array([each[0][1] * np.outer(sizes, sizes), each[1][1]]) * np.outer(signs, signs)
     errors, df = _errors(sample, scaled, slopes)
     items = {
         "mean": scaled.centre + scaled.offset,

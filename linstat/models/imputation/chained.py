@@ -254,7 +254,7 @@ class _Chain:
 
     def _levels(self, column: _Column, kept: Indices, wanted: Matrix, means: Vector) -> Indices:
         y = column.values[column.observed]
-        places = np.zeros(len(wanted), np.intp)
+        places: Indices = np.zeros(len(wanted), np.intp)
         if y.any():
             x = self._table.T[kept].take(column.observed, axis=1).T - means[kept]
             how = column.method == "ordinal", self._starts.get(column), self._generator

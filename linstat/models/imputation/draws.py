@@ -53,7 +53,7 @@ def drawn_slopes(
     if not len(r):
         return products, products, float(np.sqrt(squares / generator.chisquare(df)))
     effects = solve_triangular(r, products, trans=1, check_finite=False)
-    spread = float(np.sqrt(max(squares - effects @ effects, 0) / generator.chisquare(df)))
+    spread = float(np.sqrt(max(squares - float(effects @ effects), 0) / generator.chisquare(df)))
     noise = spread * generator.standard_normal(len(r))
     both = solve_triangular(r, np.column_stack([effects, effects + noise]), check_finite=False)
     return both[:, 0], both[:, 1], spread

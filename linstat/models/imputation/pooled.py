@@ -179,7 +179,7 @@ def _told(one: Any, other: Any) -> str:
 
 def _warnings(fits: list[Any], params: Matrix) -> list[str]:
     first, notes = fits[0]._estimates, []
-    is_lost = ~np.isfinite(params).all(axis=0)
+    is_lost = np.asarray(~np.isfinite(params).all(axis=0))
     is_lost[first.coordinates.aliased] = False
     if is_lost.any():
         message = (
@@ -261,11 +261,11 @@ class PooledResults(WaldResults):
         return int(self._fits[0].df_model)
 
     @property
-    def fittedvalues(self) -> Any:  # type: ignore[override]
+    def fittedvalues(self) -> Any:
         """The mean of the fits' predictions for their own rows."""
         return self.predict()
 
-    def predict(self, exog: Any = None, *args: Any, **options: Any) -> Any:  # type: ignore[override]
+    def predict(self, exog: Any = None, *args: Any, **options: Any) -> Any:
         """Return the mean of the fits' predictions. The arguments are theirs."""
         with each_warning_once():
             return sum(fit.predict(exog, *args, **options) for fit in self._fits) / self.m
@@ -316,7 +316,7 @@ class PooledResults(WaldResults):
 
     @property
     def _missing_information(self) -> Vector:
-        return self._shares + (1 - self._shares) * 2 / (self._coefficients.df + 3)
+        return np.asarray(self._shares + (1 - self._shares) * 2 / (self._coefficients.df + 3))
 
     @property
     def _notes(self) -> list[str]:
@@ -425,8 +425,8 @@ class PooledResults(WaldResults):
         return bool(self._fits[0]._is_centred)
 
     def _standard_deviations(self) -> pd.Series:
-        sizes: pd.Series = sum(fit._standard_deviations() for fit in self._fits) / self.m
-        return sizes
+        each: list[pd.Series] = [fit._standard_deviations() for fit in self._fits]
+        return pd.concat(each, axis=1).mean(axis=1)
 
 
 def _refuse(name: str, reason: str, fit: PooledResults) -> NoReturn:
