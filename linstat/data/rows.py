@@ -16,7 +16,7 @@ from linstat.data.products import NARROW, dummy_terms, products, without_terms
 from linstat.data.reading import Reading, Section, unsquarable_error
 from linstat.exceptions import DataError
 from linstat.linalg.block import Block, PartBlock, block_length
-from linstat.linalg.factor import Factor, factorise
+from linstat.linalg.factor import Factor, factorise, near_mean, shifted_rows
 from linstat.linalg.threads import map_in_threads
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.linalg.whitening import Whitener
@@ -231,12 +231,27 @@ class Rows:
 
     def _fast_products(self, responses: int) -> Callable[[], tuple[Matrix, Vector]] | None:
         """Return a way to the cross-products that does not go through `blocks`, if one pays."""
+        if self.correlation is not None and len(self) > _MANY_ROWS and responses < 2:
+            return self._correlated_products
         dense = without_terms(self.design, dummy_terms(self.design))
         is_narrow = len(dense.predictors) + responses <= NARROW or dense is not self.design
         if not is_narrow or len(self) <= _MANY_ROWS or self.correlation is not None:
             return None
         block = replace(self, design=dense, extras={}, parts=()).block
         return partial(products, self.design, block, self.codes, self.weights, len(self))
+
+    def _correlated_products(self) -> tuple[Matrix, Vector]:
+        """Whiten all rows in one array, a few columns at a time."""
+        apart = replace(self, correlation=None, weights=None, extras={}, parts=())
+        width = len(self.design.predictors) + self.has_response
+        shift, whitener = near_mean(next(apart.blocks()), width), self.whitener
+        rows = apart.gather(
+            lambda b: shifted_rows(b, shift, np.empty((len(b), width + 1), order="F"))
+        )
+        for some in np.array_split(np.arange(width + 1), min(width + 1, 16)):
+            columns = rows[:, some[0] : some[-1] + 1]
+            columns[:] = whitener.whiten(columns)
+        return rows.T @ rows, shift
 
     def _joined_blocks(self) -> Iterator[Block]:
         for block in self.blocks():

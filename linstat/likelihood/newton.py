@@ -45,6 +45,9 @@ class Maximum(NamedTuple):
     separation: Separation | None
     point: Point
 
+# Predictors on the same columns share their products, if there are few columns for each pair.
+_SHARED, _PAIR_CELLS = 2, 400_000
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -156,10 +159,29 @@ def _sums(
     with np.errstate(all="ignore"):
         value, first, information = density.derivatives(block.y, eta)
         sums[0, 0] = value.sum() if weights is None else weights @ value
-        sums[0, 1:] = np.concatenate([own @ z for own, z in zip(first, weighted, strict=True)])
-        for (a, b), second in information.items():
-            sums[1:, 1:][places[a], places[b]] = weighted[a].T @ (rows[b].T * second).T
+        sums[0, 1:] = np.concatenate([np.dot(a, z) for a, z in zip(first, weighted, strict=True)])
+        if all(z is rows[0] for z in rows) and rows[0].shape[1] < _SHARED * len(information):
+            each = _shared_products(weighted[0], rows[0], np.array(list(information.values())))
+        else:
+            each = [np.dot(weighted[a].T, (rows[b].T * s).T) for (a, b), s in information.items()]
+        for (a, b), products in zip(information, each, strict=True):
+            sums[1:, 1:][places[a], places[b]] = products
     return sums
+
+
+def _shared_products(weighted: Matrix, z: Matrix, seconds: Matrix) -> list[Matrix]:
+    """Return the products of columns under each row of `seconds`, multiplying each pair once."""
+    width, (left, right) = z.shape[1], np.triu_indices(z.shape[1])
+    step, sums = 1 + _PAIR_CELLS // len(left), np.zeros((len(left), len(seconds)))
+    for start in range(0, len(z), step):
+        some = slice(start, start + step)
+        pairs = np.empty((len(left), len(z[some])))
+        for at, own in enumerate(np.split(pairs, np.cumsum(range(width, 1, -1)))):
+            np.multiply(z[some, at:].T, weighted[some, at], out=own)
+        sums += np.dot(pairs, seconds[:, some].T)
+    products = np.empty((len(seconds), width, width))
+    products[:, left, right] = products[:, right, left] = sums.T
+    return list(products)
 
 
 def _margins(

@@ -39,6 +39,7 @@ _PATIENCE, _MOST_STEPS = 20, 50_000
 _STEP_FLOPS = 10
 _MOST_CELLS, _MOST_FLOPS = 50_000_000, 1e11
 _FEW_CELLS, _STRIP_LEVELS, _BATCH_CELLS = 300_000, 10_000, 2_000_000
+_SHORT_ROW = 12
 # A scaled pivot or a probe's square below this is rounding error.
 _DEPENDENT = 1e-10
 # Redundant levels are counted by a dense factorisation up to this width, and else by probes that
@@ -352,25 +353,30 @@ class Dummies:
         is_cached = self._b.nnz < _FEW_CELLS or len(self.totals) < 2 * _STRIP_LEVELS
         if values.shape[1] <= 2 and is_cached:
             # scipy multiplies by one vector much faster than by two.
-            back = self._back
-            return np.array([self._c_times(v) - back @ (self._b @ v) for v in values.T]).T
+            forth, back = self._halves
+            return np.array([self._c_times(v) - back @ (forth @ v) for v in values.T]).T
         values = np.ascontiguousarray(values)
         parts = map_in_threads(through, self._strips, self._b.nnz * values.shape[1])
         return np.asarray(self._c_times(values) - sum(parts))
 
     def _c_times(self, values: Matrix) -> Matrix:
         product: Matrix = (values.T * self._own).T
-        for table, turned, down, across in self._crossed:
+        for table, turned, down, across in self._crossed if values.ndim > 1 else self._thin:
             product[down] += table @ values[across]
             product[across] += turned @ values[down]
         return product
 
     @cached_property
-    def _back(self) -> Sparse:
-        """B' N^-1."""
+    def _thin(self) -> list[tuple[Sparse, Sparse, slice, slice]]:
+        """`_crossed`, for one vector."""
+        return [(own := _for_products(each[0]), own.T, *each[2:]) for each in self._crossed]
+
+    @cached_property
+    def _halves(self) -> tuple[Sparse, Sparse]:
+        """B and B' N^-1."""
         b = self._b
         shares = b.data / np.repeat(self.totals, np.diff(b.indptr))
-        return type(b)((shares, b.indices, b.indptr), shape=b.shape).T
+        return _for_products(b), _for_products(type(b)((shares, b.indices, b.indptr), b.shape)).T
 
     @cached_property
     def _strips(self) -> list[tuple[Sparse, Matrix]]:
@@ -520,6 +526,11 @@ class Dummies:
         scaled *= np.sqrt(self._scale) / np.linalg.norm(scaled, axis=0)
         axes, values, _ = np.linalg.svd(self._attainable(scaled) / np.sqrt(self._scale), False)
         return np.asarray(axes[:, values**2 > _DEPENDENT])
+
+
+def _for_products(table: Sparse) -> Sparse:
+    """Return a table in the form that multiplies a vector fastest. Short rows defeat prediction."""
+    return table.tocoo() if table.nnz < _SHORT_ROW * table.shape[0] else table
 
 
 def _components(table: Sparse) -> Indices:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from numbers import Real
 from types import MethodType
 from typing import Any
@@ -31,12 +31,14 @@ class Each(Mapping[Any, Any]):
 
     def __init__(self, keys: pd.Index, members: Sequence[Any]) -> None:
         self._keys, self._members = keys, members
+        self._places = {key: at for at, key in enumerate(keys.tolist())}
 
     def __getitem__(self, key: Any) -> Any:
-        for own, member in zip(self._keys, self._members, strict=True):
-            are_numbers = isinstance(key, Real) and isinstance(own, Real)
-            if math.isclose(own, key) if are_numbers else own == key:
-                return member
+        if isinstance(key, Hashable) and isinstance(at := self._places.get(key), int):
+            return self._members[at]
+        for at, own in enumerate(self._keys):
+            if isinstance(own, float) and isinstance(key, Real) and math.isclose(own, key):
+                return self._members[at]
         raise _NoKeyError(
             f"The {self._keys.name} must be {listing(map(repr, self), joiner='or')}, not {key!r}."
         )
@@ -61,7 +63,7 @@ class Each(Mapping[Any, Any]):
             forward = functools.wraps(first)(lambda each, *a, **k: each._called(values, *a, **k))  # noqa: SLF001
             return MethodType(forward, self)
         if isinstance(first, pd.DataFrame):
-            return pd.concat(values, keys=keys, names=[keys.name, *first.index.names])
+            return pd.concat(values, keys=keys, names=[*keys.names, *first.index.names])
         if isinstance(first, pd.Series):
             return pd.concat(values, axis=1, keys=keys.tolist())
         if isinstance(first, np.ndarray) and first.ndim:

@@ -120,7 +120,7 @@ def read_request(
     elif kind == "survey":
         options["survey"] = sample.survey
     names = [v if isinstance(v, str) else getattr(v, "name", None) for v in given.values()]
-    if sample.in_memory:
+    if sample.in_memory and given:
         found = sample.attach(**given).rows().extras
         codes = {what: np.asarray(found[what]) for what in given if what in _PLACE}
         codes |= {what: number([found[what]])[0] for what in given if what not in ("time", *_PLACE)}

@@ -274,6 +274,7 @@ class GLS(LinearModel):
         columns = rows.gather(lambda block: np.column_stack(start.whitened(block)))
         columns[:, -1] /= np.sqrt(start.rss)
         likelihood = profile(columns, *layout)
+        del columns
         found = profiles.estimate_rho(likelihood, len(rows), restricted=method == "reml")
         if found.is_flat:
             raise DataError(

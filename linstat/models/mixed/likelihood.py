@@ -27,7 +27,7 @@ from linstat.stored import stored
 AnyMatrix: TypeAlias = Any
 _DENSE_CELLS, _DENSE_SHARE = 20_000, 0.1
 
-_COSTLY_CELLS = 10_000
+_COSTLY_CELLS, _MOST_PAIRS = 10_000, 10_000_000
 
 
 class Direction(NamedTuple):
@@ -118,6 +118,29 @@ class MixedProducts:
     def linked(self) -> list[AnyMatrix]:
         """`links` as matrices."""
         return [each.matrix() for each in self.links]
+
+    @cached_property
+    def pairs(self) -> AnyMatrix | None:
+        """With one column in the first factor, each group's link times itself, as one long row.
+
+        A weighted sum of those is then one product with a vector, and no product of two sparse
+        matrices, which finds its pattern anew each time. None where that would not pay.
+        """
+        link, *others = self.linked
+        if others or not _is_sparse(link) or self.components is not None:
+            return None
+        sizes, width = np.diff(link.indptr), link.shape[1]
+        if np.sum(sizes**2.0) > _MOST_PAIRS or width**2 > 2**31:
+            return None
+        # Each entry meets itself and those after it in its row, so the diagonal counts by half.
+        counts = np.repeat(link.indptr[1:], sizes) - (own := np.arange(link.nnz, dtype=np.int32))
+        starts = np.cumsum(counts, dtype=np.int32) - counts
+        later = np.arange(counts.sum(), dtype=np.int32) - np.repeat(starts - own, counts)
+        values = np.repeat(link.data, counts) * link.data.take(later)
+        values[starts] /= 2
+        cells = np.repeat(link.indices * width, counts) + link.indices.take(later)
+        ends = np.r_[0, np.cumsum(sizes * (sizes + 1) // 2)].astype(cells.dtype)
+        return sparse.csr_array((values, cells, ends), shape=(len(sizes), width**2))
 
     @cached_property
     def rest_matrix(self) -> AnyMatrix:
@@ -227,12 +250,14 @@ class MixedState:
     def traces(self) -> list[Matrix]:
         """The gradient of `log_det` in each Psi."""
         sums = [np.einsum("ijg,jkg->ik", self._pull, self.data.roots)]
-        if self.psi[1:]:
+        if self.psi[1:] and self.data.pairs is not None:
+            sums[0] -= 2 * self._pull[0, 0] ** 2 @ (self.data.pairs @ self._rest_inverse.ravel())
+        elif self.psi[1:]:
             pulled = _mix_links(self._pull, self.data.linked)
             for i, j in zip(*np.tril_indices(len(pulled)), strict=True):
                 sums[0][i, j] -= _inner(pulled[i].T @ pulled[j], self._rest_inverse)
                 sums[0][j, i] = sums[0][i, j]
-            sums += map(self._rest_trace, range(1, len(self.psi)))
+        sums += map(self._rest_trace, range(1, len(self.psi)))
         fixed = (each[:, :, :-1].reshape(len(each), -1) for each in self.scores)
         return [total - self.reml * (x @ x.T) for total, x in zip(sums, fixed, strict=True)]
 
@@ -314,9 +339,12 @@ class MixedState:
 
     def _eliminate_rest(self, lost: Matrix) -> float:
         data, linked = self.data, self.data.linked
-        taken = reduce(
-            add, (a.T @ b for a, b in zip(linked, _mix_links(lost, linked), strict=True))
-        )
+        if data.pairs is None:
+            mixed = _mix_links(lost, linked)
+            taken = reduce(add, (a.T @ b for a, b in zip(linked, mixed, strict=True)))
+        else:
+            half = (lost[0, 0] @ data.pairs).reshape(data.rest.shape)
+            taken = half + half.T
         taken = _dense(taken) if data.components is None else sparse.csr_array(taken)
         self._rest = data.rest_matrix - taken
         pairs = zip(self.psi[1:], data.shapes[1:], strict=True)

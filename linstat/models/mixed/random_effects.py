@@ -27,6 +27,7 @@ from linstat.models.mixed.variances import Correlated, estimate_variances
 from linstat.stored import stored
 
 # The inverse for crossed factors may have this many cells: 800 MB, and a few times that in all.
+_MOST_COLUMNS = 40
 _MOST_DENSE_CELLS = 10_000**2
 _PIECE_ROWS, _PIECE_CELLS = 100_000, 4_000_000
 
@@ -113,6 +114,12 @@ def _check_groups(part: Part, nobs: int, has_residual: bool) -> None:
     count, width = len(part.levels), len(part.design.names) if part.correlated else 1
     if count < 2:
         raise DataError(f"({part.name}) has one group in the rows used, and a variance needs two.")
+    if (columns := len(part.design.names)) > _MOST_COLUMNS:
+        raise LimitError(
+            f"({part.name}) has {columns:,} columns, each with a variance of its own, and the limit "
+            f"is {_MOST_COLUMNS}. For one variance over all the levels of a factor k, write "
+            f"(1 | {part.grouping.name if part.grouping else 'g'}:k)."
+        )
     if count * width >= nobs and has_residual:
         has = (
             "one row in every group"

@@ -32,6 +32,9 @@ _S_TUNING = 1.548
 _SUBSETS, _CANDIDATES, _SEARCH_ROWS = 500, 5, 2000
 _BATCH_CELLS = 500_000
 _ROWS_PER_COLUMN = 2000
+# Below this condition the columns need not be made orthonormal, and past this width the search
+# for a start solves its weighted fits roughly.
+_ROUND, _WIDE = 100, 30
 
 
 @stored("norm")
@@ -158,8 +161,14 @@ def _sums(
     scores = norm.weights(scaled) * residuals
     if curvature is None:
         return [scores @ z, np.asarray(norm.slopes(scaled).sum())]
-    q = solution.orthonormal(z)
-    return [scores @ q, (q.T * curvature(scaled)) @ q]
+    weights, root = curvature(scaled), solution.root
+    if solution.condition > _ROUND:
+        z, root = solution.orthonormal(z), np.eye(len(root))
+    # The rows of either sign give a symmetric product, which takes half the time.
+    rows = z.T * np.sqrt(np.abs(weights))
+    falling = rows[:, weights < 0]
+    products = np.dot(rows, rows.T) - 2 * np.dot(falling, falling.T)
+    return [scores @ z @ root, root.T @ products @ root]
 
 
 def _add_each(left: list[Matrix], right: list[Matrix]) -> list[Matrix]:
@@ -178,7 +187,8 @@ def s_estimate(read: Reducer, plain: Solution, generator: np.random.Generator) -
     q, y = plain.whitened(block)
     orders = (generator.permutation(len(q)) / (4 * plain.rank) for _ in range(_SUBSETS))
     subsets = np.array([independent_rows(q, np.exp(-20 * np.minimum(o, 1))) for o in orders])
-    batches = np.array_split(subsets, min(1 + _SUBSETS * q.size // _BATCH_CELLS, _SUBSETS))
+    cells = len(q) + plain.rank**2 if plain.rank > _WIDE else q.size
+    batches = np.array_split(subsets, min(1 + _SUBSETS * cells // _BATCH_CELLS, _SUBSETS))
     found = [_improved(q, y, norm, batch) for batch in batches]
     starts, scales = map(np.concatenate, zip(*found, strict=True))
     shifts = list(starts[np.argsort(scales, kind="stable")[: 10 * _CANDIDATES]])
@@ -205,8 +215,12 @@ def _improved(q: Matrix, y: Vector, norm: Norm, subsets: Indices) -> tuple[Matri
         residuals = y - shifts @ q.T
         scales = np.median(np.abs(residuals), axis=1, keepdims=True) / _MAD_TO_SD
         weights = norm.weights(residuals / np.where(scales > 0, 1.5 * scales, np.inf))
-        roots = np.sqrt(weights * (scales > 0))
-        shifts += _solved(q.T * roots[:, None], (roots * residuals)[..., None])
+        weights *= scales > 0
+        if q.shape[1] > _WIDE:
+            shifts += _roughly_solved(q, weights, residuals)
+        else:
+            roots = np.sqrt(weights)
+            shifts += _solved(q.T * roots[:, None], (roots * residuals)[..., None])
     return shifts, np.median(np.abs(y - shifts @ q.T), axis=1)
 
 
@@ -215,6 +229,19 @@ def _solved(columns: Matrix, y: Matrix) -> Matrix:
     products, at = columns @ columns.transpose(0, 2, 1), np.arange(columns.shape[1])
     products[:, at, at] += 1e-13 * products[:, at, at].sum(axis=1, keepdims=True) + 1e-300
     return np.asarray(np.linalg.solve(products, columns @ y)[..., 0])
+
+
+def _roughly_solved(q: Matrix, weights: Matrix, y: Matrix) -> Matrix:
+    """Return weighted least squares for each row of `y`, after a few conjugate gradients."""
+    direction = left = (weights * y) @ q
+    found, before = np.zeros_like(left), np.sum(left**2, axis=1, keepdims=True)
+    for _ in range(6):
+        moved = (weights * (direction @ q.T)) @ q
+        length = before / np.maximum(np.sum(direction * moved, axis=1, keepdims=True), 1e-300)
+        found, left = found + length * direction, left - length * moved
+        now = np.sum(left**2, axis=1, keepdims=True)
+        direction, before = left + now / np.maximum(before, 1e-300) * direction, now
+    return found
 
 
 def sampled_rows(read: Reducer, share: float, seed: int) -> Matrix:
