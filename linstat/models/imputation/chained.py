@@ -291,6 +291,9 @@ def _unsettled(columns: list[_Column], traces: Matrix) -> list[str]:
     drift, errors = np.abs(moves.mean(axis=0)), moves.std(axis=0, ddof=1) / np.sqrt(count)
     limit = -special.stdtrit(count - 1, 0.0005 / max(len(columns), 1))
     is_moving = (drift > limit * errors) & (drift > traces[:, -1].std(axis=0, ddof=1) / 2)
+    # A chain that has not arrived was already moving that way in its first half.
+    early = np.mean(traces[:, length // 2 - 1] - traces[:, 0], axis=0)
+    is_moving &= early * np.sign(moves.mean(axis=0)) > drift / 4
     for at, each in enumerate(columns):
         # A drift matters only if it moves the column's mean by a good part of its error.
         error = each.values[each.observed].std() / np.sqrt(len(each.values))

@@ -100,6 +100,10 @@ def joint_test(data):
     return test.pvalue, None, None
 
 
+NOT_LINEAR = (
+    "A skewed predictor is not linear in the response, as its imputation assumes, and the rows "
+    "that would show this are the missing ones."
+)
 CUTS = np.array([-0.4, 0.4, 1.0, 1.6])
 ONE = np.array([[0.8, 0.7, 0.7, 0.6, 0.5, 0.4]]).T
 TWO = np.kron(np.eye(2), [[0.8], [0.7], [0.6], [0.5]])
@@ -149,7 +153,7 @@ ROWS = [
     imputed("a number missing at random", "number"),
     imputed("a flag missing at random", "flag"),
     imputed("two numbers missing at random", "both"),
-    imputed("a skewed number missing at random", "skewed"),
+    imputed("a skewed number missing at random", "skewed", NOT_LINEAR),
     Row("5 imputations, joint test", at_random("number"), joint_test),
     Row("factors, test of fit, 150 rows of 8 items", items(TWO, 150), fit_test("pearson")),
     Row(
