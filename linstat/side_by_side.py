@@ -38,6 +38,7 @@ from linstat.results.base import (
     shown_table,
 )
 from linstat.results.effects_column import EffectsColumn, is_effects
+from linstat.results.groups import GroupResults
 from linstat.results.several import SeveralFits
 from linstat.results.wald import WaldResults, unidentified_of
 
@@ -321,6 +322,9 @@ class _Column:
 def _columns(results: Any, names: list[Any], words: Labels) -> list[_Column]:
     if isinstance(results, Mapping):
         results, names = list(results.values()), names or list(results)
+    if isinstance(results, GroupResults):
+        keys = (", ".join(map(str, key)) if isinstance(key, tuple) else key for key in results)
+        names = names or list(keys)
     is_list = pd.api.types.is_list_like(results)
     is_list = is_list and not isinstance(results, SeveralFits | pd.DataFrame)
     fits = [

@@ -36,6 +36,7 @@ THRESHOLDS = {
         "_FEW_CELLS": 0,
         "_SHORT_ROW": 0,
     },
+    "linalg.grouped": {"_BATCH_CELLS": 150},
     "linalg.singletons": {"_FEW": 1},
     "linalg.block": {"_SHORTEST": 23, "_LONGEST": 23},
     "linalg.factor": {"_KEPT_PRODUCTS_WIDTH": 0, "_ESTIMATED_WIDTH": 0},

@@ -23,6 +23,7 @@ from linstat.exceptions import DataError, warn
 from linstat.linalg.block import Block
 from linstat.linalg.factor import Factor
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
+from linstat.steps import tick
 from linstat.stored import stored
 
 T = TypeVar("T")
@@ -81,6 +82,7 @@ class Sample:
 
         A partition may be empty. Ask for `ordered` if `function` reads ``start``.
         """
+        tick()
         return function(self.rows())
 
     def reduce_blocks(
@@ -146,11 +148,8 @@ class Sample:
         step = Narrowing(keep, replace(self.design, parts=tuple(parts), singletons=None), present)
         narrowed = self._narrowed(step, sums)
         note = f"{plural(dropped, 'row')} {'was' if dropped == 1 else 'were'} dropped {reason}."
-        narrowed.design, narrowed.nobs, narrowed.notes = (
-            step.design,
-            int(count),
-            [*self.notes, note],
-        )
+        narrowed.design, narrowed.nobs = step.design, int(count)
+        narrowed.notes = [*self.notes, note] if dropped else self.notes
         return narrowed
 
     def _narrowed(self, step: Narrowing, sums: Vector) -> Self:

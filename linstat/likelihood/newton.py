@@ -45,6 +45,7 @@ class Maximum(NamedTuple):
     separation: Separation | None
     point: Point
 
+
 # Predictors on the same columns share their products, if there are few columns for each pair.
 _SHARED, _PAIR_CELLS = 2, 400_000
 

@@ -25,6 +25,7 @@ from linstat.linalg.threads import map_in_threads
 from linstat.linalg.triangular import invert
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.linalg.whitening import group_sums, take_rows
+from linstat.steps import tick
 from linstat.stored import stored
 
 # A scipy.sparse array. The package is imported on first use, since that takes a while.
@@ -435,6 +436,7 @@ class Dummies:
             change += length * direction
             residual -= length * moved
             self._steps += 1
+            tick()
         solution[:, active] += change.T
         return not len(active)
 

@@ -4,10 +4,11 @@ Whatever a model or a fit has without an underscore is public for good. So other
 is inside one through the functions here, such as `sample_of`.
 """
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -37,10 +38,12 @@ from linstat.linalg.factor import Factor, factorise_arrays
 from linstat.linalg.rule import Rule
 from linstat.linalg.solution import Solution
 from linstat.linalg.types import Matrix, Vector
+from linstat.report.progress import progress_bar
 from linstat.report.summary import Facts, headings, summarise
 from linstat.report.tables import Summary
 from linstat.results.capabilities import Capable
 from linstat.results.plots import RegressionPlots
+from linstat.steps import counting, is_counting
 from linstat.storage import archive
 
 if TYPE_CHECKING:
@@ -48,6 +51,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_HAT_ROWS, _MOST_IN_BRIEF = 2000, 12
+_FEW_PASSES = 4
 
 # How the names of what only a fit has begin.
 _OF_A_FIT = frozenset(
@@ -90,6 +94,10 @@ class Model(archive.Picklable):
 
     def __init__(self, sample: Sample) -> None:
         self._initialise(sample)
+
+    def __init_subclass__(cls) -> None:
+        if inspect.isfunction(fit := vars(cls).get("fit")):
+            setattr(cls, "fit", _watched(fit))  # noqa: B010
 
     @property
     def formula(self) -> str | None:
@@ -137,8 +145,33 @@ class Model(archive.Picklable):
         """Check and keep the data and the settings, whether they came by formula or as arrays."""
         self._sample = sample
 
+    def _of_group(self, sample: Sample) -> Self:
+        """Return the model of some of its own rows."""
+        return with_sample(self, sample)
+
     def __has_rows__(self) -> bool:
         return self._sample.in_memory
+
+
+def _watched(fit: Callable[..., Any]) -> Callable[..., Any]:
+    """Let a ``fit`` show its progress once it is long, and say how often it read a Dask frame."""
+    # One that takes progress= has a bar of its own.
+    wanted = False if "progress" in inspect.signature(fit).parameters else None
+
+    @wraps(fit)
+    def watched(model: Model, *args: Any, **options: Any) -> Any:
+        if is_counting():
+            return fit(model, *args, **options)
+        with progress_bar(wanted, family_name(model)) as step, counting(step) as steps:
+            results = fit(model, *args, **options)
+        if steps.passes <= _FEW_PASSES or not isinstance(results, RegressionResults):
+            return results
+        note = (
+            f"Fitting read the Dask frame {steps.passes:,} times. Persist it if it fits in memory."
+        )
+        return replace(results, _warnings=[*results._warnings, note])  # noqa: SLF001
+
+    return watched
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -40,7 +40,8 @@ class Each(Mapping[Any, Any]):
             if isinstance(own, float) and isinstance(key, Real) and math.isclose(own, key):
                 return self._members[at]
         raise _NoKeyError(
-            f"The {self._keys.name} must be {listing(map(repr, self), joiner='or')}, not {key!r}."
+            f"The {self._keys.name or 'key'} must be {listing(map(repr, self), joiner='or')}, not "
+            f"{key!r}."
         )
 
     def __iter__(self) -> Iterator[Any]:

@@ -94,7 +94,7 @@ class SeveralFits(Capable, archive.Saveable, Generic[R]):
         name, formula, keys = self._family_name, described(self.model), self._keys
         return (
             f"<{name} fit of {formula}: {plural(self.nobs, 'row')}, {len(keys)} fits by "
-            f"{keys.name}; see .summary()>"
+            f"{', '.join(map(str, keys.names))}; see .summary()>"
         )
 
     @property

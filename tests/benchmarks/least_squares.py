@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import linstat
-from tests.benchmarks.workload import Peer, Workload, untold
+from tests.benchmarks.workload import Peer, Workload, in_r, untold
 
 MILLION = 1_000_000
 
@@ -92,6 +92,14 @@ def r_lm(data):
     return answer, seconds
 
 
+R_LOOP = """
+run <- function(d) {
+  each <- split(d, d$group)
+  sapply(each, function(rows) coef(summary(lm(y ~ x0 + x1 + x2 + x3 + x4, rows)))[6, 4])
+}
+"""
+
+
 def influence(module):
     def run(data):
         api = __import__(f"{module}.formula.api", fromlist=["ols"])
@@ -171,6 +179,13 @@ WORKLOADS = [
             Peer("R summary(lm())", r_lm, 1, needs="R:stats", self_timed=True),
         ],
         renew=pd.DataFrame.copy,
+    ),
+    Workload(
+        "OLS by group, 1,000 fits of 200 x 5",
+        lambda scale: numeric(200_000 * scale, 5).eval("group = index // 200"),
+        lambda data: linstat.ols(formula(data), data).fit(by="group").pvalues.iloc[-1],
+        [Peer("a loop in R", in_r(R_LOOP), 3, needs="R:stats", self_timed=True)],
+        scales=(1, 10),
     ),
     Workload(
         "OLS and influence table, 5,000 x 20",

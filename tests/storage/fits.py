@@ -38,6 +38,7 @@ MAKERS = {
     "ols": lambda: ls.ols(CURVED, DATA).fit(),
     "ols_arrays": lambda: ls.OLS(DATA.y.to_numpy(), DATA[["w", "z"]].to_numpy()).fit("qr", "HC3"),
     "wls_cr2": lambda: ls.wls(PLAIN, DATA, weights="w").fit("qr", "CR2", {"groups": "firm"}),
+    "by_group": lambda: ls.ols("y ~ x + z", DATA).fit(by="g"),
     "gls_dense": lambda: ls.gls(PLAIN, DATA, sigma=0.5 ** abs(ROWS - ROWS[:, None])).fit(),
     "gls_ar1": lambda: ls.gls(PLAIN, DATA, correlation="ar1", groups="firm").fit(),
     "gls_exchangeable": lambda: ls.gls(

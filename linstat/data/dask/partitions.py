@@ -36,6 +36,7 @@ from linstat.linalg.block import Block
 from linstat.linalg.factor import Factor
 from linstat.linalg.threads import serial_blas
 from linstat.linalg.types import Matrix, Vector
+from linstat.steps import tick
 
 T = TypeVar("T")
 
@@ -130,6 +131,7 @@ class LazySample(Sample):
         if ordered and sizes != self.sizes:
             raise _changed_error()
         self.sizes = sizes
+        tick(is_pass=True)
         return result
 
     def per_row(

@@ -12,6 +12,7 @@ import numpy as np
 from linstat.linalg.types import Matrix, Vector
 from linstat.models.generalised_mixed.integrals import Integral, Quadrature
 from linstat.models.mixed.variances import Correlated
+from linstat.steps import tick
 
 _MOST_STEPS = 400
 # With fewer nodes, the curvature of the sum is not that of the integral.
@@ -66,6 +67,7 @@ class Objective:
 
     def evaluate(self, at: Vector) -> tuple[float, Vector]:
         """Return the deviance and its gradient."""
+        tick()
         with np.errstate(all="ignore"):
             found = self.integral.evaluate(*self.parameters(at))
         pulled = [

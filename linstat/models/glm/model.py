@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -48,6 +48,7 @@ from linstat.models.glm.response import (
 )
 from linstat.models.glm.results import Fit, GLMResults, with_covariance
 from linstat.results.base import FromFormula, Model, Scope, build, with_sample
+from linstat.results.groups import takes_by
 from linstat.results.normal import data_options
 from linstat.results.survey import takes_design
 from linstat.stored import stored
@@ -249,6 +250,7 @@ class GLM(Model):
         """The response in the rows used; for successes and failures, the proportion."""
         return self._sample.rows("endog").gather(lambda block: self._likelihood.observed(block)[0])
 
+    @takes_by
     @takes_design
     def fit(
         self,
@@ -261,6 +263,7 @@ class GLM(Model):
         cov_kwds: Mapping[str, Any] | None = None,
         use_t: bool | None = None,
         cluster: Any = None,
+        by: Any = None,
         tol: float | None = None,
         disp: Any = None,
     ) -> GLMResults:
@@ -285,6 +288,8 @@ class GLM(Model):
         cov_type, cov_kwds, use_t, cluster
             As in `linstat.OLS.fit`. Tests are t and F where the dispersion is estimated, and z
             and chi-squared where it is known.
+        by
+            As in `linstat.OLS.fit`.
         tol, disp
             Accepted for statsmodels' sake. A fit is silent, and runs to the limit of float64.
         """
@@ -375,6 +380,9 @@ class GLM(Model):
             each.reduce(partial(ResponseTotals.of, self._likelihood), ResponseTotals.merge)
         self._likelihood = replace(self._likelihood, whole=self._totals.whole)
         self._sample = with_counted_levels(self._sample, self._likelihood)
+
+    def _of_group(self, sample: Sample) -> Self:
+        return build(type(self), sample, self._likelihood)
 
     @derived
     def _totals(self) -> ResponseTotals:

@@ -1,7 +1,7 @@
 """Ordinary and weighted least squares."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from linstat.arguments import check_choice
 from linstat.data import prepare
@@ -19,6 +19,7 @@ from linstat.models.least_squares.absorbed import AbsorbedResults
 from linstat.models.least_squares.multivariate import MultivariateResults
 from linstat.models.least_squares.results import LeastSquaresResults
 from linstat.results.base import FromFormula, Scope, build, with_sample
+from linstat.results.groups import takes_by
 from linstat.results.normal import ALGORITHMS, LinearModel, data_options
 from linstat.results.survey import takes_design
 from linstat.stored import stored
@@ -123,7 +124,9 @@ class IndependentModel(LinearModel):
     """What OLS and WLS share."""
 
     _takes = ("responses",)
+    _solves_groups: ClassVar[bool] = True
 
+    @takes_by
     @takes_design
     def fit(
         self,
@@ -133,6 +136,7 @@ class IndependentModel(LinearModel):
         use_t: bool | None = None,
         *,
         cluster: Any = None,
+        by: Any = None,
     ) -> Any:
         """Minimise the weighted sum of squared residuals.
 
@@ -159,6 +163,8 @@ class IndependentModel(LinearModel):
             clusters are so many and even that it agrees. With several ways, each error is at least
             that of each way alone. ``cov_type="CR1"`` gives the numbers of R's fixest.
             ``"a^b"`` makes a cluster of each combination of two columns.
+        by : column name, Series or array, or a list of names, optional
+            Fit each group of rows by itself, and return them all as `GroupResults`.
 
         Returns
         -------
@@ -215,6 +221,9 @@ class IndependentModel(LinearModel):
         if sample.design.further_responses and sample.design.parts_of("absorbed"):
             raise FormulaError("Absorbed effects take one response. Fit each, or write C(group).")
         self._sample = drop_singletons(sample)
+
+    def _of_group(self, sample: Sample) -> Self:
+        return build(type(self), sample)
 
     @derived
     def _rule(self) -> tuple[Solution | Within, list[str]]:

@@ -21,6 +21,7 @@ from scipy.linalg import lapack
 
 from linstat.linalg.triangular import cholesky, invert
 from linstat.linalg.types import Indices, Matrix, Vector
+from linstat.steps import tick
 from linstat.stored import stored
 
 # Sparse, or dense where that is faster.
@@ -205,6 +206,7 @@ class MixedState:
     """
 
     def __init__(self, data: MixedProducts, psi: list[Matrix], reml: bool) -> None:
+        tick()
         self.data, self.psi, self.reml = data, psi, reml
         roots, identity = data.roots, np.eye(len(psi[0]))[:, :, None]
         spread = np.einsum("ikg,jkg->ijg", np.einsum("ijg,jk->ikg", roots, psi[0]), roots)

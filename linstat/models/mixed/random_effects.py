@@ -116,8 +116,8 @@ def _check_groups(part: Part, nobs: int, has_residual: bool) -> None:
         raise DataError(f"({part.name}) has one group in the rows used, and a variance needs two.")
     if (columns := len(part.design.names)) > _MOST_COLUMNS:
         raise LimitError(
-            f"({part.name}) has {columns:,} columns, each with a variance of its own, and the limit "
-            f"is {_MOST_COLUMNS}. For one variance over all the levels of a factor k, write "
+            f"({part.name}) has {columns:,} columns, each with a variance of its own, and the "
+            f"limit is {_MOST_COLUMNS}. For one variance over all the levels of a factor k, write "
             f"(1 | {part.grouping.name if part.grouping else 'g'}:k)."
         )
     if count * width >= nobs and has_residual:

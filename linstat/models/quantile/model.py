@@ -45,6 +45,7 @@ from linstat.results.base import (
     sample_of,
 )
 from linstat.results.estimating import EstimatingResults
+from linstat.results.groups import takes_by
 from linstat.results.normal import data_options
 from linstat.results.several import SeveralFits
 from linstat.results.survey import takes_design
@@ -109,6 +110,7 @@ class QuantReg(Model):
 
     from_formula = FromFormula(quantreg)
 
+    @takes_by
     @takes_design
     def fit(
         self,
@@ -118,6 +120,7 @@ class QuantReg(Model):
         cov_type: str = "nonrobust",
         cov_kwds: Mapping[str, Any] | None = None,
         cluster: Any = None,
+        by: Any = None,
         kernel: str = "epa",
         bandwidth: str = "hsheather",
         max_iter: int | None = None,
@@ -134,6 +137,8 @@ class QuantReg(Model):
             each test its own degrees of freedom. "sandwich" is Powell's. The others are
             statsmodels', which take the density at the quantile to be the same in every row. Those
             three use Epanechnikov's kernel with Hall and Sheather's bandwidth.
+        by
+            As in `linstat.OLS.fit`.
         cov_type, cov_kwds, cluster
             Another sum of the scores' products for the sandwich, as in `linstat.OLS.fit`.
         kernel, bandwidth, max_iter, p_tol

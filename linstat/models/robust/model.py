@@ -43,6 +43,7 @@ from linstat.models.robust.m_estimation import (
 from linstat.report.tables import Summary
 from linstat.results.base import FromFormula, Model, Scope, build
 from linstat.results.estimating import EstimatingResults
+from linstat.results.groups import takes_by
 from linstat.results.normal import data_options
 from linstat.results.survey import takes_design
 from linstat.stored import stored
@@ -119,6 +120,7 @@ class RLM(Model):
 
     from_formula = FromFormula(rlm)
 
+    @takes_by
     @takes_design
     def fit(
         self,
@@ -130,6 +132,7 @@ class RLM(Model):
         cov_kwds: Mapping[str, Any] | None = None,
         use_t: bool = True,
         cluster: Any = None,
+        by: Any = None,
         random_state: Any = 0,
         tol: float | None = None,
         conv: str | None = None,
@@ -149,6 +152,8 @@ class RLM(Model):
             Where the loss bends, in scales: by default 1.345 for Huber's and else 4.685.
         maxiter : int
             The most steps to take.
+        by
+            As in `linstat.OLS.fit`.
         cov_type, cov_kwds, cluster
             By default Huber's covariance, for errors of one spread, in which "mm" counts each row
             by its weight, as the bisquare does if it rejects leverage. Else as in
