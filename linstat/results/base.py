@@ -96,6 +96,7 @@ class Model(archive.Picklable):
         self._initialise(sample)
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         if inspect.isfunction(fit := vars(cls).get("fit")):
             setattr(cls, "fit", _watched(fit))  # noqa: B010
 
