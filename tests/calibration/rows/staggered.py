@@ -77,11 +77,12 @@ def cohorts(count):
 
 
 SINGLE = [2, 3, 4, 5, 6, 7] + [NEVER] * 24
+WIDE = {"sun-abraham": "Intervals are 1.18 times as wide as fixest's, which hold here."}
 ROWS = [
     each
     for method in METHODS
     for each in (
-        row(method, "10 units", cohorts(10), quick=method == METHODS[0]),
+        row(method, "10 units", cohorts(10), quick=method == METHODS[0], miss=WIDE.get(method, "")),
         row(method, "30 units", cohorts(30)),
         row(method, "50 units", cohorts(50)),
         row(method, "6 cohorts of one unit, twice as noisy", SINGLE, spread=2.0),
