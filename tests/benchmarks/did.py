@@ -10,7 +10,7 @@ from tests.benchmarks.workload import Peer, Workload, in_r
 
 SUNAB = """
 fixest::setFixest_nthreads(0)
-sunab <- fixest::sunab
+suppressMessages(library(fixest))
 run <- function(d) {
   fit <- fixest::feols(y ~ sunab(first, year) | id + year, d, cluster = ~id)
   aggregate(fit, "att")[, 1:2]
