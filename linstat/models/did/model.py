@@ -148,7 +148,7 @@ class DiD(Model):
         cov_type : {"adjusted", "CR0", "CR1"}
             "adjusted" allows for each cluster's leverage and has Satterthwaite's degrees of
             freedom, so it holds with few clusters or small cohorts. "CR0" is the plain sandwich
-            with z tests, as in R's did and didimputation. "CR1" is fixest's.
+            with z tests, as in R's did. "CR1" is fixest's.
         control : {"not-yet", "never"}, optional
             The units to compare with: all that are not yet treated, or only the never treated. The
             latter is Sun and Abraham's only choice, and the former the others' default.
