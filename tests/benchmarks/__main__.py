@@ -24,6 +24,8 @@ TOPICS = [
     "absorbed_glm",
     "outcomes",
     "smooths",
+    "did",
+    "surveys",
     "mixed",
     "repeated",
     "robust",
@@ -31,8 +33,9 @@ TOPICS = [
     "components",
     "binary",
     "large_data",
+    "growth",
 ]
-MAX_GROWTH = 12
+MAX_EXCESS = 1.2
 
 
 def workloads(topic):
@@ -82,13 +85,12 @@ def report(topic, number, with_peers):
         )
         time = large.seconds / small.seconds
         memory = large.extra_memory / small.extra_memory
-        rest = verdict(max(time, memory) <= MAX_GROWTH, f"at most {MAX_GROWTH}x")
-        line(f"{workload.scales[0]:g}x the rows", small)
-        line(
-            f"{workload.scales[1]:g}x the rows",
-            large,
-            f"time {time:.1f}x, memory {memory:.1f}x{rest}",
-        )
+        most = [MAX_EXCESS * 10**power for power in workload.powers]
+        is_met = time <= most[0] and memory <= most[1]
+        rest = verdict(is_met, f"at most {most[0]:.0f}x and {most[1]:.0f}x")
+        line(f"{workload.scales[0]:g}x the {workload.size}", small)
+        rest = f"time {time:.1f}x, memory {memory:.1f}x{rest}"
+        line(f"{workload.scales[1]:g}x the {workload.size}", large, rest)
     return all(agreed)
 
 

@@ -46,7 +46,8 @@ class Workload:
 
     `run(data)` goes from the frame to finished numbers. `matrix(data)` gives the array whose
     cross-product is the floor. `disagreement(ours, theirs)` must stay under a peer's tolerance.
-    `scales`, such as (0.1, 1), asks for the growth of time and memory over ten times the rows.
+    `scales`, such as (0.1, 1), asks for the growth of time and memory over ten times the `size`,
+    of which the job needs these `powers`.
     """
 
     name: str
@@ -56,6 +57,8 @@ class Workload:
     matrix: Callable[[Any], np.ndarray] | None = None
     disagreement: Callable[[Any, Any], float] = relative_difference
     scales: tuple[float, float] | None = None
+    size: str = "rows"
+    powers: tuple[float, float] = (1, 1)
     # Called before each run, untimed, to give it data that it has not seen.
     renew: Callable[[Any], Any] = lambda data: data
     # Targets: linstat's time over the floor's, and its extra memory in bytes.
