@@ -290,6 +290,11 @@ class Design:
         return [term for term in self.coded_terms or () if isinstance(term, Smooth)]
 
     @property
+    def ordinary(self) -> list[Term]:
+        """The terms that are not penalised."""
+        return [term for term in self.terms if type(term) is Term]
+
+    @property
     def basis_names(self) -> list[Any]:
         """The columns of the `smooths`, whose single coefficients mean little."""
         return [name for term in self.smooths for name in self.predictors[term.start : term.stop]]

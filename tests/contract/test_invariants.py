@@ -29,6 +29,8 @@ def test_tests_of_one_slope_agree(family, kind):
     assert fit.t_test(case.slope).pvalue == pytest.approx(pvalue)
     assert fit.wald_test(case.slope).pvalue == pytest.approx(pvalue)
     assert fit.delta_method(case.slope)["pvalue"].item() == pytest.approx(pvalue)
+    if fit.capabilities()["anova"]:
+        return
     line = fit.anova(3).loc["z"]
     if line["df"] == 1 and "deviance" not in line:
         assert line.filter(regex="pvalue|PR").item() == pytest.approx(pvalue)

@@ -69,6 +69,8 @@ def test_conley_on_dask_in_tables_and_in_files():
     lazy = ols("y ~ x", dd.from_pandas(PLACED, npartitions=3)).fit(**near(150))
     assert_allclose(lazy.coef_table(), fit.coef_table())
     assert "Conley standard errors, uniform kernel to 150 km" in summary_col([fit]).as_text()
+    with pytest.raises(DataError, match="regions to draw"):
+        fit.bootstrap()
     fit.save(file := io.BytesIO())
     file.seek(0)
     assert_allclose(linstat.load(file).coef_table(), fit.coef_table())

@@ -33,6 +33,9 @@ NUMBERS = DATA[["x", "z", "v", "y"]]
 FLAGS = pd.DataFrame({f"q{k}": np.sin(ROWS**2 * k) + DATA.z * (k % 3 - 1) > 0 for k in range(1, 9)})
 CURVED = "y ~ ns(x, df=3) + poly(z, 2) + bs(v, df=3) + C(g, Sum):center(np.log(x))"
 PLAIN = "y ~ x + z + v + g"
+JACKKNIFE = ls.SurveyDesign(
+    "w", replicates=DATA[["w"]].to_numpy() * (ROWS[:, None] % 8 != ROWS[:8]), method="jk2"
+)
 
 MAKERS = {
     "ols": lambda: ls.ols(CURVED, DATA).fit(),
@@ -82,11 +85,23 @@ MAKERS = {
     "gee": lambda: ls.glm(
         "w ~ x + g", DATA, family="poisson", correlation="ar1", groups="firm"
     ).fit(),
+    "iv_gmm": lambda: ls.iv("y ~ g + [x ~ v + z]", DATA).fit("gmm"),
+    "conley": lambda: ls.ols(PLAIN, DATA).fit(
+        cov_type="conley", cov_kwds={"lat": "firm", "lon": "w", "cutoff": 120}
+    ),
+    "absorbed_slopes": lambda: ls.ols("y ~ x | firm[z]", DATA).fit(),
+    "did": lambda: ls.did(
+        "y ~ z", DATA, unit="firm", time=ROWS % 4 + 1, cohort=ROWS // 4 % 3 + 3
+    ).fit(),
     "metareg": lambda: ls.metareg("y ~ x", DATA, variance="w").fit(),
     "mixedlm": lambda: ls.mixedlm("y ~ x + z", DATA, groups="firm").fit(),
     "rlm": lambda: ls.rlm(PLAIN, DATA).fit(cov_type="cluster", cluster="firm"),
     "quantreg": lambda: ls.quantreg(PLAIN, DATA).fit([0.3, 0.6], "sandwich"),
     "ols_several": lambda: ls.wls("y + v ~ x + g", DATA, weights="w").fit(),
+    "survey": lambda: ls.ols(PLAIN, DATA, design=ls.SurveyDesign("w", psu="firm")).fit(),
+    "replicates": lambda: ls.poisson("firm ~ x + g", DATA, design=JACKKNIFE).fit(),
+    "pooled": lambda: ls.pool(ls.ols(PLAIN, DATA.fillna({"x": x})).fit() for x in (3, 5, 6)),
+    "factors": lambda: ls.factor_analysis(FLAGS, correlation="polychoric").fit(2).rotate("oblimin"),
     "bayes": lambda: ls.bayes(PLAIN, DATA).fit("evidence"),
     "ridge": lambda: ls.ridge(CURVED, DATA).fit(),
     "lasso": lambda: ls.lasso(PLAIN, DATA).fit(cv=ROWS % 4),
@@ -120,9 +135,11 @@ def fit_of(name):
 
 def apply(name, fit):
     """Return the fit's predictions or scores for the data."""
+    if name == "did":
+        return fit.by_period()
     if hasattr(fit, "predict"):
         return fit.predict(DATA[["w", "z"]].to_numpy() if name == "ols_arrays" else DATA)
-    return fit.transform(FLAGS if name in ("epca", "gpca") else NUMBERS)
+    return fit.transform(FLAGS if name in ("epca", "gpca", "factors") else NUMBERS)
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ def test_without_rows(name):
         assert str(twin.summary()) == str(fit.summary())
         assert_alike(apply(name, twin), apply(name, fit))
         with pytest.raises(LinstatError, match="remove_data"):
-            twin.fittedvalues  # noqa: B018
+            twin.model.fit() if name == "did" else twin.fittedvalues
     with zipfile.ZipFile(file) as archive:
         assert b"person" not in archive.read("fit.json")
         for member in archive.namelist()[1:]:

@@ -30,7 +30,7 @@ from linstat.linalg.types import Vector
 # White's test has a column for each product of two predictors.
 MOST_PRODUCTS = 300
 _LEAST_P = 1e-300
-_HETEROSKEDASTIC = ("HC0", "HC1", "HC2", "HC3", "HAC", "DK", *CLUSTERED)
+_HETEROSKEDASTIC = ("HC0", "HC1", "HC2", "HC3", "HAC", "DK", "conley", *CLUSTERED)
 # Stands for the advice that `gam_advice` spells out.
 CURVED = "try gam"
 NOT_NORMAL = "see plot_qq; prediction intervals suffer most"

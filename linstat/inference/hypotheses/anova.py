@@ -78,10 +78,10 @@ def source(estimates: Estimates, name: str, q: Matrix, tested: Matrix | None = N
 
 
 def _terms(equation: Equation) -> list[Term]:
-    """Return the terms, less a constant column that serves arrays as their intercept."""
+    """Return the terms, less smooths and any column that serves arrays as their intercept."""
     design, constant = equation.design, equation.coordinates.constant_columns
     if design.formula is not None:
-        return design.terms
+        return design.ordinary
     return [term for term in design.terms if term.start + design.intercept not in constant]
 
 
@@ -101,7 +101,7 @@ def _sequential(equation: Equation) -> Iterator[Hypothesis]:
 def hierarchical(equation: Equation, *, as_sas: bool = False) -> Iterator[Hypothesis]:
     """Yield those of type II. In SAS a term lies within another only if that adds factors alone."""
     design = equation.design
-    interactions = [term for term in design.terms if len(term.variables) > 1]
+    interactions = [term for term in design.ordinary if len(term.variables) > 1]
     for term in _terms(equation):
         above = [other for other in interactions if set(term.variables) < set(other.variables)]
         if as_sas:
@@ -128,7 +128,7 @@ def _marginal(equation: Equation) -> Iterator[Hypothesis]:
     design = equation.design
     groups: dict[frozenset[int], list[tuple[int, list[Coding]]]] = {}
     hypotheses: list[tuple[str, list[list[Coding]]]] = [("Intercept", [[]])] * design.intercept
-    hypotheses += [(term.name, term.products) for term in design.terms]
+    hypotheses += [(term.name, term.products) for term in design.ordinary]
     start, partial = 0, []
     for _, products in hypotheses:
         for product in products:

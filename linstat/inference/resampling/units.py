@@ -108,6 +108,11 @@ def given_units(sample: Sample, cluster: Any) -> Units:
 def units_of_covariance(sample: Sample, covariance: Covariance) -> Units | None:
     """Return the clusters or runs of periods within which a covariance allows correlation."""
     request, kind = covariance.request, covariance.kind
+    if kind == "conley":
+        raise DataError(
+            "This fit allows correlation between nearby rows, which draws of single rows would "
+            "lose. Give regions to draw, as cluster=."
+        )
     if kind not in (*CLUSTERED, *BY_PERIOD, "HAC", "hac-panel"):
         return None
     if request is None:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from linstat.data.cubic import CubicBasis
-from linstat.data.design import Coding, Design, Smooth, Term
+from linstat.data.design import Coding, Design, Smooth
 from linstat.data.formula.lexing import quoted
 from linstat.data.formula.smooths import DraftSmooth
 from linstat.data.frames import listing
@@ -252,13 +252,8 @@ def _added(left: list[Vector], right: list[Vector]) -> list[Vector]:
     return list(map(np.add, left, right))
 
 
-def ordinary(design: Design) -> list[Term]:
-    """Return the terms that are not smooths."""
-    return [term for term in design.terms if type(term) is Term]
-
-
 def _with_smooths(sample: Sample, smooths: list[Smooth]) -> Sample:
-    design, terms = sample.design, ordinary(sample.design)
+    design, terms = sample.design, sample.design.ordinary
     names = design.predictors[: terms[-1].stop if terms else 0]
     bare = replace(design, coded_terms=terms, predictors=names)
     return sample.redesigned(_appended(bare, smooths))

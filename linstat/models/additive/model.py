@@ -50,6 +50,7 @@ def gam(
     exposure: Any = None,
     freq_weights: Any = None,
     design: SurveyDesign | None = None,
+    panel: tuple[str, str] | None = None,
     missing: str = "drop",
     eval_env: Scope = None,
 ) -> "GAM":
@@ -66,8 +67,10 @@ def gam(
         limit how much it can bend. A factor as `by` gives each level a curve, and a number
         multiplies the curve. ``cyclic=(0, 24)`` joins the curve at 24 to itself at 0, and True
         joins it at the ends of the data.
-    data, subset, family, link, weights, offset, exposure, freq_weights, design, missing, eval_env
+    data, subset, family, link, weights, offset, exposure, freq_weights
         As in `linstat.glm`. The default family is Gaussian.
+    design, panel, missing, eval_env
+        As in `linstat.ols`.
 
     Examples
     --------
@@ -77,7 +80,9 @@ def gam(
     {'s(flipper_length_mm)': 5.6}
     """
     given = GLMOptions(family, link, missing, subset, offset, exposure, weights, None, freq_weights)
-    reader = partial(prepare.from_formula, formula, data, eval_env=eval_env, design=design)
+    reader = partial(
+        prepare.from_formula, formula, data, eval_env=eval_env, design=design, panel=panel
+    )
     return build(GAM, *given.read(reader, "smooths"))
 
 

@@ -19,7 +19,7 @@ from linstat.inference.diagnostics.assumptions import Check
 from linstat.inference.directions import orthonormalised
 from linstat.inference.effects.grid import ReferenceGrid
 from linstat.inference.effects.prediction import MeanPrediction, Prediction
-from linstat.inference.estimates import Covariance, Equation
+from linstat.inference.estimates import Covariance
 from linstat.inference.hypotheses.anova import term_sources, wald_table
 from linstat.inference.hypotheses.comparison import FComparison
 from linstat.inference.hypotheses.likelihood_ratio import LRComparison
@@ -28,7 +28,7 @@ from linstat.inference.protocols import Refit, Scores
 from linstat.inference.working import WorkingScores, plain_solution
 from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import Matrix
-from linstat.models.additive.bases import ordinary, penalty_names
+from linstat.models.additive.bases import penalty_names
 from linstat.models.additive.checks import basis_checks, concurvity_checks
 from linstat.models.additive.curves import band, grid_of, partial_residuals, smooth_rows
 from linstat.models.additive.fitting import SmoothSolution
@@ -452,7 +452,7 @@ class GAMResults(GLMResults):
 
     @derived
     def _main_design(self) -> Design:
-        return replace(self._design, coded_terms=ordinary(self._design))
+        return replace(self._design, coded_terms=self._design.ordinary)
 
     @property
     def _overall(self) -> LRComparison:
@@ -472,8 +472,7 @@ class GAMResults(GLMResults):
 
     def _anova(self, typ: int, test: str) -> pd.DataFrame:
         """Test each ordinary term with every smooth in the model, and then each smooth."""
-        equation = Equation(self._main_design, self._solution)
-        estimates = replace(self._summary_estimates, equations=[equation])
+        estimates = self._summary_estimates
         smooths = _tests_frame(self._smooth_tests, test, self._smooth_names)
         if not (sources := term_sources(estimates, typ)):
             return smooths

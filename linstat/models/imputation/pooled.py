@@ -187,6 +187,11 @@ def _warnings(fits: list[Any], params: Matrix) -> list[str]:
             "pooled estimate is NaN. See their notes."
         )
         notes.append(warn(message, RankWarning))
+    if parameters_of(fits[0]).smooths:
+        notes.append(
+            "Each fit has its own knots, so the smooths' coefficients are not comparable. For "
+            "their pooled curves use plot_predictions() or marginal_effects()."
+        )
     if any(fit._estimates.tests is not None for fit in fits):
         message = (
             "Some of the fits replace Wald's tests, as for weak instruments. Pooled tests are "
