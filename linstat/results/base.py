@@ -51,7 +51,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_HAT_ROWS, _MOST_IN_BRIEF = 2000, 12
-_FEW_PASSES = 4
 
 # How the names of what only a fit has begin.
 _OF_A_FIT = frozenset(
@@ -155,7 +154,7 @@ class Model(archive.Picklable):
 
 
 def _watched(fit: Callable[..., Any]) -> Callable[..., Any]:
-    """Let a ``fit`` show its progress once it is long, and say how often it read a Dask frame."""
+    """Let a ``fit`` show its progress once it is long, and count its passes over a Dask frame."""
     # One that takes progress= has a bar of its own.
     wanted = False if "progress" in inspect.signature(fit).parameters else None
 
@@ -165,12 +164,9 @@ def _watched(fit: Callable[..., Any]) -> Callable[..., Any]:
             return fit(model, *args, **options)
         with progress_bar(wanted, family_name(model)) as step, counting(step) as steps:
             results = fit(model, *args, **options)
-        if steps.passes <= _FEW_PASSES or not isinstance(results, RegressionResults):
-            return results
-        note = (
-            f"Fitting read the Dask frame {steps.passes:,} times. Persist it if it fits in memory."
-        )
-        return replace(results, _warnings=[*results._warnings, note])  # noqa: SLF001
+        if steps.passes:
+            vars(results).setdefault(CACHE, {})["passes"] = steps.passes
+        return results
 
     return watched
 
@@ -203,6 +199,11 @@ class RegressionResults(RegressionPlots, Capable, archive.Saveable):
     def nobs(self) -> int:
         """The number of rows used."""
         return self._sample.nobs
+
+    @property
+    def passes(self) -> int:
+        """How often ``fit`` read a Dask frame; 0 for rows in memory, and after loading."""
+        return int(vars(self).get(CACHE, {}).get("passes", 0))
 
     @property
     def rsquared(self) -> float:

@@ -3,7 +3,6 @@
 That command also counts the passes over a Dask frame.
 """
 
-import re
 import sys
 import time
 import warnings
@@ -50,7 +49,9 @@ def model(make, formula, options=None, **arguments):
 
 
 def table(make, *args, **options):
-    return lambda drawn: make(drawn[0].filter(regex=r"^x|^r\d"), **options).fit(*args)
+    return lambda drawn: make(
+        drawn[0][[c for c in drawn[0].columns if c[0] == "x"]], **options
+    ).fit(*args)
 
 
 CLUSTERED, EVERY = {"cluster": "g"}, "rows columns levels"
@@ -99,7 +100,7 @@ FAMILIES = {
     "pls": (model(ls.pls, "y ~ {}"), EVERY, 1),
     "pca": (table(ls.pca, 2), "rows columns", 1),
     "ppca": (table(ls.ppca, 2), "rows columns", 1),
-    "factor_analysis": (table(ls.factor_analysis, 2), "rows columns", 1),
+    "factor_analysis": (table(ls.factor_analysis, 1), "rows columns", 1),
 }
 
 
@@ -141,10 +142,9 @@ def passes(run):
 
     data, *rest = frame(**USUAL | {"rows": 5000})
     try:
-        notes = run((dd.from_pandas(data, 2), *rest)).summary().notes
-    except (ls.LinstatError, NotImplementedError, AttributeError):
+        return getattr(run((dd.from_pandas(data, 2), *rest)), "passes", "not counted")
+    except (ls.LinstatError, NotImplementedError):
         return "in memory only"
-    return next((m[1] for note in notes if (m := re.search(r"frame (\S+) times", note))), "few")
 
 
 def main(words):
@@ -155,9 +155,10 @@ def main(words):
             for data in map(each.make, each.scales)
         ]
         growth, most = np.divide(figures[1], figures[0]), 1.2 * 10.0 ** np.array(each.powers)
+        missed = "  MISSED" if (growth > most).any() else ""
         print(
             f"{each.name:40}{figures[1][0]:7.2f} s {figures[1][1] / 1e6:5.0f} MB  time "
-            f"{growth[0]:5.1f}x  memory {growth[1]:5.1f}x{'  MISSED' * bool((growth > most).any())}",
+            f"{growth[0]:5.1f}x  memory {growth[1]:5.1f}x{missed}",
             flush=True,
         )
     for name, (run, _, _) in FAMILIES.items() if "passes" in (words or ["passes"]) else ():

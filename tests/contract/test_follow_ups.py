@@ -129,7 +129,8 @@ def get_prediction(case, fit):
 def on_grid(case, fit):
     """Return the linear predictor at each level of g, averaged over any groups."""
     options = {"random_effects": False} if "(1" in case.formula else case.latent
-    grids = (DATA.assign(**DATA[["x", "z", "u"]].mean(), g=level) for level in "abc")
+    means = DATA[["x", "z", "u"] if "s(u" in case.formula else ["x", "z"]].mean()
+    grids = (DATA.assign(**means, g=level) for level in "abc")
     link = case.link or np.asarray
     if case.make is linstat.glmer:
         options, link = options | {"which": "linear"}, np.asarray

@@ -96,4 +96,4 @@ def test_an_iterative_fit_counts_its_passes_and_shows_progress(capsys):
     with watched:
         fit = model.fit()
     assert "Logit" in capsys.readouterr().err
-    assert f"read the Dask frame {len(reads)} times" in fit.summary().notes[-1]
+    assert fit.passes == len(reads) > 2
