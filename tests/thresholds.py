@@ -48,7 +48,7 @@ THRESHOLDS = {
     "linalg.threads": {"_THREADED_CELLS": 0, "_FEWEST_CELLS": 0},
     "models.decomposition.cells": {"_BLOCK_CELLS": 400},
     "models.factors.adequacy": {"_CELLS": 100},
-    "models.glm.fitting": {"_PILOT_ROWS": 15, "_PILOT_ROWS_PER_COLUMN": 3},
+    "data.sample": {"_PILOT_ROWS": 15, "_PILOT_ROWS_PER_COLUMN": 3},
     "models.iv.weak": {"_BATCH_CELLS": 1000},
     "models.mixed.likelihood": {"_COSTLY_CELLS": 0, "_MOST_PAIRS": 0},
     "models.mixed.random_effects": {"_PIECE_ROWS": 30, "_PIECE_CELLS": 100},

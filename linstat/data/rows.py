@@ -1,6 +1,6 @@
 """Rows that are in memory: a pandas frame's, or one partition of a Dask frame's."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -208,14 +208,28 @@ class Rows:
 
     def map_blocks(self, function: Callable[[Block], T]) -> Iterable[T]:
         """Return what `function` gives for each block, using threads for many narrow rows."""
+        if (starts := self._threaded_starts()) is None:
+            return map(function, self.blocks())
+        return self._in_threads(lambda at: function(self.block(at, at + starts.step)), starts)
+
+    def map_runs(self, function: Callable[[Iterator[Block]], T], count: int) -> list[T]:
+        """Do likewise for up to `count` runs of blocks, if what `function` gives is large."""
+        if (starts := self._threaded_starts()) is None:
+            return [function(self.blocks())]
+        length = -(-len(starts) // count)
+        runs = [starts[at : at + length] for at in range(0, len(starts), length)]
+        return self._in_threads(
+            lambda run: function(self.block(at, at + run.step) for at in run), runs
+        )
+
+    def _threaded_starts(self) -> range | None:
         width = len(self.design.predictors)
         if width > NARROW or len(self) <= _MANY_ROWS or self.correlation is not None:
-            return map(function, self.blocks())
-        step = block_length(width) * (2 if width <= NARROW // 4 else 1)
-        starts = range(0, len(self), step)
-        return map_in_threads(
-            lambda at: function(self.block(at, at + step)), starts, len(self) * (width + 4)
-        )
+            return None
+        return range(0, len(self), block_length(width) * (2 if width <= NARROW // 4 else 1))
+
+    def _in_threads(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+        return map_in_threads(function, items, len(self) * (len(self.design.predictors) + 4))
 
     def predictors(self, positions: Indices) -> Matrix:
         """Return the predictors of the rows at `positions`."""

@@ -22,11 +22,14 @@ from linstat.derived import derived
 from linstat.exceptions import DataError, warn
 from linstat.linalg.block import Block
 from linstat.linalg.factor import Factor
+from linstat.linalg.scramble import scrambled
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.steps import tick
 from linstat.stored import stored
 
 T = TypeVar("T")
+
+_PILOT_ROWS, _PILOT_ROWS_PER_COLUMN = 30_000, 200
 
 
 @stored("aligned")
@@ -128,6 +131,10 @@ class Sample:
     def _read_factor(self) -> Factor:
         return self.reduce(Rows.factor, Factor.merge)
 
+    def pilot(self, width: int) -> "Sample | None":
+        """Return a few of very many rows in memory: enough to start a fit of `width` parameters."""
+        return None
+
     def narrow(self, keep: Callable[[Rows], Mask], reason: str) -> Self:
         """Return the sample of the rows that `keep` marks, in one pass; itself if that is all.
 
@@ -224,6 +231,13 @@ class MemorySample(Sample):
         """Return the sample of the rows at some positions, which may be repeated."""
         positions = which if self.positions is None else self.positions[which]
         return self._replace(held=self.held.take(which), nobs=len(which), positions=positions)
+
+    def pilot(self, width: int) -> Self | None:
+        if (step := self.nobs // max(_PILOT_ROWS, _PILOT_ROWS_PER_COLUMN * width)) < 4:
+            return None
+        # A stride could fall in with the period of a designed experiment.
+        starts = np.arange(0, self.nobs - step, step)
+        return self.drawn(starts + (scrambled(starts) % np.uint64(step)).astype(np.intp))
 
     def _narrowed(self, step: Narrowing, sums: Vector) -> Self:
         held, kept = step.apply(self.held)

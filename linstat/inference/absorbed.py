@@ -4,9 +4,9 @@ By Frisch, Waugh and Lovell, coefficients and residuals are then those of the re
 dummies. Leverage also needs the dummies' own hat matrix, which is found only when it is asked for.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from operator import add, attrgetter
 
 import numpy as np
@@ -28,7 +28,7 @@ from linstat.linalg.absorbing import (
     slopes_of,
 )
 from linstat.linalg.block import Block, RowFunction
-from linstat.linalg.factor import Factor, factorise
+from linstat.linalg.factor import Factor, factorise, shifted_rows
 from linstat.linalg.rank import rounding_noise
 from linstat.linalg.refinement import refine
 from linstat.linalg.singletons import fit_exactly, peel, tally
@@ -309,14 +309,22 @@ def _level_sums(effects: Effects | None, shift: Vector, rows: Rows) -> list[Matr
 
 
 def _swept_factor(effects: Effects, rows: Rows) -> Factor:
-    def blocks() -> Iterator[Block]:
-        for block in map(effects.sweep, rows.blocks()):
-            *columns, _ = columns_of(block)
-            yield block if len(columns) == 1 else replace(block, x=np.hstack(columns))
+    def swept(block: Block) -> Block:
+        *columns, _ = columns_of(block := effects.sweep(block))
+        return block if len(columns) == 1 else replace(block, x=np.hstack(columns))
+
+    def gram(block: Block) -> Matrix:
+        own = shifted_rows(swept(block), shift, np.empty((len(block), len(shift) + 1), order="F"))
+        return np.asarray(np.dot(own.T, own))
+
+    def products() -> tuple[Matrix, Vector]:
+        return reduce(np.add, rows.map_blocks(gram)), shift
 
     design = rows.design
     names = design.predictors + [n for p in design.parts_of("instruments") for n in p.design.names]
-    factor = factorise(blocks, len(names) + 1, len(rows))
+    # Swept columns average zero, so they need no shift and their blocks can go to threads.
+    shift, faster = np.zeros(len(names) + 1), products if effects.tables else None
+    factor = factorise(lambda: map(swept, rows.blocks()), len(shift), len(rows), faster)
     return check_squares(replace(design, predictors=names), factor, smallest=1 / LARGEST)
 
 

@@ -47,7 +47,7 @@ class Maximum(NamedTuple):
 
 
 # Predictors on the same columns share their products, if there are few columns for each pair.
-_SHARED, _PAIR_CELLS = 2, 400_000
+_SHARED, _PAIR_CELLS = 2, 250_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +95,13 @@ class Problem:
                 break
             point, last = trial._replace(steps=step + 1), gain
         return point
+
+    def approached(self, start: Vector, few: Reducer) -> Vector:
+        """Return the peak of a `few` of the rows if that is a sharp one, and else `start`."""
+        small = replace(self, read=few, most_steps=10)
+        point = small.maximise_from(small.evaluate(self.r @ start))
+        bends = np.linalg.eigvalsh(point.information) if point.converged else np.zeros(1)
+        return self.root @ point.at if bends[0] > 1e-4 * bends[-1] else start
 
     def maximise(self, *starts: Vector) -> Maximum:
         """Return the highest peak above some working coefficients, which may be at infinity."""

@@ -147,11 +147,14 @@ class Crossing:
             [g.astype(np.int32) for g in groups],
             np.argsort(-np.array(sizes), kind="stable"),
         )
-        tables = {
-            (i, j): sparse.csr_array((products(i, j), (short[i], short[j])), (sizes[i], sizes[j]))
-            for i, j in combinations(order.tolist(), 2)
-        }
-        return cls(totals, tables, tuple(slopes))
+
+        def table(pair: tuple[int, int]) -> Sparse:
+            i, j = pair
+            return sparse.csr_array((products(i, j), (short[i], short[j])), (sizes[i], sizes[j]))
+
+        pairs = list(combinations(order.tolist(), 2))
+        tables = map_in_threads(table, pairs, 4 * len(pairs) * len(weights))
+        return cls(totals, dict(zip(pairs, tables, strict=True)), tuple(slopes))
 
     def merge(self, other: "Crossing") -> "Crossing":
         tables = {pair: table + other.tables[pair] for pair, table in self.tables.items()}

@@ -124,9 +124,11 @@ class DensityModel(Model, Generic[Results]):
         predictors, root, start = _laid_out(sample.design, plains, declared, sums[0])
         mean_weight = sums[0] / sample.nobs
         problem = Problem(sample.reduce_blocks, self._density, predictors, root, mean_weight, most)
-        coordinates, separation, point = problem.maximise(
-            start, *self._other_starts(problem, start)
-        )
+        starts = [start, *self._other_starts(problem, start)]
+        # Where there are several peaks, a few rows could choose the wrong one.
+        if not self._density.has_plateaus and (few := sample.pilot(len(start))) is not None:
+            starts[0] = problem.approached(start, few.reduce_blocks)
+        coordinates, separation, point = problem.maximise(*starts)
         coordinates = replace(coordinates, report=self._report(predictors, declared))
         direction = None if separation is None else separation.direction
         rule = DensityRule(

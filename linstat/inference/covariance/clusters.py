@@ -1,8 +1,9 @@
 """Sums over the rows of each cluster, in a form that partitions can merge."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -115,15 +116,20 @@ def _information(name: str, scores: Scores, rows: Rows) -> ByCluster:
 
 def _sums(names: list[str], values: Callable[[Block], Matrix], rows: Rows) -> ByCluster:
     codes, labels = number([rows.extras[name] for name in names])
-    sums = None
-    for block in rows.blocks():
-        members, summands = codes[block.start - rows.start :][: len(block)], values(block)
-        if sums is None:
-            sums = np.zeros((len(labels[0]), summands.shape[1]), order="F")
-        for total, column in zip(sums.T, summands.T, strict=True):
-            np.add.at(total, members, column)
-    assert sums is not None
-    return ByCluster(sums, labels)
+
+    def summed(blocks: Iterator[Block]) -> Matrix:
+        sums = None
+        for block in blocks:
+            members, summands = codes[block.start - rows.start :][: len(block)], values(block)
+            if sums is None:
+                sums = np.zeros((len(labels[0]), summands.shape[1]), order="F")
+            for total, column in zip(sums.T, summands.T, strict=True):
+                np.add.at(total, members, column)
+        assert sums is not None
+        return sums
+
+    runs = int(np.clip(len(rows) // (4 * len(labels[0]) + 1), 1, 4))
+    return ByCluster(reduce(iadd, rows.map_runs(summed, runs)), labels)
 
 
 def _merge_sums(left: ByCluster, right: ByCluster) -> ByCluster:

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from linstat.data.frames import listing, plural
-from linstat.data.sample import MemorySample, Sample
+from linstat.data.sample import Sample
 from linstat.exceptions import ConvergenceWarning, DataError, RankWarning, warn
 from linstat.inference.covariance.sandwich import covariance_of_fit
 from linstat.inference.estimates import Covariance
@@ -28,15 +28,12 @@ from linstat.likelihood.dense import (
 from linstat.likelihood.edges import OFF_EDGE, Edges
 from linstat.likelihood.glm import Likelihood
 from linstat.linalg.block import Block
-from linstat.linalg.scramble import scrambled
 from linstat.linalg.solution import Solution
 from linstat.linalg.triangular import column_norms
 from linstat.linalg.types import EPS, Vector
 from linstat.models.glm.response import ResponseTotals
 from linstat.stored import stored
 
-# A fit to about this many rows starts a much larger one near its end.
-_PILOT_ROWS, _PILOT_ROWS_PER_COLUMN = 30_000, 200
 _MANY_GROUPS, _SMALL_SHARE = 15, 0.04
 NO_COVARIANCE = Covariance("nonrobust", np.nan, np.nan, False)
 
@@ -106,16 +103,10 @@ def no_start(likelihood: Likelihood) -> DataError:
 
 def pilot(sample: Sample, problem: GLMProblem) -> Vector | None:
     """Return the coefficients of a fit to a few of many rows."""
-    step = sample.nobs // max(_PILOT_ROWS, _PILOT_ROWS_PER_COLUMN * problem.basis.rank)
-    if step < 4 or not isinstance(sample, MemorySample):
+    if (few := sample.pilot(problem.basis.rank)) is None:
         return None
-    # A stride could fall in with the period of a designed experiment.
-    starts = np.arange(0, sample.nobs - step, step)
-    chosen = starts + (scrambled(starts) % np.uint64(step)).astype(np.intp)
-    read = sample.drawn(chosen).reduce_blocks
-    small = replace(
-        problem, read=read, nobs=len(chosen), weight=problem.weight / step, max_steps=12
-    )
+    weight = problem.weight * few.nobs / sample.nobs
+    small = replace(problem, read=few.reduce_blocks, nobs=few.nobs, weight=weight, max_steps=12)
     point = first_point(small, np.zeros(problem.basis.rank))
     point = point and maximise(small, point)
     return point.coefficients if point and point.converged else None
