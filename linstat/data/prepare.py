@@ -56,7 +56,7 @@ def from_formula(
     columns = partitions.columns_of(data) if is_dask(data) else Columns(data)
     scope, options = (
         caller_scope(eval_env),
-        _under(design, replace(options, panel=panel), data, columns),
+        _under(design, options if panel is None else replace(options, panel=panel), data, columns),
     )
     outline = outline_formula(formula, columns, scope, options, has_response=has_response)
     if is_dask(data):

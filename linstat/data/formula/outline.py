@@ -46,6 +46,8 @@ _TAKERS: dict[Feature, str] = {
 _SLOPES = re.compile(r"([^\[\]]+)\[([^\[\]]+)\]\s*")
 # Coding may widen a design past this many columns only while it has few cells.
 _CODED_COLUMNS, _CODED_CELLS = 20_000, 50_000_000
+_FEW_NAMES, _MOST_PLAIN = 200, 64
+_PLAIN: dict[tuple[object, ...], "Outline"] = {}
 
 
 @dataclass(frozen=True)
@@ -204,6 +206,33 @@ def outline_formula(
             f"The formula must be text such as 'y ~ x', not {type(formula).__name__}. For arrays "
             "use the class, as in OLS(y, X)."
         )
+    # A formula of bare columns depends on nothing else, and a loop of small fits repeats it.
+    is_plain = options.offset is None and options.exposure is None and options.panel is None
+    key: tuple[object, ...] = (
+        formula,
+        tuple(columns.names[: _FEW_NAMES + 1]),
+        *options.takes,
+        options.second,
+    )
+    key += (has_response, options.max_columns)
+    if is_plain and (known := _PLAIN.get(key)) is not None:
+        return replace(known, scope=scope, notes=[])
+    outline, used_dot = _outline(formula, columns, scope, options, has_response)
+    is_plain &= len(columns.names) <= _FEW_NAMES and not (used_dot or outline.draft.parts)
+    if is_plain and not outline.smooths and all(v.column for v in outline.draft.inputs):
+        if len(_PLAIN) >= _MOST_PLAIN:
+            _PLAIN.clear()
+        _PLAIN[key] = replace(outline, scope={})
+    return outline
+
+
+def _outline(
+    formula: str,
+    columns: Columns,
+    scope: Mapping[str, object],
+    options: Options,
+    has_response: bool,
+) -> tuple[Outline, bool]:
     drafter = _Drafter(formula, columns, scope, options)
     expansion = drafter.expansion
     calls = [] if callable(scope.get("offset")) else ["offset"]
@@ -269,7 +298,7 @@ def outline_formula(
         unwritten = set(expansion.dot) - expansion.written
         draft.dotted = tuple(v.name for v in variables if v.column in unwritten)
         outline.notes += _warn_of_row_numbers(variables)
-    return outline
+    return outline, expansion.used_dot
 
 
 def outline_table(
