@@ -75,7 +75,7 @@ if _typing.TYPE_CHECKING:
     from linstat.report.labels import Math
     from linstat.side_by_side import summary_col
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _moved.stand_in_for_moved_modules()
 

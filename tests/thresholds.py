@@ -50,6 +50,7 @@ THRESHOLDS = {
     "models.factors.adequacy": {"_CELLS": 100},
     "data.sample": {"_PILOT_ROWS": 15, "_PILOT_ROWS_PER_COLUMN": 3},
     "models.iv.weak": {"_BATCH_CELLS": 1000},
+    "models.meta.model": {"_ALIKE": 0},
     "models.mixed.likelihood": {"_COSTLY_CELLS": 0, "_MOST_PAIRS": 0},
     "models.mixed.random_effects": {"_PIECE_ROWS": 30, "_PIECE_CELLS": 100},
     "models.penalised.active_set": {"_SPARE_COLUMNS": 1},

@@ -48,7 +48,7 @@ def _solved(stack: Matrix, weights: Matrix, df: Indices) -> tuple[Matrix, Mask]:
     for _ in range(2):
         shift = stack @ (weights / total[:, None])[:, :, None]
         stack, means = stack - shift, means + shift
-    r = np.linalg.qr((stack * np.sqrt(weights)[:, None]).transpose(0, 2, 1), mode="r")
+    r = np.asarray(np.linalg.qr((stack * np.sqrt(weights)[:, None]).transpose(0, 2, 1), mode="r"))
     lengths, diagonal = np.linalg.norm(r, axis=1), np.abs(np.diagonal(r, axis1=1, axis2=2))
     # A column that is constant but for rounding has no length to speak of.
     is_real = lengths > 1e-7 * np.abs(means[:, :, 0]) * np.sqrt(total)[:, None]

@@ -161,7 +161,7 @@ class GroupResults(SeveralFits[RegressionResults]):
         index = pd.MultiIndex.from_arrays([*levels, np.tile(names, len(keys))])
         return self._linear.table(index, alpha)
 
-    def summary(self, alpha: float = 0.05) -> Summary:  # type: ignore[override]
+    def summary(self, alpha: float = 0.05) -> Summary:
         """Return the groups' coefficients in one table. ``fit[group].summary()`` has the rest."""
         table, first = self.coef_table(alpha), self._fits[0]
         table.index = pd.Index([", ".join(map(str, key)) for key in table.index])

@@ -33,6 +33,7 @@ TOPICS = [
     "components",
     "binary",
     "large_data",
+    "cliffs",
     "growth",
 ]
 MAX_EXCESS = 1.2

@@ -78,7 +78,7 @@ WORKLOADS = [
         "PCA with scores, 10 components, 200,000 x 200",
         lambda scale: table(int(200_000 * scale), 200, 10),
         lambda data: linstat.pca(data).fit(10).scores,
-        [Peer("scikit-learn", scikit_learn_scores, speedup=1.2, needs="sklearn")],
+        [Peer("scikit-learn", scikit_learn_scores, speedup=1.5, needs="sklearn")],
         matrix=np.asarray,
         scales=(0.1, 1),
     ),

@@ -48,10 +48,20 @@ def model(make, formula, options=None, **arguments):
     return run
 
 
-def table(make, *args, **options):
-    return lambda drawn: make(
-        drawn[0][[c for c in drawn[0].columns if c[0] == "x"]], **options
-    ).fit(*args)
+def table(make, count):
+    return lambda drawn: make(f"~ {drawn[1]}", drawn[0]).fit(count)
+
+
+def with_holes(drawn):
+    data = drawn[0][[name for name in drawn[0].columns if name[0] == "x"]]
+    return data.assign(x0=data.x0.mask(data.index % 7 == 0), x1=data.x1.mask(data.index % 9 == 0))
+
+
+def staggered(drawn):
+    """Keep ten periods, so that more rows are more units and more groups are more clusters."""
+    data = drawn[0].assign(unit=lambda d: d.index // 10, t=lambda d: d.index % 10 + 1)
+    data = data.assign(start=data.unit % 4 * 3, g=data.unit % (data.g.max() + 1))
+    return ls.did("y ~ 1", data, unit="unit", time="t", cohort="start").fit(cluster="g")
 
 
 CLUSTERED, EVERY = {"cluster": "g"}, "rows columns levels"
@@ -100,6 +110,8 @@ FAMILIES = {
     "pls": (model(ls.pls, "y ~ {}"), EVERY, 1),
     "pca": (table(ls.pca, 2), "rows columns", 1),
     "ppca": (table(ls.ppca, 2), "rows columns", 1),
+    "impute": (lambda drawn: ls.impute(with_holes(drawn), m=1), "rows columns", 0.1),
+    "did": (staggered, "rows groups", 1),
     "factor_analysis": (table(ls.factor_analysis, 1), "rows columns", 1),
 }
 
@@ -121,7 +133,8 @@ WORKLOADS = [
         partial(finished, run),
         scales=(0.1, 1),
         size=size,
-        powers=POWERS[size],
+        # CR2 keeps a square of the columns for each cluster.
+        powers=(2, 2) if (name, size) == ("ols, clustered", "columns") else POWERS[size],
     )
     for name, (run, sizes, share) in FAMILIES.items()
     for size in sizes.split()
@@ -143,7 +156,7 @@ def passes(run):
     data, *rest = frame(**USUAL | {"rows": 5000})
     try:
         return getattr(run((dd.from_pandas(data, 2), *rest)), "passes", "not counted")
-    except (ls.LinstatError, NotImplementedError):
+    except (ls.LinstatError, NotImplementedError, TypeError):
         return "in memory only"
 
 

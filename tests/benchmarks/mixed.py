@@ -31,5 +31,5 @@ def against_lme4(name, make, formula, speedup, **more):
 
 WORKLOADS = [
     against_lme4("lmer, 20,000 groups with a slope", slopes, "y ~ x + (x | g)", 10, scales=(1, 10)),
-    against_lme4("lmer, 3,000 x 1,100 crossed", crossed, "y ~ x + (1 | a) + (1 | b)", 3),
+    against_lme4("lmer, 3,000 x 1,100 crossed", crossed, "y ~ x + (1 | a) + (1 | b)", 4),
 ]

@@ -62,7 +62,7 @@ def fitted_by_state(scale):
 
 WORKLOADS = [
     absorbing("worker + year", "worker + year", (1, 1.5)),
-    absorbing("worker + year + random firm", "worker + year + firm", (1, 1.5)),
+    absorbing("worker + year + random firm", "worker + year + firm", (2, 1.5)),
     # On a chain fixest stops short of the solution, and pyfixest takes minutes.
     absorbing("worker + year + chained firm", "worker + year + firm", (8,), 1e-3, chained=True),
     Workload(

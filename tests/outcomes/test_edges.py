@@ -318,3 +318,9 @@ def test_a_rounded_limit_is_noticed():
         tobit("y ~ x", data, left=None, right=0.69315).fit()
     with pytest.raises(DataError, match=r"right=0\.6931471 "):
         tobit("y ~ x", data, left=None, right=0.6931471).fit()
+
+
+@pytest.mark.parametrize("make", [linstat.hurdle, linstat.zeroinflated])
+def test_a_binary_response_is_sent_to_logit(make):
+    with pytest.raises(linstat.DataError, match="Use logit"):
+        make("y ~ x", {"y": [0, 1, 1, 0, 1, 0], "x": range(6)}).fit()

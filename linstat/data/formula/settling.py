@@ -136,7 +136,6 @@ class Settler:
             )
         if "order" in self.takes and not is_ordered:
             column = quoted(variable.columns[0]) if variable.columns else "y"
-            column = quoted(variable.columns[0]) if variable.columns else "y"
             raise DataError(
                 f"The levels of {name!r} have no order: {shown}. List them from lowest to highest, "
                 f"as in C({column}, levels=[...]), or with "

@@ -93,7 +93,7 @@ class GAM(GLM):
     from_formula = FromFormula(gam)  # type: ignore[assignment]
 
     @takes_design
-    def fit(
+    def fit(  # type: ignore[override]
         self,
         penalties: Any = None,
         *,

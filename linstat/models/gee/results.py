@@ -116,6 +116,7 @@ class GEEResults(GLMResults):
             ("No. Observations", self.nobs),
             ("Covariance Type", self.cov_type),
             ("Dispersion", float(self.scale)),
+            *([] if self._likelihood.alpha is None else [("Alpha", self._likelihood.alpha)]),
             *([] if self._estimate.ndim else [("Correlation (rho)", self.rho)]),
         ]
         title = (title or "GEE Regression Results") + ("" if self.converged else " (NOT CONVERGED)")

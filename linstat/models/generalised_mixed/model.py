@@ -19,6 +19,7 @@ from linstat.inference.working import WorkingSample, plain_solution, warn_of_ali
 from linstat.likelihood.glm import Likelihood
 from linstat.linalg.block import Block
 from linstat.linalg.solution import Solution
+from linstat.linalg.threads import serial_scipy
 from linstat.linalg.types import Matrix, Vector
 from linstat.models.generalised_mixed.conditional import OFFERED, Conditional
 from linstat.models.generalised_mixed.integrals import Laplace, Quadrature
@@ -148,9 +149,14 @@ class GLMM(Model):
                 if is_scalar
                 else "Quadrature is for one scalar effect, as in (1 | g). Give quadrature=1."
             )
-        plain = plain_solution(sample)
-        beta, is_small = self._start(plain), sample.nobs <= _FEW_ROWS
+        plain, is_small = plain_solution(sample), sample.nobs <= _FEW_ROWS
         ladder = [quadrature or 1] if quadrature or not is_scalar else list(_NODES[is_small:])
+        with serial_scipy(sum(len(each.levels) * len(each.names) for each in factors[1:]) ** 2):
+            return self._results(plain, *self._search(plain, ladder, is_small))
+
+    def _search(self, plain: Solution, ladder: list[int], is_small: bool) -> tuple[Objective, Peak]:
+        """Return the best peak, with as many of the `ladder`'s nodes as make a difference."""
+        beta = self._start(plain)
         objective = self._objective(plain, ladder[0])
         sizes = (0.8, 0.1, 2.5) if is_small and len(objective.entries) > 1 else (0.8,)
         peak, *others = (objective.minimise(objective.start(beta, size)) for size in sizes)
@@ -166,7 +172,7 @@ class GLMM(Model):
             if peak.converged and abs(finer.evaluate(peak.at)[0] - peak.deviance) < 1e-3:
                 break
             objective, peak = finer, finer.minimise(peak.at)
-        return self._results(plain, objective, peak)
+        return objective, peak
 
     def _initialise(self, sample: Sample, *settings: Any) -> None:
         self._sample, (likelihood,) = with_trials(sample), settings

@@ -21,6 +21,7 @@ from linstat.inference.estimates import critical
 from linstat.inference.hypotheses.likelihood_ratio import LRComparison
 from linstat.inference.working import solve_sample, warn_of_degeneracy
 from linstat.linalg.block import Block
+from linstat.linalg.triangular import cholesky, invert
 from linstat.linalg.types import Indices, Matrix, Vector
 from linstat.linalg.whitening import Weights
 from linstat.models.least_squares.results import LeastSquaresResults
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_IN_FOREST = 200
+
+_ALIKE = 1e3
 
 
 def metareg(
@@ -134,7 +137,10 @@ def _between_studies(columns: Matrix, variances: Vector, restricted: bool) -> fl
 
     def evaluate(tau2: float) -> tuple[float, float]:
         weights = 1 / (variances + tau2)
-        q, r = np.linalg.qr(columns * np.sqrt(variances * weights)[:, None])
+        scaled = columns * np.sqrt(variances * weights)[:, None]
+        # The columns' condition is at most the root of how much the variances differ.
+        r = cholesky(scaled.T @ scaled) if variances.max() < _ALIKE * variances.min() else None
+        q, r = np.linalg.qr(scaled) if r is None else (scaled @ invert(r), r)
         squares, logs = (q[:, -1] * r[-1, -1]) ** 2, 2 * np.log(np.abs(r.diagonal()[:-1])).sum()
         slope = weights @ (1 - squares - restricted * np.sum(q[:, :-1] ** 2, axis=1))
         return float(squares.sum() - np.log(weights).sum() + restricted * logs), float(slope)

@@ -241,7 +241,7 @@ def _roughly_solved(q: Matrix, weights: Matrix, y: Matrix) -> Matrix:
         found, left = found + length * direction, left - length * moved
         now = np.sum(left**2, axis=1, keepdims=True)
         direction, before = left + now / np.maximum(before, 1e-300) * direction, now
-    return found
+    return np.asarray(found)
 
 
 def sampled_rows(read: Reducer, share: float, seed: int) -> Matrix:

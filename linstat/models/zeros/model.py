@@ -54,6 +54,8 @@ class ZerosModel(DensityModel[ZerosResults]):
         (weight, level), zeros = count_level(self._sample), float(self._sample.sum_blocks(_zeros))
         if not zeros:
             raise DataError(f"{self.endog_names!r} has no zeros. Use poisson or negativebinomial.")
+        if not self._sample.reduce_blocks(_has_counts, max):
+            raise DataError(f"{self.endog_names!r} is only 0 or 1, so it has no counts. Use logit.")
         share, zero = zeros / weight, Declared(1, special.logit(1 - zeros / weight))
         if self._kind is Inflated:
             share /= 2
@@ -256,6 +258,10 @@ def _read(
 
 def _has_alpha(family: object) -> bool:
     return read_name("family", family, ("poisson", "negative_binomial")) == "negative_binomial"
+
+
+def _has_counts(block: Block) -> bool:
+    return bool((block.y > 1).any())
 
 
 def _zeros(block: Block) -> Any:
