@@ -30,6 +30,11 @@ MODELS = {
     "gamma": (f"size {BOTH}", {"family": "gamma", "link": "log"}),
     "tweedie": (f"claim {BOTH}", {"family": "tweedie"}),
     "binary_tensor": ("flag ~ te(x, z) + (1 | site)", {"family": "binomial"}),
+    "few_binary": ("flag ~ s(x) + s(u)", {"family": "binomial", "subset": DATA.index < 50}),
+    "few_gamma": (
+        "size ~ s(x) + s(u)",
+        {"family": "gamma", "link": "log", "subset": DATA.index < 50},
+    ),
 }
 
 

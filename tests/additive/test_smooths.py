@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 from scipy.interpolate import CubicSpline
 
 import linstat as ls
@@ -29,7 +29,7 @@ def test_mgcv(name):
     linear = fit.get_prediction(DATA[:40], which="linear")
     assert_allclose(fit.edf, theirs["edf"], atol=0.005)
     assert np.abs((linear.predicted_mean - theirs["linear"]) / theirs["se"]).max() < 0.002
-    assert_allclose(linear.se_mean, theirs["se"], rtol=0.025)
+    assert_allclose(linear.se_mean, theirs["se"], rtol=0.01)
     assert_allclose(fit.leverage[:40], theirs["leverage"], atol=5e-4)
     count = (fit.aic + 2 * fit.llf) / 2 - (name == "negative_binomial")
     assert name == "quasipoisson" or count == pytest.approx(theirs["parameters"], abs=0.35)
@@ -264,3 +264,31 @@ def test_bad_formulas(make, formula, message):
     s = DATA.x  # noqa: F841
     with pytest.raises(ls.LinstatError, match=message):
         make(formula, DATA).fit()
+
+
+def test_points_of_a_surface_are_read_by_name_and_never_reshaped():
+    fit, at = fit_of("tensor"), DATA[["z", "x"]][:3]
+    expected = fit.smooth("te(x, z)", [at.x, at.z])
+    assert expected.index.tolist() == list(zip(at.x, at.z, strict=True))
+    for given_as in (at, at.to_dict("list")):
+        pd.testing.assert_frame_equal(fit.smooth("te(x, z)", given_as), expected)
+    for wrong in (at.to_numpy(), at[["x"]], [0.1, 0.2, 0.3, 0.4]):
+        with pytest.raises(ls.ArgumentError, match="an array for each"):
+            fit.smooth("te(x, z)", wrong)
+
+
+@pytest.mark.parametrize("name", ["gaussian", "binary"])
+def test_wald_test_terms_has_the_smooths_own_tests(name):
+    fit = fit_of(name)
+    table, own = fit.wald_test_terms().table, fit.smooth_table()
+    assert_allclose(table.loc[own.index].iloc[:, :3], own[["statistic", "pvalue", "df"]])
+    assert table.loc["g", "pvalue"] == pytest.approx(fit.anova().loc["g", "pvalue"])
+
+
+def test_the_search_converges_on_few_binary_rows():
+    # Without the Hessian's remainder some of these searches zigzag for 100 rounds.
+    for seed in (18, 61, 63, 98):
+        generator = np.random.default_rng(seed)
+        x, z = generator.uniform(size=30), generator.lognormal(size=30)
+        data = {"x": x, "z": z, "y": generator.binomial(1, special.expit(2 * np.sin(6 * x)))}
+        assert gam("y ~ s(x, k=8) + s(z, k=8)", data, family="binomial").fit().converged

@@ -21,7 +21,8 @@ cr <- function(text) {
   text <- gsub("(s|te)\\(([^)]*)\\)", "\\1(\\2, bs = 'cr')", text)
   as.formula(gsub("(bs = '(cc|re)'), bs = 'cr'", "\\1", text))
 }
-answer <- function(text, family = gaussian(), weights = NULL, ...) {
+answer <- function(text, family = gaussian(), weights = NULL, subset = 1:n, ...) {
+  d <- d[subset, ]
   d$prior <- if (is.null(weights)) 1 else weights
   fit <- gam(cr(text), family, d, weights = prior, method = "REML",
     control = gam.control(scale.est = "pearson"), ...)
@@ -50,6 +51,8 @@ found <- list(
   negative_binomial = answer(paste("count", both), nb()),
   gamma = answer(paste("size", both), Gamma("log")),
   tweedie = answer(paste("claim", both), Tweedie(1.5, "log")),
-  binary_tensor = answer("flag ~ te(x, z) + s(site, bs = 're')", binomial())
+  binary_tensor = answer("flag ~ te(x, z) + s(site, bs = 're')", binomial()),
+  few_binary = answer("flag ~ s(x) + s(u)", binomial(), subset = 1:50),
+  few_gamma = answer("size ~ s(x) + s(u)", Gamma("log"), subset = 1:50)
 )
 jsonlite::write_json(found, "tests/reference/smooths.json", digits = I(6), auto_unbox = TRUE)

@@ -32,6 +32,7 @@ from linstat.models.additive.reml import (
     choose,
     fitted_at,
     round_at,
+    with_exact_hessian,
 )
 from linstat.models.glm.fitting import log_likelihood, no_start, pilot
 from linstat.stored import stored
@@ -124,6 +125,7 @@ def find_penalised(
         choice, error = _with_alpha(criterion, choice, chosen)
     elif given is None and not scale and likelihood.name != "gaussian":
         choice = _with_scale(sample, criterion, choice, bounds, count)
+    choice = with_exact_hessian(criterion, choice, error)
     last = choice.last
     point = last.point
     if not last.problem.likelihood.is_canonical:

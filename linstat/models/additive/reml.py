@@ -5,9 +5,10 @@ With the penalty S, the information G and the least penalised deviance D, the cr
 ``log D``. Each round reads the rows for a `Quadratic`: the same criterion with the deviance to
 second order, and the change of G with the coefficients to first. It has the criterion's exact
 value and gradient, and Newton's method finds its minimum without the rows. For least squares it is
-the criterion itself.
+the criterion itself. For other families `_remainder` gives what its Hessian lacks.
 """
 
+import itertools
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -24,6 +25,11 @@ from linstat.linalg.types import EPS, Mask, Matrix, Vector
 _REACH, _LONGEST_STEP = 17.0, 3.0
 # The change in the fit, in standard errors, at which the search ends.
 _TOLERANCE = 1e-7
+# The Hessian's remainder costs a cross-product for each penalty, and fades as the rows grow. It is
+# found for a search that takes more rounds than this, and for the errors of at most so many rows.
+_PLAIN_ROUNDS, _EXACT_ROWS = 8, 50_000
+# It is never found if those cross-products take more multiplications than this.
+_MOST_PRODUCTS = 4e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +99,8 @@ class Quadratic:
         self._gram, self._drift = own.T @ point.share @ own, drift @ self.lift
         self._criterion, self._roughness = criterion, criterion.roughness[:, is_rough]
         self._penalty, self._start = np.exp(logs) @ self._roughness, point.coefficients[is_rough]
-        self._deviance = point.objective + criterion.floor
+        self._deviance, self._logs = point.objective + criterion.floor, logs
+        self.remainder = np.zeros((len(logs),) * 2)
 
     def at(self, logs: Vector) -> Trial | None:
         """Return the value and its derivatives, or None if the information is not definite."""
@@ -113,6 +120,11 @@ class Quadratic:
         mixed = (slope * pulls - each * (inverse @ self._drift)) @ moves.T
         hessian = np.diag(gradient) + mixed + mixed.T + bend * np.outer(costs, costs)
         hessian += shares @ shares.T - each @ inverse**2 @ each.T
+        # The remainder holds only near the point, so its effect is bounded.
+        near = np.tanh(logs - self._logs)
+        push, rate = self.remainder @ near, 1 - near**2
+        value, gradient = value + near @ push / 2, gradient + push * rate
+        hessian += self.remainder * np.outer(rate, rate) - np.diag(2 * push * near * rate)
         return Trial(logs, value, gradient, hessian, shift, moves, penalty * inverse.diagonal())
 
     def minimum(self, start: Trial, bounds: Matrix) -> Trial:
@@ -209,13 +221,22 @@ def choose(criterion: Criterion, first: Round, bounds: Matrix) -> Choice:
     if not (len(first.logs) and first.point.converged):
         return Choice(first, hessian, moves, first.point.converged)
 
+    rounds = itertools.count(1)
+
     def propose(now: Round) -> Proposal[tuple[Vector, Vector]]:
         nonlocal hessian, moves
         quadratic = Quadratic(criterion, now.logs, now.point, _drift(now.problem, now.point))
         if (here := quadratic.at(now.logs)) is None:
             return Proposal((0 * now.logs, 0 * now.point.coefficients), 0.0)
-        best = quadratic.minimum(here, bounds)
         hessian, moves = here.hessian, here.moves @ quadratic.lift.T
+        if next(rounds) > _PLAIN_ROUNDS:
+            quadratic.remainder = _remainder(criterion, now, moves)
+            here = here._replace(hessian=hessian + quadratic.remainder)
+        best = quadratic.minimum(here, bounds)
+        if here.gradient @ (best.logs - now.logs) > 0:
+            # The way to a far minimum may begin uphill, where halving the step finds nothing.
+            near = np.clip(now.logs + np.c_[[-1, 0, 1]], bounds[0], bounds[2])
+            best = quadratic.minimum(here, near)
         shift = quadratic.lift @ best.shift
         noise = criterion.of_deviance(now.point.objective + criterion.floor, 0.0)[1]
         move = np.linalg.norm(now.point.r @ shift) * np.sqrt(noise)
@@ -237,9 +258,79 @@ def choose(criterion: Criterion, first: Round, bounds: Matrix) -> Choice:
     return Choice(end.point, hessian, moves, end.converged)
 
 
+def with_exact_hessian(criterion: Criterion, choice: Choice, alpha_se: float) -> Choice:
+    """Add the Hessian's remainder, and what an estimated alpha leaves open of the penalties.
+
+    Both are negligible, and are not sought, if the rows are many.
+    """
+    if not (choice.converged and choice.hessian.any()) or choice.last.problem.nobs > _EXACT_ROWS:
+        return choice
+    remainder = _remainder(criterion, choice.last, choice.moves)
+    choice = choice._replace(hessian=choice.hessian + remainder)
+    return _over_alpha(criterion, choice, alpha_se) if alpha_se > 0 else choice
+
+
+def _over_alpha(criterion: Criterion, choice: Choice, alpha_se: float) -> Choice:
+    """Return the derivatives when alpha follows the penalties, from a fit on either side of it."""
+    logs, problem, point, _ = choice.last
+    alpha, step, sides = problem.likelihood.alpha, 1e-2, []
+    assert alpha is not None
+    for factor in np.exp([-step, step]):
+        moved = replace(problem, likelihood=problem.likelihood.with_alpha(alpha * factor))
+        found = fitted_at(criterion, logs, moved, point.coefficients, point)
+        if found is None or not found.point.converged:
+            return choice
+        drift = _drift(found.problem, found.point)
+        if (trial := Quadratic(criterion, logs, found.point, drift).at(logs)) is None:
+            return choice
+        sides.append(np.r_[trial.gradient, found.point.coefficients])
+    mixed, move = np.split((sides[1] - sides[0]) / (2 * step), [len(logs)])
+    follows = -mixed * (alpha_se / alpha) ** 2 / 2
+    hessian, moves = (
+        choice.hessian + np.outer(follows, mixed),
+        choice.moves + np.outer(follows, move),
+    )
+    return choice._replace(hessian=hessian, moves=moves)
+
+
+def _is_least_squares(problem: GLMProblem) -> bool:
+    return problem.likelihood.name == "gaussian" and problem.likelihood.is_canonical
+
+
+def _remainder(criterion: Criterion, now: Round, moves: Matrix) -> Matrix:
+    """Return what the change of G with the coefficients adds to a `Quadratic`'s Hessian."""
+    if (
+        _is_least_squares(now.problem)
+        or now.problem.nobs * len(moves) * now.point.r.size > _MOST_PRODUCTS
+    ):
+        return np.zeros((len(moves),) * 2)
+    point, moves = now.point, moves @ now.point.r.T
+    summed = partial(_block_changes, now.problem.rows(point.coefficients), point.root, moves)
+    # In orthonormal coordinates, how each logarithm changes G and S.
+    of_g, drift, second = now.problem.read(summed, lambda a, b: list(map(np.add, a, b)))
+    each = np.exp(now.logs)[:, None] * criterion.roughness
+    of_s = np.array([(point.root.T * own) @ point.root for own in each])
+    mixed = np.tensordot(of_g, of_g / 2 + of_s, ([1, 2], [1, 2]))
+    return np.asarray(second - (of_g @ drift) @ moves.T - mixed - mixed.T)
+
+
+def _block_changes(rows: ProblemRows, root: Matrix, moves: Matrix, block: Block) -> list[Matrix]:
+    z, y, weights, eta = rows.of(block)
+    q, step = root.T @ z.T, 1e-2 * (np.abs(eta) if rows.likelihood.link.has_units else 1.0)
+    # The information is minus the score's slope, so it has the score's next two derivatives.
+    with np.errstate(all="ignore"):
+        scores = np.array(
+            [rows.likelihood.derivatives(y, eta + at * step)[0] for at in range(-2, 3)]
+        )
+        rate = np.nan_to_num(weights * (np.array([1, -16, 30, -16, 1]) @ scores) / (12 * step**2))
+        bend = np.nan_to_num(weights * (np.array([1, -2, 0, 2, -1]) @ scores) / (2 * step**3))
+    along, squares = moves @ q, np.einsum("ij,ij->j", q, q)
+    of_g = np.array([(q * (rate * own)) @ q.T for own in along])
+    return [of_g, q @ (rate * squares), (along * (bend * squares)) @ along.T]
+
+
 def _drift(problem: GLMProblem, point: Point) -> Vector:
-    likelihood = problem.likelihood
-    if likelihood.name == "gaussian" and likelihood.is_canonical:
+    if _is_least_squares(problem):
         return np.zeros(len(point.r))
     rows = problem.rows(point.coefficients)
     return problem.read(partial(_block_drift, rows, point.root), np.add)

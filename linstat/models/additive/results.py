@@ -23,6 +23,7 @@ from linstat.inference.estimates import Covariance
 from linstat.inference.hypotheses.anova import term_sources, wald_table
 from linstat.inference.hypotheses.comparison import FComparison
 from linstat.inference.hypotheses.likelihood_ratio import LRComparison
+from linstat.inference.hypotheses.wald import TermTests
 from linstat.inference.nesting import SAME_MODEL, Span, in_equation, removed_directions, successive
 from linstat.inference.protocols import Refit, Scores
 from linstat.inference.working import WorkingScores, plain_solution
@@ -121,8 +122,9 @@ class GAMResults(GLMResults):
         ----------
         term : str
             Its name in `edf`, or its variable.
-        at : array, or pair of arrays, optional
-            Where to give it; by default at even steps over its range.
+        at : array, pair of arrays, frame or dict, optional
+            Where to give it; by default at even steps over its range. A frame or dict has a column
+            for each of its variables.
         alpha : float
             A band holds that share of the curve on average, though not at each point.
         simultaneous : bool
@@ -307,6 +309,23 @@ class GAMResults(GLMResults):
         check_choice("large_sample", large_sample, (False,))
         test = self._against([restricted])[0]
         return LRComparison(test.chi2, test.pvalue, test.df)  # type: ignore[arg-type]
+
+    def wald_test_terms(
+        self,
+        skip_single: bool = False,
+        extra_constraints: Sequence[tuple[str, Any]] | None = None,
+        combine_terms: Sequence[str] | None = None,
+        scalar: bool = True,
+    ) -> TermTests:
+        """Test each term as other fits do, but each smooth as `smooth_table` does."""
+        tests = super().wald_test_terms(skip_single, extra_constraints, combine_terms, scalar)
+        table, own = tests.table.astype({"df_constraint": np.float64}), self.smooth_table()
+        names = own.index[own.index.isin(table.index)]
+        for column, values in (
+            own.rename(columns={"df": "df_constraint"}).drop(columns="edf").items()
+        ):
+            table.loc[names, str(column)] = values[names]
+        return TermTests(table, "F" if self.use_t else "chi2")
 
     def get_margeff(self, *args: Any, **kwargs: Any) -> Any:
         """Refuse: the effect of one basis function means nothing. Use `marginal_effects`."""
@@ -543,10 +562,17 @@ def _tests_frame(tests: Matrix, test: str, index: pd.Index) -> pd.DataFrame:
 
 
 def _points(at: Any, names: list[str]) -> list[Any]:
+    if isinstance(at, Mapping) or hasattr(at, "columns"):
+        at = [at[name] for name in names] if all(name in at for name in names) else []
     try:
-        values = np.array(at, dtype=np.float64, ndmin=1).reshape(len(names), -1)
+        values = np.array(at, dtype=np.float64, ndmin=1)
     except (TypeError, ValueError):
-        values = np.empty((0, 0))
-    if not values.size or not np.isfinite(values).all():
-        raise ArgumentError(f"at must hold numbers for {listing(names)}, as many for each.")
+        values = np.empty(0)
+    if len(names) == 1 or values.shape == (2,):
+        values = values.reshape(len(names), -1)
+    if not values.size or values.shape[:-1] != (len(names),) or not np.isfinite(values).all():
+        raise ArgumentError(
+            f"at must hold numbers for {listing(map(repr, names))}: an array for each, or a frame "
+            "or dict with those columns."
+        )
     return list(values)
