@@ -133,11 +133,11 @@ def test_identifiers_are_left_alone():
 
 
 def test_chains_that_still_drift_are_named():
-    z, a, b = np.random.default_rng(0).normal(size=(3, 400))
-    data = pd.DataFrame({"z": z, "a": z + a, "b": z + a + b / 9})
+    z, a, b = np.random.default_rng(0).normal(size=(3, 4000))
+    data = pd.DataFrame({"z": z, "a": z + a, "b": z + a + b})
     data.loc[z > 0, ["a", "b"]] = np.nan
-    with pytest.warns(DataWarning, match="'a' and 'b' were still drifting"):
-        impute(data)
+    with pytest.warns(DataWarning, match="'a' were still drifting"):
+        impute(data, 8, iterations=4)
 
 
 def test_progress_is_shown(capsys):
@@ -197,3 +197,30 @@ def test_pairwise_tests_of_several_outcomes_name_what_works():
     with pytest.raises(LinstatError, match="between="):
         fit.t_test_pairwise("C(flag)")
     assert len(fit.average_predictions(at={"flag": [0, 1]}, between="flag")) == 3
+
+
+@pytest.mark.parametrize("tie", ["units", "three units", "some rows", "total"])
+def test_columns_that_fix_each_other_do_not_keep_their_random_start(tie):
+    generator = np.random.default_rng(1)
+    x, noise, other = generator.normal(size=(3, 1500))
+    gaps = generator.random((3, 1500)) < 0.4
+    data = pd.DataFrame({"y": x + noise, "x": np.where(gaps[0], np.nan, x)})
+    if tie == "total":
+        data["other"] = np.where(gaps[1], np.nan, other)
+        data.insert(0, "total", data.x + data.other)
+    else:
+        data["cm"] = np.where(gaps[1], np.nan, 2.54 * x) if tie == "some rows" else 2.54 * data.x
+    if tie == "three units":
+        data["mm"] = 25.4 * data.x
+    frames = impute(data, m=3)
+    # Random starts that stayed would give 0.6.
+    slope = pool(ols("y ~ x", frame).fit() for frame in frames).params["x"]
+    assert slope == pytest.approx(1, abs=0.07)
+    made = frames[0].eval("total - x - other" if tie == "total" else "cm / 2.54 - x")
+    assert made.std() < 0.15
+
+
+def test_a_pooled_gam_reports_no_basis_coefficients():
+    fits = [linstat.gam("y ~ s(x, k=5) + g", frame).fit() for frame in FRAMES[:2]]
+    assert "s(x)[" not in str(pool(fits).summary())
+    assert_allclose(pool(fits).edf, (fits[0].edf + fits[1].edf) / 2)

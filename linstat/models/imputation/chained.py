@@ -14,6 +14,7 @@ from linstat.data.frames import as_frame, is_dask, is_labelled, listing, name_ro
 from linstat.exceptions import ArgumentError, DataError, warn
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.models.imputation.draws import drawn_levels, drawn_slopes, independent, matched
+from linstat.models.imputation.order import Part, plan
 from linstat.report.progress import progress_bar
 from linstat.report.tables import Summary, Table, facts_table
 
@@ -38,7 +39,8 @@ def impute(
 
     Each incomplete column is drawn in turn from its regression on all the others, which is right
     if values are missing at random given those. So the frame must have every column of the later
-    model, its response included.
+    model, its response included. Columns that nearly fix each other, such as items and their
+    total, are drawn last, and each without those that are still to be drawn in the same row.
 
     Parameters
     ----------
@@ -81,11 +83,19 @@ def impute(
     iterations = iterations if len(incomplete) > 1 else 1
     frames, traces = [], np.empty((m, iterations, len(incomplete)))
     generators = random_generator(random_state).spawn(m)
+    visits = plan(
+        _with_gaps(columns, len(frame)),
+        [column.places for column in columns],
+        [column.missing for column in columns],
+    )
     with progress_bar(progress, "Imputations", m * iterations) as step:
         for generator, trace in zip(generators, traces, strict=True):
             chain = _Chain(columns, len(frame), generator)
             for means in trace:
-                means[:] = [chain.draw(column) for column in incomplete]
+                drawn = {
+                    columns[at]: chain.draw(columns[at], parts) for at, parts in visits.items()
+                }
+                means[:] = [drawn[column] for column in incomplete]
                 step()
             frames.append(chain.filled(frame))
     notes += _unsettled(incomplete, traces)
@@ -203,11 +213,20 @@ def _column(
     return _Column(name, position, method, 1.0 * codes, pd.Index(levels), *rows, places, 0.0, 1.0)
 
 
+def _with_gaps(columns: list[_Column], count: int) -> Matrix:
+    """Return the table of predictors, with NaN where a value is missing."""
+    table = np.empty((count, columns[-1].places.stop if columns else 0), order="F")
+    for column in columns:
+        table[:, column.places] = column.coded(column.values)
+        table[column.missing, column.places] = np.nan
+    return table
+
+
 class _Chain:
     """One imputation: the table of predictors ``[X 1]`` as now filled in, and its products."""
 
     def __init__(self, columns: list[_Column], count: int, generator: np.random.Generator) -> None:
-        self._generator, self._starts = generator, dict[_Column, Vector]()
+        self._generator, self._starts = generator, dict[Part, Vector]()
         self._drawn: dict[_Column, Vector] = {}
         self._donors: dict[_Column, Indices] = {}
         self._table = np.ones((count, 1 + (columns[-1].places.stop if columns else 0)), order="F")
@@ -217,52 +236,63 @@ class _Chain:
             self._table[:, column.places] = column.coded(values)
         self._products = self._table.T @ self._table
 
-    def draw(self, column: _Column) -> float:
+    def draw(self, column: _Column, parts: list[Part]) -> float:
         """Draw a column's missing values again, and return their mean."""
-        table, own, count = self._table, column.places, len(column.observed)
+        table, own = self._table, column.places
         wanted = table[column.missing]
         # Only the incomplete rows change, so the others' products need no pass over them.
         products = self._products - wanted.T @ wanted
-        means = products[-1] / count
-        centred = products - count * np.outer(means, means)
-        others = np.r_[: own.start, own.stop : len(means) - 1]
-        kept, r = independent(centred[np.ix_(others, others)])
-        kept, generator = others[kept], self._generator
-        x = wanted[:, kept] - means[kept]
-        if column.levels is None:
-            sums, df = (centred[kept, own.start], centred[own.start, own.start]), count - len(r) - 1
-            fitted, slopes, spread = drawn_slopes(r, *sums, df, generator)
-            predicted = x @ slopes + spread * generator.standard_normal() / np.sqrt(count)
-            if column.method == "pmm":
-                whole = np.zeros(len(means))
-                whole[kept], whole[-1] = fitted, -means[kept] @ fitted
-                own_predictions = (table @ whole)[column.observed]
-                found = matched(own_predictions, predicted, generator)
-                # Where observed rows are scarce, the nearest all lie to one side. Their values are
-                # moved by the gap, which would otherwise bias slopes.
-                gaps = column.spread * (predicted - own_predictions[found])
-                self._donors[column] = column.shifted(column.observed[found], gaps, generator)
-                values = column.values[self._donors[column]]
-            else:
-                predicted += means[own.start] + spread * generator.standard_normal(len(x))
-                values = column.centre + column.spread * predicted
-        else:
-            values = 1.0 * self._levels(column, np.sort(kept), wanted, means)
+        values, donors = np.empty(len(wanted)), np.empty(len(wanted), np.intp)
+        for part in parts:
+            values[part.rows], donors[part.rows] = self._values(
+                column, part, wanted[part.rows], products
+            )
+        if column.method != "normal":
+            self._donors[column] = donors
         wanted[:, own] = table[column.missing, own] = column.coded(values)
         self._products, self._drawn[column] = products + wanted.T @ wanted, values
         return float(values.mean())
 
-    def _levels(self, column: _Column, kept: Indices, wanted: Matrix, means: Vector) -> Indices:
+    def _values(
+        self, column: _Column, part: Part, wanted: Matrix, products: Matrix
+    ) -> tuple[Vector, Indices | int]:
+        """Return values for the `wanted` rows, and any observed rows that have them."""
+        own, count = column.places, len(column.observed)
+        means = products[-1] / count
+        centred = products - count * np.outer(means, means)
+        kept, r = independent(centred[np.ix_(part.predictors, part.predictors)])
+        kept, generator = part.predictors[kept], self._generator
+        if column.levels is not None:
+            return self._levels(column, part, np.sort(kept), wanted, means)
+        x = wanted[:, kept] - means[kept]
+        sums, df = (centred[kept, own.start], centred[own.start, own.start]), count - len(r) - 1
+        fitted, slopes, spread = drawn_slopes(r, *sums, df, generator)
+        predicted = x @ slopes + spread * generator.standard_normal() / np.sqrt(count)
+        if column.method == "normal":
+            predicted += means[own.start] + spread * generator.standard_normal(len(x))
+            return column.centre + column.spread * predicted, -1
+        whole = np.zeros(len(means))
+        whole[kept], whole[-1] = fitted, -means[kept] @ fitted
+        own_predictions = (self._table @ whole)[column.observed]
+        found = matched(own_predictions, predicted, generator)
+        # Where observed rows are scarce, the nearest all lie to one side. Their values are moved by
+        # the gap, which would otherwise bias slopes.
+        gaps = column.spread * (predicted - own_predictions[found])
+        donors = column.shifted(column.observed[found], gaps, generator)
+        return column.values[donors], donors
+
+    def _levels(
+        self, column: _Column, part: Part, kept: Indices, wanted: Matrix, means: Vector
+    ) -> tuple[Vector, Indices]:
         y = column.values[column.observed]
         places: Indices = np.zeros(len(wanted), np.intp)
         if y.any():
             x = self._table.T[kept].take(column.observed, axis=1).T - means[kept]
-            how = column.method == "ordinal", self._starts.get(column), self._generator
-            places, self._starts[column] = drawn_levels(x, y, wanted[:, kept] - means[kept], *how)
+            how = column.method == "ordinal", self._starts.get(part), self._generator
+            places, self._starts[part] = drawn_levels(x, y, wanted[:, kept] - means[kept], *how)
         examples = np.empty(int(y.max()) + 1, np.intp)
         examples[y.astype(np.intp)] = column.observed
-        self._donors[column] = examples[places]
-        return places
+        return 1.0 * places, examples[places]
 
     def filled(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return a copy of the frame with what was last drawn."""

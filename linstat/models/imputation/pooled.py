@@ -30,7 +30,7 @@ from linstat.inference.effects.quantities import Contrast
 from linstat.inference.estimates import Covariance, Estimates, Linear
 from linstat.inference.protocols import Predictor
 from linstat.linalg.solution import Solution
-from linstat.linalg.types import Matrix, Vector
+from linstat.linalg.types import Mask, Matrix, Vector
 from linstat.models.did.results import DiDResults, choices_of_did
 from linstat.models.imputation.rubin import (
     Rubin,
@@ -65,7 +65,7 @@ _REFUSED = {
 # What else a family reports, which is averaged over the fits.
 _AVERAGED = frozenset(
     "rsquared_adj rsquared_within prsquared rsquared_marginal rsquared_conditional scale sigma "
-    "alpha rho tau2 icc variance_components".split()
+    "alpha rho tau2 icc variance_components edf".split()
 )
 
 
@@ -189,8 +189,9 @@ def _warnings(fits: list[Any], params: Matrix) -> list[str]:
         notes.append(warn(message, RankWarning))
     if parameters_of(fits[0]).smooths:
         notes.append(
-            "Each fit has its own knots, so the smooths' coefficients are not comparable. For "
-            "their pooled curves use plot_predictions() or marginal_effects()."
+            "Each fit has its own knots, so the smooths' coefficients are not comparable, and "
+            "anova() leaves them out. For their pooled curves use plot_predictions() or "
+            "marginal_effects()."
         )
     if any(fit._estimates.tests is not None for fit in fits):
         message = (
@@ -295,7 +296,7 @@ class PooledResults(WaldResults):
         ]
         lost = {"variance increase": self._shares / (1 - self._shares)}
         lost["missing information"] = self._missing_information
-        after = [Table(pd.DataFrame(lost, self._parameters.index))]
+        after = [Table(pd.DataFrame(lost, self._parameters.index)[self._is_shown])]
         table = self._tested_table(alpha, exponentiate, standardize)
         title = f"Pooled {self._fits[0]._family_name} Results"
         return summarise(title, facts, table, self._notes, alpha=alpha, after=after)
@@ -320,6 +321,11 @@ class PooledResults(WaldResults):
         return np.where(np.isnan(self._coefficients.se), np.nan, shares)
 
     @property
+    def _is_shown(self) -> Mask:
+        """Which parameters a summary lists: all but those of the smooths' bases."""
+        return ~self._parameters.index.isin(self._parameters.basis_names)
+
+    @property
     def _missing_information(self) -> Vector:
         return np.asarray(self._shares + (1 - self._shares) * 2 / (self._coefficients.df + 3))
 
@@ -332,7 +338,7 @@ class PooledResults(WaldResults):
             example = next(note for note in each[others[0]] if note not in shared)
             notes.append(f"Some fits have notes of their own. That of fits[{others[0]}]: {example}")
         # The rule of White, Royston and Wood (2011), but for a little missing information.
-        if (needed := 100 * np.nanmax(self._shares, initial=0)) > 2 * self.m:
+        if (needed := 100 * np.nanmax(self._shares[self._is_shown], initial=0)) > 2 * self.m:
             notes.append(
                 f"So much information is missing that other imputations would give noticeably "
                 f"other errors. Impute again with m={10 * int(np.ceil(needed / 10))}."
