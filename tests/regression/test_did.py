@@ -206,3 +206,13 @@ def test_formulas_against_fixest(name, formula, options):
     made = ols(formula, HOLES, panel=("id", "year"))
     fit = made.fit(cov_type="CR1" if options else "nonrobust", **options)
     assert_allclose(fit.coef_table()[["coef", "se"]], R["fixest"][name], 1e-6)
+
+
+@pytest.mark.parametrize("never", [0, -1])
+def test_a_code_for_never_that_reads_as_a_period_warns(never):
+    start = FULL.year.min()
+    first = (FULL["first"] - start).where(FULL["first"] > 0)
+    data = FULL.assign(year=FULL.year - start, first=first)
+    assert_allclose(model(data).fit().params, model().fit().params)
+    with pytest.warns(linstat.DataWarning, match=f"cohort {never} stands for never treated"):
+        model(data.fillna({"first": never})).fit()

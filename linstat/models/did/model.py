@@ -1,6 +1,7 @@
 """Difference in differences, where units begin their treatment at different times."""
 
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -170,7 +171,7 @@ class DiD(Model):
         )
         rows, (clusters, name) = self._sample.rows("A fit"), self._clusters(cluster)
         whole = Panel.of(rows, self._timing, check_count("anticipation", anticipation, 0), clusters)
-        panel, notes = _with_untreated_rows(whole)
+        panel, notes = _with_untreated_rows(whole, self._timing.cohorts)
         has_never = bool(panel.w[panel.spans[-1]].any())
         if never and not has_never and method != "sun-abraham":
             raise DataError("No unit is never treated. Use control='not-yet'.")
@@ -241,7 +242,7 @@ _ALONE = (
 )
 
 
-def _with_untreated_rows(panel: Panel) -> tuple[Panel, list[str]]:
+def _with_untreated_rows(panel: Panel, cohorts: pd.Index) -> tuple[Panel, list[str]]:
     """Leave out the units that are treated in all their rows."""
     is_kept = (panel.w * panel.spread(panel.untreated)).sum(axis=1) > 0
     if not is_kept.any():
@@ -260,6 +261,9 @@ def _with_untreated_rows(panel: Panel) -> tuple[Panel, list[str]]:
     note = (
         f"Dropped, as treated from the start: {plural(count, 'unit')} with {plural(rows, 'row')}."
     )
+    first = cohorts[0]
+    if isinstance(first, Real) and float(first) <= 0 and not panel.w[panel.spans[-1]].any():
+        note = warn(f"{note} If the cohort {first:g} stands for never treated, make it missing.")
     return panel.keeping(is_kept[:, None]), [note]
 
 
