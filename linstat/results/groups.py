@@ -22,12 +22,14 @@ from linstat.exceptions import (
     warn,
 )
 from linstat.inference.estimates import Linear
+from linstat.inference.identified import unidentified_notes
 from linstat.linalg.grouped import GroupSolutions, solve_groups
 from linstat.linalg.types import Indices, Mask, Matrix
 from linstat.report.summary import summarise
 from linstat.report.tables import Summary
 from linstat.results.base import Model, RegressionResults, family_name, sample_of
 from linstat.results.several import SeveralFits
+from linstat.results.wald import unidentified_of
 from linstat.steps import tick
 from linstat.stored import stored
 
@@ -164,8 +166,12 @@ class GroupResults(SeveralFits[RegressionResults]):
     def summary(self, alpha: float = 0.05) -> Summary:
         """Return the groups' coefficients in one table. ``fit[group].summary()`` has the rest."""
         table, first = self.coef_table(alpha), self._fits[0]
-        table.index = pd.Index([", ".join(map(str, key)) for key in table.index])
-        notes = [*self._sample.notes, *self._warnings]
+        table.index = pd.Index([_label(*key) for key in table.index])
+        arbitrary = self._unidentified
+        table.loc[table.index.isin(arbitrary), ["tvalue", "pvalue", "ci_lower", "ci_upper"]] = (
+            np.nan
+        )
+        notes = [*self._sample.notes, *self._warnings, *unidentified_notes(arbitrary)]
         if len(table) > _MOST_LISTED:
             notes.append(f"The first {_MOST_LISTED} of {len(table):,} lines; see coef_table().")
         facts = [
@@ -183,6 +189,16 @@ class GroupResults(SeveralFits[RegressionResults]):
     @property
     def _keys(self) -> pd.Index:
         return self._labels
+
+    @property
+    def _unidentified(self) -> list[str]:
+        """The lines whose meaning changes in their group, as when it lacks the reference level."""
+        # Groups that were solved at once have full rank.
+        made = cast(GroupFits, self._fits).made
+        keys = self._keys.to_frame().to_numpy(object)
+        return [
+            _label(*keys[at], name) for at in sorted(made) for name in unidentified_of(made[at])
+        ]
 
     @property
     def _linear(self) -> Linear:
@@ -209,6 +225,10 @@ class GroupResults(SeveralFits[RegressionResults]):
             own = cast(MemorySample, sample_of(fit)).positions
             values[order[np.searchsorted(places, own, sorter=order)]] = getattr(fit, name)  # type: ignore[arg-type]
         return label_rows(values, index, None, None) if whole.design.labelled else values
+
+
+def _label(*parts: object) -> str:
+    return ", ".join(map(str, parts))
 
 
 def _all(rows: Rows) -> Mask:

@@ -97,3 +97,14 @@ def test_an_iterative_fit_counts_its_passes_and_shows_progress(capsys):
         fit = model.fit()
     assert "Logit" in capsys.readouterr().err
     assert fit.passes == len(reads) > 2
+
+
+def test_a_summary_does_not_test_contrasts_with_a_level_that_the_group_lacks():
+    generator = np.random.default_rng(0)
+    data = pd.DataFrame({"y": generator.normal(size=24), "g": list("abc") * 4 + list("bc") * 6})
+    with pytest.warns(ls.RankWarning, match="In the group 1"):
+        summary = ls.ols("y ~ g", data).fit(by=np.arange(24) // 12).summary()
+    lines = {line[:9]: line for line in str(summary).splitlines()}
+    assert lines["1, g[T.b]"].count("nan") == 4
+    assert "nan" not in lines["0, g[T.b]"]
+    assert "not tested: '1, Intercept' and '1, g[T.b]'" in summary.notes[-1]
