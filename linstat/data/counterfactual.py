@@ -88,6 +88,12 @@ def evaluated(variable: Variable, rows: Rows, changes: Mapping[str, Any]) -> Any
         )
         return np.repeat(values, len(rows), axis=0) if is_one else values
     assert variable.expression is not None
+    if variable.expression.has_lags:
+        raise DataError(
+            f"{variable.name} takes another period's row, so it cannot be evaluated at other "
+            "values. Ask for the effects of the other predictors by name, or add the lagged column "
+            "to the frame."
+        )
     if not variable.row_wise:
         raise DataError(
             f"{variable.name} depends on other rows, so it cannot be evaluated at other values. "

@@ -48,6 +48,8 @@ class SurveyDesign:
         only within its stratum. Without `psu` each row is a unit.
     fpc : column name, Series, array or number, optional
         The number of units in the population of each row's stratum; or the share that was drawn.
+        If a large share was, and rows were then sampled within the units, leave it out: it would
+        shrink the variance of that second stage too.
     replicates : list of column names, regular expression, frame or array, optional
         Replicate weights, in place of `strata`, `psu` and `fpc`. They are whole weights, and not
         factors by which to multiply `weights`.
@@ -101,7 +103,7 @@ class SurveyDesign:
             if isinstance(given, list | tuple) and len(given) < 4 and _are_names(given):
                 raise ArgumentError(
                     f"{what} takes one column, that of the first stage. The variation between its "
-                    "units holds that of the later stages."
+                    "units holds that of the later stages, or with fpc= the share 1 - n / N of it."
                 )
         if self.replicates is None:
             if any(each is not None for each in (self.method, self.fay, self.scale, self.mse)):

@@ -211,3 +211,11 @@ def test_every_family_takes_a_panel(name, formula, options):
     make = getattr(linstat, name)
     ours = make(formula.format("lag(x)"), data, panel=PANEL, **options)
     assert_allclose(ours.exog, make(formula.format("before"), data, **options).exog)
+
+
+def test_the_effect_of_a_lag_is_refused_with_a_way_out():
+    firms = linstat.datasets.load("grunfeld")
+    fit = ols("invest ~ lag(value) + capital", firms, panel=PANEL).fit()
+    with pytest.raises(linstat.DataError, match="other predictors by name"):
+        fit.marginal_effects()
+    assert_allclose(fit.marginal_effects("capital")["estimate"], fit.params["capital"])
