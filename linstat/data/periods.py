@@ -21,13 +21,15 @@ def periods(times: Any, units: Indices | None = None) -> Indices:
     """Return each time as a count of steps. With `units`, only counts of one unit compare.
 
     The step of numbers is the longest that reaches them all, and that of an ordered Categorical is
-    one category. Dates follow their calendar.
+    one category. Dates follow their calendar, also if they are numbers such as 201912.
     """
     column = pd.Series(times, copy=False)
     if isinstance(column.array, pd.Categorical) and column.array.ordered:
         return column.array.codes.astype(np.intp)
     codes, found = pd.factorize(column)
     distinct = found if found.dtype.kind in "mM" else pd.Index(found.tolist())
+    if distinct.dtype.kind in "iuf" and len(distinct) > 2:
+        distinct = _spelled_dates(distinct)
     if distinct.inferred_type in ("date", "datetime"):
         # Offsets from UTC that differ, as across daylight saving, leave a column of objects.
         distinct = pd.to_datetime(distinct, utc=True)
@@ -47,6 +49,24 @@ def refuse_repeats(units: pd.Series, times: pd.Series, repeated: Mask) -> NoRetu
         f"A panel has one row for each unit and time, but there are several for "
         f"{listing(named, 3)}. Remove or average the repeats, or name a finer unit."
     )
+
+
+def _spelled_dates(times: pd.Index) -> pd.Index:
+    """Read numbers that all spell a year and its quarter, month or day. Others stay as they are."""
+    values = times.to_numpy(np.float64)
+    for base, count in ((10, 4), (100, 12), (10_000, 0)):
+        if not (values.min() > 1800 * base and values.max() < 2200 * base) or (values % 1).any():
+            continue
+        if not count:
+            dates = pd.to_datetime(
+                values.astype(np.int64).astype(str), format="%Y%m%d", errors="coerce"
+            )
+            return times if dates.hasnans else dates
+        year, part = np.divmod(values, base)
+        # A few counts of days could pass for quarters by chance.
+        if part.min() >= 1 and part.max() <= count and (count > 4 or len(values) > 4):
+            return pd.Index(year * count + part)
+    return times
 
 
 def _reduced(counts: Indices) -> Indices:

@@ -50,6 +50,10 @@ def test_lags_respect_units_and_gaps_in_any_order(seed, k):
     "times",
     [
         lambda year: year * 5,
+        lambda year: year + 18_000,
+        lambda year: 20191 + (year - 2000) // 4 * 10 + (year - 2000) % 4,
+        lambda year: 201901.0 + (year - 1992) // 12 * 100 + (year - 1992) % 12,
+        lambda year: 20190101 + (year - 1992) // 12 * 10_000 + (year - 1992) % 12 * 100,
         lambda year: pd.to_datetime(year.astype(str) + "-12-31"),
         lambda year: pd.to_datetime(year.astype(str)).dt.to_period("Y"),
         lambda year: pd.Categorical(year.astype(str), ordered=True),

@@ -216,3 +216,12 @@ def test_a_code_for_never_that_reads_as_a_period_warns(never):
     assert_allclose(model(data).fit().params, model().fit().params)
     with pytest.warns(linstat.DataWarning, match=f"cohort {never} stands for never treated"):
         model(data.fillna({"first": never})).fit()
+
+
+def test_months_written_as_numbers_follow_each_other_across_a_new_year():
+    def spelled(year):
+        months = year - FULL.year.min() + 9
+        return (201901 + months // 12 * 100 + months % 12).where(year > 0, 0)
+
+    fit = model(FULL.assign(year=spelled(FULL.year), first=spelled(FULL["first"]))).fit()
+    pd.testing.assert_frame_equal(fit.by_period(), model().fit().by_period())
