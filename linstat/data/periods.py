@@ -65,7 +65,7 @@ def _spelled_dates(times: pd.Index) -> pd.Index:
         year, part = np.divmod(values, base)
         # A few counts of days could pass for quarters by chance.
         if part.min() >= 1 and part.max() <= count and (count > 4 or len(values) > 4):
-            return pd.Index(year * count + part)
+            return pd.Index(np.asarray(year * count + part, np.intp))
     return times
 
 
