@@ -1,28 +1,33 @@
 """Sphinx settings for the manual."""
 
+import sys
+from pathlib import Path
+
 import linstat
+
+sys.path.append(str(Path(__file__).parent))
 
 project = "linstat"
 release = linstat.__version__
 
 extensions = [
     "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
     "sphinx.ext.napoleon",
     "matplotlib.sphinxext.plot_directive",
     "myst_nb",
+    "mathml",
+    "reference_pages",
 ]
 exclude_patterns = ["_build", "**/.ipynb_checkpoints"]
 default_role = "code"
 
-autodoc_default_options = {
-    "members": True,
-    "inherited-members": "BaseException",
-    # scikit-learn adds these to its subclasses, with links into its own manual.
-    "exclude-members": "set_fit_request, set_score_request",
-}
+add_module_names = False
 autodoc_typehints = "none"
+autosummary_generate = False
 napoleon_google_docstring = False
 napoleon_use_rtype = False
+toc_object_entries_show_parents = "hide"
 
 plot_include_source = True
 plot_html_show_source_link = False
@@ -30,10 +35,10 @@ plot_html_show_formats = False
 plot_formats = [("png", 90)]
 
 myst_enable_extensions = ["dollarmath"]
-nb_execution_mode = "force"
-nb_execution_raise_on_error = True
-nb_execution_timeout = 300
+# The notebooks hold their outputs, and the tests run them.
+nb_execution_mode = "off"
 
+html_math_renderer = "mathml"
 html_theme = "furo"
 html_title = f"linstat {release}"
 html_copy_source = False

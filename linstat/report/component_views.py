@@ -24,6 +24,7 @@ from linstat.inference.projection import (
     plane_positions,
 )
 from linstat.linalg.types import Matrix, Vector
+from linstat.report.overview import Overview
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 _MOST_LABELS = 300
 
 
-class ComponentViews(ABC):
+class ComponentViews(Overview, ABC):
     """Scores, loadings and their plots, for results that have a sample and a projection."""
 
     _share_label: ClassVar[str] = "Share of variance"

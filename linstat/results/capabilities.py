@@ -11,6 +11,7 @@ import pandas as pd
 
 from linstat.data.sample import Sample
 from linstat.exceptions import UnavailableError
+from linstat.report.overview import Overview
 
 
 class FollowUp(NamedTuple):
@@ -43,7 +44,9 @@ FOLLOW_UPS = {
     "evaluate": FollowUp("predictor", "plot_predicted"),
     "marginal_effects": FollowUp("predictor", rows=_ANYWHERE),
     "average_predictions": FollowUp("predictor", "plot_predictions", _ANYWHERE),
-    "plot_diagnostics": FollowUp("predictor", "plot_residuals plot_qq plot_fit", _ANYWHERE),
+    "plot_diagnostics": FollowUp(
+        "predictor", "plot_residuals plot_qq plot_scale_location plot_fit", _ANYWHERE
+    ),
     "check_assumptions": FollowUp("predictor", rows=_ANYWHERE),
     "leverage": FollowUp("predictor", "plot_leverage", _ANYWHERE),
     "get_influence": FollowUp("predictor", "plot_influence plot_resid_leverage", _ANYWHERE),
@@ -84,8 +87,9 @@ _OTHER_NAMES = {
 NOT_LINEAR = "Its fitted values are no fixed linear map of the response. See leverage."
 SHRUNK: Mapping[str, str] = {
     "estimates": (
-        "Its coefficients are shrunk by an amount that the data do not show, so errors, tests and "
-        "intervals would not hold. Use bootstrap() for their spread, or evaluate() on new rows."
+        "Its coefficients are shrunk by an amount that the data do not show, so standard errors, "
+        "tests and intervals would not hold. Use bootstrap() for their spread, or evaluate() on "
+        "new rows."
     ),
     "scores": "Its estimates do not set a sum of scores to zero. Use bootstrap(cluster=...).",
     "likelihood": "It maximises no likelihood. Compare fits by cv_results, or by evaluate().",
@@ -96,8 +100,8 @@ _UNDER_DESIGN = {
         "Under a survey design it maximises a pseudo-likelihood, which gives no information "
         "criterion. Use anova(), or compare_lr_test(), which is Rao and Scott's."
     ),
-    "bootstrap": "Its errors follow the survey's design. For resampling, give that replicates=.",
-    "get_robustcov_results": "Its errors follow the survey's design. For others, change that.",
+    "bootstrap": "Its inference follows the survey's design. To resample, give that replicates=.",
+    "get_robustcov_results": "Its covariance is the survey design's. For another, change that.",
     "check_assumptions": (
         "The checks take the rows as independent and alike, which a survey's are not. Use "
         "plot_diagnostics(), or add a term and test it."
@@ -105,7 +109,7 @@ _UNDER_DESIGN = {
 }
 
 
-class Capable:
+class Capable(Overview):
     """Results that say what can be done with them, and why the rest cannot."""
 
     _lacks: ClassVar[Mapping[str, str]] = {}
@@ -139,6 +143,12 @@ class Capable:
     def _refusal(self, name: str) -> str:
         under_design = "" if self._sample.survey is None else _UNDER_DESIGN.get(name, "")
         return under_design or self._refusals().get(name, "")
+
+    def _offers(self, name: str) -> bool:
+        if not super()._offers(name):
+            return False
+        follow_up = _FOLLOW_UP_OF.get(name)
+        return not follow_up or not (self._reason(follow_up) or self._lack_of_rows(follow_up))
 
     def _needs_rows(self, name: str) -> bool:
         return bool(FOLLOW_UPS[name].rows)

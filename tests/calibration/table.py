@@ -1,13 +1,13 @@
-"""The recorded figures, and the manual's table of them."""
+"""The recorded figures, and the manual's table of them: ``python -m tests.calibration.table``."""
 
 import json
 from pathlib import Path
 
-from tests.calibration.measure import faults, subjects
+from tests.calibration.measure import MOST_ERRORS, faults, subjects
 
 RECORD = Path(__file__).with_name("results.json")
 PAGE = Path(__file__).parents[2] / "docs" / "calibration.rst"
-MARK = ".. The rest is written by python -m tests.calibration --record.\n"
+MARK = ".. The rest is generated from the recorded simulations.\n"
 HEADINGS = ["Design", "Size", "Coverage", "NaN", "Peer", "Its size", "Its coverage", "Width"]
 
 
@@ -29,9 +29,40 @@ def cells(row, found):
     ]
 
 
+def overview(results):
+    """Return the lines of a table by subject, of the designs that hold and of the worst rate."""
+    lines = [
+        ".. csv-table::",
+        "   :header: Subject, Designs, Hold, Worst, Compared, Peer holds, Its worst",
+    ]
+    lines += ["   :delim: |", ""]
+    for heading, rows in subjects().items():
+        own = [results[row.name] for row in rows if row.name in results]
+        peers = [found["peer"] for found in own if "peer" in found]
+        if own:
+            lines.append("   " + " | ".join([f"`{heading}`_", *tally(own), *tally(peers)]).rstrip())
+    return [*lines, ""]
+
+
+def tally(figures):
+    """Return how many designs have an error rate, how many of those hold, and the worst rate."""
+    rates = [
+        round(max(each.get("size", 0), 1 - each.get("coverage", 1)), 6)
+        for each in figures
+        if "size" in each or "coverage" in each
+    ]
+    if not rates:
+        return ["", "", ""]
+    return [
+        str(len(rates)),
+        str(sum(rate <= MOST_ERRORS for rate in rates)),
+        f"{100 * max(rates):.1f}",
+    ]
+
+
 def page(results):
     """Return the manual's page with these figures."""
-    lines = [PAGE.read_text().partition(MARK)[0] + MARK]
+    lines = [PAGE.read_text().partition(MARK)[0] + MARK, *overview(results)]
     for heading, rows in subjects().items():
         if not (rows := [row for row in rows if row.name in results]):
             continue
@@ -53,3 +84,7 @@ def record(found):
     entries = (f"{json.dumps(name)}: {json.dumps(each)}" for name, each in results.items())
     RECORD.write_text("{\n" + ",\n".join(entries) + "\n}\n")
     PAGE.write_text(page(results))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(recorded()))

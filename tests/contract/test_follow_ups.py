@@ -14,7 +14,6 @@ from scipy import stats
 import linstat
 from linstat import LinstatError, SurveyDesign, UnavailableError
 from linstat.results.capabilities import FOLLOW_UPS
-from tests.contract import page
 from tests.contract.case import DATA, TERMS, cases, first, fit_of
 from tests.thresholds import lowered
 
@@ -416,7 +415,3 @@ def test_several_fits_forward_to_each():
         assert both.compare_f_test(small).pvalue[name] == both[name].compare_f_test(small[name])[1]
         assert_allclose(both.get_prediction(DATA)[name].se, both[name].get_prediction(DATA).se)
     assert linstat.anova_lm(small, both).loc["y2"].equals(linstat.anova_lm(small["y2"], both["y2"]))
-
-
-def test_the_manual_has_the_table():
-    assert page.PAGE.read_text() == page.text(), "Run python -m tests.contract.page"

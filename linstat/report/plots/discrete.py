@@ -1,4 +1,4 @@
-"""The plots that check a fitted law for binary data or counts."""
+"""The plots that check a fitted distribution for binary data or counts."""
 
 import numpy as np
 import pandas as pd

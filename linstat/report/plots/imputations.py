@@ -66,7 +66,7 @@ def traces(
         steps = np.arange(1, own.shape[1] + 1)
         ax.plot(steps, own.T, color=figures.POINTS, linewidth=0.8, alpha=0.45)
         ax.plot(steps, own.mean(axis=0), "o-", color=figures.ACCENT, markersize=3)
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         label = "Mean of imputed values" if levels is None else "Mean place among the levels"
         figure = figures.finish(ax, name, "Iteration", label)
     return figure

@@ -1,4 +1,4 @@
-"""Plots of a model's mathematics: the hat matrix, laws, priors and a profile likelihood."""
+"""Plots of a model's mathematics: the hat matrix, densities, priors and a profile likelihood."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -65,9 +65,9 @@ def ellipse(
     return figures.finish(ax, title, *names)
 
 
-def prior_and_posterior(ax: Axes, laws: tuple[Any, Vector, Vector]) -> Figure:
+def prior_and_posterior(ax: Axes, normals: tuple[Any, Vector, Vector]) -> Figure:
     """Plot two normal densities of a named coefficient, each given by its mean and deviation."""
-    name, *pairs = laws
+    name, *pairs = normals
     colours = figures.ACCENT, figures.POINTS
     lines = [_bell(ax, mean, sd, colour) for (mean, sd), colour in zip(pairs, colours, strict=True)]
     lines[0].set_linestyle("--")
