@@ -26,6 +26,7 @@ add_module_names = False
 autodoc_typehints = "none"
 autosummary_generate = False
 napoleon_google_docstring = False
+napoleon_use_param = False
 napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
 

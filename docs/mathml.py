@@ -1,16 +1,24 @@
 """Writes formulas as MathML, so that the manual needs no script and no network to show them."""
 
+import re
+
 from docutils import nodes
 from docutils.utils.math.latex2mathml import tex2mathml
 
 
+def convert(node, as_block=False):
+    # Without the braces, docutils sets the subscript of an accented letter beneath it.
+    tex = re.sub(r"\\(?:hat|bar|tilde) ?(?:\\[A-Za-z]+|[A-Za-z])", r"{\g<0>}", node.astext())
+    return tex2mathml(tex, as_block=as_block)
+
+
 def inline(writer, node):
-    writer.body.append(tex2mathml(node.astext()))
+    writer.body.append(convert(node))
     raise nodes.SkipNode
 
 
 def block(writer, node):
-    writer.body.append(f'<div class="formula">{tex2mathml(node.astext(), as_block=True)}</div>')
+    writer.body.append(f'<div class="formula">{convert(node, as_block=True)}</div>')
     raise nodes.SkipNode
 
 

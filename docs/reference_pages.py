@@ -9,7 +9,9 @@ import re
 from pathlib import Path
 
 INDEX = Path(__file__).with_name("reference.rst")
+ENTRY = re.compile(r"^   ~?(linstat\.\S+)$", re.MULTILINE)
 FOLDER = INDEX.with_suffix("")
+SHARED = "Shared with other classes"
 # scikit-learn adds these to its subclasses, with links into its own manual.
 FOREIGN = ("set_fit_request", "set_score_request")
 
@@ -18,7 +20,7 @@ def sections():
     """Return the objects that each section of the index lists, by their dotted names."""
     parts = re.split(r"^(.+)\n-{3,}$", INDEX.read_text(), flags=re.MULTILINE)[1:]
     return {
-        title: {name: pkgutil.resolve_name(name) for name in re.findall(r"(?m)^   ~(\S+)$", text)}
+        title: {name: pkgutil.resolve_name(name) for name in ENTRY.findall(text)}
         for title, text in zip(parts[::2], parts[1::2], strict=True)
     }
 
@@ -80,18 +82,19 @@ def class_page(cls, names):
     # A class that is listed where it is defined is made by linstat, and not by its users.
     is_imported = name.rpartition(".")[0] != cls.__module__ or name.count(".") <= 2
     text = opening(cls.__name__) + (import_line(name) if is_imported else "")
-    text += f".. autoclass:: {name}{'' if is_imported else '()'}\n   :members:\n"
-    text += f"   :exclude-members: {', '.join(FOREIGN)}\n\n"
+    own = f".. autoclass:: {name}{'' if is_imported else '()'}\n   :members:\n"
+    own += f"   :exclude-members: {', '.join(FOREIGN)}\n\n"
     inherited = {}
     for member, base in homes(cls).items():
         if base is not cls:
             kind = "Methods" if callable(getattr(cls, member)) else "Attributes"
             link = f":py:obj:`~{names[base]}.{member}`"
             inherited.setdefault("Plots" if member.startswith("plot") else kind, []).append(link)
-    if inherited:
-        listing = "".join(f"{k}\n   {', '.join(inherited[k])}\n" for k in sorted(inherited))
-        text += f".. rubric:: Shared with other classes\n\n{listing}"
-    return text
+    if not inherited:
+        return text + own
+    text += f"Its own members come first, and then those `{SHARED.lower()}`_.\n\n{own}"
+    listing = "".join(f"{kind}\n   {', '.join(inherited[kind])}\n" for kind in sorted(inherited))
+    return text + heading(SHARED, "-") + listing
 
 
 def base_page(name, heirs):
@@ -111,13 +114,19 @@ def write(app=None):
             path.write_text(text)
 
 
-def keep_formula_whole(app, what, name, value, options, lines):
-    """Stop the index from taking the dots in a formula for the end of the first sentence."""
-    if lines:
-        lines[0] = lines[0].replace(" ... ", " \N{HORIZONTAL ELLIPSIS} ")
+def mend_docstring(app, what, name, value, options, lines):
+    """Prepare a docstring for napoleon and for the index."""
+    if what == "class" and name not in ENTRY.findall(INDEX.read_text()):
+        lines.clear()  # A base class describes itself to developers.
+    if not lines:
+        return
+    # The index would take the dots in a formula for the end of the first sentence.
+    lines[0] = lines[0].replace(" ... ", " \N{HORIZONTAL ELLIPSIS} ")
+    if what in ("property", "attribute"):
+        lines[0] = f": {lines[0]}"  # napoleon takes whatever precedes the first colon for a type.
 
 
 def setup(app):
-    app.connect("autodoc-process-docstring", keep_formula_whole)
+    app.connect("autodoc-process-docstring", mend_docstring, priority=400)
     app.connect("builder-inited", write)
     return {"parallel_read_safe": True, "parallel_write_safe": True}

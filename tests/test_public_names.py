@@ -23,7 +23,7 @@ def exported():
 
 
 def documented():
-    names = re.findall(r"^   ~([\w.]+)$", REFERENCE.read_text(), re.MULTILINE)
+    names = re.findall(r"^   ~?(linstat\.[\w.]+)$", REFERENCE.read_text(), re.MULTILINE)
     return [pkgutil.resolve_name(name) for name in names]
 
 

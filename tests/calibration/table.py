@@ -29,35 +29,34 @@ def cells(row, found):
     ]
 
 
+def table(headings, rows):
+    """Return the lines of a table, without the columns that are empty."""
+    kept = [at for at in range(len(headings)) if any(row[at] for row in rows)]
+    lines = ["   " + " | ".join(row[at] for at in kept).rstrip() for row in [headings, *rows]]
+    return [".. csv-table::", "   :header-rows: 1", "   :delim: |", "", *lines, ""]
+
+
 def overview(results):
     """Return the lines of a table by subject, of the designs that hold and of the worst rate."""
-    lines = [
-        ".. csv-table::",
-        "   :header: Subject, Designs, Hold, Worst, Compared, Peer holds, Its worst",
-    ]
-    lines += ["   :delim: |", ""]
+    lines = []
     for heading, rows in subjects().items():
-        own = [results[row.name] for row in rows if row.name in results]
-        peers = [found["peer"] for found in own if "peer" in found]
-        if own:
-            lines.append("   " + " | ".join([f"`{heading}`_", *tally(own), *tally(peers)]).rstrip())
-    return [*lines, ""]
+        if own := [results[row.name] for row in rows if row.name in results]:
+            peers = [found["peer"] for found in own if "peer" in found]
+            lines.append([f"`{heading}`_", *tally(own), *tally(peers)])
+    return table(["Subject", "linstat holds", "Worst", "Peer holds", "Its worst"], lines)
 
 
 def tally(figures):
-    """Return how many designs have an error rate, how many of those hold, and the worst rate."""
+    """Return how many of the designs that have an error rate hold, and the worst rate."""
     rates = [
         round(max(each.get("size", 0), 1 - each.get("coverage", 1)), 6)
         for each in figures
         if "size" in each or "coverage" in each
     ]
     if not rates:
-        return ["", "", ""]
-    return [
-        str(len(rates)),
-        str(sum(rate <= MOST_ERRORS for rate in rates)),
-        f"{100 * max(rates):.1f}",
-    ]
+        return ["", ""]
+    holding = sum(rate <= MOST_ERRORS for rate in rates)
+    return [f"{holding} of {len(rates)}", f"{100 * max(rates):.1f}"]
 
 
 def page(results):
@@ -66,10 +65,8 @@ def page(results):
     for heading, rows in subjects().items():
         if not (rows := [row for row in rows if row.name in results]):
             continue
-        lines += [heading, "-" * len(heading), "", ".. csv-table::"]
-        lines += [f"   :header: {', '.join(HEADINGS)}", "   :delim: |", ""]
-        lines += ["   " + " | ".join(cells(row, results[row.name])).rstrip() for row in rows]
-        lines.append("")
+        lines += [heading, "-" * len(heading), ""]
+        lines += table(HEADINGS, [cells(row, results[row.name]) for row in rows])
         for row in rows:
             if broken := faults(row, results[row.name]):
                 lines += [f"Outside the rule ({', '.join(broken)}): *{row.name}*. {row.miss}", ""]

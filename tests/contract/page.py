@@ -34,7 +34,7 @@ Tests, predictions and checks
 {names}
 
 ``design`` is a :doc:`survey design <surveys>`, and ``pool`` combines :doc:`imputations
-<missing-data>`. Every regression has all of these, except:
+<missing-data>`. Every model of a response has all of these, except:
 
 .. list-table::
    :header-rows: 1

@@ -23,7 +23,8 @@ def text_of(page):
 
 def calls_of(page):
     """Return the calls in the last column of the page's tables."""
-    cells = re.findall(r"^     - (``.*)\n(?!     -)", text_of(page), re.MULTILINE)
+    rows = re.findall(r"^   \* -.*\n(?:     .*\n)+", text_of(page), re.MULTILINE)
+    cells = [row.rpartition("\n     - ")[2] for row in rows]
     return [call for cell in cells for call in re.findall(r"``(.+?)``", cell)]
 
 
