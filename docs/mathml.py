@@ -7,8 +7,8 @@ from docutils.utils.math.latex2mathml import tex2mathml
 
 
 def convert(node, as_block=False):
-    # Without the braces, docutils sets the subscript of an accented letter beneath it.
-    tex = re.sub(r"\\(?:hat|bar|tilde) ?(?:\\[A-Za-z]+|[A-Za-z])", r"{\g<0>}", node.astext())
+    # Unless it is in a group with something, an accented letter gets its subscript beneath it.
+    tex = re.sub(r"\\(?:hat|bar|tilde) ?(?:\\[A-Za-z]+|[A-Za-z])", r"{\g<0>{}}", node.astext())
     return tex2mathml(tex, as_block=as_block)
 
 
