@@ -33,7 +33,7 @@ _PARAMETERS = """
     model : str or function
         A lower-case function of linstat, or its name.
     formula : str, optional
-        The formula over the columns of X, which may then hold text and gaps. A left side only names
+        The formula over the columns of X, which may then hold text and NaN. A left side only names
         the response. By default every column enters as a number; an array's are x0, x1 and so on.
     model_options, fit_options : dict, optional
         Arguments for the model and for its ``fit``. A grid search may set their entries, as in

@@ -88,14 +88,14 @@ def qqplot(
     ax: "Axes | None" = None,
     **plotkwargs: Any,
 ) -> "Figure":
-    """Plot the value of rank i among n against a law's quantile at ``(i - a) / (n + 1 - 2a)``.
+    """Plot the value of rank i among n against the quantile at ``(i - a) / (n + 1 - 2a)``.
 
     Parameters
     ----------
     data : array or Series
         Missing and infinite values are left out, and counted in the title.
     dist, distargs, loc, scale : optional
-        A law from ``scipy.stats`` and its parameters; by default the standard normal.
+        A distribution from ``scipy.stats`` and its parameters; by default the standard normal.
     a : float
         The offset of the plotting positions.
     fit : bool

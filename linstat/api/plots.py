@@ -26,7 +26,7 @@ Style = Mapping[str, Any]
 
 
 def qq(ax: Axes | None, pairs: Quantiles, style: Style) -> Figure:
-    """Plot a sample's quantiles against a law's."""
+    """Plot a sample's quantiles against a distribution's."""
     ax = figures.axes(ax)
     _markers(ax, pairs.theoretical, pairs.sample, style)
     if pairs.line is not None:

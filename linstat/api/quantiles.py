@@ -1,4 +1,4 @@
-"""A sample's quantiles beside those of any continuous law."""
+"""A sample's quantiles beside those of any continuous distribution."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -25,10 +25,10 @@ class Quantiles:
 def quantiles(
     data: Any, dist: Any, arguments: tuple[Any, ...], a: float, *, fit: bool, line: str | None
 ) -> Quantiles:
-    """Pair the value of rank i among n with the law's quantile at ``(i - a) / (n + 1 - 2a)``.
+    """Pair the value of rank i among n with the quantile at ``(i - a) / (n + 1 - 2a)``.
 
-    `arguments` are the law's shapes, location and scale. With `fit` they are estimated instead,
-    and the sample is standardised.
+    `arguments` are the distribution's shapes, location and scale. With `fit` they are estimated
+    instead, and the sample is standardised.
     """
     check_choice("line", line, (None, "45", "s", "r", "q"))
     if not 0 <= a < 1:
@@ -73,7 +73,9 @@ def _frozen(dist: Any, arguments: tuple[Any, ...], values: Vector, fit: bool) ->
 
         dist = norm
     if not hasattr(dist, "ppf"):
-        raise ArgumentError(f"dist must be a law from scipy.stats, such as stats.t, not {dist!r}.")
+        raise ArgumentError(
+            f"dist must be a distribution from scipy.stats, such as stats.t, not {dist!r}."
+        )
     if not callable(dist):
         if fit or arguments != (0, 1):
             raise ArgumentError("dist is frozen, so it takes no distargs, loc, scale or fit.")

@@ -110,10 +110,10 @@ def compare_cox(
 
 
 def lilliefors(x: Any, dist: str = "norm", pvalmethod: str = "table") -> Test:
-    """Return the Kolmogorov-Smirnov distance from the fitted "norm" or "exp" law, and its p-value.
+    """Return the Kolmogorov-Smirnov distance from the fitted "norm" or "exp", and its p-value.
 
-    For the normal law a p-value below 0.1 is Dallal and Wilkinson's approximation. Any other is
-    from 20,000 seeded simulations, whatever `pvalmethod` is.
+    For the normal distribution a p-value below 0.1 is Dallal and Wilkinson's approximation. Any
+    other is from 20,000 seeded simulations, whatever `pvalmethod` is.
 
     Examples
     --------
@@ -126,7 +126,7 @@ def lilliefors(x: Any, dist: str = "norm", pvalmethod: str = "table") -> Test:
     if values.ndim != 1 or len(values) < 4 or not np.ptp(values):
         raise DataError("lilliefors needs a vector of four values or more, not all equal.")
     if not is_normal and values.min() < 0:
-        raise DataError("An exponential law has no negative values.")
+        raise DataError("An exponential distribution has no negative values.")
     distance, n = float(_distance(values, is_normal)), len(values)
     m = min(n, _SIMULATED_SIZE)
     # The distance that is as extreme in m values, by the usual correction of sqrt(n) D.

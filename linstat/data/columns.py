@@ -114,7 +114,7 @@ def refuse_numbers_as_text(name: str, counts: Mapping[Any, int]) -> None:
         advice = "Read the file with decimal=',' (or thousands=',') or convert the column"
     elif words and not untidy:
         advice = (
-            f"It also holds {words[0]!r}: if that marks a gap, read the file with "
+            f"It also holds {words[0]!r}: if that marks a missing value, read the file with "
             f"na_values=[{words[0]!r}]"
         )
     else:

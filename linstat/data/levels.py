@@ -247,7 +247,7 @@ def choose_levels(name: str, census: Census, given: Any, gaps: str) -> tuple[lis
         raise DataError(
             f"{name!r} has only one level, {levels[0]!r}, in the rows used, so it has no effect "
             "to estimate. "
-            + (f"{gaps} Fill those gaps, or leave out a term." if gaps else "Leave it out.")
+            + (f"{gaps} Fill in those values, or leave out a term." if gaps else "Leave it out.")
         )
     return levels, _look_alikes(name, levels)
 

@@ -115,7 +115,7 @@ class Tally:
                 "out, or check how the data were read."
             )
         if gaps and missing == "raise":
-            advice = advice or "Fill the gaps, or pass missing='drop' to leave those rows out."
+            advice = advice or "Fill them in, or pass missing='drop' to leave those rows out."
             raise DataError(f"Values are missing in {_by_column(gaps)}. {advice}")
         if not self.used and self.zero_weights:
             raise DataError("All weights are zero, so no row counts.")

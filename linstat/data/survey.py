@@ -115,7 +115,7 @@ class SurveyDesign:
             raise ArgumentError("Give replicates, or strata, psu and fpc, but not both.")
         if self._method is None and self.scale is None:
             raise ArgumentError(
-                "The errors depend on how the replicates were made, which the survey's "
+                "The standard errors depend on how the replicates were made, which the survey's "
                 f"documentation says. Give method={listing(map(repr, _METHODS), 7, 'or')}."
             )
         if self._method is not None:
@@ -265,7 +265,9 @@ def _of_units(design: SurveyDesign, reader: _Reader) -> Survey:
 
 def _refuse_lonely(named: pd.Index, strata: int) -> None:
     if strata == 1:
-        raise DataError("All rows are in one sampling unit, and errors need two. Check psu=.")
+        raise DataError(
+            "All rows are in one sampling unit, and standard errors need two. Check psu=."
+        )
     which = "stratum {} has" if len(named) == 1 else "strata {} have"
     raise DataError(
         f"The {which.format(listing(map(repr, named.tolist())))} only one sampling unit, which "

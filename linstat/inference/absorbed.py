@@ -94,7 +94,7 @@ class Absorption:
         """Say if the degrees of freedom are only a bound."""
         note = (
             "The absorbed factors overlap in too many ways to count, so the residual degrees of "
-            "freedom are a lower bound and the errors slightly too large."
+            "freedom are a lower bound and the standard errors slightly too large."
         )
         return [] if self.is_rank_exact else [note]
 

@@ -1,4 +1,4 @@
-"""The normal laws that fits hand to the user.
+"""The normal distributions that fits hand to the user.
 
 A `Spread` holds a covariance, often singular, in a form that needs far less than n x n.
 """
@@ -203,12 +203,12 @@ class Rescaled:
         return self.inner.log_det() + 2 * float(np.log(self.scales).sum())
 
     def split(self, columns: Matrix) -> tuple[Vector, Matrix]:
-        """Return each column's squared Mahalanobis length; no part lies outside the law."""
+        """Return each column's squared Mahalanobis length; no part lies outside the support."""
         return self.inner.split(columns / self.scales[:, None])
 
 
 class Normal:
-    """A multivariate normal law, which may be singular.
+    """A multivariate normal distribution, which may be singular.
 
     Only `cov` forms the covariance matrix. Entries that the data do not determine, such as
     aliased coefficients, are NaN throughout and take no part in `logpdf`.
@@ -217,12 +217,12 @@ class Normal:
     --------
     >>> from linstat import datasets, ols
     >>> fit = ols("body_mass_g ~ flipper_length_mm", datasets.load("penguins")).fit()
-    >>> law = fit.coef_distribution()
-    >>> law.std.round(2).tolist()
+    >>> spread = fit.coef_distribution()
+    >>> spread.std.round(2).tolist()
     [305.81, 1.52]
-    >>> law.rvs(1000).shape
+    >>> spread.rvs(1000).shape
     (1000, 2)
-    >>> print(f"{law.marginal('flipper_length_mm').sf(50):.2f}")
+    >>> print(f"{spread.marginal('flipper_length_mm').sf(50):.2f}")
     0.42
     """
 
@@ -235,7 +235,7 @@ class Normal:
 
     @property
     def rank(self) -> int:
-        """The dimension of the subspace on which the law lies."""
+        """The dimension of the subspace on which the distribution lies."""
         return self._spread.rank
 
     @property
@@ -279,7 +279,7 @@ class Normal:
     def logpdf(self, x: Any) -> Array:
         """Return the log density at a vector, or at each row of a table.
 
-        A singular law has its density on its own subspace, and is ``-inf`` off it.
+        A singular distribution has its density on its own subspace, and is ``-inf`` off it.
         """
         points = by_labels(x, self._index, "x")
         mean = self._mean[self._defined]
@@ -302,7 +302,7 @@ class Normal:
         return pd.DataFrame(ends, self._index.view(), ["lower", "upper"])
 
     def marginal(self, label: Any) -> Any:
-        """Return the law of one entry, as a frozen ``scipy.stats.norm``."""
+        """Return the distribution of one entry, as a frozen ``scipy.stats.norm``."""
         from scipy import stats
 
         found = self._place(label)
@@ -311,8 +311,8 @@ class Normal:
     def plot(self, *labels: Any, alpha: float = 0.05, ax: "Axes | None" = None) -> "Figure":
         """Plot the density of one entry, or the ellipse that holds ``1 - alpha`` of two.
 
-        The labels may be left out of a law with only one or two entries. The variance is taken as
-        known, so with few rows the region of a t or F test is somewhat larger.
+        The labels may be left out of a distribution with only one or two entries. The variance is
+        taken as known, so with few rows the region of a t or F test is somewhat larger.
         """
         from linstat.report.plots import teaching
 
@@ -325,7 +325,7 @@ class Normal:
             raise DataError(
                 f"There is no density: {listing(names, 2, 'or')} is fixed or undefined."
             )
-        title, alpha = f"Law of {self._name}", check_probability("alpha", alpha)
+        title, alpha = f"Distribution of {self._name}", check_probability("alpha", alpha)
         if len(places) == 1:
             return teaching.density(ax, title, names[0], mean[0], sd[0], alpha)
         rho = np.asarray(self.cov)[places[0], places[1]] / sd.prod()
@@ -344,7 +344,7 @@ class Normal:
 
     def __repr__(self) -> str:
         table = pd.DataFrame({"mean": self._mean, "std": self._deviations}, index=self._index)
-        heading = f"Normal law of {self._name}: {len(table):,} entries, rank {self.rank:,}"
+        heading = f"Normal distribution of {self._name}: {len(table):,} entries, rank {self.rank:,}"
         return f"{heading}\n{table.to_string(max_rows=12)}"
 
     @derived
@@ -373,7 +373,7 @@ class SamplingDistributions:
         self._scale = scale if sigma2 is None else check_positive("sigma2", sigma2)
 
     def coefficients(self) -> Normal:
-        """Return the law of the estimated coefficients."""
+        """Return the distribution of the estimated coefficients."""
         basis, mean = self._solution.basis, self._solution.params()
         if self._beta is not None:
             # The effect of an aliased column lands on the columns that it is made of.
@@ -389,20 +389,20 @@ class SamplingDistributions:
         )
 
     def fitted(self) -> Normal:
-        """Return the law of the fitted values."""
+        """Return the distribution of the fitted values."""
         rows = self._sample.rows("fitted_distribution")
         root = rows.gather(self._solution.unwhitened) @ self._effects_root()
         return Normal("the fitted values", self._mean(rows), Root(root), self._index(rows))
 
     def residuals(self) -> Normal:
-        """Return the law of the residuals."""
+        """Return the distribution of the residuals."""
         rows = self._sample.rows("resid_distribution")
         q = rows.whitener.whiten(rows.gather(self._solution.unwhitened))
         spread = Projected(rows.whitener, q, self._scale)
         return Normal("the residuals", np.zeros(len(rows)), spread, self._index(rows))
 
     def response(self) -> Normal:
-        """Return the law of the response."""
+        """Return the distribution of the response."""
         rows = self._sample.rows("response_distribution")
         spread = Projected(rows.whitener, np.empty((len(rows), 0)), self._scale)
         return Normal("the response", self._mean(rows), spread, self._index(rows))
@@ -432,6 +432,7 @@ class SamplingDistributions:
         if variances[0] < -noise or covariance.non_estimable is not None:
             raise DataError(
                 f"The {covariance.kind} covariance of this fit is not that of any distribution: "
-                "it is incomplete or not positive. Pass sigma2=fit.scale for the classical law."
+                "it is incomplete or not positive. Pass sigma2=fit.scale for the classical "
+                "distribution."
             )
         return np.asarray(axes[:, variances > noise] * np.sqrt(variances[variances > noise]))

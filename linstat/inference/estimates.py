@@ -56,7 +56,7 @@ class CovarianceRequest:
 @stored("covariance")
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """The covariance of the effects, and the reference law that goes with it.
+    """The covariance of the effects, and the reference distribution that goes with it.
 
     Attributes
     ----------
@@ -127,7 +127,7 @@ class Covariance:
 @stored("linear_estimates")
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """Estimates with their standard errors and degrees of freedom (inf for a normal law)."""
+    """Estimates with their standard errors and degrees of freedom (inf for z tests)."""
 
     value: Vector
     se: Vector

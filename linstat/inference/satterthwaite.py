@@ -119,7 +119,7 @@ class Moments(DfRule):
             return np.asarray((outer @ self.mean.ravel()) ** 2 / variances)
 
     def jointly(self, contrasts: Matrix) -> tuple[float, float]:
-        """Return the factor on F, and its degrees of freedom, from the matching Wishart law."""
+        """Return the factor on F, and its degrees of freedom, from the matching Wishart."""
         s = contrasts.T @ np.linalg.solve(contrasts @ self.mean @ contrasts.T, contrasts)
         variance = np.einsum("ijkl,jk,li", self.squares + self.squares.swapaxes(0, 2), s, s)
         return hotelling(float(len(contrasts) * (len(contrasts) + 1) / variance), len(contrasts))
@@ -155,7 +155,7 @@ class Adjustment(DfRule):
         return df
 
     def jointly(self, contrasts: Matrix) -> tuple[float, float]:
-        """Return the factor on F, and its degrees of freedom, from the matching Wishart law."""
+        """Return the factor on F, and its degrees of freedom, from the matching Wishart."""
         values, vectors = np.linalg.eigh(self._moments(contrasts[None])[1][0].sum(axis=0))
         standard = (vectors / np.sqrt(values)).T @ contrasts
         count = len(contrasts)
@@ -319,7 +319,7 @@ class Satterthwaite(DfRule):
         return float(self.separately(axes.T).min(initial=np.inf))
 
     def jointly(self, contrasts: Matrix) -> tuple[float, float]:
-        """Return 1 and the degrees of freedom of the F law with the mean of the summed t**2.
+        """Return 1 and the degrees of freedom of the F with the mean of the summed t**2.
 
         After Fai and Cornelius (1996), along axes that do not depend on how the test is written.
         """
@@ -329,5 +329,5 @@ class Satterthwaite(DfRule):
 
 
 def pooled_df(df: Vector) -> float:
-    """Return the degrees of freedom of the F law with the mean of independent t**2 on `df`."""
+    """Return the degrees of freedom of the F with the mean of independent t**2 on `df`."""
     return float(df.min() if df.min() <= 2 else 2 + len(df) / np.sum(1 / (df - 2)))

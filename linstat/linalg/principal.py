@@ -169,9 +169,9 @@ def chance_variances(
 ) -> Vector:
     """Return the 95th percentile of each eigenvalue, for independent normal columns (Horn, 1965).
 
-    The cross-products are drawn from their Wishart law by Bartlett's triangle, so the rows cost
-    nothing. Every draw has the columns' own standard deviations, `spreads`: were those drawn too,
-    the noise in the largest would hide any correlation.
+    The cross-products are drawn from their Wishart distribution by Bartlett's triangle, so the rows
+    cost nothing. Every draw has the columns' own standard deviations, `spreads`: were those drawn
+    too, the noise in the largest would hide any correlation.
     """
     width, side = len(spreads), min(len(spreads), nobs - 1)
     root, above, draws = np.zeros((side, width)), ~np.tri(side, width, dtype=bool), []

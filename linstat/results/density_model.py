@@ -217,8 +217,8 @@ class DensityModel(Model, Generic[Results]):
 
 
 _NOT_FREQUENCIES = (
-    "The weights are not whole numbers, and these errors take them for numbers of observations. "
-    "For sampling weights use design=, and for any others cov_type='HC1'."
+    "The weights are not whole numbers, and these standard errors take them for numbers of "
+    "observations. For sampling weights use design=, and for any others cov_type='HC1'."
 )
 
 
@@ -305,5 +305,5 @@ def _unsettled(steps: int, most: int) -> str:
     advice = "Raise maxiter." if steps == most else "The data may not determine so large a model."
     return (
         f"The fit did not converge in {plural(steps, 'step')}, so its coefficients are not the "
-        f"estimates, and its errors and tests are NaN. {advice}"
+        f"estimates, and its standard errors and tests are NaN. {advice}"
     )

@@ -149,7 +149,8 @@ class AverageMethods(RegressionResults):
         table = self.average_predictions(
             {variable: values, **settings}, by=by, alpha=alpha, which=which
         )
-        is_smooth, name = levels is None and len(values or ()) > 2, self.model.endog_names
+        is_smooth = levels is None and len(values or ()) > 2
+        name = getattr(self, "_response", self.model.endog_names)  # It names a modelled level.
         name = (
             f"Chance of {name}" if self._mean.outcomes else name + f" ({which})" * (which != "mean")
         )

@@ -167,7 +167,7 @@ def correlation_of(model: LinearModel) -> tuple[str | None, Indices | None]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NormalResults(LinearResults, LikelihoodMethods):
-    """A least-squares solution, with its likelihood and its sampling laws under normal errors."""
+    """A least-squares solution, with its likelihood and distributions under normal errors."""
 
     model: LinearModel
 
@@ -185,7 +185,7 @@ class NormalResults(LinearResults, LikelihoodMethods):
         )
 
     def fitted_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
-        """Return the law of the fitted values, ``N(X beta, sigma2 HS)``.
+        """Return the distribution of the fitted values, ``N(X beta, sigma2 HS)``.
 
         The arguments are those of `coef_distribution`.
         """
@@ -193,12 +193,12 @@ class NormalResults(LinearResults, LikelihoodMethods):
         return SamplingDistributions(self._sample, self._estimates, beta, sigma2).fitted()
 
     def resid_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
-        """Return the law of the residuals, ``N(0, sigma2 (I - H) S)``, whatever `beta` is."""
+        """Return the distribution of the residuals, ``N(0, sigma2 (I - H) S)``, for any `beta`."""
         refuse_absorbed(self._design, "resid_distribution")
         return SamplingDistributions(self._sample, self._estimates, beta, sigma2).residuals()
 
     def response_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
-        """Return the law of the response, ``N(X beta, sigma2 S)``."""
+        """Return the distribution of the response, ``N(X beta, sigma2 S)``."""
         refuse_absorbed(self._design, "response_distribution")
         return SamplingDistributions(self._sample, self._estimates, beta, sigma2).response()
 

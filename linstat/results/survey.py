@@ -57,7 +57,7 @@ def _replicated(fit: Any, survey: Survey) -> Any:
         cause = f"{failed:,} of {count:,} replicates lost a level or had no finite estimate"
         if failed > count / 2:
             raise DataError(f"{cause}. Merge rare levels, or fit fewer terms.")
-        message = f"{cause}, and are left out, which may make the errors too small."
+        message = f"{cause}, and are left out, which may make the standard errors too small."
         notes = [*notes, warn(message, RankWarning)]
     matrix, settings = between_replicates(survey, moves), {"replicates": count - failed}
     if (prior := fit._scores.prior) is not None:  # noqa: SLF001

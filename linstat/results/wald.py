@@ -87,7 +87,7 @@ class WaldResults(MeansMethods, DiagnosticMethods):
 
     @property
     def use_t(self) -> bool:
-        """Whether tests and intervals use Student's t, or else the normal law."""
+        """Whether tests and intervals use Student's t, or else the normal distribution."""
         return self._covariance.use_t
 
     @property
@@ -155,7 +155,7 @@ class WaldResults(MeansMethods, DiagnosticMethods):
         return matrix[np.ix_(at, at)] if np.ndim(column) else matrix[at[0], at[0]]
 
     def coef_distribution(self, beta: Any = None, sigma2: float | None = None) -> Normal:
-        """Return the law of the coefficients, ``N(beta, sigma2 (X'S^-1 X)^-1)``.
+        """Return the distribution of the coefficients, ``N(beta, sigma2 (X'S^-1 X)^-1)``.
 
         Parameters
         ----------
@@ -186,7 +186,7 @@ class WaldResults(MeansMethods, DiagnosticMethods):
         cov_p : array, optional
             A covariance of the coefficients to use in place of the fit's.
         use_t : bool, optional
-            Use Student's t, or else the normal law; by default as the fit does.
+            Use Student's t, or else the normal distribution; by default as the fit does.
 
         Returns
         -------

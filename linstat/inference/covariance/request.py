@@ -64,8 +64,8 @@ def survey_kind(cov_type: str, cluster: object) -> str:
     """Return the covariance of a model that has a design, unless another was asked for."""
     if cluster is not None or kind_of(cov_type, None) not in ("nonrobust", "survey"):
         raise ArgumentError(
-            "The errors of a model with design= come from that design, so it takes neither "
-            "cov_type nor cluster. Give the clusters to SurveyDesign, as psu=."
+            "The standard errors of a model with design= come from that design, so it takes "
+            "neither cov_type nor cluster. Give the clusters to SurveyDesign, as psu=."
         )
     return "survey"
 

@@ -49,8 +49,8 @@ def conley(
     ]
     if areas < _FEW_AREAS:
         notes.append(
-            f"The data hold only about {areas:.0f} areas of that size, so these errors may be too "
-            "small. Compare those of cluster=, by region."
+            f"The data hold only about {areas:.0f} areas of that size, so these standard errors "
+            "may be too small. Compare those of cluster=, by region."
         )
     return replace(
         base,

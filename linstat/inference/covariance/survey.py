@@ -184,7 +184,7 @@ def warn_of_sampling_weights(sample: Sample) -> list[str]:
     return [
         warn(
             f"The weights are taken as counts, as if the {sample.nobs:,} rows were {total:,.0f} "
-            f"observations. If they are sampling weights these errors are at least "
+            f"observations. If they are sampling weights these standard errors are at least "
             f"{np.sqrt(mean):.0f} times too small: give design=SurveyDesign(weights=...) instead. "
             "If they are counts, give them as freq_weights=, which for a logit is in glm."
         )

@@ -83,7 +83,7 @@ def variance_advice(cov_type: str, otherwise: str) -> str:
 
 
 class _Checks:
-    """The tests whose chi-squared laws may not suit the design, each as a statistic and p-value."""
+    """The tests whose chi-squared distributions may not suit the design, with their p-values."""
 
     def __init__(self, sample: Sample, solution: Solution, lags: int) -> None:
         self._sample, self._solution, self._lags = sample, solution, lags
@@ -146,7 +146,7 @@ def least_squares_checks(
     if cov_type == "HAC":
         serial = "the HAC errors allow for this, up to maxlags"
     elif cov_type in CLUSTERED:
-        serial = "the errors allow for this within clusters"
+        serial = "the standard errors allow for this within clusters"
     tests = {
         "RESET": ("linear mean", *reset, CURVED),
         "Breusch-Pagan": ("constant variance", *pagan, spread),

@@ -233,7 +233,7 @@ def durbin_watson_moments(sample: Sample, solution: Solution) -> tuple[float, fl
 
 
 def durbin_watson_pvalue(sample: Sample, solution: Solution, statistic: float) -> float:
-    """Return the two-sided p-value under a normal law with the statistic's exact two moments."""
+    """Return the two-sided p-value of a normal with the statistic's exact two moments."""
     mean, variance = durbin_watson_moments(sample, solution)
     if solution.df_resid < 2 or variance < 1e-12 / solution.nobs:
         return np.nan

@@ -1,8 +1,9 @@
-"""The laws of the checks of assumptions on the design at hand, by simulation.
+"""The distributions of the checks of assumptions on the design at hand, by simulation.
 
-Their chi-squared laws need many rows for each coefficient. In a small factorial, residuals sum to
-zero within each cell, so they look correlated and unequal whatever the errors are. Under normal
-errors the residuals' direction has a law that depends on the design alone, so it can be drawn.
+Their chi-squared distributions need many rows for each coefficient. In a small factorial, residuals
+sum to zero within each cell, so they look correlated and unequal whatever the errors are. Under
+normal errors the residuals' direction has a distribution that depends on the design alone, so it
+can be drawn.
 """
 
 import operator

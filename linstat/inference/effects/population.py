@@ -1,4 +1,4 @@
-"""The errors of averages over a survey's population, whose predictors were sampled as well.
+"""Standard errors of averages over a survey's population, whose predictors were sampled too.
 
 A row moves an average through the estimates, and by its own distance from that average (Graubard
 and Korn, 1999). The design's variance is taken of the two together.

@@ -114,7 +114,7 @@ class Prediction:
 
 
 class MeanPrediction(Prediction):
-    """Predicted means, probabilities or quantiles, with their errors and intervals.
+    """Predicted means, probabilities or quantiles, with standard errors and intervals.
 
     An interval is that of the linear predictor, mapped through the inverse link, so it stays in
     the mean's range. The standard error is by the delta method.

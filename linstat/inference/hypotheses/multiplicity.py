@@ -115,7 +115,7 @@ def tukey_tail(t: float, means: int, df: float) -> float:
 
 
 def _studentised(normal_tail: Callable[[Vector], Vector], t: float, df: float) -> float:
-    """Average a tail of normal statistics over the law of their estimated standard error.
+    """Average a tail of normal statistics over the distribution of their estimated standard error.
 
     Both integrals are by the trapezoid rule, which converges geometrically for these smooth
     integrands. Their grids follow the peak, so that a tiny tail keeps its relative accuracy.
@@ -168,7 +168,7 @@ def joint_level(covariance: Matrix, alpha: float, generator: np.random.Generator
 
 
 def largest_t(found: Linear, covariance: Matrix, alpha: float) -> tuple[Vector, Vector]:
-    """Return Dunnett's p-values and critical values, by the law of the largest ``|t|``.
+    """Return Dunnett's p-values and critical values, by the distribution of the largest ``|t|``.
 
     `covariance` is that of the estimates that are not NaN.
     """

@@ -147,9 +147,9 @@ def standard_envelope(ranks: Vector | Indices, count: int) -> tuple[Vector, Vect
 def rank_bounds(ranks: Vector | Indices, count: int, width: float) -> tuple[Vector, Vector]:
     """Return bounds, `width` standard errors out, for a standardised normal sample's `ranks`.
 
-    The value of rank k among n uniform ones has the law Beta(k, n + 1 - k). Standardising by the
-    sample's own mean and deviation takes the share f(z)^2 (1 + z^2 / 2) / (p (1 - p)) from its
-    variance, where z is the quantile of p and f the normal density (Durbin, 1973).
+    The value of rank k among n uniform ones has the distribution Beta(k, n + 1 - k). Standardising
+    by the sample's own mean and deviation takes the share f(z)^2 (1 + z^2 / 2) / (p (1 - p)) from
+    its variance, where z is the quantile of p and f the normal density (Durbin, 1973).
     """
     tail = ndtr(-width)
     lower, middle, upper = (

@@ -26,7 +26,7 @@ def grid_of(term: Smooth, points: int) -> list[Vector]:
 def band(
     estimates: Estimates, values: Vector, q: Matrix, index: pd.Index, alpha: float, joint: bool
 ) -> pd.DataFrame:
-    """Return functions with their errors and intervals, which are `joint` or each by itself."""
+    """Return functions with standard errors and intervals, which are `joint` or each by itself."""
     found = estimates.at(values, q)
     if joint and (known := found.se > 0).any():
         alpha = joint_level(estimates.between(q[known]), alpha, np.random.default_rng(0))

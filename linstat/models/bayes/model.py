@@ -186,8 +186,8 @@ class Bayes(Model):
         ----------
         method : {"integrate", "evidence"}
             What to do without `prior_sd`. "integrate" averages over it, and over any unknown
-            `sigma2`, and returns the normal law with the mean and covariance of that mixture.
-            "evidence" takes the values that maximise the marginal likelihood as known.
+            `sigma2`, and returns the normal distribution with the mean and covariance of that
+            mixture. "evidence" takes the values that maximise the marginal likelihood as known.
         """
         check_choice("method", method, ("integrate", "evidence"))
         problem, (total, about_mean), notes = self._problem()
@@ -384,7 +384,7 @@ class BayesResults(MeansMethods, DiagnosticMethods):
 
     @property
     def prior(self) -> Normal:
-        """The prior law of the coefficients, without an intercept whose prior is flat."""
+        """The prior distribution of the coefficients, without an intercept whose prior is flat."""
         flat, mean = int(self._posterior.centring.intercept), vars(self.model)["_prior_mean"]
         index = self._design.index[flat:]
         zeros = np.zeros(len(index) + 1)
@@ -419,7 +419,7 @@ class BayesResults(MeansMethods, DiagnosticMethods):
 
     @derived
     def posterior(self) -> Normal:
-        """The joint law of the coefficients, given the data."""
+        """The joint distribution of the coefficients, given the data."""
         index = self._design.index if self._design.labelled else None
         spread: Spread = self._posterior
         if self._scales is not None:

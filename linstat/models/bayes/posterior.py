@@ -80,7 +80,7 @@ class Posterior:
         )
 
     def split(self, columns: Matrix) -> tuple[Vector, Matrix]:
-        """Return each column's squared Mahalanobis length; no part lies outside the law."""
+        """Return each column's squared Mahalanobis length; no part lies outside the support."""
         slopes = columns[self.centring.intercept :].T
         lengths = np.sum((slopes @ self.directions / self.seen) ** 2, axis=1)
         lengths += np.sum((self._across(slopes) / self.unseen) ** 2, axis=1)

@@ -315,7 +315,7 @@ class DevianceResults(DecompositionResults[M, DevianceComponents]):
 
     @property
     def deviance(self) -> float:
-        """Twice the log-likelihood gap to the saturated model, summed over observed cells."""
+        """Twice the log-likelihood ratio to the saturated model, summed over observed cells."""
         return float(self._fit.deviances[-1].sum())
 
     @property
@@ -365,11 +365,11 @@ class DevianceResults(DecompositionResults[M, DevianceComponents]):
 
     @derived
     def fittedvalues(self) -> Frame:
-        """The fitted mean of every cell, gaps included: a probability, a count or a value."""
+        """The fitted mean of every cell, missing or not: a probability, a count or a value."""
         return self._sample.per_row(self._projection.fitted, self._sample.design.index)
 
     def impute(self, data: object = None) -> Frame:
-        """Return the rows with a fitted mean in each gap, and the other cells as they were.
+        """Return the rows with a fitted mean in each missing cell, and the others as they were.
 
         Parameters
         ----------

@@ -96,7 +96,7 @@ class EPCA(DevianceModel):
             By default 2, or with `cv` the best of 1 to 8. A list is cross-validated.
         penalty : float or list of float, optional
             By default 1, or 4 if there are counts. With ``family="gaussian"`` it has the data's
-            units, and is by default 0, which gives PCA; with gaps or cross-validation it is then
+            units, and is by default 0, which gives PCA; with missing cells or ``cv`` it is then
             a tenth of the smallest standard deviation of a column. A list is cross-validated, and
             so are multiples of the default if it predicts held-out counts wildly.
         cv, tol, max_iter, n_init, random_state, progress
@@ -180,7 +180,7 @@ class EPCAResults(DevianceResults[EPCA]):
         return self._map_new(data, offset, self._projection.scores, self._components)
 
     def impute(self, data: object = None, *, offset: object = None) -> Frame:
-        """Return the rows with a fitted mean in each gap, and the other cells as they were.
+        """Return the rows with a fitted mean in each missing cell, and the others as they were.
 
         Parameters
         ----------
@@ -255,7 +255,7 @@ def epca(
     Parameters
     ----------
     table : DataFrame, array or str
-        The table, with NaN in its gaps, or a formula such as ``"~ a + b"``.
+        The table, with NaN where it is missing, or a formula such as ``"~ a + b"``.
     data : DataFrame, optional
         The formula's data.
     family : {"gaussian", "binomial", "poisson"}, dict or list

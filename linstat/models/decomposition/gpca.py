@@ -108,7 +108,7 @@ class GPCA(DevianceModel):
         notes = super()._fit_notes(fit, search)
         if isinstance(fit.subspace, Projector) and fit.subspace.fenced:
             notes.append(
-                "Only the gaps determine the main effects along the loadings, and there they "
+                "Only missing cells determine the main effects along the loadings, and there they "
                 "were held near the column means."
             )
         return notes
@@ -147,7 +147,7 @@ def gpca(
     Parameters
     ----------
     table : DataFrame, array or str
-        The table, with NaN in its gaps, or a formula such as ``"~ a + b"``.
+        The table, with NaN where it is missing, or a formula such as ``"~ a + b"``.
     data : DataFrame, optional
         The formula's data.
     family : {"gaussian", "binomial", "poisson"}, dict or list
@@ -155,7 +155,7 @@ def gpca(
         order, allows a mix; each Gaussian column's deviance is then divided by its variance.
     weights : str, Series, array or DataFrame, optional
         What multiplies the deviance of each row, or of each cell. A column named here is not a
-        variable. A row of weight 0 is dropped, and a cell of weight 0 is a gap.
+        variable. A row of weight 0 is dropped, and a cell of weight 0 is missing.
 
     Returns
     -------

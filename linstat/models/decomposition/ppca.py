@@ -104,7 +104,7 @@ class PPCA(Decomposition):
         ----------
         n_components : int, list of int or "parallel", optional
             A count, which must be below the rank, or counts to choose among by BIC. By default
-            BIC chooses from 1 upwards. "parallel" is as in `PCA.fit`, with each gap at its
+            BIC chooses from 1 upwards. "parallel" is as in `PCA.fit`, with missing cells at their
             column's mean; it is the better guide where the variables' noise differs.
         max_iter : int
             The most iterations of EM.
@@ -256,7 +256,7 @@ class PPCAResults(DecompositionResults[PPCA, Parameters]):
         return self._by_row(data, self._projection.impute, self._sample.design.index)
 
     def rvs(self, size: int = 1, random_state: object = 0) -> Frame:
-        """Return `size` rows drawn from the fitted normal law.
+        """Return `size` rows drawn from the fitted normal distribution.
 
         `random_state` is a seed or a generator; None gives different rows each time.
         """

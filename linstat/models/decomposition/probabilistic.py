@@ -114,7 +114,7 @@ def greatest_loglike(values: Vector, discarded: float, width: int, nobs: int) ->
 
 
 def posterior(x: Matrix, parameters: Parameters) -> ScoreLaw:
-    """Return the law of z given the observed cells of each row."""
+    """Return the distribution of z given the observed cells of each row."""
     observed = ~np.isnan(x)
     centred = np.where(observed, (x - parameters.mean) / parameters.scale, 0.0)
     return _posterior(centred, observed.astype(float), parameters.loadings, parameters.noise)
@@ -144,7 +144,7 @@ class Gaps:
             self._groups.append((rows[:, None] * width + columns, which.ravel(), pairs))
 
     def moments(self, mean: Vector, cov: Matrix) -> tuple[float, Vector, Matrix]:
-        """Return a normal law's log-likelihood, and the rows' expected mean and covariance."""
+        """Return the normal log-likelihood, and the rows' expected mean and covariance."""
         precision, nobs = np.linalg.inv(cov), len(self.cells)
         filled = (self.cells - mean) * self.observed
         pulls, spread = (filled @ precision).ravel(), np.zeros(cov.size)

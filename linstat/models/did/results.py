@@ -111,8 +111,8 @@ class DiDResults(Capable, archive.Saveable):
 
     _lacks: ClassVar[Mapping[str, str]] = {
         **dict.fromkeys(("estimates", "predictor", "linearity", "likelihood"), _NO_MEAN),
-        "scores": "Its errors are always clustered. Give cov_type or cluster to fit().",
-        "refit": "Draws of clusters would lose whole cohorts. Its own errors allow for small ones.",
+        "scores": "Its standard errors are always clustered. Give cov_type or cluster to fit().",
+        "refit": "Draws of clusters would lose whole cohorts. Its own tests allow for small ones.",
     }
 
     @property

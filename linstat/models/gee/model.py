@@ -152,8 +152,8 @@ class GEE(Model):
             covariance = self._covariance(sample, rule, structure, cov_type, cluster, use_t)
         else:
             message = (
-                "The equations were not solved, so errors and tests are NaN. Try a simpler "
-                "correlation, or raise maxiter."
+                "The equations were not solved, so standard errors and tests are NaN. Try a "
+                "simpler correlation, or raise maxiter."
             )
             notes.append(warn(message, ConvergenceWarning))
         deviance = float(np.sum(sample.rows().gather(partial(rule.residuals_of, "deviance")) ** 2))

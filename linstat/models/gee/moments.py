@@ -39,7 +39,8 @@ def estimate_correlation(structure: ErrorStructure, residuals: Vector) -> tuple[
     except np.linalg.LinAlgError:
         raise DataError(
             "The correlations of the pairs of times do not fit together, as when groups are few or "
-            "times are sparse. Use correlation='exchangeable' or 'ar1'; the errors hold either way."
+            "times are sparse. Use correlation='exchangeable' or 'ar1'; the standard errors hold "
+            "either way."
         ) from None
     return whitener, correlation
 

@@ -257,7 +257,8 @@ class GLMMResults(DistributionPlots, MixedResults):
         check = self._overdispersion
         if check is not None and check[0] > 1.1 and check[1] < 0.001:
             notes.append(
-                f"The response is overdispersed, so these errors are too small: {self._remedy}."
+                "The response is overdispersed, so these standard errors are too small: "
+                f"{self._remedy}."
             )
         return notes
 

@@ -179,8 +179,8 @@ def warn_of_search(likelihood: Likelihood, on_edge: int, converged: bool, steps:
     if not converged:
         message = (
             f"The fit did not converge in {plural(steps, 'step')}, so its coefficients are "
-            "not the estimates, and its errors and tests are NaN. Raise maxiter, or try another "
-            "link."
+            "not the estimates, and its standard errors and tests are NaN. Raise maxiter, or try "
+            "another link."
         )
         messages.append(warn(message, ConvergenceWarning))
     return messages

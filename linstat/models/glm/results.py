@@ -47,14 +47,14 @@ Fit = TypeVar("Fit", bound="GLMResults")
 # Overdispersion is noted when its score is this far out (p = 0.001), and it is this large.
 _EXCESS_SCORE, _EXCESS_RATIO = 3.09, 1.1
 _NOT_COUNTS = (
-    "{!r} does not hold whole counts, so the {} variance, on which these errors rest, is unlikely "
-    "to hold. Give the trials as weights or the exposure as exposure; or use a quasi family, or "
-    "cov_type='HC1'."
+    "{!r} does not hold whole counts, so the {} variance, on which these standard errors rest, is "
+    "unlikely to hold. Give the trials as weights or the exposure as exposure; or use a quasi "
+    "family, or cov_type='HC1'."
 )
 _WEIGHTED_NOT_COUNTS = (
-    "The weights times {!r} are not whole counts, so the {} variance, on which these errors rest, "
-    "is unlikely to hold. Weights are numbers of trials or of observations. For sampling weights "
-    "use design=, and for any others cov_type='HC1'."
+    "The weights times {!r} are not whole counts, so the {} variance, on which these standard "
+    "errors rest, is unlikely to hold. Weights are numbers of trials or of observations. For "
+    "sampling weights use design=, and for any others cov_type='HC1'."
 )
 
 
@@ -400,7 +400,8 @@ class GLMResults(DevianceResults):
                 others += " or 'negative_binomial'"
             notes.append(
                 f"The response is overdispersed: it varies {ratio:.3g} times as much as the "
-                f"{self._likelihood.name} family allows, so these errors are too small. Fit with "
+                f"{self._likelihood.name} family allows, so these standard errors are too small. "
+                "Fit with "
                 + ("cluster=" if is_absorbed else "cov_type='HC3'")
                 + f", or use glm with family={others}."
             )

@@ -291,7 +291,8 @@ class GLS(LinearModel):
         if found.at_edge:
             message = (
                 f"The likelihood has no peak: it rises up to rho = {found.rho:.6g}, the edge of "
-                "the allowed range. The errors are unreliable; try another correlation or formula."
+                "the allowed range. The standard errors are unreliable; try another correlation or "
+                "formula."
             )
             notes.append(warn(message, ConvergenceWarning))
         return self._at(sample.with_rows(correlation=whitener(found.rho, *layout))), found, notes

@@ -246,7 +246,8 @@ def estimate_structure(
     if axes.shape[1] + is_zero < len(at):
         message = (
             "The likelihood has no peak in the errors' correlation or variances: one is at the "
-            "edge of its range, or makes no difference. The errors are unreliable; simplify them."
+            "edge of its range, or makes no difference. The standard errors are unreliable; "
+            "simplify them."
         )
         notes.append(warn(message, ConvergenceWarning))
     return at, np.tensordot(np.sqrt(2) * axes.T, slopes, 1), notes

@@ -49,10 +49,10 @@ def impute(
     m : int
         The number of imputations. It should be about the percentage of incomplete rows.
     iterations : int
-        How often each imputation goes through the columns. Once is enough if only one has gaps.
+        How often each imputation goes through the columns. Once is enough if only one lacks values.
     method : dict, optional
         By column: "pmm", the default for numbers, takes the value of one of the rows whose
-        predictions are nearest, adds the gap between the predictions, and rounds to an observed
+        predictions are nearest, adds the predictions' difference, and rounds to an observed
         value; "normal" adds an error to the prediction. "logit" is the default for two values,
         "ordinal" for ordered categories, and "mnlogit" for other categories or text.
     exclude : column name, or list of them

@@ -106,8 +106,9 @@ class AbsorbingResults(WaldResults):
         if not (self._solution.absorbed and self._covariance.is_robust):
             return super()._refusals()
         reason = (
-            f"It needs the errors of the absorbed effects, which a {self.cov_type} covariance does "
-            "not give. Use the classical covariance, or compare predictions by marginal_effects()."
+            f"It needs the standard errors of the absorbed effects, which a {self.cov_type} "
+            "covariance does not give. Use the classical covariance, or compare predictions by "
+            "marginal_effects()."
         )
         levels = "get_prediction", "adjusted_means", "average_predictions"
         return super()._refusals() | dict.fromkeys(levels, reason)

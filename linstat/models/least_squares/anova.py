@@ -45,7 +45,7 @@ def anova_lm(
         that do not contain it. Type III tests each averaged with equal weights over the other
         factors, whatever their coding.
     test : {"F", "Chisq"}
-        The reference law.
+        The reference distribution.
     scale : float, optional
         The error variance; by default that of the largest fit.
     robust : {"hc0", "hc1", "hc2", "hc3"}, optional

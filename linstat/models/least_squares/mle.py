@@ -66,7 +66,7 @@ def mle(
 @stored("mle_results")
 @dataclass(frozen=True, eq=False, repr=False)
 class MLEResults(NormalResults):
-    """A maximum-likelihood fit. Errors come from the Fisher information, and intervals are normal.
+    """A maximum-likelihood fit. Intervals are normal, from the Fisher information.
 
     Examples
     --------

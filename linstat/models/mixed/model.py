@@ -429,7 +429,7 @@ def _covariance(parameterisation: Parameterisation, df_method: str, converged: b
         note = "Tests and intervals have Satterthwaite's degrees of freedom."
         return replace(plain, adjustment=satterthwaite(parameterisation), notes=[note])
     adjustment, inflated = kenward_roger(parameterisation)
-    note = "Errors and degrees of freedom are Kenward and Roger's."
+    note = "Standard errors and degrees of freedom are Kenward and Roger's."
     meat = state.scale * (inflated + inflated.T) / 2
     return replace(plain, kind="Kenward-Roger", matrix=meat, adjustment=adjustment, notes=[note])
 
@@ -453,8 +453,8 @@ def warn_of_trouble(
     }
     message = (
         f"The data do not determine the variances of {listing(map(repr, names))}, so their values "
-        "are arbitrary, as may be the errors that rest on them. This happens when a grouping is "
-        "also a fixed effect, two groupings are the same, or a slope's column does not vary "
-        "within groups."
+        "are arbitrary, as may be the standard errors that rest on them. This happens when a "
+        "grouping is also a fixed effect, two groupings are the same, or a slope's column does not "
+        "vary within groups."
     )
     return [warn(message, RankWarning)]

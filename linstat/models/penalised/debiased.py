@@ -229,7 +229,7 @@ def correct(
         )
     if is_perfect(found.sigma**2 * found.df_resid, problem):
         se = np.full(len(se), np.nan)
-        messages.append("The fit is perfect, so errors, tests and intervals are NaN.")
+        messages.append("The fit is perfect, so standard errors, tests and intervals are NaN.")
     notes = [warn(message, RankWarning) for message in messages]
     if found.underfitted:
         notes.append(warn(_UNDERFITTED))

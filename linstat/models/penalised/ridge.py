@@ -344,15 +344,16 @@ class RidgeResults(PenalisedResults, HatPlot):
         return pd.DataFrame(hat, rows.index.view(), rows.index.view(), copy=False)
 
     def coef_distribution(self, beta: object = None, sigma2: float | None = None) -> Normal:
-        """Return the law of the coefficients, ``N(A X'X beta, sigma2 A X'X A)``.
+        """Return the distribution of the coefficients, ``N(A X'X beta, sigma2 A X'X A)``.
 
-        Here ``A = (X'X + lam I)^-1``. The law is not centred on `beta`: the gap is ridge's bias.
+        Here ``A = (X'X + lam I)^-1``. The distribution is not centred on `beta`: the gap is ridge's
+        bias.
 
         Parameters
         ----------
         beta : Series, dict or array, optional
-            The true coefficients. Without them the law is centred on `params`, which are the
-            unbiased estimate of ``A X'X beta``.
+            The true coefficients. Without them the distribution is centred on `params`, which are
+            the unbiased estimate of ``A X'X beta``.
         sigma2 : float, optional
             The true error variance; by default `scale`.
 

@@ -222,10 +222,10 @@ _NOT_UNIQUE = (
     "number between the middle two is a median of an even count. These are one corner of that set."
 )
 _NO_DENSITY = (
-    "At q={:g} so many residuals are tied that they have no density, so errors and tests are NaN. "
-    "Use vcov='adaptive', or a glm for a discrete response."
+    "At q={:g} so many residuals are tied that they have no density, so standard errors and tests "
+    "are NaN. Use vcov='adaptive', or a glm for a discrete response."
 )
-_FEW = "The rows beyond q={1:g}, about {0:.2g}, are too few to trust these errors."
+_FEW = "The rows beyond q={1:g}, about {0:.2g}, are too few to trust these standard errors."
 
 
 def _squared_weights(block: Block) -> Block:

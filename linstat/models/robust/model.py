@@ -229,8 +229,8 @@ class RLM(Model):
 
 
 _UNSETTLED = (
-    "The robust fit did not converge, so its coefficients are not the estimates, and its errors "
-    "and tests are NaN. Raise maxiter, or use norm='mm', whose scale stays fixed."
+    "The robust fit did not converge, so its coefficients are not the estimates, and its standard "
+    "errors and tests are NaN. Raise maxiter, or use norm='mm', whose scale stays fixed."
 )
 _DECISIVE = (
     "Some values of {} are so far from the rest that they alone decide a coefficient. If they "
@@ -238,12 +238,12 @@ _DECISIVE = (
 )
 _USE_MM = " Only norm='mm' can resist them."
 _WEIGHTED = (
-    "Rows of high leverage lost their weight, so the errors count each row by its weight. "
+    "Rows of high leverage lost their weight, so the standard errors count each row by its weight. "
     "cov='H1' gives Huber's, which count all rows alike and are too small here."
 )
 _EXACT = (
-    "Half of the rows or more lie exactly on the fit, so its scale is 0, and its errors and tests "
-    "are NaN. A response with few distinct values is better served by a glm."
+    "Half of the rows or more lie exactly on the fit, so its scale is 0, and its standard errors "
+    "and tests are NaN. A response with few distinct values is better served by a glm."
 )
 
 

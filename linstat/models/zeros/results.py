@@ -105,8 +105,8 @@ class ZerosResults(DensityResults):
             return []
         excess, variance = self._sample.sum_blocks(partial(_excess_variance, self._rule))
         note = (
-            "The counts vary more than this model allows, so its errors are too small. Use "
-            "family='negative_binomial'."
+            "The counts vary more than this model allows, so its standard errors are too small. "
+            "Use family='negative_binomial'."
         )
         return [note] if excess > 3.09 * np.sqrt(variance) else []
 

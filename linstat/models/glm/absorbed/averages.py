@@ -270,8 +270,8 @@ def check_groups(sample: Sample, by: list[str], levels: int) -> None:
     groups = len(sample.attach(**outside).reduce(partial(_groups, by), lambda a, b: a | b))
     if groups * levels > _MOST_CELLS:
         raise LimitError(
-            f"The errors of averages in {groups:,} groups need a number for each of {levels:,} "
-            "absorbed levels and dropped rows in each. Use fewer groups."
+            f"The standard errors of averages in {groups:,} groups need a number for each of "
+            f"{levels:,} absorbed levels and dropped rows in each. Use fewer groups."
         )
 
 
