@@ -12,6 +12,7 @@ from linstat.arguments import check_choice, check_count, listed, random_generato
 from linstat.data.columns import as_floats, is_time, plain, refuse_text_column
 from linstat.data.frames import as_frame, is_dask, is_labelled, listing, name_rows, plural
 from linstat.exceptions import ArgumentError, DataError, warn
+from linstat.linalg.threads import serial_blas
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
 from linstat.models.imputation.draws import drawn_levels, drawn_slopes, independent, matched
 from linstat.models.imputation.order import Part, plan
@@ -88,7 +89,8 @@ def impute(
         [column.places for column in columns],
         [column.missing for column in columns],
     )
-    with progress_bar(progress, "Imputations", m * iterations) as step:
+    # Thousands of small solves alternate between numpy's threads and scipy's, which then compete.
+    with serial_blas(), progress_bar(progress, "Imputations", m * iterations) as step:
         for generator, trace in zip(generators, traces, strict=True):
             chain = _Chain(columns, len(frame), generator)
             for means in trace:
