@@ -114,7 +114,7 @@ def test_the_plain_maximum_is_that_with_dummies(response, family, link, options)
 
 @quiet
 def test_rows_that_are_dropped_count_in_averages():
-    data = DATA.assign(set=DATA.set.where(DATA.index % 9 > 0, 100 + DATA.index), kind=DATA.set % 2)
+    data = DATA.assign(set=DATA.set.where(DATA.index % 9 > 0, 100 + DATA.index.to_numpy()))
     fit = linstat.poisson("count ~ x + kind | set", data.assign(kind=data.set % 2)).fit()
     full = linstat.poisson("count ~ x + C(set)", data).fit()
     assert fit.nobs < len(data) - 30
