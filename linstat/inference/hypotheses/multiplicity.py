@@ -11,7 +11,7 @@ from linstat.arguments import check_choice, check_probability
 from linstat.inference.estimates import Linear, critical, two_sided
 from linstat.linalg.types import Matrix, Vector
 
-_TAIL_KNOTS, _DRAWS = 1000, 10_000
+_TAIL_KNOTS, _DRAWS = 1000, 20_000
 
 
 def _sidak(p: Vector, count: Vector | int) -> Vector:

@@ -14,8 +14,9 @@ from linstat.data.sample import Sample
 from linstat.derived import derived
 from linstat.exceptions import ArgumentError, DataError, RankWarning, warn
 from linstat.inference.effects.delta import delta_table, effects_frame
-from linstat.inference.estimates import Covariance, Estimates, Linear, Wald, two_sided
+from linstat.inference.estimates import Covariance, Estimates, Linear, Wald
 from linstat.inference.hypotheses import wald as hypotheses
+from linstat.inference.hypotheses.multiplicity import joint_level
 from linstat.inference.hypotheses.wald import TTest, WaldTest, wald_result
 from linstat.inference.satterthwaite import hotelling
 from linstat.linalg.stacked import Stacked, plain_basis
@@ -38,7 +39,7 @@ METHODS = {
     "callaway-santanna": "Callaway-Sant'Anna",
 }
 PARAMETERS = Design(None, None, [Variable("ATT")], None, False, ["ATT"])
-_DRAWS, _MOST_LISTED = 20_000, 30
+_MOST_LISTED = 30
 _NO_MEAN = (
     "It estimates the treatment's effects, and has no model of the response that could be "
     "predicted, checked or compared. See by_period(), by_cohort() and pretrend_test()."
@@ -88,12 +89,7 @@ class Study:
         """Return the alpha at which each interval must be made, for all to hold at `alpha`."""
         if len(places := self.with_errors(places)) < 2:
             return alpha
-        values, axes = np.linalg.eigh(self.correlation(places))
-        draws = (
-            generator.standard_normal((_DRAWS, len(places))) @ (axes * np.sqrt(values.clip(0))).T
-        )
-        largest = np.quantile(np.abs(draws).max(axis=1), 1 - alpha)
-        return float(np.clip(two_sided(largest, np.inf), alpha / len(places), alpha))
+        return joint_level(self.correlation(places), alpha, generator)
 
 
 @stored("did_results")
