@@ -20,7 +20,7 @@ from linstat.data.rows import Narrowing, Rows, check_squares
 from linstat.data.survey import Survey
 from linstat.derived import derived
 from linstat.exceptions import DataError, warn
-from linstat.linalg.block import Block
+from linstat.linalg.block import Block, add_each
 from linstat.linalg.factor import Factor
 from linstat.linalg.scramble import scrambled
 from linstat.linalg.types import Indices, Mask, Matrix, Vector
@@ -141,7 +141,7 @@ class Sample:
         Groups that lose all their rows leave the design, and the others are numbered afresh. A
         note counts the rows dropped, and ends with the `reason`, such as "as singletons".
         """
-        count, sums, *present = self.reduce(functools.partial(_survivors, keep), _add_each)
+        count, sums, *present = self.reduce(functools.partial(_survivors, keep), add_each)
         if (dropped := self.nobs - int(count)) == 0 and all(map(np.all, present)):
             return self
         if not count:
@@ -369,10 +369,6 @@ def _survivors(keep: Callable[[Rows], Mask], rows: Rows) -> list[Vector]:
         groups = each.groups[kept] if each.part.grouping else each.groups
         found.append(np.bincount(groups, minlength=len(each.part.levels)) > 0)
     return found
-
-
-def _add_each(left: list[Vector], right: list[Vector]) -> list[Vector]:
-    return list(map(np.add, left, right))
 
 
 def refuse_gaps(values: pd.Series, what: str) -> None:

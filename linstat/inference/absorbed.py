@@ -27,7 +27,7 @@ from linstat.linalg.absorbing import (
     groups_of,
     slopes_of,
 )
-from linstat.linalg.block import Block, RowFunction
+from linstat.linalg.block import Block, RowFunction, add_each
 from linstat.linalg.factor import Factor, factorise, shifted_rows
 from linstat.linalg.rank import rounding_noise
 from linstat.linalg.refinement import refine
@@ -213,11 +213,6 @@ def in_levels(chosen: list[Mask], rows: Rows) -> Mask:
     """Mark the rows whose levels are all chosen."""
     pairs = zip(chosen, rows.groups("absorbed"), strict=True)
     return np.asarray(np.all([each[groups] for each, groups in pairs], axis=0))
-
-
-def add_each(left: list[Matrix], right: list[Matrix]) -> list[Matrix]:
-    """Merge two lists of sums."""
-    return list(map(np.add, left, right))
 
 
 def sums_by_level(sample: Sample, function: Callable[[Block], Matrix]) -> list[Matrix]:

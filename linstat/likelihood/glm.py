@@ -130,6 +130,10 @@ class Likelihood:
         return self.link_name == self.family.canonical_link
 
     @property
+    def is_least_squares(self) -> bool:
+        return self.name == "gaussian" and self.is_canonical
+
+    @property
     def range_link(self) -> str:
         """The link that maps the range of the mean onto all numbers."""
         low, high = self.family.bounds

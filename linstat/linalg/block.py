@@ -88,6 +88,11 @@ class Reducer(Protocol):
     def __call__(self, function: Callable[[Block], T], merge: Callable[[T, T], T]) -> T: ...
 
 
+def add_each(left: list[Matrix], right: list[Matrix]) -> list[Matrix]:
+    """Merge two lists of sums."""
+    return list(map(np.add, left, right))
+
+
 def gathered(read: Reducer, function: Callable[[Block], Matrix]) -> Matrix:
     """Return what `function` gives for each row, in one array in memory."""
     return np.concatenate(read(partial(_in_list, function), list.__add__))

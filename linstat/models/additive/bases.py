@@ -16,7 +16,7 @@ from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import DataError, FormulaError, LimitError, warn
 from linstat.linalg.basis import Basis
-from linstat.linalg.block import block_length
+from linstat.linalg.block import add_each, block_length
 from linstat.linalg.factor import Factor
 from linstat.linalg.scramble import scrambled
 from linstat.linalg.solution import Solution, solve
@@ -125,7 +125,7 @@ def centred(sample: Sample, smooths: list[Smooth]) -> list[Smooth]:
     variables = sample.design.variables
     chosen = {id(t.margins): t for t in smooths if t.margins and t.kept[0]}
     slots = [[variables[m.variable].slot for m in term.margins] for term in chosen.values()]
-    sums = sample.reduce(partial(_sums, list(chosen.values()), slots), _added)
+    sums = sample.reduce(partial(_sums, list(chosen.values()), slots), add_each)
     means = dict(zip(chosen, (each / sample.nobs for each in sums), strict=True))
     return [replace(term, centre=means.get(id(term.margins), term.centre)) for term in smooths]
 
@@ -246,10 +246,6 @@ def _sums(smooths: list[Smooth], slots: list[list[int]], rows: Rows) -> list[Vec
         total = term.margins[0].mixture.T @ total
         totals.append((total @ term.margins[1].mixture if total.ndim > 1 else total).ravel())
     return [total[term.kept] for total, term in zip(totals, smooths, strict=True)]
-
-
-def _added(left: list[Vector], right: list[Vector]) -> list[Vector]:
-    return list(map(np.add, left, right))
 
 
 def _with_smooths(sample: Sample, smooths: list[Smooth]) -> Sample:

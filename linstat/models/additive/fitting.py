@@ -143,7 +143,7 @@ def find_penalised(
 def _compressed(sample: Sample, problem: GLMProblem) -> tuple[GLMProblem | None, float]:
     """Return least squares on the rows of its triangle, and the level taken from the response."""
     likelihood, basis = problem.likelihood, problem.basis
-    is_plain = likelihood.name == "gaussian" and likelihood.is_canonical and not likelihood.counted
+    is_plain = likelihood.is_least_squares and not likelihood.counted
     if not is_plain or sample.design.parts_of("offset"):
         return None, 0.0
     factor, columns = sample.factor(), np.append(basis.columns, len(basis.shift))

@@ -17,7 +17,7 @@ import numpy as np
 
 from linstat.likelihood.dense import GLMProblem, Point, ProblemRows, evaluate, maximise
 from linstat.likelihood.irls import Proposal, Stopping, iterate
-from linstat.linalg.block import Block
+from linstat.linalg.block import Block, add_each
 from linstat.linalg.triangular import cholesky, invert
 from linstat.linalg.types import EPS, Mask, Matrix, Vector
 
@@ -293,21 +293,17 @@ def _over_alpha(criterion: Criterion, choice: Choice, alpha_se: float) -> Choice
     return choice._replace(hessian=hessian, moves=moves)
 
 
-def _is_least_squares(problem: GLMProblem) -> bool:
-    return problem.likelihood.name == "gaussian" and problem.likelihood.is_canonical
-
-
 def _remainder(criterion: Criterion, now: Round, moves: Matrix) -> Matrix:
     """Return what the change of G with the coefficients adds to a `Quadratic`'s Hessian."""
     if (
-        _is_least_squares(now.problem)
+        now.problem.likelihood.is_least_squares
         or now.problem.nobs * len(moves) * now.point.r.size > _MOST_PRODUCTS
     ):
         return np.zeros((len(moves),) * 2)
     point, moves = now.point, moves @ now.point.r.T
     summed = partial(_block_changes, now.problem.rows(point.coefficients), point.root, moves)
     # In orthonormal coordinates, how each logarithm changes G and S.
-    of_g, drift, second = now.problem.read(summed, lambda a, b: list(map(np.add, a, b)))
+    of_g, drift, second = now.problem.read(summed, add_each)
     each = np.exp(now.logs)[:, None] * criterion.roughness
     of_s = np.array([(point.root.T * own) @ point.root for own in each])
     mixed = np.tensordot(of_g, of_g / 2 + of_s, ([1, 2], [1, 2]))
@@ -330,7 +326,7 @@ def _block_changes(rows: ProblemRows, root: Matrix, moves: Matrix, block: Block)
 
 
 def _drift(problem: GLMProblem, point: Point) -> Vector:
-    if _is_least_squares(problem):
+    if problem.likelihood.is_least_squares:
         return np.zeros(len(point.r))
     rows = problem.rows(point.coefficients)
     return problem.read(partial(_block_drift, rows, point.root), np.add)

@@ -37,8 +37,8 @@ from linstat.models.additive.significance import SmoothTest, columns_of, shrunk_
 from linstat.models.glm.refit import GLMRefit
 from linstat.models.glm.results import GLMResults
 from linstat.models.least_squares.results import LeastSquaresResults
-from linstat.report.summary import Facts, summarise
-from linstat.report.tables import Summary, Table
+from linstat.report.summary import Facts
+from linstat.report.tables import Table
 from linstat.results.base import sample_of
 from linstat.results.wald import WaldResults, spans_of
 from linstat.stored import stored
@@ -97,7 +97,11 @@ class GAMResults(GLMResults):
     @property
     def rsquared(self) -> float:
         """``1 - RSS / TSS`` of a Gaussian fit; for others see `pseudo_rsquared`."""
-        return self.pseudo_rsquared("deviance") if self._is_gaussian else super().rsquared
+        return (
+            self.pseudo_rsquared("deviance")
+            if self._likelihood.is_least_squares
+            else super().rsquared
+        )
 
     @property
     def rsquared_adj(self) -> float:
@@ -331,30 +335,11 @@ class GAMResults(GLMResults):
         """Refuse: the effect of one basis function means nothing. Use `marginal_effects`."""
         raise ArgumentError("A smooth has no effect by column. Use marginal_effects().")
 
-    def summary(
-        self,
-        alpha: float = 0.05,
-        *,
-        title: str | None = None,
-        exponentiate: bool = False,
-        standardize: bool = False,
-    ) -> Summary:
-        """Return the facts of the fit, the ordinary terms, the smooths' tests, and notes.
-
-        `exponentiate` shows ratios, and `standardize` the effects of one standard deviation.
-        """
-        title = (title or self._title) + ("" if self.converged else " (NOT CONVERGED)")
+    @property
+    def _further_tables(self) -> list[Table]:
         test = "F" if self.use_t else "chi2"
         smooths = self.smooth_table().rename(columns={"statistic": test, "pvalue": f"P>{test}"})
-        return summarise(
-            title,
-            self._facts,
-            self._tested_table(alpha, exponentiate, standardize),
-            self._notes,
-            alpha=alpha,
-            statistic=self._statistic,
-            after=[Table(smooths, "Smooth terms")] if len(smooths) else [],
-        )
+        return [Table(smooths, "Smooth terms")] if len(smooths) else []
 
     @property
     def _solution(self) -> SmoothSolution:
@@ -414,12 +399,8 @@ class GAMResults(GLMResults):
         return f"Effect on {self._response}" + ("" if link == "identity" else f" ({link} scale)")
 
     @property
-    def _is_gaussian(self) -> bool:
-        return self._likelihood.name == "gaussian" and self._likelihood.is_canonical
-
-    @property
     def _noise(self) -> Any:
-        return self.scale if self._is_gaussian else None
+        return self.scale if self._likelihood.is_least_squares else None
 
     @property
     def _title(self) -> str:
@@ -520,7 +501,7 @@ class GAMResults(GLMResults):
 
     def _lacking(self, other: WaldResults) -> Matrix:
         """Return the orthonormal rows q that a nested fit sets to zero."""
-        if isinstance(other, LeastSquaresResults) and self._is_gaussian:
+        if isinstance(other, LeastSquaresResults) and self._likelihood.is_least_squares:
             removed = removed_directions(self._spans[0], spans_of(other)[0])
         else:
             (removed,) = self._removed(other)

@@ -22,7 +22,7 @@ from linstat.likelihood.family import Family
 from linstat.likelihood.glm import FAMILIES, Likelihood
 from linstat.likelihood.link_objects import MEANS, agree, read_link, read_name
 from linstat.likelihood.links import LINKS
-from linstat.linalg.block import Block
+from linstat.linalg.block import Block, add_each
 from linstat.linalg.types import Mask, Matrix, Vector
 from linstat.stored import stored
 
@@ -173,9 +173,7 @@ def with_counted_levels(sample: Sample, likelihood: Likelihood) -> Sample:
     is_counted = sample.weighted or design.further_responses
     if not is_counted or not any(variable.levels for variable in design.variables):
         return sample
-    counts = iter(
-        sample.reduce(partial(_level_counts, likelihood), lambda a, b: list(map(np.add, a, b)))
-    )
+    counts = iter(sample.reduce(partial(_level_counts, likelihood), add_each))
     variables = [
         replace(v, counts=next(counts).tolist()) if v.levels else v for v in design.variables
     ]

@@ -38,7 +38,7 @@ from linstat.models.glm.fitting import (
 )
 from linstat.models.glm.response import ResponseTotals
 from linstat.report.summary import Facts, summarise
-from linstat.report.tables import Summary
+from linstat.report.tables import Summary, Table
 from linstat.results.base import family_name
 from linstat.stored import stored
 
@@ -267,7 +267,14 @@ class GLMResults(DevianceResults):
         """
         title = (title or self._title) + ("" if self.converged else " (NOT CONVERGED)")
         table, notes = self._tested_table(alpha, exponentiate, standardize), self._notes
-        return summarise(title, self._facts, table, notes, alpha=alpha, statistic=self._statistic)
+        after, statistic = self._further_tables, self._statistic
+        return summarise(
+            title, self._facts, table, notes, alpha=alpha, statistic=statistic, after=after
+        )
+
+    @property
+    def _further_tables(self) -> list[Table]:
+        return []
 
     @property
     def _title(self) -> str:

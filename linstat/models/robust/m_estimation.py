@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from linstat.data.survey import sampling_weights
-from linstat.linalg.block import Block, Reducer, gathered
+from linstat.linalg.block import Block, Reducer, add_each, gathered
 from linstat.linalg.rank import independent_rows
 from linstat.linalg.scramble import uniforms
 from linstat.linalg.solution import Solution
@@ -124,7 +124,7 @@ def m_estimate(
             return MEstimate(shift, 0.0, True)
         is_near = hurried < _MOST_HURRIED and not is_round and last < _NEAR * size
         curvature = None if is_round else norm.slopes if is_near else norm.weights
-        score, products = read(partial(_sums, solution, norm, scale, curvature), _add_each)
+        score, products = read(partial(_sums, solution, norm, scale, curvature), add_each)
         is_whole = True
         if is_round:
             step = score @ plain.root / max(float(products) / plain.nobs, 0.3)
@@ -169,10 +169,6 @@ def _sums(
     falling = rows[:, weights < 0]
     products = np.dot(rows, rows.T) - 2 * np.dot(falling, falling.T)
     return [scores @ z @ root, root.T @ products @ root]
-
-
-def _add_each(left: list[Matrix], right: list[Matrix]) -> list[Matrix]:
-    return list(map(np.add, left, right))
 
 
 def s_estimate(read: Reducer, plain: Solution, generator: np.random.Generator) -> MEstimate:

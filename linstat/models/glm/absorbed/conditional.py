@@ -21,7 +21,7 @@ from scipy import special
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
 from linstat.exceptions import ArgumentError
-from linstat.inference.absorbed import add_each, nested_factors, sums_by_level
+from linstat.inference.absorbed import nested_factors, sums_by_level
 from linstat.inference.covariance.request import CLUSTERED
 from linstat.inference.covariance.survey import check_groups
 from linstat.inference.estimates import Covariance, CovarianceRequest
@@ -31,7 +31,7 @@ from linstat.inference.working import classical
 from linstat.likelihood.glm import Likelihood
 from linstat.likelihood.irls import Proposal, Stopping, iterate
 from linstat.linalg.absorbing import groups_of
-from linstat.linalg.block import Block
+from linstat.linalg.block import Block, add_each
 from linstat.linalg.solution import Solution
 from linstat.linalg.triangular import cholesky, invert
 from linstat.linalg.types import Indices, Matrix, Vector

@@ -10,7 +10,6 @@ from linstat.data.sample import Sample
 from linstat.exceptions import FormulaError
 from linstat.inference.absorbed import (
     SINGLETONS,
-    add_each,
     in_levels,
     level_counts,
     sloped_factors,
@@ -18,7 +17,7 @@ from linstat.inference.absorbed import (
     without_singletons,
 )
 from linstat.likelihood.glm import Likelihood
-from linstat.linalg.block import Block
+from linstat.linalg.block import Block, add_each
 from linstat.linalg.types import Mask, Matrix, Vector
 
 Counts = Callable[[Rows], list[Vector]]

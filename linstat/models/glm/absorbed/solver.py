@@ -15,14 +15,14 @@ import numpy as np
 
 from linstat.data.rows import Rows
 from linstat.data.sample import Sample
-from linstat.inference.absorbed import absorb, add_by_level, add_each, level_counts
+from linstat.inference.absorbed import absorb, add_by_level, level_counts
 from linstat.inference.working import WorkingSample
 from linstat.likelihood.edges import Edges
 from linstat.likelihood.family import RowTerms
 from linstat.likelihood.glm import Likelihood
 from linstat.likelihood.irls import Proposal, Stopping, iterate
 from linstat.linalg.absorbing import TOLERANCE, Crossing, Dummies, groups_of
-from linstat.linalg.block import Block
+from linstat.linalg.block import Block, add_each
 from linstat.linalg.types import Mask, Matrix, Vector
 
 # The largest last change in any eta. What remains after it is about its square.
